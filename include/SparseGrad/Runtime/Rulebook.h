@@ -1,0 +1,35 @@
+//===- Rulebook.h - The neighbours of a sparse convolution ------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_RUNTIME_RULEBOOK_H
+#define SPARSEGRAD_RUNTIME_RULEBOOK_H
+
+#include "SparseGrad/Runtime/Pattern.h"
+
+#include <array>
+
+namespace sgrad::runtime {
+
+/// in = out * stride - padding + tap * dilation, along D, H and W.
+struct Window {
+  std::array<int64_t, 3> size, stride, padding, dilation;
+  /// The output sites are the input's; `padding` already centres the window.
+  bool submanifold = false;
+  bool ceilMode = false;
+};
+
+/// Which input site each tap of each output site reads. Taps count in
+/// row-major order. Each device derives its own subclass.
+class Rulebook : public Object {
+public:
+  const Window window;
+  /// Patterns over N, D, H and W.
+  const PatternRef input, output;
+
+protected:
+  Rulebook(const Window &window, PatternRef input, PatternRef output)
+      : window(window), input(std::move(input)), output(std::move(output)) {}
+};
+
+} // namespace sgrad::runtime
+
+#endif // SPARSEGRAD_RUNTIME_RULEBOOK_H

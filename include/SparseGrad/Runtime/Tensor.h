@@ -1,0 +1,41 @@
+//===- Tensor.h - Arguments and results of a call ---------------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_RUNTIME_TENSOR_H
+#define SPARSEGRAD_RUNTIME_TENSOR_H
+
+#include "SparseGrad/Runtime/Device.h"
+
+namespace sgrad::runtime {
+
+/// A scalar, a dense tensor or a sparse tensor.
+struct Tensor {
+  SgradLayout layout = SGRAD_DENSE;
+  /// Where `values` and `pattern` are. A scalar is always on the host.
+  DeviceKind deviceKind = DeviceKind::CPU;
+  /// Null unless sparse. For CSC, the pattern of the transpose.
+  PatternRef pattern;
+  /// All elements, or a sparse tensor's [entries, block...].
+  Buffer values;
+
+  /// By dimension, also for CSC.
+  Shape getShape() const;
+};
+
+Tensor makeScalar(SgradElement element, const void *bytes);
+template <typename T>
+Tensor makeScalar(T value) {
+  return makeScalar(getElement<T>(), &value);
+}
+
+/// Sorts `values` [n, block...] into `coalesced`'s order and sums duplicates.
+/// Shares them if they were canonical.
+Tensor makeSparse(Device &device, SgradLayout layout,
+                  const Coalesced &coalesced, const Buffer &values);
+
+/// Copies `tensor` from one device to another, or shares it if they are of one
+/// kind.
+Tensor transfer(const Tensor &tensor, Device &from, Device &to);
+
+} // namespace sgrad::runtime
+
+#endif // SPARSEGRAD_RUNTIME_TENSOR_H

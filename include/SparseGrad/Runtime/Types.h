@@ -1,0 +1,100 @@
+//===- Types.h - Plain data shared with generated code ------------*- C -*-===//
+
+#ifndef SPARSEGRAD_RUNTIME_TYPES_H
+#define SPARSEGRAD_RUNTIME_TYPES_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { SGRAD_MAX_RANK = 12 };
+
+/// An i1 takes one byte and an `index` is an i64. New types go at the end.
+typedef enum SgradElement {
+  SGRAD_I1,
+  SGRAD_I8,
+  SGRAD_I16,
+  SGRAD_I32,
+  SGRAD_I64,
+  SGRAD_F32,
+  SGRAD_F64
+} SgradElement;
+
+/// Anything reference counted: storage, a pattern, a rulebook or a tape.
+typedef struct SgradObject SgradObject;
+
+/// The state of one call. Generated code stores the source location of the op
+/// that it is about to run in `site`.
+typedef struct SgradContext {
+  const char *site;
+} SgradContext;
+
+/// A contiguous row-major array in a device's memory.
+typedef struct SgradBuffer {
+  /// Keeps `data` alive; null for memory that is only borrowed.
+  SgradObject *owner;
+  void *data;
+  SgradElement element;
+  int32_t rank;
+  int64_t shape[SGRAD_MAX_RANK];
+} SgradBuffer;
+
+/// A generated loop nest, whose tasks are independent of each other. Each of
+/// its parameters lies at the start of one 8-byte slot.
+typedef struct SgradKernel {
+  /// Runs tasks [begin, end) on the host. Null in code compiled for a GPU.
+  void (*run)(const int64_t *slots, int64_t begin, int64_t end);
+  /// The PTX module that holds the kernel, and its name there.
+  const char *ptx;
+  const char *name;
+} SgradKernel;
+
+typedef enum SgradLayout {
+  SGRAD_SCALAR,
+  SGRAD_DENSE,
+  SGRAD_COO,
+  /// With more than two sparse dimensions, batched CSR.
+  SGRAD_CSR,
+  SGRAD_CSC
+} SgradLayout;
+
+/// The type of a parameter or a result.
+typedef struct SgradType {
+  SgradLayout layout;
+  SgradElement element;
+  int32_t rank;
+  /// How many leading dimensions the pattern covers; 0 unless sparse.
+  int32_t sparseRank;
+  /// By dimension, also for CSC; -1 where the size is dynamic.
+  int64_t shape[SGRAD_MAX_RANK];
+  /// Its `sgrad.name`, or null.
+  const char *name;
+} SgradType;
+
+/// A compiled entry point.
+typedef struct SgradFunction {
+  const char *name;
+  /// `file:line:column`, for messages.
+  const char *site;
+  /// `slots` points at the arguments, then at room for the results. A scalar
+  /// is one slot that points at its bytes, a dense tensor one that points at an
+  /// SgradBuffer. A sparse tensor is two: one that points at the pattern's
+  /// `SgradObject *`, then its values. Arguments are borrowed, and their owners
+  /// are retained in the context for the whole call; results are held by the
+  /// context. A failure unwinds as a `runtime::Error`.
+  void (*entry)(SgradContext *context, void **slots);
+  int32_t numParameters;
+  int32_t numResults;
+  /// The parameters, then the results.
+  const SgradType *types;
+  /// Whether the code was compiled for a GPU.
+  int32_t cuda;
+} SgradFunction;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // SPARSEGRAD_RUNTIME_TYPES_H

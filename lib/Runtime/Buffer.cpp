@@ -1,0 +1,66 @@
+//===- Buffer.cpp - A dense array that owns its storage -------------------===//
+
+#include "SparseGrad/Runtime/Buffer.h"
+
+#include <algorithm>
+
+namespace sgrad::runtime {
+
+int64_t getNumElements(const Shape &shape) {
+  // The other sizes of an empty array must multiply too: strides are made of
+  // them.
+  int64_t count = 1;
+  bool empty = false;
+  for (int64_t size : shape) {
+    if (size < 0)
+      fail("a size must not be negative, but got ", size);
+    empty |= size == 0;
+    count = checkedProduct(count, std::max<int64_t>(size, 1));
+  }
+  return empty ? 0 : count;
+}
+
+int64_t getElementBytes(SgradElement element) {
+  return dispatchElement(element,
+                         [](auto zero) -> int64_t { return sizeof(zero); });
+}
+
+const char *getElementName(SgradElement element) {
+  static constexpr const char *kNames[] = {"i1",  "i8",  "i16", "i32",
+                                           "i64", "f32", "f64"};
+  return size_t(element) < std::size(kNames) ? kNames[element] : "unknown";
+}
+
+std::string formatShape(const Shape &shape) {
+  std::string text;
+  for (int64_t size : shape)
+    text += (text.empty() ? "" : "x") + (size < 0 ? "?" : std::to_string(size));
+  return shape.empty() ? "scalar" : text;
+}
+
+Buffer::Buffer(const SgradBuffer *view) {
+  if (!view)
+    return;
+  owner = view->owner;
+  this->view = {view->owner, view->data, view->element, view->rank, {}};
+  std::copy_n(view->shape, view->rank, this->view.shape);
+}
+
+Buffer::Buffer(Ref<Object> owner, void *data, SgradElement element,
+               const Shape &shape)
+    : owner(std::move(owner)) {
+  if (shape.size() > SGRAD_MAX_RANK)
+    fail("a tensor has at most ", int(SGRAD_MAX_RANK),
+         " dimensions, but this has ", shape.size());
+  view = {this->owner.get(), data, element, int32_t(shape.size()), {}};
+  std::copy(shape.begin(), shape.end(), view.shape);
+}
+
+int64_t Buffer::getNumElements(int begin, int end) const {
+  int64_t count = 1;
+  for (int dim = begin; dim < end; ++dim)
+    count *= view.shape[dim];
+  return count;
+}
+
+} // namespace sgrad::runtime
