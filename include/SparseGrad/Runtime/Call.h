@@ -1,0 +1,46 @@
+//===- Call.h - Calling a compiled function ---------------------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_RUNTIME_CALL_H
+#define SPARSEGRAD_RUNTIME_CALL_H
+
+#include "SparseGrad/Runtime/Tensor.h"
+
+#include <iosfwd>
+
+namespace sgrad::runtime {
+
+/// What the code of one source location has cost.
+struct SiteCost {
+  double seconds = 0;
+  int64_t allocatedBytes = 0;
+  int64_t kernels = 0;
+};
+
+/// By `file:line:column`.
+using Profile = std::map<std::string, SiteCost>;
+
+struct CallOptions {
+  /// Where `sgrad.print` writes; standard output if null.
+  std::ostream *output = nullptr;
+  /// If set, every kernel is waited for, and its cost is added here.
+  Profile *profile = nullptr;
+};
+
+/// Checks `arguments` against the function's signature and runs it. Throws an
+/// `Error` that starts with the source location, after freeing all that the
+/// call held. A result may share storage with an argument or another result. On
+/// a GPU, the results are ready in stream order.
+std::vector<Tensor> call(const SgradFunction &function, Device &device,
+                         const std::vector<Tensor> &arguments,
+                         const CallOptions &options = {});
+
+/// As MLIR spells it, with the layout by name: "tensor<?x4xf32, csr>".
+std::string formatType(const SgradType &type);
+SgradType getType(const Tensor &tensor);
+
+/// Writes a dense host buffer in nested brackets, abridged if it is large.
+void printBuffer(std::ostream &out, const Buffer &buffer);
+
+} // namespace sgrad::runtime
+
+#endif // SPARSEGRAD_RUNTIME_CALL_H
