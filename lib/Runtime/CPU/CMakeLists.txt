@@ -1,0 +1,45 @@
+target_sources(SparseGradRuntime PRIVATE
+  Algorithms.cpp
+  Coalesce.cpp
+  CompressedRows.cpp
+  CPUDevice.cpp
+  Gemm.cpp
+  MemoryPool.cpp
+  Merge.cpp
+  Parallel.cpp
+  Pending.cpp
+  Product.cpp
+  Random.cpp
+  Scatter.cpp
+  Schedule.cpp
+  Sddmm.cpp
+  Select.cpp
+  Spgemm.cpp
+  Spmm.cpp
+  SpmmArgBest.cpp
+  SpmmBackward.cpp)
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(hwy 1.0.3 REQUIRED)
+
+# Debian's default OpenBLAS has a thread pool of its own, which would compete
+# with OpenMP's.
+find_library(SGRAD_OPENBLAS_LIBRARY openblas REQUIRED
+  PATH_SUFFIXES openblas-openmp)
+find_path(SGRAD_OPENBLAS_INCLUDE_DIR openblas_config.h REQUIRED
+  PATH_SUFFIXES openblas-openmp openblas)
+
+target_include_directories(SparseGradRuntime PRIVATE ..)
+target_include_directories(SparseGradRuntime SYSTEM PRIVATE
+  ${SGRAD_OPENBLAS_INCLUDE_DIR})
+target_link_libraries(SparseGradRuntime PRIVATE
+  OpenMP::OpenMP_CXX hwy::hwy ${SGRAD_OPENBLAS_LIBRARY})
+
+# The kernels keep vectors in arrays, which needs a static size. Of x86's
+# targets, they gain from AVX2 and AVX-512, and SSE4 stands for the older ones.
+set(unused_targets
+  HWY_SSSE3 HWY_AVX3_DL HWY_SVE HWY_SVE2 HWY_SVE_256 HWY_SVE2_128 HWY_RVV)
+list(JOIN unused_targets "|" unused_targets)
+target_compile_definitions(SparseGradRuntime PRIVATE
+  "HWY_DISABLED_TARGETS=(${unused_targets})")
+target_compile_options(SparseGradRuntime PRIVATE -fno-semantic-interposition)

@@ -1,0 +1,55 @@
+//===- CPUPattern.h - A pattern in host memory ------------------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_LIB_RUNTIME_CPU_CPUPATTERN_H
+#define SPARSEGRAD_LIB_RUNTIME_CPU_CPUPATTERN_H
+
+#include "CPU/CPUDevice.h"
+
+namespace sgrad::runtime::cpu {
+
+/// A list of coordinates, as one array per level.
+using Levels = std::vector<Array<int64_t>>;
+
+class CPUPattern final : public Pattern {
+public:
+  /// `levels` must be canonical.
+  CPUPattern(Shape shape, int64_t numEntries, Levels levels)
+      : Pattern(DeviceKind::CPU, std::move(shape), numEntries),
+        levels(std::move(levels)) {}
+
+  const Levels levels;
+};
+
+inline const Levels &getLevels(const Pattern &pattern) {
+  if (pattern.getDeviceKind() != DeviceKind::CPU)
+    fail("a sparse tensor is on a GPU, but is used on the CPU");
+  return static_cast<const CPUPattern &>(pattern).levels;
+}
+
+/// Refuses a pattern that is too large before its memory is asked for.
+inline void checkNumEntries(int64_t count) {
+  if (count > kMaxEntries)
+    fail("a pattern holds at most ", kMaxEntries, " entries, but this has ",
+         count);
+}
+
+/// Orders entry `i` of `lhs` against entry `j` of `rhs`: -1, 0 or 1.
+inline int compareEntries(const Levels &lhs, int64_t i, const Levels &rhs,
+                          int64_t j) {
+  for (size_t level = 0; level < lhs.size(); ++level)
+    if (lhs[level][i] != rhs[level][j])
+      return lhs[level][i] < rhs[level][j] ? -1 : 1;
+  return 0;
+}
+
+/// The stable lexicographic order of `count` coordinates within `shape`.
+Array<int32_t> sortEntries(CPUDevice &device, const Levels &levels,
+                           const Shape &shape, int64_t count);
+
+/// The pattern of the entries `sources` of `levels`, which must be canonical.
+PatternRef pickEntries(CPUDevice &device, const Levels &levels,
+                       const Shape &shape, const Array<int64_t> &sources);
+
+} // namespace sgrad::runtime::cpu
+
+#endif // SPARSEGRAD_LIB_RUNTIME_CPU_CPUPATTERN_H

@@ -1,0 +1,170 @@
+//===- Coalesce.cpp - Building patterns from users' data ------------------===//
+
+#include "CPU/Algorithms.h"
+#include "CPU/CPUPattern.h"
+
+namespace sgrad::runtime::cpu {
+namespace {
+
+void checkSizes(const Shape &shape, int64_t count) {
+  for (int64_t size : shape)
+    if (size < 0)
+      fail("a size must not be negative, but got ", size);
+  checkNumEntries(count);
+}
+
+/// Widens the `count` coordinates that start at element `start` of `indices`,
+/// and checks them against dimension `dim`.
+Array<int64_t> readLevel(CPUDevice &device, const Buffer &indices,
+                         int64_t start, int64_t count, const Shape &shape,
+                         size_t dim) {
+  Array<int64_t> level = dispatchIndex(indices.getElement(), [&](auto zero) {
+    const auto *data = indices.getData<decltype(zero)>() + start;
+    return tabulate<int64_t>(device, count, [=](int64_t i) { return data[i]; });
+  });
+  uint64_t size = shape[dim];
+  int64_t entry = findFirst(
+      device, count, [&](int64_t i) { return uint64_t(level[i]) >= size; });
+  if (entry >= 0)
+    fail("coordinate ", level[entry], " of entry ", entry,
+         " is outside dimension ", dim, ", of size ", size);
+  return level;
+}
+
+Coalesced coalesce(CPUDevice &device, Levels levels, const Shape &shape,
+                   int64_t count) {
+  if (findFirst(device, std::max<int64_t>(count - 1, 0), [&](int64_t i) {
+        return compareEntries(levels, i, levels, i + 1) >= 0;
+      }) < 0)
+    return {makeRef<CPUPattern>(shape, count, std::move(levels)),
+            tabulate<int64_t>(device, count, [](int64_t i) { return i; })
+                .getBuffer(),
+            /*wasCanonical=*/true};
+
+  Array<int32_t> order = sortEntries(device, levels, shape, count);
+  for (Array<int64_t> &level : levels)
+    level = tabulate<int64_t>(device, count,
+                              [&](int64_t i) { return level[order[i]]; });
+  Array<int64_t> firsts = findAll(device, count, [&](int64_t i) {
+    return !i || compareEntries(levels, i - 1, levels, i);
+  });
+  int64_t entries = firsts.size();
+  auto positions = device.allocateArray<int64_t>(count);
+  device.forEach(entries, 4, [&](int64_t entry) {
+    int64_t end = entry + 1 < entries ? firsts[entry + 1] : count;
+    for (int64_t i = firsts[entry]; i < end; ++i)
+      positions[order[i]] = entry;
+  });
+  if (entries < count)
+    return {pickEntries(device, levels, shape, firsts), positions.getBuffer()};
+  return {makeRef<CPUPattern>(shape, count, std::move(levels)),
+          positions.getBuffer()};
+}
+
+/// The coordinates of row-major positions within `shape`.
+Levels unravel(CPUDevice &device, Array<int64_t> positions,
+               const Shape &shape) {
+  Levels levels(shape.size());
+  for (size_t dim = shape.size(); dim-- > 1;)
+    levels[dim] = tabulate<int64_t>(device, positions.size(), [&](int64_t i) {
+      return std::exchange(positions[i], positions[i] / shape[dim]) %
+             shape[dim];
+    });
+  if (!shape.empty())
+    levels[0] = std::move(positions);
+  return levels;
+}
+
+/// The row of each of `count` entries.
+template <typename Index>
+Array<int64_t> expandOffsets(CPUDevice &device, const Index *offsets,
+                             int64_t numRows, int64_t count) {
+  if (offsets[0] != 0)
+    fail("row offsets must start at 0, but start at ", offsets[0]);
+  int64_t row = findFirst(
+      device, numRows, [=](int64_t i) { return offsets[i + 1] < offsets[i]; });
+  if (row >= 0)
+    fail("row offsets must not decrease, but offset ", row + 1, " is ",
+         offsets[row + 1], ", after ", offsets[row]);
+  if (offsets[numRows] != count)
+    fail("row offsets must end at the number of entries, ", count,
+         ", but end at ", offsets[numRows]);
+  auto rows = device.allocateArray<int64_t>(count);
+  device.forEach(numRows, 4 + count / (numRows + 1.0), [&](int64_t i) {
+    std::fill(rows.data() + offsets[i], rows.data() + offsets[i + 1], i);
+  });
+  return rows;
+}
+
+} // namespace
+
+Array<int32_t> sortEntries(CPUDevice &device, const Levels &levels,
+                           const Shape &shape, int64_t count) {
+  auto order = tabulate<int32_t>(device, count, [](int64_t i) { return i; });
+  // From the last level up, each round sorts by as many as fit in one key.
+  for (size_t end = levels.size(), begin = end; end; end = begin) {
+    int bits = 0;
+    while (begin && bits + countBits(shape[begin - 1]) <= 64)
+      bits += countBits(shape[--begin]);
+    auto keys = tabulate<uint64_t>(device, count, [&](int64_t i) {
+      uint64_t key = 0;
+      for (size_t level = begin; level < end; ++level)
+        key = key << countBits(shape[level]) | levels[level][order[i]];
+      return key;
+    });
+    sortByKey(device, keys, order, bits);
+  }
+  return order;
+}
+
+Coalesced CPUDevice::fromCoordinates(const Buffer &coordinates,
+                                     const Shape &shape) {
+  if (coordinates.getRank() != 2 ||
+      coordinates.getSize(0) != int64_t(shape.size()))
+    fail("coordinates must have a row for each of ", shape.size(),
+         " sparse dimensions, but have shape ",
+         formatShape(coordinates.getShape()));
+  int64_t count = coordinates.getSize(1);
+  checkSizes(shape, count);
+  Levels levels;
+  for (size_t dim = 0; dim < shape.size(); ++dim)
+    levels.push_back(
+        readLevel(*this, coordinates, dim * count, count, shape, dim));
+  return coalesce(*this, std::move(levels), shape, count);
+}
+
+Coalesced CPUDevice::fromOffsets(const Buffer &offsets, const Buffer &columns,
+                                 const Shape &shape) {
+  if (shape.size() < 2)
+    fail("row offsets need at least 2 sparse dimensions, but there are ",
+         shape.size());
+  int64_t count = columns.getNumElements();
+  checkSizes(shape, count);
+  Shape rowShape(shape.begin(), shape.end() - 1);
+  int64_t numRows = getNumElements(rowShape);
+  if (offsets.getNumElements() - 1 != numRows)
+    fail(numRows, " rows need ", uint64_t(numRows) + 1,
+         " row offsets, but there are ", offsets.getNumElements());
+  Array<int64_t> rows = dispatchIndex(offsets.getElement(), [&](auto zero) {
+    return expandOffsets(*this, offsets.getData<decltype(zero)>(), numRows,
+                         count);
+  });
+  Levels levels = unravel(*this, std::move(rows), rowShape);
+  levels.push_back(readLevel(*this, columns, 0, count, shape, rowShape.size()));
+  return coalesce(*this, std::move(levels), shape, count);
+}
+
+PatternRef CPUDevice::fromMask(const Buffer &mask) {
+  const auto *flags = mask.getData<uint8_t>();
+  Array<int64_t> positions = findAll(*this, mask.getNumElements(),
+                                     [=](int64_t i) { return flags[i] != 0; });
+  Shape shape = mask.getShape();
+  return makeRef<CPUPattern>(shape, positions.size(),
+                             unravel(*this, positions, shape));
+}
+
+Buffer CPUDevice::getCoordinates(const Pattern &pattern, int level) {
+  return getLevels(pattern).at(level).getBuffer();
+}
+
+} // namespace sgrad::runtime::cpu

@@ -1,0 +1,40 @@
+//===- CompressedRows.h - A matrix pattern by rows --------------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_LIB_RUNTIME_CPU_COMPRESSEDROWS_H
+#define SPARSEGRAD_LIB_RUNTIME_CPU_COMPRESSEDROWS_H
+
+#include "CPU/CPUPattern.h"
+
+namespace sgrad::runtime::cpu {
+
+/// How far past a row's end a kernel may read columns, to prefetch.
+constexpr int64_t kColumnPadding = 64;
+
+/// A pattern [B, N, M], or its transpose, as one block-diagonal CSR matrix.
+struct CompressedRows {
+  /// Over all batches.
+  int64_t numRows = 0, numColumns = 0;
+  /// [numRows + 1].
+  Array<int32_t> offsets;
+  /// [entries + kColumnPadding], counted over all batches. The padding is zero.
+  Array<int32_t> columns;
+  /// [entries]: the pattern's entry at each position. Absent unless transposed.
+  Array<int32_t> entries;
+};
+
+CompressedRows compressRows(CPUDevice &device, const Pattern &pattern,
+                            bool transposed);
+
+/// `compressRows`, memoised.
+const CompressedRows &getCompressedRows(CPUDevice &device,
+                                        const Pattern &pattern,
+                                        bool transposed = false);
+
+/// Calls `body` on ranges of rows that hold similar numbers of entries, each of
+/// which takes about `cost` operations.
+void parallelForRows(CPUDevice &device, const CompressedRows &rows, double cost,
+                     TaskRange body);
+
+} // namespace sgrad::runtime::cpu
+
+#endif // SPARSEGRAD_LIB_RUNTIME_CPU_COMPRESSEDROWS_H

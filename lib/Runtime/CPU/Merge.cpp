@@ -1,0 +1,113 @@
+//===- Merge.cpp - Comparing and combining two patterns -------------------===//
+
+#include "CPU/Algorithms.h"
+#include "CPU/CPUPattern.h"
+
+#include <cstring>
+
+namespace sgrad::runtime::cpu {
+namespace {
+
+/// For each entry of `needles`, its entry in `haystack`; or, if there is none,
+/// the complement of the entry that it would come before.
+Array<int32_t> locate(CPUDevice &device, const Pattern &needles,
+                      const Pattern &haystack) {
+  const Levels &sought = getLevels(needles), &among = getLevels(haystack);
+  int64_t count = needles.getNumEntries(), size = haystack.getNumEntries();
+  auto places = device.allocateArray<int32_t>(count);
+  device.parallelFor(count, 16.0 * count, [&](int64_t begin, int64_t end) {
+    int64_t place = 0;
+    for (int64_t i = begin; i < end; ++i) {
+      auto isBefore = [&](int64_t j) {
+        return compareEntries(among, j, sought, i) < 0;
+      };
+      // Doubling steps keep the cost near that of the smaller pattern.
+      int64_t step = 1;
+      for (; place + step <= size && isBefore(place + step - 1); step *= 2)
+        place += step;
+      place = findPartition(place, std::min(size, place + step - 1), isBefore);
+      bool found = place < size && !compareEntries(among, place, sought, i);
+      places[i] = found ? place++ : ~place;
+    }
+  });
+  return places;
+}
+
+} // namespace
+
+PatternRef CPUDevice::unite(const Pattern &lhs, const Pattern &rhs) {
+  if (&lhs == &rhs)
+    return &lhs;
+  Array<int32_t> places = locate(*this, rhs, lhs);
+  Array<int64_t> added =
+      findAll(*this, places.size(), [&](int64_t i) { return places[i] < 0; });
+  int64_t count = lhs.getNumEntries() + added.size();
+  if (count == lhs.getNumEntries())
+    return &lhs;
+  if (count == rhs.getNumEntries())
+    return &rhs;
+  checkNumEntries(count);
+
+  Levels levels(lhs.getRank());
+  forEach(lhs.getRank(), 4.0 * count, [&](int64_t level) {
+    const Array<int64_t> &left = getLevels(lhs)[level];
+    const Array<int64_t> &right = getLevels(rhs)[level];
+    levels[level] = allocateArray<int64_t>(count);
+    int64_t *out = levels[level].data(), *next = left.begin();
+    for (int64_t entry : added) {
+      for (int64_t *end = left.begin() + ~places[entry]; next < end;)
+        *out++ = *next++;
+      *out++ = right[entry];
+    }
+    std::copy(next, left.end(), out);
+  });
+  return makeRef<CPUPattern>(lhs.getShape(), count, std::move(levels));
+}
+
+PatternRef CPUDevice::intersect(const Pattern &lhs, const Pattern &rhs) {
+  if (&lhs == &rhs)
+    return &lhs;
+  if (rhs.getNumEntries() < lhs.getNumEntries())
+    return intersect(rhs, lhs);
+  Array<int32_t> places = locate(*this, lhs, rhs);
+  Array<int64_t> shared =
+      findAll(*this, places.size(), [&](int64_t i) { return places[i] >= 0; });
+  if (shared.size() == lhs.getNumEntries())
+    return &lhs;
+  return pickEntries(*this, getLevels(lhs), lhs.getShape(), shared);
+}
+
+Buffer CPUDevice::align(const Buffer &values, const Pattern &from,
+                        const Pattern &to) {
+  if (&from == &to)
+    return values;
+  Array<int32_t> places = locate(*this, to, from);
+  Shape shape = values.getShape();
+  shape[0] = to.getNumEntries();
+  Buffer result = allocate(values.getElement(), shape);
+  int64_t block = values.getNumElements(1, values.getRank());
+  dispatchElement(values.getElement(), [&](auto zero) {
+    const auto *in = values.getData<decltype(zero)>();
+    auto *out = result.getData<decltype(zero)>();
+    forEach(places.size(), 4 + block, [&](int64_t i) {
+      int64_t place = places[i];
+      for (int64_t j = 0; j < block; ++j)
+        out[i * block + j] = place < 0 ? zero : in[place * block + j];
+    });
+  });
+  return result;
+}
+
+bool CPUDevice::areEqual(const Pattern &lhs, const Pattern &rhs) {
+  if (&lhs == &rhs)
+    return true;
+  const Levels &left = getLevels(lhs), &right = getLevels(rhs);
+  return lhs.getShape() == rhs.getShape() &&
+         lhs.getNumEntries() == rhs.getNumEntries() &&
+         std::equal(left.begin(), left.end(), right.begin(),
+                    [](const Array<int64_t> &a, const Array<int64_t> &b) {
+                      return std::equal(a.begin(), a.end(), b.begin());
+                    });
+}
+
+} // namespace sgrad::runtime::cpu

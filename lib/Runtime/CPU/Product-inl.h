@@ -1,0 +1,196 @@
+//===- Product-inl.h - The walk behind the products -------------*- C++ -*-===//
+//
+// A chunk is walked once for each strip of the width, with the strip's sums in
+// registers. A ragged strip's last vector overlaps the one before, and a width
+// below one vector takes narrower ones, so nothing is read past a row.
+//
+//===----------------------------------------------------------------------===//
+
+#if defined(SPARSEGRAD_CPU_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPARSEGRAD_CPU_PRODUCT_INL_H
+#undef SPARSEGRAD_CPU_PRODUCT_INL_H
+#else
+#define SPARSEGRAD_CPU_PRODUCT_INL_H
+#endif
+
+#include "CPU/Product.h"
+#include "CPU/Simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sgrad::runtime::cpu::HWY_NAMESPACE {
+
+template <typename T, bool kSums, bool kDots>
+class ChunkWalk {
+public:
+  ChunkWalk(const Product &product, int64_t chunk)
+      : product(product), schedule(*product.schedule),
+        first(schedule.chunks[chunk]), last(schedule.chunks[chunk + 1]) {}
+
+  void run() {
+    int64_t heads = product.heads;
+    int64_t count = last.firstPosition - first.firstPosition;
+    const int32_t *entries =
+        schedule.entries ? &schedule.entries[first.firstPosition] : nullptr;
+    // Values and dots pass through these, so the walk sees them in its order.
+    T weightBuffer[kSums ? kMaxChunkEntries : 1];
+    T dotBuffer[kDots ? kMaxChunkEntries : 1];
+    for (int64_t head = 0; head < heads; ++head) {
+      int64_t base = head + (entries ? 0 : first.firstPosition * heads);
+      if constexpr (kSums) {
+        weights = static_cast<const T *>(product.values) + base;
+        if (entries || heads > 1) {
+          for (int64_t i = 0; i < count; ++i)
+            weightBuffer[i] = weights[(entries ? entries[i] : i) * heads];
+          weights = weightBuffer;
+        }
+      }
+      if constexpr (kDots) {
+        dots = dotBuffer;
+        std::fill_n(dots, count, T(0));
+      }
+      walkHead(hn::ScalableTag<T>(), head * product.width);
+      if constexpr (kDots) {
+        T *out = static_cast<T *>(product.dots) + base;
+        auto alpha = T(product.epilogue.alpha);
+        for (int64_t i = 0; i < count; ++i)
+          out[(entries ? entries[i] : i) * heads] = alpha * dotBuffer[i];
+      }
+    }
+    if (kSums && product.hasEpilogue())
+      for (int64_t i = first.firstSegment; i < last.firstSegment; ++i)
+        if (schedule.segments[i].partial < 0)
+          finishRow<T>(product, schedule.segments[i].row);
+  }
+
+private:
+  static constexpr int kGroup = 4, kPrefetchDistance = 16;
+
+  template <typename D>
+  void walkHead(D d, int64_t start) {
+    constexpr int64_t lanes = kLanes<D>;
+    constexpr bool isFull = lanes == kLanes<hn::ScalableTag<T>>;
+    if constexpr (lanes > 1)
+      if (product.width < lanes)
+        return walkHead(hn::CappedTag<T, lanes / 2>(), start);
+    for (int64_t end = start + product.width; start < end;) {
+      int64_t vectors = divideCeil(end - start, lanes);
+      if constexpr (isFull) {
+        if (vectors >= 4) {
+          start = vectors >= 8 ? walkStrip<8>(d, start, end)
+                               : walkStrip<4>(d, start, end);
+          continue;
+        }
+      }
+      start = vectors >= 2 ? walkStrip<2>(d, start, end)
+                           : walkStrip<1>(d, start, end);
+    }
+  }
+
+  /// Walks `kVectors` vectors from `start`, up to `end`, and returns their end.
+  template <int kVectors, typename D>
+  HWY_NOINLINE int64_t walkStrip(D d, int64_t start, int64_t end) {
+    using V = hn::Vec<D>;
+    constexpr int64_t lanes = kLanes<D>;
+    // Narrow strips alternate between sums, to hide the latency of adding.
+    constexpr int kChains =
+        kDots ? (kVectors <= 2 ? 2 : 1) : (kVectors <= 2 ? 4 : 8 / kVectors);
+    end = std::min(end, start + kVectors * lanes);
+    const int64_t lastOffset = end - lanes - start;
+    auto offset = [=](int v) {
+      return v + 1 < kVectors ? v * lanes : lastOffset;
+    };
+    const auto isNew = hn::Not(hn::FirstN(d, start + kVectors * lanes - end));
+    const int64_t stride = product.heads * product.width;
+    const T *gathered = static_cast<const T *>(product.gathered) + start;
+    const int32_t *columns = &schedule.columns[first.firstPosition];
+    const T *weight = weights;
+    T *dot = dots;
+
+    const Segment *segment = &schedule.segments[first.firstSegment];
+    const Segment *segmentsEnd = &schedule.segments[last.firstSegment];
+    for (int64_t i = 0; segment < segmentsEnd; ++segment) {
+      V sums[kChains][kVectors], own[kVectors];
+      SGRAD_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        SGRAD_UNROLL
+        for (int chain = 0; chain < kChains; ++chain)
+          sums[chain][v] = hn::Zero(d);
+        if constexpr (kDots)
+          own[v] = hn::LoadU(d, static_cast<const T *>(product.own) +
+                                    segment->row * stride + start + offset(v));
+      }
+      // Adds an entry to a chain, and returns the lanes of its dot product.
+      auto visit = [&](int64_t at, int chain) SGRAD_INLINE_LAMBDA {
+        const T *ahead = gathered + columns[at + kPrefetchDistance] * stride;
+        SGRAD_UNROLL
+        for (int64_t j = 0; j < kVectors * lanes; j += 64 / sizeof(T))
+          __builtin_prefetch(ahead + j);
+        const T *row = gathered + columns[at] * stride;
+        V scale = kSums ? hn::Set(d, weight[at]) : hn::Zero(d);
+        V terms = hn::Zero(d);
+        SGRAD_UNROLL
+        for (int v = kVectors - 1; v >= 0; --v) {
+          V x = hn::LoadU(d, row + offset(v));
+          if constexpr (kSums)
+            sums[chain][v] = hn::MulAdd(scale, x, sums[chain][v]);
+          if constexpr (kDots)
+            terms = v + 1 < kVectors
+                        ? hn::MulAdd(own[v], x, terms)
+                        : hn::IfThenElseZero(isNew, hn::Mul(own[v], x));
+        }
+        return terms;
+      };
+
+      int64_t stop = i + segment->length;
+      for (; i + kGroup <= stop; i += kGroup) {
+        V terms[kGroup];
+        SGRAD_UNROLL
+        for (int j = 0; j < kGroup; ++j)
+          terms[j] = visit(i + j, j % kChains);
+        if constexpr (kDots)
+          addLaneSums4(d, terms, dot + i);
+      }
+      for (; i < stop; ++i) {
+        [[maybe_unused]] V terms = visit(i, 0);
+        if constexpr (kDots)
+          dot[i] += sumLanes(d, terms);
+      }
+
+      if constexpr (kSums) {
+        T *out = segment->partial < 0
+                     ? static_cast<T *>(product.sums) + segment->row * stride
+                     : static_cast<T *>(product.partials) +
+                           segment->partial * stride;
+        SGRAD_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          SGRAD_UNROLL
+          for (int chain = 1; chain < kChains; ++chain)
+            sums[0][v] = hn::Add(sums[0][v], sums[chain][v]);
+          hn::StoreU(sums[0][v], d, out + start + offset(v));
+        }
+      }
+    }
+    return end;
+  }
+
+  const Product &product;
+  const Schedule &schedule;
+  const Chunk first, last;
+  const T *weights = nullptr;
+  T *dots = nullptr;
+};
+
+template <bool kSums, bool kDots>
+void walkChunks(const Product &product, int64_t begin, int64_t end) {
+  for (int64_t chunk = begin; chunk < end; ++chunk) {
+    if (product.element == SGRAD_F32)
+      ChunkWalk<float, kSums, kDots>(product, chunk).run();
+    else
+      ChunkWalk<double, kSums, kDots>(product, chunk).run();
+  }
+}
+
+} // namespace sgrad::runtime::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif // SPARSEGRAD_CPU_PRODUCT_INL_H

@@ -1,0 +1,85 @@
+//===- Product.h - What the sparse-dense products share ---------*- C++ -*-===//
+//
+// SpMM, SDDMM and SpMM's backward pass are one walk over a schedule. It gathers
+// a dense row for each entry, and forms either or both of
+//
+//   sums[row]   = sum of values[entry] * gathered[column]
+//   dots[entry] = dot(own[row], gathered[column])
+//
+// Product-inl.h has the walk, and each operation's file instantiates its form.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEGRAD_LIB_RUNTIME_CPU_PRODUCT_H
+#define SPARSEGRAD_LIB_RUNTIME_CPU_PRODUCT_H
+
+#include "CPU/Schedule.h"
+
+#include <algorithm>
+
+namespace sgrad::runtime::cpu {
+
+struct Product {
+  const Schedule *schedule = nullptr;
+  SgradElement element = SGRAD_F32;
+  /// A dense row is [heads, width], and an entry has a value for each head.
+  int64_t heads = 1, width = 0;
+  const void *values = nullptr, *gathered = nullptr, *own = nullptr;
+  void *sums = nullptr, *dots = nullptr;
+  /// Room for the schedule's partial sums; `runProduct` provides it.
+  void *partials = nullptr;
+
+  /// Finishes the sums. Its `alpha` scales the dots too.
+  SpmmOptions epilogue;
+  const void *addend = nullptr;
+  /// Whether `addend` is one vector of `width` for all rows and heads.
+  bool addendIsBias = false;
+
+  bool hasEpilogue() const {
+    return epilogue.alpha != 1 || addend ||
+           epilogue.activation != Activation::None;
+  }
+};
+
+/// Runs the chunks [begin, end) of a product.
+using ProductKernel = void (*)(const Product &, int64_t begin, int64_t end);
+
+/// Sets `heads`, `width` and `element` from the dense operand [B, M, H, F].
+Product describeProduct(const Pattern &pattern, const Schedule &schedule,
+                        const Buffer &gathered);
+/// The shape [entries, H] that goes with a dense operand [B, M, H, F].
+Shape getValuesShape(const Pattern &pattern, const Buffer &dense);
+void runProduct(CPUDevice &device, Product product, ProductKernel kernel);
+
+/// Applies the epilogue to the sums of `row`. It is inlined, and so vectorised,
+/// for each instruction set.
+template <typename T>
+[[gnu::always_inline]] inline void finishRow(const Product &product,
+                                             int64_t row) {
+  const SpmmOptions &options = product.epilogue;
+  auto alpha = T(options.alpha), beta = T(options.beta);
+  auto slope = T(options.negativeSlope);
+  int64_t width = product.width, size = product.heads * width;
+  T *__restrict sums = static_cast<T *>(product.sums) + row * size;
+  if (const auto *addend = static_cast<const T *>(product.addend)) {
+    for (int64_t start = 0; start < size; start += width) {
+      const T *__restrict terms =
+          addend + (product.addendIsBias ? 0 : row * size + start);
+      for (int64_t i = 0; i < width; ++i)
+        sums[start + i] = alpha * sums[start + i] + beta * terms[i];
+    }
+  } else if (alpha != 1) {
+    for (int64_t i = 0; i < size; ++i)
+      sums[i] *= alpha;
+  }
+  if (options.activation == Activation::Relu)
+    for (int64_t i = 0; i < size; ++i)
+      sums[i] = sums[i] < 0 ? 0 : sums[i];
+  else if (options.activation == Activation::LeakyRelu)
+    for (int64_t i = 0; i < size; ++i)
+      sums[i] *= sums[i] > 0 ? 1 : slope;
+}
+
+} // namespace sgrad::runtime::cpu
+
+#endif // SPARSEGRAD_LIB_RUNTIME_CPU_PRODUCT_H

@@ -1,0 +1,104 @@
+//===- Scatter.cpp - Combining slices by index ----------------------------===//
+//
+// Each task owns a range of the result's slices, and applies its updates in
+// their listed order. That needs no sort, and any cut gives the same bits. Sums
+// of f32 are kept in f64.
+//
+//===----------------------------------------------------------------------===//
+
+#include "CPU/CPUDevice.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace sgrad::runtime::cpu {
+namespace {
+
+/// Updates are [outer, count, inner], and the result [outer, size, inner].
+struct Extents {
+  int64_t outer, count, size, inner;
+};
+
+template <typename Total, typename Index, typename T, typename Combine>
+void combineSlices(CPUDevice &device, Extents extents, const Index *indices,
+                   const T *updates, T *result, Total initial,
+                   Combine combine) {
+  const int64_t count = extents.count, size = extents.size;
+  const int64_t inner = extents.inner;
+  // Every part reads all the indices, which only wide slices repay.
+  int64_t parts = std::clamp<int64_t>(
+      inner / 4, 1, divideCeil(device.getNumThreads(), extents.outer));
+  int64_t partSize = divideCeil(size, parts), tasks = extents.outer * parts;
+  double work = 2.0 * extents.outer * (count + size) * inner;
+  device.parallelFor(tasks, work, [&](int64_t begin, int64_t end) {
+    Array<Total> wide;
+    if (!std::is_same_v<Total, T>)
+      wide = device.allocateArray<Total>(partSize * inner);
+    for (int64_t task = begin; task < end; ++task) {
+      int64_t block = task / parts;
+      int64_t first = std::min(size, task % parts * partSize);
+      const uint64_t owned = std::min(partSize, size - first);
+      T *out = result + (block * size + first) * inner;
+      Total *totals = wide ? wide.data() : reinterpret_cast<Total *>(out);
+      std::fill_n(totals, owned * inner, initial);
+      const T *in = updates + block * count * inner;
+      for (int64_t i = 0; i < count; ++i, in += inner) {
+        uint64_t slice = uint64_t(indices[i]) - first;
+        if (slice >= owned)
+          continue;
+        Total *__restrict total = totals + slice * inner;
+        if (inner == 1)
+          *total = combine(*total, *in);
+        else
+          for (int64_t j = 0; j < inner; ++j)
+            total[j] = combine(total[j], in[j]);
+      }
+      if (wide)
+        std::copy_n(totals, owned * inner, out);
+    }
+  });
+}
+
+template <typename Index, typename T>
+void scatterSlices(CPUDevice &device, Extents extents, const Index *indices,
+                   const T *updates, T *result, Combiner combiner) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (combiner == Combiner::Sum)
+      return combineSlices(device, extents, indices, updates, result, 0.0,
+                           [](double sum, T x) { return sum + x; });
+    combineSlices(device, extents, indices, updates, result,
+                  -std::numeric_limits<T>::infinity(), [](T max, T x) {
+                    return x > max || std::isnan(x) ? x : max;
+                  });
+  } else {
+    if (combiner != Combiner::Sum)
+      fail("expected f32 or f64 elements, but got ",
+           getElementName(getElement<T>()));
+    // Integers wrap around.
+    combineSlices(device, extents, indices, updates, result, T(0),
+                  [](T sum, T x) { return T(uint64_t(sum) + uint64_t(x)); });
+  }
+}
+
+} // namespace
+
+Buffer CPUDevice::scatter(const Buffer &indices, const Buffer &updates,
+                          int axis, int64_t size, Combiner combiner) {
+  Shape shape = updates.getShape();
+  shape[axis] = size;
+  Buffer result = allocate(updates.getElement(), shape);
+  if (!result.getNumElements())
+    return result;
+  Extents extents{updates.getNumElements(0, axis), updates.getSize(axis), size,
+                  updates.getNumElements(axis + 1, updates.getRank())};
+  dispatchIndex(indices.getElement(), [&](auto index) {
+    dispatchElement(updates.getElement(), [&](auto zero) {
+      using T = decltype(zero);
+      scatterSlices(*this, extents, indices.getData<decltype(index)>(),
+                    updates.getData<T>(), result.getData<T>(), combiner);
+    });
+  });
+  return result;
+}
+
+} // namespace sgrad::runtime::cpu

@@ -1,0 +1,96 @@
+//===- Select.cpp - Patterns picked from another's entries ----------------===//
+
+#include "CPU/Algorithms.h"
+#include "CPU/CPUPattern.h"
+
+namespace sgrad::runtime::cpu {
+namespace {
+
+Selection buildPermutation(CPUDevice &device, const Pattern &pattern,
+                           const Shape &order) {
+  Levels levels;
+  Shape shape;
+  for (int64_t level : order) {
+    levels.push_back(getLevels(pattern).at(level));
+    shape.push_back(pattern.getShape()[level]);
+  }
+  // Trailing levels that keep their order stay sorted through a stable sort.
+  auto unsorted =
+      std::is_sorted_until(order.rbegin(), order.rend(), std::greater<>());
+  Levels leading(levels.begin(), levels.begin() + (order.rend() - unsorted));
+  int64_t count = pattern.getNumEntries();
+  Array<int32_t> sorted = sortEntries(device, leading, shape, count);
+  auto sources =
+      tabulate<int64_t>(device, count, [&](int64_t i) { return sorted[i]; });
+  if (leading.empty())
+    return {nullptr, sources.getBuffer()};
+  return {pickEntries(device, levels, shape, sources), sources.getBuffer()};
+}
+
+} // namespace
+
+PatternRef pickEntries(CPUDevice &device, const Levels &levels,
+                       const Shape &shape, const Array<int64_t> &sources) {
+  Levels picked;
+  for (const Array<int64_t> &level : levels)
+    picked.push_back(tabulate<int64_t>(
+        device, sources.size(), [&](int64_t i) { return level[sources[i]]; }));
+  return makeRef<CPUPattern>(shape, sources.size(), std::move(picked));
+}
+
+Selection CPUDevice::permute(const Pattern &pattern, const Shape &order) {
+  Selection selection = pattern.memoize<Selection>(
+      order, [&] { return buildPermutation(*this, pattern, order); });
+  // The identity's result is left out of the memo, where it would be a cycle.
+  if (!selection.pattern)
+    selection.pattern = &pattern;
+  return selection;
+}
+
+Selection CPUDevice::filter(const Pattern &pattern, const Buffer &keep) {
+  const auto *flags = keep.getData<uint8_t>();
+  Array<int64_t> sources = findAll(*this, pattern.getNumEntries(),
+                                   [=](int64_t i) { return flags[i] != 0; });
+  if (sources.size() == pattern.getNumEntries())
+    return {&pattern, sources.getBuffer()};
+  return {pickEntries(*this, getLevels(pattern), pattern.getShape(), sources),
+          sources.getBuffer()};
+}
+
+Selection CPUDevice::selectRows(const Pattern &pattern, const Buffer &rows) {
+  const Levels &levels = getLevels(pattern);
+  const Array<int64_t> &first = levels.at(0);
+  int64_t numRows = rows.getNumElements();
+  auto begins = allocateArray<int64_t>(numRows);
+  auto offsets = allocateArray<int64_t>(numRows + 1);
+  offsets[0] = 0;
+  dispatchIndex(rows.getElement(), [&](auto zero) {
+    forEach(numRows, 128, [&](int64_t i) {
+      int64_t row = rows.getData<decltype(zero)>()[i];
+      auto [begin, end] = std::equal_range(first.begin(), first.end(), row);
+      begins[i] = begin - first.begin();
+      offsets[i + 1] = end - begin;
+    });
+  });
+  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
+  int64_t count = offsets[numRows];
+  checkNumEntries(count);
+
+  auto sources = allocateArray<int64_t>(count);
+  Levels picked{allocateArray<int64_t>(count)};
+  forEach(numRows, 8 + 2 * count / (numRows + 1.0), [&](int64_t i) {
+    for (int64_t entry = offsets[i]; entry < offsets[i + 1]; ++entry) {
+      sources[entry] = begins[i] + entry - offsets[i];
+      picked[0][entry] = i;
+    }
+  });
+  for (size_t level = 1; level < levels.size(); ++level)
+    picked.push_back(tabulate<int64_t>(
+        *this, count, [&](int64_t i) { return levels[level][sources[i]]; }));
+  Shape shape = pattern.getShape();
+  shape[0] = numRows;
+  return {makeRef<CPUPattern>(shape, count, std::move(picked)),
+          sources.getBuffer()};
+}
+
+} // namespace sgrad::runtime::cpu

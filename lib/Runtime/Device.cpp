@@ -1,0 +1,18 @@
+//===- Device.cpp - Opening a device --------------------------------------===//
+
+#include "CPU/CPUDevice.h"
+
+namespace sgrad::runtime {
+
+Ref<Device> Device::open(const DeviceOptions &options) {
+  if (options.threads < 0 || options.threads > cpu::kMaxThreads)
+    fail("the number of threads must be between 0 and ", cpu::kMaxThreads,
+         ", but is ", options.threads);
+  if (options.memoryLimit < 0)
+    fail("the memory limit must not be negative, but is ", options.memoryLimit);
+  if (options.kind == DeviceKind::CUDA)
+    fail("this build of SparseGrad has no CUDA support");
+  return makeRef<cpu::CPUDevice>(options);
+}
+
+} // namespace sgrad::runtime

@@ -1,0 +1,80 @@
+//===- Tensor.cpp - Arguments and results of a call -----------------------===//
+
+#include "SparseGrad/Runtime/Tensor.h"
+
+#include <cstring>
+
+namespace sgrad::runtime {
+namespace {
+
+struct ScalarStorage : Object {
+  alignas(8) char bytes[8] = {};
+};
+
+/// Copies `source` to `target`; one of their two devices is the host.
+void copyAcross(void *target, Device &to, const Buffer &source, Device &from) {
+  if (to.getOptions().kind == DeviceKind::CPU)
+    from.copyToHost(target, source.getData(), source.getBytes());
+  else
+    to.copyFromHost(target, source.getData(), source.getBytes());
+}
+
+PatternRef transferPattern(const Pattern &pattern, Device &from, Device &to) {
+  int64_t entries = pattern.getNumEntries();
+  Buffer coordinates = to.allocate(SGRAD_I64, {pattern.getRank(), entries});
+  for (int level = 0; level < pattern.getRank(); ++level)
+    copyAcross(coordinates.getData<int64_t>() + level * entries, to,
+               from.getCoordinates(pattern, level), from);
+  return to.fromCoordinates(coordinates, pattern.getShape()).pattern;
+}
+
+} // namespace
+
+Shape Tensor::getShape() const {
+  Shape stored = values.getShape();
+  if (!pattern)
+    return stored;
+  Shape shape = pattern->getShape();
+  if (layout == SGRAD_CSC)
+    std::swap(shape[shape.size() - 2], shape.back());
+  shape.insert(shape.end(), stored.begin() + 1, stored.end());
+  return shape;
+}
+
+Tensor makeScalar(SgradElement element, const void *bytes) {
+  auto storage = makeRef<ScalarStorage>();
+  std::memcpy(storage->bytes, bytes, getElementBytes(element));
+  return {SGRAD_SCALAR, DeviceKind::CPU, nullptr,
+          Buffer(storage, storage->bytes, element, {})};
+}
+
+Tensor makeSparse(Device &device, SgradLayout layout,
+                  const Coalesced &coalesced, const Buffer &values) {
+  int64_t listed = coalesced.positions.getSize(0);
+  if (values.getRank() < 1 || values.getSize(0) != listed)
+    fail("there are ", listed, " coordinates, but the values have shape ",
+         formatShape(values.getShape()));
+  return {layout, device.getOptions().kind, coalesced.pattern,
+          coalesced.wasCanonical
+              ? values
+              : device.scatter(coalesced.positions, values, /*axis=*/0,
+                               coalesced.pattern->getNumEntries(),
+                               Combiner::Sum)};
+}
+
+Tensor transfer(const Tensor &tensor, Device &from, Device &to) {
+  DeviceKind kind = to.getOptions().kind;
+  if (tensor.layout == SGRAD_SCALAR || tensor.deviceKind == kind)
+    return tensor;
+  if (tensor.deviceKind != from.getOptions().kind)
+    fail("the tensor is not on the device that it is to be copied from");
+  Tensor result{
+      tensor.layout, kind, nullptr,
+      to.allocate(tensor.values.getElement(), tensor.values.getShape())};
+  copyAcross(result.values.getData(), to, tensor.values, from);
+  if (tensor.pattern)
+    result.pattern = transferPattern(*tensor.pattern, from, to);
+  return result;
+}
+
+} // namespace sgrad::runtime
