@@ -6,6 +6,8 @@
 
 namespace sgrad::runtime {
 
+void throwError(const std::string &message) { throw Error(message); }
+
 int64_t getNumElements(const Shape &shape) {
   // The other sizes of an empty array must multiply too: strides are made of
   // them.

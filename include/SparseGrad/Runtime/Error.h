@@ -16,12 +16,15 @@ public:
   using std::runtime_error::runtime_error;
 };
 
+/// Out of line, so that a host built without exceptions can include this file.
+[[noreturn]] void throwError(const std::string &message);
+
 /// Throws the concatenation of `parts`: lowercase, with no full stop.
 template <typename... Parts>
 [[noreturn]] void fail(const Parts &...parts) {
   std::ostringstream message;
   (message << ... << parts);
-  throw Error(message.str());
+  throwError(message.str());
 }
 
 inline int64_t checkedProduct(int64_t lhs, int64_t rhs) {
