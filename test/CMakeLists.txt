@@ -1,1 +1,5 @@
 find_package(GTest REQUIRED)
+
+if(TARGET SparseGradIO)
+  add_subdirectory(IO)
+endif()

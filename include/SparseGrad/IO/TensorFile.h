@@ -1,0 +1,50 @@
+//===- TensorFile.h - Tensors in .npy, .npz and .mtx files ------*- C++ -*-===//
+//
+// Internal to the tools. Tensors are on the host, `device` is a CPU device, and
+// a failure throws a `runtime::Error` that names the file.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEGRAD_IO_TENSORFILE_H
+#define SPARSEGRAD_IO_TENSORFILE_H
+
+#include "SparseGrad/Runtime/Tensor.h"
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/Support/MemoryBufferRef.h"
+
+#include <optional>
+
+namespace sgrad::io {
+
+/// Reads a NumPy array, a SciPy sparse array or a Matrix Market file, told
+/// apart by content, and converts it to the layout and elements of `type`.
+runtime::Tensor readTensor(const std::string &path, const SgradType &type,
+                           runtime::Device &device);
+runtime::Tensor parseTensor(llvm::MemoryBufferRef file, const SgradType &type,
+                            runtime::Device &device);
+
+/// A number, `true` or `false` as a value of the rank-0 `type`, or nothing if
+/// `text` is none of those.
+std::optional<runtime::Tensor> parseLiteral(llvm::StringRef text,
+                                            const SgradType &type,
+                                            runtime::Device &device);
+
+struct NamedTensor {
+  std::string name;
+  runtime::Tensor tensor;
+};
+
+/// Creates `directory`, and fails unless tensors called `names` can be saved
+/// there. This spares a long run whose results would be lost.
+void prepareDirectory(const std::string &directory,
+                      llvm::ArrayRef<std::string> names);
+
+/// Saves each tensor as `name.npy`, or as `name.npz` if it is sparse. No file
+/// appears or changes until all are on the disk.
+void writeTensors(const std::string &directory,
+                  llvm::ArrayRef<NamedTensor> tensors, runtime::Device &device);
+
+} // namespace sgrad::io
+
+#endif // SPARSEGRAD_IO_TENSORFILE_H

@@ -1,0 +1,63 @@
+//===- Formats.h - What the file formats have in common ---------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_LIB_IO_FORMATS_H
+#define SPARSEGRAD_LIB_IO_FORMATS_H
+
+#include "SparseGrad/Runtime/Tensor.h"
+
+#include "llvm/ADT/StringRef.h"
+
+namespace llvm {
+class raw_ostream;
+} // namespace llvm
+
+namespace sgrad::io {
+
+using llvm::StringRef;
+using runtime::Buffer;
+using runtime::Device;
+using runtime::fail;
+using runtime::Shape;
+using runtime::Tensor;
+
+/// A tensor as a file lists it. Every format is read into this, so that any
+/// file feeds any layout.
+struct Listing {
+  Shape shape;
+  /// [sparse dimensions, n]: in range, in any order, with duplicates. Absent if
+  /// the tensor is dense.
+  Buffer coordinates;
+  /// [n, block...], or all elements of a dense tensor.
+  Buffer values;
+};
+
+/// The narrowest index type for the coordinates of a tensor of `shape`.
+SgradElement getIndexElement(const Shape &shape);
+
+/// Checks the shape against `type` and changes to its layout. The values have
+/// its element type already.
+Tensor toTensor(Listing listing, const SgradType &type, Device &device);
+
+Listing parseNpy(StringRef bytes, SgradElement element, Device &device);
+Listing parseNpz(StringRef bytes, SgradElement element, Device &device);
+Listing parseMatrixMarket(StringRef text, SgradElement element, Device &device);
+
+void writeNpy(llvm::raw_ostream &out, const Buffer &buffer);
+void writeNpz(llvm::raw_ostream &out, const Tensor &tensor, Device &device);
+
+/// `text` in quotes for a message: cut short, with unprintable bytes escaped.
+std::string quote(StringRef text);
+
+/// Runs `fn`, and starts the message of its failure with `context`.
+template <typename Fn>
+auto withContext(const std::string &context, Fn &&fn) {
+  try {
+    return fn();
+  } catch (const runtime::Error &error) {
+    fail(context, ": ", error.what());
+  }
+}
+
+} // namespace sgrad::io
+
+#endif // SPARSEGRAD_LIB_IO_FORMATS_H

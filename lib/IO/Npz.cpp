@@ -1,0 +1,205 @@
+//===- Npz.cpp - SciPy's sparse array format ------------------------------===//
+
+#include "Npy.h"
+#include "Zip.h"
+
+#include "SparseGrad/Runtime/Interop.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+namespace sgrad::io {
+
+using runtime::formatShape;
+
+namespace {
+
+class NpzReader {
+public:
+  NpzReader(StringRef bytes, Device &device) : zip(bytes), device(device) {}
+
+  Listing read(SgradElement element) {
+    if (!zip.contains("format.npy"))
+      fail("the archive has no member 'format'; save a sparse array with "
+           "scipy.sparse.save_npz, and a dense one with numpy.save");
+    std::string format = readText("format");
+    if (format != "csr" && format != "csc" && format != "coo")
+      fail("the format ", quote(format),
+           " is not supported; convert the array with tocsr() before saving");
+    Buffer sizes = readNumbers("shape", SGRAD_I64);
+    if (sizes.getRank() != 1 || sizes.getSize(0) > SGRAD_MAX_RANK)
+      fail("'shape' must list at most ", int(SGRAD_MAX_RANK),
+           " sizes, but has the shape ", formatShape(sizes.getShape()));
+    for (int64_t size :
+         llvm::ArrayRef(sizes.getData<int64_t>(), sizes.getSize(0))) {
+      if (size < 0)
+        fail("'shape' holds the negative size ", size);
+      listing.shape.push_back(size);
+    }
+
+    listing.values = readNumbers("data", element);
+    Shape data = listing.values.getShape();
+    sparseRank = int64_t(listing.shape.size() - data.size()) + 1;
+    if (data.empty() || sparseRank < 1 ||
+        !std::equal(data.begin() + 1, data.end(),
+                    listing.shape.begin() + sparseRank))
+      fail("'data' of shape ", formatShape(data),
+           " does not fit a tensor of shape ", formatShape(listing.shape));
+    count = data[0];
+    readCoordinates(format);
+    return listing;
+  }
+
+private:
+  /// Inflates no more than the member's own header declares.
+  std::pair<NpyHeader, Buffer> inflate(const std::string &key) {
+    std::string name = key + ".npy";
+    uint64_t size = zip.getSize(name);
+    std::string start(std::min<uint64_t>(size, 1 << 16), '\0');
+    zip.read(name, start.data(), start.size());
+    NpyHeader header = parseNpyHeader(start, size);
+    Buffer bytes = device.allocate(SGRAD_I8, {int64_t(size)});
+    zip.read(name, bytes.getData<char>(), size);
+    return {header, bytes};
+  }
+
+  Buffer readNumbers(const std::string &key, SgradElement element) {
+    return withContext("member '" + key + "'", [&] {
+      auto [header, bytes] = inflate(key);
+      return decodeNpy(header, bytes.getData<char>() + header.dataOffset,
+                       element, device);
+    });
+  }
+
+  std::string readText(const std::string &key) {
+    auto [header, bytes] =
+        withContext("member '" + key + "'", [&] { return inflate(key); });
+    std::string text = StringRef(bytes.getData<char>(), bytes.getBytes())
+                           .substr(header.dataOffset, 256)
+                           .str();
+    // This also narrows the 32-bit characters of a Python `str`.
+    llvm::erase(text, '\0');
+    return text;
+  }
+
+  Buffer readIndices(const std::string &key, SgradElement element,
+                     const Shape &shape) {
+    Buffer indices = readNumbers(key, element);
+    if (indices.getShape() != shape)
+      fail("'", key, "' has the shape ", formatShape(indices.getShape()),
+           ", but 'shape' and 'data' call for ", formatShape(shape));
+    return indices;
+  }
+
+  void readCoordinates(const std::string &format) {
+    SgradElement index = getIndexElement(listing.shape);
+    if (format == "coo" && zip.contains("coords.npy")) {
+      listing.coordinates = readIndices("coords", index, {sparseRank, count});
+      for (int dim = 0; dim < sparseRank; ++dim)
+        checkRange("coords", dim);
+      return;
+    }
+    // SciPy stores a vector in CSR as a matrix of one row.
+    bool vector = format == "csr" && sparseRank == 1;
+    if (sparseRank != 2 && !vector)
+      fail("a tensor of shape ", formatShape(listing.shape), " with ",
+           sparseRank,
+           " sparse dimensions needs the format 'coo' and 'coords'");
+    listing.coordinates = device.allocate(index, {sparseRank, count});
+    if (vector) {
+      readOffsets(1);
+      readDimension("indices", 0);
+    } else if (format == "coo") {
+      readDimension("row", 0);
+      readDimension("col", 1);
+    } else {
+      int outer = format == "csc";
+      expandOffsets(readOffsets(listing.shape[outer]), outer);
+      readDimension("indices", 1 - outer);
+    }
+  }
+
+  void readDimension(const std::string &key, int dim) {
+    Buffer indices =
+        readIndices(key, listing.coordinates.getElement(), {count});
+    std::copy_n(indices.getData<char>(), indices.getBytes(),
+                listing.coordinates.getData<char>() + dim * indices.getBytes());
+    checkRange(key, dim);
+  }
+
+  void checkRange(const std::string &key, int dim) const {
+    runtime::dispatchIndex(listing.coordinates.getElement(), [&](auto zero) {
+      auto *indices =
+          listing.coordinates.getData<decltype(zero)>() + dim * count;
+      for (int64_t i = 0; i < count; ++i)
+        if (indices[i] < 0 || indices[i] >= listing.shape[dim])
+          fail("'", key, "' holds the index ", indices[i], " at position ", i,
+               ", but dimension ", dim, " has size ", listing.shape[dim]);
+    });
+  }
+
+  Buffer readOffsets(int64_t rows) {
+    if (rows == std::numeric_limits<int64_t>::max())
+      fail("'indptr' cannot describe ", rows, " rows");
+    Buffer buffer = readIndices("indptr", SGRAD_I64, {rows + 1});
+    const auto *offsets = buffer.getData<int64_t>();
+    if (offsets[0] != 0 || offsets[rows] != count)
+      fail("'indptr' must run from 0 to ", count, ", but runs from ",
+           offsets[0], " to ", offsets[rows]);
+    const int64_t *end = offsets + rows + 1;
+    if (const int64_t *drop = std::is_sorted_until(offsets, end); drop != end)
+      fail("'indptr' decreases from ", drop[-1], " to ", drop[0],
+           " at position ", drop - offsets);
+    return buffer;
+  }
+
+  void expandOffsets(const Buffer &buffer, int dim) const {
+    const auto *offsets = buffer.getData<int64_t>();
+    runtime::dispatchIndex(listing.coordinates.getElement(), [&](auto zero) {
+      auto *rows = listing.coordinates.getData<decltype(zero)>() + dim * count;
+      for (int64_t row = 0; row < listing.shape[dim]; ++row)
+        std::fill(rows + offsets[row], rows + offsets[row + 1], row);
+    });
+  }
+
+  ZipReader zip;
+  Device &device;
+  Listing listing;
+  int64_t sparseRank = 0, count = 0;
+};
+
+} // namespace
+
+Listing parseNpz(StringRef bytes, SgradElement element, Device &device) {
+  return NpzReader(bytes, device).read(element);
+}
+
+void writeNpz(llvm::raw_ostream &out, const Tensor &tensor, Device &device) {
+  std::vector<ZipMember> members;
+  auto add = [&](const std::string &key, const Buffer &array) {
+    members.push_back(
+        {key + ".npy",
+         formatNpyHeader(getDescriptor(array.getElement()), array.getShape()),
+         array});
+  };
+  const runtime::Pattern &pattern = *tensor.pattern;
+  bool matrix = pattern.getRank() == 2;
+  const char *format = !matrix || tensor.layout == SGRAD_COO ? "coo"
+                       : tensor.layout == SGRAD_CSR          ? "csr"
+                                                             : "csc";
+  members.push_back({"format.npy", formatNpyHeader("|S3", {}) + format, {}});
+  Shape shape = tensor.getShape();
+  add("shape", runtime::borrow(shape.data(), {int64_t(shape.size())}));
+  add("data", tensor.values);
+  if (!matrix) {
+    add("coords", runtime::getIndices(tensor, device));
+  } else if (tensor.layout == SGRAD_COO) {
+    add("row", device.getCoordinates(pattern, 0));
+    add("col", device.getCoordinates(pattern, 1));
+  } else {
+    add("indptr", runtime::getOffsets(tensor, device));
+    add("indices", device.getCoordinates(pattern, 1));
+  }
+  writeZip(out, members);
+}
+
+} // namespace sgrad::io

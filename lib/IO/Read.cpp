@@ -1,0 +1,60 @@
+//===- Read.cpp - Reading a tensor from a file or a literal ---------------===//
+
+#include "Npy.h"
+#include "Number.h"
+
+#include "SparseGrad/IO/TensorFile.h"
+
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/raw_ostream.h"
+
+namespace sgrad::io {
+
+std::string quote(StringRef text) {
+  constexpr size_t kMaxLength = 72;
+  std::string quoted;
+  llvm::raw_string_ostream out(quoted);
+  out << '\'';
+  out.write_escaped(text.take_front(kMaxLength), /*UseHexEscapes=*/true);
+  out << (text.size() > kMaxLength ? "...'" : "'");
+  return quoted;
+}
+
+Tensor parseTensor(llvm::MemoryBufferRef file, const SgradType &type,
+                   Device &device) {
+  return withContext(file.getBufferIdentifier().str(), [&] {
+    StringRef bytes = file.getBuffer();
+    if (bytes.empty())
+      fail("the file is empty");
+    auto *parse = bytes.starts_with(kNpyMagic) ? parseNpy
+                  : bytes.starts_with("PK")    ? parseNpz
+                                               : parseMatrixMarket;
+    return toTensor(parse(bytes, type.element, device), type, device);
+  });
+}
+
+Tensor readTensor(const std::string &path, const SgradType &type,
+                  Device &device) {
+  auto file = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
+                                          /*RequiresNullTerminator=*/false);
+  if (!file)
+    fail(path, ": cannot read the file: ", file.getError().message());
+  return parseTensor(**file, type, device);
+}
+
+std::optional<Tensor> parseLiteral(StringRef text, const SgradType &type,
+                                   Device &device) {
+  std::optional<Number> number = text.equals_insensitive("true") ? 1
+                                 : text.equals_insensitive("false")
+                                     ? 0
+                                     : parseNumber(text);
+  if (!number)
+    return std::nullopt;
+  Buffer value = device.allocate(type.element, {});
+  runtime::dispatchElement(type.element, [&](auto zero) {
+    *value.getData<decltype(zero)>() = narrow<decltype(zero)>(*number);
+  });
+  return toTensor({{}, Buffer(), value}, type, device);
+}
+
+} // namespace sgrad::io
