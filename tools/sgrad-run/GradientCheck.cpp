@@ -1,0 +1,176 @@
+//===- GradientCheck.cpp - Gradients beside finite differences ------------===//
+//
+// The objective is the sum of each result times its cotangent. A gradient
+// passes if it lies between the objective's slopes to the left and to the
+// right, give or take their rounding, which also admits either side of a kink.
+//
+//===----------------------------------------------------------------------===//
+
+#include "GradientCheck.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+namespace sgrad::run {
+
+using namespace runtime;
+
+static double load(const Buffer &buffer, int64_t i) {
+  return dispatchFloat(buffer.getElement(), [&](auto zero) -> double {
+    return buffer.getData<decltype(zero)>()[i];
+  });
+}
+
+static void store(const Buffer &buffer, int64_t i, double value) {
+  dispatchFloat(buffer.getElement(), [&](auto zero) {
+    buffer.getData<decltype(zero)>()[i] = decltype(zero)(value);
+  });
+}
+
+static double getEpsilon(const Buffer &buffer) {
+  return dispatchFloat(buffer.getElement(), [](auto zero) -> double {
+    return std::numeric_limits<decltype(zero)>::epsilon();
+  });
+}
+
+Tensors drawCotangents(const Tensors &results, Device &host) {
+  Tensors cotangents;
+  for (Tensor tensor : results) {
+    if (!isFloat(tensor.values.getElement()))
+      continue;
+    tensor.values =
+        host.uniform(/*seed=*/int64_t(cotangents.size()),
+                     tensor.values.getElement(), tensor.values.getShape());
+    cotangents.push_back(tensor);
+  }
+  return cotangents;
+}
+
+/// All positions of a small tensor, or a seeded sample.
+static std::vector<int64_t> choosePositions(int64_t size) {
+  constexpr int64_t kMaxProbes = 64;
+  std::mt19937_64 random(size);
+  std::vector<int64_t> positions(std::min(size, kMaxProbes));
+  for (int64_t i = 0; i < int64_t(positions.size()); ++i)
+    positions[i] = size <= kMaxProbes ? i : int64_t(random() % size);
+  return positions;
+}
+
+namespace {
+
+/// A number with a bound on its rounding error.
+struct Estimate {
+  double value = 0, error = 0;
+};
+
+class GradientChecker {
+public:
+  GradientChecker(const Program &program, const Evaluate &evaluate,
+                  const Tensors &arguments, Device &host)
+      : program(program), evaluate(evaluate), arguments(arguments), host(host),
+        outputs(evaluate(arguments)) {}
+
+  void check(size_t gradient, std::ostream &out) const {
+    size_t output = program.getNumResults() + gradient;
+    const std::string &name = program.outputNames[output];
+    const Buffer &values = outputs[output].values;
+    int64_t checked = 0, skipped = 0;
+    double worst = 0;
+    for (int64_t position : choosePositions(values.getNumElements())) {
+      Estimate left = getSlope(program.wrt[gradient], position, -1);
+      Estimate right = getSlope(program.wrt[gradient], position, 1);
+      double central = (left.value + right.value) / 2;
+      if (!std::isfinite(central)) {
+        ++skipped;
+        continue;
+      }
+      double value = load(values, position);
+      double tolerance = std::abs(right.value - left.value) / 2 + left.error +
+                         right.error +
+                         std::sqrt(getEpsilon(values)) * std::abs(central);
+      if (!(std::abs(value - central) <= tolerance))
+        fail("element ", position, " of ", name, " is ", value,
+             ", but finite differences give ", central, " +- ", tolerance);
+      worst = std::max(worst, std::abs(value - central));
+      ++checked;
+    }
+    if (skipped > 0 && checked == 0)
+      fail("cannot check ", name, ": the results are not finite");
+    out << name << " agrees with finite differences at " << checked << " of "
+        << values.getNumElements() << " elements, within " << worst << "\n";
+  }
+
+private:
+  Buffer getWeights(const Tensor &cotangent, const Tensor &result) const {
+    return result.pattern ? host.align(cotangent.values, *cotangent.pattern,
+                                       *result.pattern)
+                          : cotangent.values;
+  }
+
+  /// Only the elements that changed count, and so only their rounding.
+  Estimate getChange(const Tensors &moved) const {
+    constexpr double kUnitsInLastPlace = 8;
+    Estimate change;
+    const Tensor *cotangent = arguments.data() + program.getNumParameters();
+    for (size_t k = 0; k < program.getNumResults(); ++k) {
+      const Tensor &before = outputs[k], &after = moved[k];
+      if (!isFloat(before.values.getElement()))
+        continue;
+      Buffer values = getWeights(after, before);
+      if (values.getShape() != before.values.getShape() ||
+          (after.pattern && !host.areEqual(*after.pattern, *before.pattern)))
+        return {std::nan(""), 0};
+      Buffer weights = getWeights(*cotangent++, before);
+      double unit = kUnitsInLastPlace * getEpsilon(values), largest = 0;
+      for (int64_t i = 0; i < values.getNumElements(); ++i) {
+        double from = load(before.values, i), to = load(values, i);
+        double weight = load(weights, i);
+        if (weight == 0 || (from == to && std::isinf(from)))
+          continue;
+        largest = std::max(largest, std::abs(weight * from));
+        change.value += weight * (to - from);
+        change.error += from == to ? 0 : unit * std::abs(weight * from);
+      }
+      // A change can also be lost to rounding altogether.
+      change.error += unit * largest;
+    }
+    return change;
+  }
+
+  Estimate getSlope(int64_t parameter, int64_t position, int side) const {
+    Tensors moved = arguments;
+    const Buffer &source = arguments[parameter].values;
+    Buffer copy = host.allocate(source.getElement(), source.getShape());
+    host.copy(copy.getData(), source.getData(), source.getBytes());
+    moved[parameter].values = copy;
+    double x = load(source, position);
+    store(copy, position,
+          x + side * std::cbrt(getEpsilon(copy)) * std::max(1.0, std::abs(x)));
+    double step = load(copy, position) - x;
+    try {
+      Estimate change = getChange(evaluate(moved));
+      return {change.value / step, change.error / std::abs(step)};
+    } catch (const Error &) {
+      // The step left the function's domain.
+      return {std::nan(""), 0};
+    }
+  }
+
+  const Program &program;
+  const Evaluate &evaluate;
+  const Tensors &arguments;
+  Device &host;
+  Tensors outputs;
+};
+
+} // namespace
+
+void checkGradients(const Program &program, const Evaluate &evaluate,
+                    const Tensors &arguments, Device &host, std::ostream &out) {
+  GradientChecker checker(program, evaluate, arguments, host);
+  for (size_t gradient = 0; gradient < program.wrt.size(); ++gradient)
+    checker.check(gradient, out);
+}
+
+} // namespace sgrad::run

@@ -1,0 +1,26 @@
+//===- GradientCheck.h - Gradients beside finite differences ----*- C++ -*-===//
+
+#ifndef SPARSEGRAD_TOOLS_RUN_GRADIENTCHECK_H
+#define SPARSEGRAD_TOOLS_RUN_GRADIENTCHECK_H
+
+#include "Program.h"
+
+#include <functional>
+
+namespace sgrad::run {
+
+using Tensors = std::vector<runtime::Tensor>;
+/// Calls a function with host tensors.
+using Evaluate = std::function<Tensors(const Tensors &)>;
+
+/// Seeded random cotangents for the floating-point `results`.
+Tensors drawCotangents(const Tensors &results, runtime::Device &host);
+
+/// Reports on each gradient to `out`, and fails at the first that is wrong.
+void checkGradients(const Program &program, const Evaluate &evaluate,
+                    const Tensors &arguments, runtime::Device &host,
+                    std::ostream &out);
+
+} // namespace sgrad::run
+
+#endif // SPARSEGRAD_TOOLS_RUN_GRADIENTCHECK_H

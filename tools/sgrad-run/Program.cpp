@@ -1,0 +1,118 @@
+//===- Program.cpp - The compiled entry point -----------------------------===//
+
+#include "Program.h"
+
+#include "SparseGrad/InitAll.h"
+#include "SparseGrad/JIT/Engine.h"
+#include "SparseGrad/Transforms/Autodiff.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Diagnostics.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+
+namespace sgrad::run {
+
+using runtime::fail;
+
+static func::FuncOp findEntry(ModuleOp module, const Options &options) {
+  std::string name = options.entry.empty() ? "main" : options.entry;
+  SmallVector<func::FuncOp> publics;
+  std::string names;
+  for (auto function : module.getOps<func::FuncOp>()) {
+    if (function.isExternal())
+      continue;
+    if (function.getName() == name)
+      return function;
+    names += (names.empty() ? "" : ", ") + function.getName().str();
+    if (function.isPublic())
+      publics.push_back(function);
+  }
+  if (options.entry.empty() && publics.size() == 1)
+    return publics.front();
+  fail(options.program, " defines no function '", name, "'",
+       names.empty() ? "" : "; --entry can name ", names);
+}
+
+static Program describe(func::FuncOp entry, const Options &options) {
+  constexpr StringLiteral kName = "sgrad.name";
+  Program program;
+  program.entry = entry.getName();
+  program.wrt = options.wrt;
+  for (auto [i, type] : llvm::enumerate(entry.getArgumentTypes())) {
+    auto name = entry.getArgAttrOfType<StringAttr>(i, kName);
+    program.parameterNames.push_back(name ? name.str() : "");
+    if (options.checkGrad && options.wrt.empty() &&
+        isa<FloatType>(getElementTypeOrSelf(type)))
+      program.wrt.push_back(int64_t(i));
+  }
+  if (options.checkGrad && program.wrt.empty())
+    fail("--check-grad needs a floating-point parameter");
+
+  for (unsigned k = 0; k < entry.getNumResults(); ++k) {
+    auto name = entry.getResultAttrOfType<StringAttr>(k, kName);
+    program.outputNames.push_back(name ? name.str()
+                                       : "result" + std::to_string(k));
+  }
+  for (int64_t i : program.wrt)
+    program.outputNames.push_back("grad" + std::to_string(i));
+  return program;
+}
+
+template <typename T>
+static decltype(auto) unwrap(llvm::Expected<T> &value) {
+  if (value)
+    return *value;
+  fail(llvm::toString(value.takeError()));
+}
+
+Program compileProgram(const Options &options) {
+  auto file = llvm::MemoryBuffer::getFileOrSTDIN(options.program);
+  if (!file)
+    fail(options.program,
+         ": cannot read the file: ", file.getError().message());
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(std::move(*file), llvm::SMLoc());
+
+  DialectRegistry registry;
+  registerDialects(registry);
+  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  context.printOpOnDiagnostic(false);
+  SourceMgrDiagnosticHandler handler(sources, &context);
+  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
+  if (!module)
+    throw Reported();
+
+  func::FuncOp entry = findEntry(*module, options);
+  Program program = describe(entry, options);
+  if (!program.wrt.empty()) {
+    FailureOr<func::FuncOp> vjp = addVjpFunction(entry, program.wrt);
+    if (failed(vjp))
+      throw Reported();
+    entry = *vjp;
+  }
+  for (auto function : module->getOps<func::FuncOp>())
+    function.setPrivate();
+  entry.setPublic();
+
+  CompileOptions settings;
+  settings.device = options.device.kind;
+  settings.optimize = options.optimize;
+  settings.checkFinite = options.checkFinite;
+  settings.configurePasses = [](PassManager &passes) {
+    applyDefaultTimingPassManagerCLOptions(passes);
+    return applyPassManagerCLOptions(passes);
+  };
+  auto engine = Engine::compile(*module, settings);
+  auto function = unwrap(engine)->lookup(entry.getName());
+  program.function = &unwrap(function);
+  program.engine = std::move(*engine);
+  return program;
+}
+
+} // namespace sgrad::run

@@ -1,0 +1,40 @@
+//===- Program.h - The compiled entry point ---------------------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_TOOLS_RUN_PROGRAM_H
+#define SPARSEGRAD_TOOLS_RUN_PROGRAM_H
+
+#include "Options.h"
+
+#include "SparseGrad/Runtime/Call.h"
+
+namespace sgrad::run {
+
+/// Thrown once diagnostics have said all there is to say.
+struct Reported {};
+
+/// With gradients, the function takes the entry point's arguments and then the
+/// cotangents, and gives its results and then the gradients.
+struct Program {
+  /// Keeps the function's code alive.
+  std::shared_ptr<const void> engine;
+  const SgradFunction *function = nullptr;
+  std::string entry;
+  /// The `sgrad.name` of each of the entry point's parameters, or empty.
+  std::vector<std::string> parameterNames;
+  /// One for each result and gradient.
+  std::vector<std::string> outputNames;
+  std::vector<int64_t> wrt;
+
+  size_t getNumParameters() const { return parameterNames.size(); }
+  size_t getNumResults() const { return outputNames.size() - wrt.size(); }
+};
+
+Program compileProgram(const Options &options);
+
+inline bool isFloat(SgradElement element) {
+  return element == SGRAD_F32 || element == SGRAD_F64;
+}
+
+} // namespace sgrad::run
+
+#endif // SPARSEGRAD_TOOLS_RUN_PROGRAM_H
