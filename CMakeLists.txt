@@ -6,8 +6,13 @@ option(SGRAD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Settings)
+include(Python)
 
 add_subdirectory(lib/Runtime)
+if(TARGET SparseGradJIT)
+  add_subdirectory(lib/IO)
+  add_subdirectory(tools/sgrad-run)
+endif()
 if(SGRAD_BUILD_TESTS)
   enable_testing()
   add_subdirectory(test)

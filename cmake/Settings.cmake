@@ -25,3 +25,10 @@ endif()
 
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-unused-parameter>")
+
+set(SGRAD_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= lists them")
+if(SGRAD_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${SGRAD_SANITIZE};\
+-fno-sanitize-recover=all;-fno-sanitize=vptr;-fno-omit-frame-pointer>")
+  add_link_options(-fsanitize=${SGRAD_SANITIZE})
+endif()

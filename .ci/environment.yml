@@ -1,0 +1,13 @@
+# requirements.txt, and PyTorch without its gigabytes of CUDA libraries.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - nanobind>=2.4,<4
+  - numpy
+  - pip
+  - pytest
+  - python=3.11
+  - pytorch-cpu
+  - scikit-build-core
+  - scipy

@@ -1,0 +1,74 @@
+# Each target installs what is missing, builds what it needs and goes on.
+#
+#   make run [DATA=DIR] [SEED=n]   train a graph convolutional network
+#   make unet [DATA=FILE]          train a sparse U-Net on a point cloud
+#   make test                      run all tests
+#   make bench [ARGS=...]          time SparseGrad beside its peers
+#   make lint, make format         check or mend the code's style
+#   make tidy [FILES=regex]        run clang-tidy alone
+#   make sanitize                  run the tests under ASan and UBSan
+#   make fuzz [SECONDS=n]          fuzz the tensor file readers
+#   make install [PREFIX=DIR]      install libraries, headers and tools
+#
+# PYTHON names an interpreter to use in place of the project's own .venv.
+
+.PHONY: build run unet test bench lint format tidy sanitize fuzz install clean
+.NOTPARALLEL:
+
+WITH := scripts/with-deps
+JOBS := $(shell nproc)
+SECONDS := 600
+PREFIX := /usr/local
+
+# A variable's text as one word of the shell.
+quoted = '$(subst ','\'',$(value $(1)))'
+option = $(if $(value $(2)),$(1)=$(call quoted,$(2)))
+unexport DATA SEED FILES PREFIX SECONDS
+
+# Runs an example's train.py.
+define train
+@$(WITH) build scripts/build default sgrad-run
+@$(WITH) build sh -c 'exec "$$PYTHON" "$$@"' python examples/$(1)/train.py \
+  --tool build/bin/sgrad-run $(call option,--data,DATA) $(call option,--seed,SEED)
+endef
+
+build:
+	@$(WITH) build scripts/build default
+
+run:
+	$(call train,gcn)
+
+unet:
+	$(call train,unet)
+
+test: build
+	@$(WITH) test ctest --preset default --parallel $(JOBS)
+
+bench: build
+	@scripts/conda-env bench/environment.yml .cache/peers
+	.cache/peers/bin/python bench/run.py $(ARGS)
+
+lint:
+	@$(WITH) lint scripts/lint check
+	@$(MAKE) --no-print-directory tidy
+
+format:
+	@$(WITH) lint scripts/lint fix
+
+# clang-tidy reads the headers that the build generates.
+tidy: build
+	@$(WITH) lint .venv/bin/python scripts/tidy.py build $(call quoted,FILES)
+
+sanitize:
+	@$(WITH) test scripts/build sanitize
+	@$(WITH) test ctest --preset sanitize --parallel $(JOBS)
+
+fuzz:
+	@$(WITH) fuzz scripts/build fuzz sgrad-fuzz-files
+	@$(WITH) fuzz .venv/bin/python test/IO/fuzz.py build-fuzz $(SECONDS)
+
+install: build
+	@$(WITH) build cmake --install build --prefix $(call quoted,PREFIX)
+
+clean:
+	rm -rf build build-*

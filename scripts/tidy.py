@@ -1,0 +1,76 @@
+"""Runs clang-tidy once on each C and C++ source of a build tree."""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def select_commands(build: Path, pattern: str) -> dict[str, dict[str, str]]:
+    """One command for each source. CUDA is read as the host harness builds it."""
+    commands: dict[str, dict[str, str]] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source = Path(entry["file"]).resolve()
+        ours = source.is_relative_to(ROOT) and not any(
+            part.startswith((".", "build"))
+            for part in source.relative_to(ROOT).parts[:1]
+        )
+        if ours and "nvcc" not in entry["command"] and re.search(pattern, str(source)):
+            # A header that GCC has precompiled is of no use to Clang.
+            entry["command"] = re.sub(
+                r"-include \S*cmake_pch\.hxx", "", entry["command"]
+            )
+            commands.setdefault(entry["file"], entry)
+    return commands
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("pattern", nargs="?", default="", help="regex over paths")
+    args = parser.parse_args()
+    commands = select_commands(args.build, args.pattern)
+    tool = shutil.which("clang-tidy-22") or "clang-tidy"
+    headers = f"^{re.escape(str(ROOT))}/(include|lib|tools|test|python|examples|bench)/"
+
+    # Clang finds omp.h among the headers of GCC, which builds the project.
+    gcc = subprocess.check_output(["g++", "-print-file-name=include"], text=True)
+    flags = [
+        "--quiet",
+        "--header-filter",
+        headers,
+        f"--extra-arg=-idirafter{gcc.strip()}",
+    ]
+
+    with tempfile.TemporaryDirectory() as database:
+        Path(database, "compile_commands.json").write_text(
+            json.dumps(list(commands.values()))
+        )
+
+        def passes(source: str) -> bool:
+            run = subprocess.run(
+                [tool, *flags, "-p", database, source],
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+            if run.returncode != 0:
+                print(run.stdout + run.stderr, end="", flush=True)
+            return run.returncode == 0
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            clean = sum(pool.map(passes, commands))
+    print(f"clang-tidy: {clean} of {len(commands)} sources are clean")
+    return 0 if 0 < clean == len(commands) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
