@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+add_subdirectory(Runtime)
 
 if(TARGET SparseGradIO)
   add_subdirectory(IO)

@@ -1,0 +1,27 @@
+# The suites that every device must pass. A program links them, and defines
+# `openTestDevice` and `main`.
+add_library(SparseGradDeviceTests OBJECT
+  DenseTest.cpp
+  DeviceTest.cpp
+  MemoryTest.cpp
+  PatternTest.cpp
+  ProductTest.cpp
+  SparseConvTest.cpp)
+target_include_directories(SparseGradDeviceTests PUBLIC .)
+target_link_libraries(SparseGradDeviceTests PUBLIC
+  SparseGradRuntime GTest::gtest)
+
+add_executable(sgrad-cpu-tests
+  CPU/LimitsTest.cpp
+  CPU/Main.cpp
+  CPU/ThreadsTest.cpp)
+find_package(hwy REQUIRED)
+target_link_libraries(sgrad-cpu-tests PRIVATE SparseGradDeviceTests hwy::hwy)
+target_compile_definitions(sgrad-cpu-tests PRIVATE
+  $<TARGET_PROPERTY:SparseGradRuntime,COMPILE_DEFINITIONS>)
+add_test(NAME runtime-cpu COMMAND sgrad-cpu-tests --gtest_brief=1)
+set_tests_properties(runtime-cpu PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+
+# Optimising test code takes longer than running it.
+target_compile_options(SparseGradDeviceTests PRIVATE -Og)
+target_compile_options(sgrad-cpu-tests PRIVATE -Og)

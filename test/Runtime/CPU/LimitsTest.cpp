@@ -1,0 +1,56 @@
+//===- LimitsTest.cpp - Large inputs and scarce memory --------------------===//
+
+#include "DeviceTest.h"
+
+#include <algorithm>
+
+namespace sgrad::runtime::test {
+namespace {
+
+using LimitsTest = DeviceTest;
+
+TEST_F(LimitsTest, AlignsBuffersToCacheLines) {
+  for (int64_t bytes : {0, 1, 1000, 100000, 3000000})
+    EXPECT_EQ(uintptr_t(device->allocate(SGRAD_I8, {bytes}).getData()) % 64,
+              0u);
+}
+
+TEST_F(LimitsTest, AKernelMayRunOutOfMemoryAnywhere) {
+  Entries entries = randomEntries({300, 300}, 3000);
+  int refusals = 0;
+  for (int64_t limit = 1 << 16; limit < 1 << 21; limit += limit / 4) {
+    device = openTestDevice({DeviceKind::CPU, 2, limit});
+    std::string message = getError([&] {
+      PatternRef pattern = makePattern(entries, {300, 300});
+      device->multiply(*pattern, *device->permute(*pattern, {1, 0}).pattern);
+    });
+    refusals += message.find("out of memory") == 0;
+    EXPECT_EQ(device->getMemoryUse().current, 0);
+    EXPECT_LE(device->getMemoryUse().peak, limit);
+  }
+  EXPECT_GT(refusals, 5);
+}
+
+TEST_F(LimitsTest, SparseTimesSparseIgnoresEmptyRows) {
+  constexpr int64_t kSize = int64_t(1) << 40, kFar = kSize - 1;
+  PatternRef pattern = makePattern({{5, kFar}, {kFar, 5}}, {kSize, kSize});
+  EXPECT_EQ(getEntries(*device->multiply(*pattern, *pattern)),
+            (Entries{{5, 5}, {kFar, kFar}}));
+}
+
+// Needs 9 GB, and so runs only with --gtest_also_run_disabled_tests.
+TEST_F(LimitsTest, DISABLED_MultipliesMoreThan2To31Elements) {
+  constexpr int64_t kRows = (1 << 23) + 2, kWidth = 256, kLast = kRows - 1;
+  PatternRef pattern = makePattern({{0, 1}, {1, kLast}}, {2, kRows});
+  Buffer values = upload({{2}, {2, 3}}, SGRAD_F32);
+  Dense small = randomDense({2, kWidth}), expected = small;
+  for (int64_t i = 0; i < small.size(); ++i)
+    expected[i] *= i < kWidth ? 4 : 9;
+  Buffer large =
+      device->spmm(*pattern, values, upload(small, SGRAD_F32), {}, {true});
+  ASSERT_GT(large.getNumElements(), int64_t(1) << 31);
+  EXPECT_TRUE(isClose(device->spmm(*pattern, values, large, {}, {}), expected));
+}
+
+} // namespace
+} // namespace sgrad::runtime::test

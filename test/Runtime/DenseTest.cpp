@@ -1,0 +1,132 @@
+//===- DenseTest.cpp - Kernels on dense data ------------------------------===//
+
+#include "DeviceTest.h"
+
+#include "SparseGrad/Runtime/Philox.h"
+
+#include <cmath>
+
+namespace sgrad::runtime::test {
+namespace {
+
+using DenseTest = DeviceTest;
+
+TEST_F(DenseTest, MultipliesMatrices) {
+  const Shape sizes[] = {{1, 5, 7, 3},    {3, 4, 1, 6},    {2, 0, 3, 4},
+                         {1, 3, 4, 0},    {1, 700, 7, 16}, {1, 16, 7, 2100},
+                         {1, 70, 90, 33}, {2, 33, 20, 5},  {1, 9, 1, 40}};
+  for (const Shape &size : sizes) {
+    int64_t batches = size[0], m = size[1], n = size[2], k = size[3];
+    for (int flags = 0; flags < 4; ++flags) {
+      bool flipLhs = flags & 1, flipRhs = flags & 2;
+      Dense lhs = randomDense({batches, flipLhs ? k : m, flipLhs ? m : k});
+      Dense rhs = randomDense({batches, flipRhs ? n : k, flipRhs ? k : n});
+      Dense expected({batches, m, n});
+      for (int64_t i = 0; i < expected.size(); ++i) {
+        int64_t batch = i / (m * n), row = i / n % m, column = i % n;
+        for (int64_t j = 0; j < k; ++j)
+          expected[i] +=
+              lhs[batch * m * k + (flipLhs ? j * m + row : row * k + j)] *
+              rhs[batch * k * n + (flipRhs ? column * k + j : j * n + column)];
+      }
+      for (SgradElement element : kFloats)
+        EXPECT_TRUE(
+            isClose(device->gemm(upload(lhs, element), upload(rhs, element),
+                                 flipLhs, flipRhs),
+                    expected));
+    }
+  }
+}
+
+TEST_F(DenseTest, ScattersAlongAnyAxis) {
+  constexpr int64_t kSize = 9;
+  for (const Shape &shape : {Shape{40, 1, 1}, {5, 30, 17}, {2, 0, 3}}) {
+    for (int axis = 0; axis < 3; ++axis) {
+      Shape indices(shape[axis]), resultShape = shape;
+      for (int64_t &index : indices)
+        index = int64_t(random() % kSize) - 1;
+      resultShape[axis] = kSize;
+      int64_t inner = getNumElements({shape.begin() + axis + 1, shape.end()});
+      Dense updates = randomDense(shape), sums(resultShape);
+      Dense maxima(resultShape, std::vector<double>(sums.size(), -kInfinity));
+      for (int64_t i = 0; i < updates.size(); ++i) {
+        int64_t index = indices[i / inner % shape[axis]];
+        if (index < 0)
+          continue;
+        int64_t to =
+            (i / inner / shape[axis] * kSize + index) * inner + i % inner;
+        sums[to] += updates[i];
+        maxima[to] = std::max(maxima[to], updates[i]);
+      }
+      for (SgradElement element : kFloats) {
+        Buffer at = uploadIndices(indices, axis ? SGRAD_I64 : SGRAD_I32);
+        Buffer in = upload(updates, element);
+        EXPECT_TRUE(
+            isClose(device->scatter(at, in, axis, kSize, Combiner::Sum), sums));
+        EXPECT_TRUE(isClose(device->scatter(at, in, axis, kSize, Combiner::Max),
+                            maxima));
+      }
+    }
+  }
+}
+
+TEST_F(DenseTest, ScattersIntegersAndNaN) {
+  Buffer at = uploadIndices({1, 1, 1});
+  EXPECT_EQ(downloadIndices(device->scatter(
+                at, uploadIndices({1LL << 60, 1, 2}), 0, 2, Combiner::Sum)),
+            (Shape{0, (1LL << 60) + 3}));
+  EXPECT_TRUE(
+      isClose(device->scatter(at, upload({{3}, {1, kNaN, 2}}, SGRAD_F32), 0, 2,
+                              Combiner::Max),
+              {{2}, {-kInfinity, kNaN}}));
+}
+
+TEST_F(DenseTest, LongSumsDoNotDrift) {
+  constexpr int64_t kCount = 1 << 16;
+  Dense updates({kCount}, std::vector<double>(kCount, 0.1f));
+  EXPECT_TRUE(
+      isClose(device->scatter(uploadIndices(Shape(kCount, 0)),
+                              upload(updates, SGRAD_F32), 0, 1, Combiner::Sum),
+              {{1}, {kCount * updates[0]}}));
+}
+
+TEST_F(DenseTest, FindsTheFirstElementOutsideARange) {
+  Dense data({3000});
+  data[5] = -100;
+  data[1500] = data[2900] = 7;
+  for (SgradElement element : {SGRAD_I32, SGRAD_I64, SGRAD_F32, SGRAD_F64}) {
+    Buffer buffer = upload(data, element);
+    EXPECT_EQ(device->findOutside(buffer, 0, 7, -100), -1);
+    EXPECT_EQ(device->findOutside(buffer, 0, 6, -100), 1500);
+    EXPECT_EQ(device->findOutside(buffer, 0, 6, kNaN), 5);
+  }
+  EXPECT_EQ(device->findOutside(upload({{2}, {0, kNaN}}, SGRAD_F32), -kInfinity,
+                                kInfinity, kNaN),
+            1);
+  EXPECT_EQ(device->findOutside(upload(Dense({0}), SGRAD_F32), 0, 1, 0), -1);
+}
+
+TEST_F(DenseTest, DrawsPhiloxStreams) {
+  // The all-zero known-answer vector of Salmon et al.'s Random123.
+  EXPECT_EQ(philox::generate(0, 0).words[0], 0x6627e8d5u);
+  constexpr int64_t kSeed = -0x123456789ab;
+  auto word = [](int64_t i) {
+    return philox::generate(kSeed, i / 4).words[i % 4];
+  };
+  for (int64_t count : {0, 3, 2501}) {
+    std::vector<double> singles, doubles, kept;
+    for (int64_t i = 0; i < count; ++i) {
+      singles.push_back(philox::toUniform(word(i)));
+      doubles.push_back(philox::toUniform(word(2 * i), word(2 * i + 1)));
+      kept.push_back(singles.back() >= 0.25);
+    }
+    EXPECT_EQ(download(device->uniform(kSeed, SGRAD_F32, {count})).data,
+              singles);
+    EXPECT_EQ(download(device->uniform(kSeed, SGRAD_F64, {count})).data,
+              doubles);
+    EXPECT_EQ(download(device->keepMask(kSeed, 0.25, {count})).data, kept);
+  }
+}
+
+} // namespace
+} // namespace sgrad::runtime::test

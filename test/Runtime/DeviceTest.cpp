@@ -1,0 +1,141 @@
+//===- DeviceTest.cpp - A fixture for tests of any device -----------------===//
+
+#include "DeviceTest.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace sgrad::runtime::test {
+
+Shape concat(Shape lhs, const Shape &rhs) {
+  lhs.insert(lhs.end(), rhs.begin(), rhs.end());
+  return lhs;
+}
+
+std::string getError(const std::function<void()> &fn) {
+  try {
+    fn();
+  } catch (const Error &error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+template <typename From>
+static Buffer uploadAs(Device &device, const std::vector<From> &data,
+                       const Shape &shape, SgradElement element) {
+  Buffer buffer = device.allocate(element, shape);
+  dispatchElement(element, [&](auto zero) {
+    auto host = std::make_unique<decltype(zero)[]>(data.size());
+    std::copy(data.begin(), data.end(), host.get());
+    device.copyFromHost(buffer.getData(), host.get(), buffer.getBytes());
+  });
+  return buffer;
+}
+
+template <typename To>
+static std::vector<To> downloadAs(Device &device, const Buffer &buffer) {
+  return dispatchElement(buffer.getElement(), [&](auto zero) {
+    auto host = std::make_unique<decltype(zero)[]>(buffer.getNumElements());
+    device.copyToHost(host.get(), buffer.getData(), buffer.getBytes());
+    return std::vector<To>(host.get(), host.get() + buffer.getNumElements());
+  });
+}
+
+Buffer DeviceTest::upload(const Dense &dense, SgradElement element) {
+  return uploadAs(*device, dense.data, dense.shape, element);
+}
+
+Buffer DeviceTest::uploadIndices(const Shape &indices, SgradElement element) {
+  return uploadAs(*device, indices, {int64_t(indices.size())}, element);
+}
+
+Dense DeviceTest::download(const Buffer &buffer) {
+  return {buffer.getShape(), downloadAs<double>(*device, buffer)};
+}
+
+Shape DeviceTest::downloadIndices(const Buffer &buffer) {
+  EXPECT_EQ(buffer.getElement(), SGRAD_I64);
+  return downloadAs<int64_t>(*device, buffer);
+}
+
+Dense DeviceTest::randomDense(const Shape &shape) {
+  Dense dense(shape);
+  std::uniform_real_distribution<float> uniform(-1, 1);
+  for (double &value : dense.data)
+    value = uniform(random);
+  return dense;
+}
+
+Entries DeviceTest::randomEntries(const Shape &shape, int64_t count) {
+  if (std::count(shape.begin(), shape.end(), 0))
+    return {};
+  std::set<Shape> entries;
+  for (int64_t i = 0; i < count; ++i) {
+    Shape entry;
+    for (int64_t size : shape)
+      entry.push_back(int64_t(random() % size));
+    entries.insert(entry);
+  }
+  return {entries.begin(), entries.end()};
+}
+
+Entries DeviceTest::randomEntriesWithHubs(const Shape &shape, int64_t count) {
+  Entries entries = randomEntries(shape, count);
+  std::set<Shape> all(entries.begin(), entries.end());
+  for (size_t dim : {shape.size() - 2, shape.size() - 1}) {
+    Shape entry = entries[entries.size() / 2];
+    for (entry[dim] = 0; entry[dim] < shape[dim]; ++entry[dim])
+      all.insert(entry);
+  }
+  return {all.begin(), all.end()};
+}
+
+Coalesced DeviceTest::coalesce(const Entries &entries, const Shape &shape,
+                               SgradElement element) {
+  Shape flat;
+  for (size_t level = 0; level < shape.size(); ++level)
+    for (const Shape &entry : entries)
+      flat.push_back(entry[level]);
+  return device->fromCoordinates(
+      uploadIndices(flat, element)
+          .reshape({int64_t(shape.size()), int64_t(entries.size())}),
+      shape);
+}
+
+Entries DeviceTest::getEntries(const Pattern &pattern) {
+  Entries entries(pattern.getNumEntries());
+  for (int level = 0; level < pattern.getRank(); ++level) {
+    Shape coordinates = downloadIndices(device->getCoordinates(pattern, level));
+    for (size_t i = 0; i < entries.size(); ++i)
+      entries[i].push_back(coordinates.at(i));
+  }
+  return entries;
+}
+
+testing::AssertionResult DeviceTest::isClose(const Buffer &actual,
+                                             const Dense &expected) {
+  if (actual.getShape() != expected.shape)
+    return testing::AssertionFailure()
+           << "the shape is " << formatShape(actual.getShape()) << ", not "
+           << formatShape(expected.shape);
+  double scale = 1;
+  for (double value : expected.data)
+    if (std::isfinite(value))
+      scale = std::max(scale, std::abs(value));
+  double tolerance = scale * (actual.getElement() == SGRAD_F32 ? 5e-6 : 1e-13);
+  Dense found = download(actual);
+  for (int64_t i = 0; i < found.size(); ++i) {
+    bool same = found[i] == expected[i] ||
+                (std::isnan(found[i]) && std::isnan(expected[i]));
+    if (!same && !(std::abs(found[i] - expected[i]) <= tolerance))
+      return testing::AssertionFailure()
+             << "element " << i << " of " << formatShape(found.shape) << "x"
+             << getElementName(actual.getElement()) << " is " << found[i]
+             << ", not " << expected[i];
+  }
+  return testing::AssertionSuccess();
+}
+
+} // namespace sgrad::runtime::test

@@ -1,0 +1,81 @@
+//===- DeviceTest.h - A fixture for tests of any device ---------*- C++ -*-===//
+//
+// The suites in this folder use only the `Device` interface, and are linked
+// once for each device. Their references are plain loops in double precision.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEGRAD_TEST_RUNTIME_DEVICETEST_H
+#define SPARSEGRAD_TEST_RUNTIME_DEVICETEST_H
+
+#include "SparseGrad/Runtime/Tensor.h"
+
+#include <functional>
+#include <gtest/gtest.h>
+#include <random>
+
+namespace sgrad::runtime::test {
+
+/// Each test program defines this, and sets `options.kind` itself.
+Ref<Device> openTestDevice(DeviceOptions options = {});
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+constexpr SgradElement kFloats[] = {SGRAD_F32, SGRAD_F64};
+
+/// A dense array on the host.
+struct Dense {
+  Dense(Shape shape, std::vector<double> data)
+      : shape(std::move(shape)), data(std::move(data)) {}
+  /// Zeros.
+  explicit Dense(const Shape &shape)
+      : shape(shape), data(getNumElements(shape)) {}
+
+  double &operator[](int64_t i) { return data[i]; }
+  double operator[](int64_t i) const { return data[i]; }
+  int64_t size() const { return int64_t(data.size()); }
+
+  Shape shape;
+  std::vector<double> data;
+};
+
+/// A list of coordinates.
+using Entries = std::vector<Shape>;
+
+/// `lhs`, then `rhs`.
+Shape concat(Shape lhs, const Shape &rhs);
+/// The message of the `Error` that `fn` throws.
+std::string getError(const std::function<void()> &fn);
+
+class DeviceTest : public testing::Test {
+protected:
+  Buffer upload(const Dense &dense, SgradElement element);
+  Buffer uploadIndices(const Shape &indices, SgradElement element = SGRAD_I64);
+  Dense download(const Buffer &buffer);
+  Shape downloadIndices(const Buffer &buffer);
+
+  /// In [-1, 1], and exact in f32.
+  Dense randomDense(const Shape &shape);
+  /// Canonical; at most `count`.
+  Entries randomEntries(const Shape &shape, int64_t count);
+  /// As `randomEntries`, with a full row and a full column too.
+  Entries randomEntriesWithHubs(const Shape &shape, int64_t count);
+
+  Coalesced coalesce(const Entries &entries, const Shape &shape,
+                     SgradElement element = SGRAD_I64);
+  PatternRef makePattern(const Entries &entries, const Shape &shape) {
+    return coalesce(entries, shape).pattern;
+  }
+  Entries getEntries(const Pattern &pattern);
+
+  /// Allows rounding in `actual`'s element type, relative to the largest finite
+  /// expected value. Infinities and NaNs must match.
+  testing::AssertionResult isClose(const Buffer &actual, const Dense &expected);
+
+  Ref<Device> device = openTestDevice();
+  std::mt19937_64 random;
+};
+
+} // namespace sgrad::runtime::test
+
+#endif // SPARSEGRAD_TEST_RUNTIME_DEVICETEST_H

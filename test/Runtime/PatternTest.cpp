@@ -1,0 +1,175 @@
+//===- PatternTest.cpp - Building and combining patterns ------------------===//
+
+#include "DeviceTest.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace sgrad::runtime::test {
+namespace {
+
+using PatternTest = DeviceTest;
+
+constexpr int64_t kHuge = int64_t(1) << 40;
+const Shape kShapes[] = {
+    {50}, {30, 40}, {3, 1, 9, 20}, {0, 5}, {kHuge, 3, kHuge, kHuge}};
+
+Entries pick(const Entries &entries, const Shape &sources) {
+  Entries picked;
+  for (int64_t source : sources)
+    picked.push_back(entries.at(source));
+  return picked;
+}
+
+TEST_F(PatternTest, SortsAndMergesCoordinates) {
+  for (const Shape &shape : kShapes) {
+    Entries entries = randomEntries(shape, 400), listed = entries;
+    listed.insert(listed.end(), entries.begin(),
+                  entries.begin() + int64_t(entries.size() / 3));
+    std::shuffle(listed.begin(), listed.end(), random);
+    Coalesced result = coalesce(listed, shape);
+    EXPECT_EQ(result.pattern->getShape(), shape);
+    EXPECT_EQ(getEntries(*result.pattern), entries);
+    EXPECT_EQ(pick(entries, downloadIndices(result.positions)), listed);
+    EXPECT_EQ(result.wasCanonical, entries.empty());
+  }
+}
+
+TEST_F(PatternTest, RecognisesCanonicalCoordinates) {
+  Coalesced result = coalesce({{0, 1}, {0, 2}, {3, 0}}, {4, 3}, SGRAD_I32);
+  EXPECT_TRUE(result.wasCanonical);
+  EXPECT_EQ(downloadIndices(result.positions), (Shape{0, 1, 2}));
+  EXPECT_FALSE(coalesce({{0, 1}, {0, 1}}, {4, 3}).wasCanonical);
+}
+
+TEST_F(PatternTest, NamesCoordinatesOutOfRange) {
+  EXPECT_EQ(getError([&] { coalesce({{0, 0}, {977, 1}}, {4, 5}); }),
+            "coordinate 977 of entry 1 is outside dimension 0, of size 4");
+  EXPECT_EQ(getError([&] { coalesce({{0, -1}}, {4, 5}, SGRAD_I32); }),
+            "coordinate -1 of entry 0 is outside dimension 1, of size 5");
+}
+
+TEST_F(PatternTest, ReadsBatchedOffsets) {
+  Coalesced result =
+      device->fromOffsets(uploadIndices({0, 3, 3, 3, 4}, SGRAD_I32),
+                          uploadIndices({4, 1, 4, 0}), {2, 2, 5});
+  EXPECT_EQ(getEntries(*result.pattern),
+            (Entries{{0, 0, 1}, {0, 0, 4}, {1, 1, 0}}));
+  EXPECT_EQ(downloadIndices(result.positions), (Shape{1, 0, 1, 2}));
+  Tensor tensor = makeSparse(*device, SGRAD_CSR, result,
+                             upload({{4, 1}, {1, 2, 4, 8}}, SGRAD_F32));
+  EXPECT_EQ(tensor.getShape(), (Shape{2, 2, 5, 1}));
+  EXPECT_TRUE(isClose(tensor.values, {{3, 1}, {2, 5, 8}}));
+}
+
+TEST_F(PatternTest, NamesBadOffsets) {
+  auto expectNamed = [&](const Shape &offsets, const Shape &columns,
+                         const char *number) {
+    std::string message = getError([&] {
+      device->fromOffsets(uploadIndices(offsets), uploadIndices(columns),
+                          {2, 3});
+    });
+    EXPECT_NE(message.find(number), std::string::npos) << message;
+  };
+  expectNamed({-17, 1, 2}, {0, 1}, "-17");
+  expectNamed({0, 977, 2}, {0, 1}, "977");
+  expectNamed({0, 1, 55}, {0, 1}, "55");
+  expectNamed({0, 1, 2, 2, 2, 2, 2}, {0, 1}, "7");
+  expectNamed({0, 1, 2}, {0, 31}, "31");
+}
+
+TEST_F(PatternTest, ReadsMasks) {
+  Dense mask({2, 1, 3}, {0, 1, 0, 1, 0, 1});
+  EXPECT_EQ(getEntries(*device->fromMask(upload(mask, SGRAD_I1))),
+            (Entries{{0, 0, 1}, {1, 0, 0}, {1, 0, 2}}));
+  EXPECT_EQ(device->fromMask(upload(Dense({4, 0}), SGRAD_I1))->getNumEntries(),
+            0);
+}
+
+TEST_F(PatternTest, PermutesLevels) {
+  for (const Shape &shape : {Shape{7, 9, 4}, Shape{kHuge, 2, kHuge}}) {
+    Entries entries = randomEntries(shape, 150);
+    PatternRef pattern = makePattern(entries, shape);
+    Shape order{0, 1, 2};
+    auto reorder = [&](const Shape &old) {
+      return Shape{old[order[0]], old[order[1]], old[order[2]]};
+    };
+    do {
+      Entries moved;
+      std::transform(entries.begin(), entries.end(), std::back_inserter(moved),
+                     reorder);
+      Selection result = device->permute(*pattern, order);
+      Entries sources = pick(moved, downloadIndices(result.sources));
+      std::sort(moved.begin(), moved.end());
+      EXPECT_EQ(result.pattern->getShape(), reorder(shape));
+      EXPECT_EQ(getEntries(*result.pattern), moved);
+      EXPECT_EQ(sources, moved);
+      EXPECT_EQ(device->permute(*pattern, order).pattern.get(),
+                result.pattern.get());
+    } while (std::next_permutation(order.begin(), order.end()));
+  }
+}
+
+TEST_F(PatternTest, FiltersEntriesAndSelectsRows) {
+  PatternRef pattern = makePattern({{0, 1}, {0, 2}, {3, 0}}, {kHuge, 3});
+  Selection kept = device->filter(*pattern, upload({{3}, {1, 0, 1}}, SGRAD_I1));
+  EXPECT_EQ(getEntries(*kept.pattern), (Entries{{0, 1}, {3, 0}}));
+  EXPECT_EQ(downloadIndices(kept.sources), (Shape{0, 2}));
+
+  Selection rows =
+      device->selectRows(*pattern, uploadIndices({3, 1, 0, 3}, SGRAD_I32));
+  EXPECT_EQ(rows.pattern->getShape(), (Shape{4, 3}));
+  EXPECT_EQ(getEntries(*rows.pattern),
+            (Entries{{0, 0}, {2, 1}, {2, 2}, {3, 0}}));
+  EXPECT_EQ(downloadIndices(rows.sources), (Shape{2, 0, 1, 2}));
+  EXPECT_EQ(device->selectRows(*pattern, uploadIndices({})).pattern->getShape(),
+            (Shape{0, 3}));
+}
+
+TEST_F(PatternTest, UnitesIntersectsAndAligns) {
+  for (const Shape &shape : kShapes) {
+    Entries left = randomEntries(shape, 300), right = randomEntries(shape, 40);
+    Entries either, both;
+    std::set_union(left.begin(), left.end(), right.begin(), right.end(),
+                   std::back_inserter(either));
+    std::set_intersection(left.begin(), left.end(), right.begin(), right.end(),
+                          std::back_inserter(both));
+    PatternRef lhs = makePattern(left, shape), rhs = makePattern(right, shape);
+    PatternRef all = device->unite(*rhs, *lhs);
+    EXPECT_EQ(getEntries(*all), either);
+    EXPECT_EQ(getEntries(*device->intersect(*lhs, *rhs)), both);
+
+    Dense values = randomDense({int64_t(right.size()), 2});
+    Dense expected({int64_t(left.size()), 2});
+    for (size_t i = 0; i < left.size(); ++i) {
+      auto found = std::find(right.begin(), right.end(), left[i]);
+      if (found != right.end())
+        std::copy_n(&values[2 * (found - right.begin())], 2,
+                    &expected.data[2 * i]);
+    }
+    EXPECT_TRUE(isClose(device->align(upload(values, SGRAD_F32), *rhs, *lhs),
+                        expected));
+  }
+}
+
+TEST_F(PatternTest, ReturnsAnOperandThatEqualsTheResult) {
+  PatternRef part = makePattern({{1}}, {4});
+  PatternRef whole = makePattern({{1}, {3}}, {4});
+  EXPECT_EQ(device->unite(*part, *whole).get(), whole.get());
+  EXPECT_EQ(device->unite(*whole, *part).get(), whole.get());
+  EXPECT_EQ(device->intersect(*part, *whole).get(), part.get());
+  EXPECT_EQ(device->intersect(*whole, *part).get(), part.get());
+  Buffer values = upload(Dense({2}), SGRAD_F32);
+  EXPECT_EQ(device->align(values, *whole, *whole).getData(), values.getData());
+}
+
+TEST_F(PatternTest, ComparesCoordinatesAndShapes) {
+  PatternRef pattern = makePattern({{1, 2}}, {4, 4});
+  EXPECT_TRUE(device->areEqual(*pattern, *makePattern({{1, 2}}, {4, 4})));
+  EXPECT_FALSE(device->areEqual(*pattern, *makePattern({{1, 3}}, {4, 4})));
+  EXPECT_FALSE(device->areEqual(*pattern, *makePattern({{1, 2}}, {4, 5})));
+  EXPECT_FALSE(device->areEqual(*pattern, *makePattern({}, {4, 4})));
+}
+
+} // namespace
+} // namespace sgrad::runtime::test
