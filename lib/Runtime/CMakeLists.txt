@@ -3,6 +3,7 @@
 add_library(SparseGradRuntime SHARED
   Buffer.cpp
   Device.cpp
+  Interop.cpp
   Tensor.cpp)
 add_library(SparseGrad::Runtime ALIAS SparseGradRuntime)
 target_include_directories(SparseGradRuntime PUBLIC

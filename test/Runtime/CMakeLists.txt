@@ -1,6 +1,8 @@
 # The suites that every device must pass. A program links them, and defines
 # `openTestDevice` and `main`.
 add_library(SparseGradDeviceTests OBJECT
+  AttentionTest.cpp
+  DenseConvTest.cpp
   DenseTest.cpp
   DeviceTest.cpp
   MemoryTest.cpp

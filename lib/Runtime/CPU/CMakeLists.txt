@@ -1,8 +1,12 @@
 target_sources(SparseGradRuntime PRIVATE
   Algorithms.cpp
+  Attention.cpp
   Coalesce.cpp
   CompressedRows.cpp
   CPUDevice.cpp
+  DenseConv.cpp
+  DenseConvDepthwise.cpp
+  DenseConvGemm.cpp
   Gemm.cpp
   MemoryPool.cpp
   Merge.cpp

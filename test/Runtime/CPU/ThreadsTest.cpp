@@ -59,6 +59,16 @@ protected:
          on.scatter(columns, on.uniform(3, SGRAD_F32, {values.getSize(0), 28}),
                     0, kNodes, Combiner::Sum)}};
 
+    AttentionOptions options{false, 0.5, 1, 0.25, 6};
+    Buffer query = x.reshape({kNodes, 3, 7}), key = y.reshape({kNodes, 3, 7});
+    Attended attended = on.attention(matrix, query, key, query, options);
+    AttentionGradients back =
+        on.attentionBackward(matrix, query, key, query, attended, key, options);
+    results.insert({{"attention", attended.result},
+                    {"query's gradient", back.query},
+                    {"key's gradient", back.key},
+                    {"attended value's gradient", back.value}});
+
     for (bool submanifold : {true, false}) {
       int64_t stride = submanifold ? 1 : 2;
       Ref<const Rulebook> rulebook =

@@ -1,0 +1,313 @@
+//===- Attention-inl.h - Attention's three passes ---------------*- C++ -*-===//
+//
+// With p = softmax(s), w = dropout(p) and result = sum of w * value,
+//
+//   ds = p * (dropout(dot(cotangent, value)) - dot(cotangent, result))
+//
+// Both backward passes compute p again from the log-sum-exp. Beside a huge
+// score that has lost the logarithm to rounding, so they renormalise p.
+//
+//===----------------------------------------------------------------------===//
+
+#if defined(SPARSEGRAD_CPU_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPARSEGRAD_CPU_ATTENTION_INL_H
+#undef SPARSEGRAD_CPU_ATTENTION_INL_H
+#else
+#define SPARSEGRAD_CPU_ATTENTION_INL_H
+#endif
+
+#include "CPU/Attention.h"
+#include "CPU/EntryWindow-inl.h"
+#include "CPU/Random.h"
+#include "SparseGrad/Runtime/Philox.h"
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include <cmath>
+
+HWY_BEFORE_NAMESPACE();
+namespace sgrad::runtime::cpu::HWY_NAMESPACE {
+
+constexpr struct {
+  template <typename V>
+  HWY_INLINE V operator()(V, V found) const {
+    return found;
+  }
+} kReplace;
+
+#define SGRAD_VECTOR_FUNCTOR(name, op)                                         \
+  constexpr struct {                                                           \
+    template <typename V>                                                      \
+    HWY_INLINE V operator()(V lhs, V rhs) const {                              \
+      return hn::op(lhs, rhs);                                                 \
+    }                                                                          \
+  } name
+SGRAD_VECTOR_FUNCTOR(kAdd, Add);
+SGRAD_VECTOR_FUNCTOR(kSub, Sub);
+SGRAD_VECTOR_FUNCTOR(kMul, Mul);
+SGRAD_VECTOR_FUNCTOR(kMax, Max);
+#undef SGRAD_VECTOR_FUNCTOR
+
+/// One pass over a range of rows, or of columns.
+template <typename T>
+class AttentionWalk {
+public:
+  AttentionWalk(const AttentionProblem &problem, const CompressedRows &matrix,
+                int64_t begin, int64_t end)
+      : problem(problem), options(problem.options), matrix(matrix),
+        heads(problem.heads), begin(begin), end(end),
+        window(matrix, heads, begin, end) {
+    // Elementwise steps round their length up to whole vectors.
+    int64_t size = divideCeil(window.capacity * heads, 64) * 64 + 16;
+    T **arrays[] = {&weights, &slopes, &terms, &keeps, &maxima, &sums};
+    int64_t row =
+        heads * std::max({problem.keyWidth, problem.valueWidth, int64_t(1)});
+    scratch = problem.device->allocateArray<T>(std::size(arrays) * size + row);
+    std::fill(scratch.begin(), scratch.end(), T(0));
+    spare = scratch.data();
+    for (T **array : arrays)
+      *array = std::exchange(spare, spare + size);
+    if (options.dropout > 0)
+      words = problem.device->allocateArray<uint32_t>(size + 8);
+  }
+
+  /// An online softmax: a continued row rescales what it has so far.
+  void runForward() {
+    T *result = get(problem.forward.result);
+    while (window.advance()) {
+      score(get(problem.query), get(problem.key));
+      std::copy_n(maxima, heads, spare);
+      // Starting at a finite maximum turns a row of only -inf into zeros.
+      window.reduce(maxima, heads, weights, std::numeric_limits<T>::lowest(),
+                    kMax);
+      lookUpPieces(weights, maxima, kSub);
+      exponentiate();
+      for (int64_t h = 0; window.continued && h < heads; ++h)
+        spare[h] = sums[h] *= std::exp(spare[h] - maxima[h]);
+      window.reduce(sums, heads, weights, 0, kAdd);
+
+      int64_t count = window.numPieces * heads;
+      forEachVector(count, [&](int64_t i) SGRAD_INLINE_LAMBDA {
+        V sum = load(sums + i);
+        sum = hn::IfThenElse(hn::Eq(sum, hn::Zero(d)), hn::Set(d, 1), sum);
+        store(hn::Div(hn::Set(d, 1), sum), terms + i);
+        store(hn::Add(load(maxima + i), keepNaN(sum, hn::Log(d, sum))),
+              slopes + i);
+      });
+      std::copy_n(slopes, count,
+                  get(problem.forward.logSumExp) + window.firstRow * heads);
+      int64_t width = problem.valueWidth;
+      for (int64_t h = 0; window.continued && h < heads; ++h)
+        scale(result + (window.firstRow * heads + h) * width, width,
+              spare[h] * terms[h]);
+      lookUpPieces(weights, terms, kMul);
+      drawDropout();
+      applyDropout(weights);
+      window.accumulate(result, weights, get(problem.value), width, spare);
+    }
+  }
+
+  void runQueryGradient() {
+    const T *cotangent = get(problem.cotangent);
+    T *statistics = get(problem.statistics);
+    int64_t width = problem.valueWidth, stride = kNumStatistics * heads;
+    while (window.advance()) {
+      T *own = statistics + window.firstRow * stride;
+      for (int64_t piece = window.continued; piece < window.numPieces; ++piece)
+        startStatistics(own + piece * stride, window.firstRow + piece);
+      score(get(problem.query), get(problem.key));
+      recomputeWeights(window.rows);
+      window.reduce(own + kNormalizer * heads, stride, weights, 0, kAdd);
+      window.dot(terms, cotangent, get(problem.value), width);
+      differentiateScores(window.rows);
+      sumScoreGradients(get(problem.gradients.query), get(problem.key));
+    }
+    for (int64_t row = begin; row < end; ++row) {
+      T *normalizers = statistics + row * stride + kNormalizer * heads;
+      for (int64_t h = 0; h < heads; ++h)
+        normalizers[h] = T(1) / (normalizers[h] == 0 ? T(1) : normalizers[h]);
+      T *gradient =
+          get(problem.gradients.query) + row * heads * problem.keyWidth;
+      for (int64_t h = 0; h < heads; ++h)
+        scale(gradient + h * problem.keyWidth, problem.keyWidth,
+              normalizers[h]);
+    }
+  }
+
+  /// The window's rows are the pattern's columns.
+  void runKeyValueGradients() {
+    const T *cotangent = get(problem.cotangent);
+    while (window.advance()) {
+      score(get(problem.key), get(problem.query));
+      recomputeWeights(window.columns);
+      lookUpStatistic(weights, kNormalizer, window.columns, kMul);
+      window.dot(terms, get(problem.value), cotangent, problem.valueWidth);
+      differentiateScores(window.columns);
+      sumScoreGradients(get(problem.gradients.key), get(problem.query));
+      applyDropout(weights);
+      window.accumulate(get(problem.gradients.value), weights, cotangent,
+                        problem.valueWidth, spare);
+    }
+  }
+
+private:
+  using D = hn::ScalableTag<T>;
+  using V = hn::Vec<D>;
+  static constexpr D d{};
+  enum Statistic { kLogSumExp, kMeanTerm, kNormalizer, kNumStatistics };
+
+  static T *get(const Buffer &buffer) { return buffer.getData<T>(); }
+  static HWY_INLINE V load(const T *from) { return hn::LoadU(d, from); }
+  static HWY_INLINE void store(V v, T *to) { hn::StoreU(v, d, to); }
+  /// Highway's Exp and Log lose a NaN.
+  static HWY_INLINE V keepNaN(V argument, V result) {
+    return hn::IfThenElse(hn::IsNaN(argument), argument, result);
+  }
+  static HWY_INLINE void scale(T *data, int64_t count, T factor) {
+    for (int64_t i = 0; i < count; ++i)
+      data[i] *= factor;
+  }
+
+  template <typename Fn>
+  static HWY_INLINE void forEachVector(int64_t count, const Fn &fn) {
+    for (int64_t i = 0; i < count; i += kLanes<D>)
+      fn(i);
+  }
+  int64_t getNumElements() const { return window.numEntries * heads; }
+
+  template <typename Combine>
+  void lookUpPieces(T *to, const T *table, Combine combine) const {
+    window.lookUp(to, table, heads, window.pieces, combine);
+  }
+  template <typename Combine>
+  void lookUpStatistic(T *to, Statistic which, const int32_t *indices,
+                       Combine combine) const {
+    window.lookUp(to, get(problem.statistics) + which * heads,
+                  kNumStatistics * heads, indices, combine);
+  }
+
+  /// Sets `weights` to the scores, and `slopes` to their derivatives.
+  void score(const T *own, const T *gathered) {
+    if (options.additive) {
+      window.lookUp(weights, gathered, heads, window.columns, kReplace);
+      window.lookUp(weights, own, heads, window.rows, kAdd);
+    } else {
+      window.dot(weights, own, gathered, problem.keyWidth);
+    }
+    V factor = hn::Set(d, T(options.scale));
+    V negative = hn::Set(d, T(options.negativeSlope)), one = hn::Set(d, 1);
+    forEachVector(getNumElements(), [&, weights = weights, slopes = slopes](
+                                        int64_t i) SGRAD_INLINE_LAMBDA {
+      V x = hn::Mul(load(weights + i), factor);
+      V slope = hn::IfThenElse(hn::Gt(x, hn::Zero(d)), one, negative);
+      store(hn::Mul(x, slope), weights + i);
+      store(hn::Mul(factor, slope), slopes + i);
+    });
+  }
+
+  void exponentiate() {
+    forEachVector(getNumElements(),
+                  [weights = weights](int64_t i) SGRAD_INLINE_LAMBDA {
+                    V x = load(weights + i);
+                    store(keepNaN(x, hn::Exp(d, x)), weights + i);
+                  });
+  }
+
+  void recomputeWeights(const int32_t *patternRows) {
+    lookUpStatistic(weights, kLogSumExp, patternRows, kSub);
+    exponentiate();
+  }
+
+  void startStatistics(T *to, int64_t row) const {
+    int64_t width = problem.valueWidth, whole = width / kLanes<D> * kLanes<D>;
+    const T *x = get(problem.cotangent) + row * heads * width;
+    const T *y = get(problem.forward.result) + row * heads * width;
+    for (int64_t h = 0; h < heads; ++h, x += width, y += width) {
+      V products = hn::Zero(d);
+      for (int64_t f = 0; f < whole; f += kLanes<D>)
+        products = hn::MulAdd(load(x + f), load(y + f), products);
+      T sum = sumLanes(d, products);
+      for (int64_t f = whole; f < width; ++f)
+        sum += x[f] * y[f];
+      to[kMeanTerm * heads + h] = sum;
+      to[kLogSumExp * heads + h] =
+          get(problem.forward.logSumExp)[row * heads + h];
+    }
+  }
+
+  /// Turns `terms` from dot(cotangent, value) into the raw scores' gradients.
+  void differentiateScores(const int32_t *patternRows) {
+    drawDropout();
+    applyDropout(terms);
+    lookUpStatistic(terms, kMeanTerm, patternRows, kSub);
+    forEachVector(getNumElements(),
+                  [terms = terms, weights = weights, slopes = slopes](int64_t i)
+                      SGRAD_INLINE_LAMBDA {
+                        V factor = hn::Mul(load(weights + i), load(slopes + i));
+                        store(hn::Mul(load(terms + i), factor), terms + i);
+                      });
+  }
+
+  void sumScoreGradients(T *to, const T *gathered) const {
+    if (options.additive)
+      window.reduce(to + window.firstRow * heads, heads, terms, 0, kAdd);
+    else
+      window.accumulate(to, terms, gathered, problem.keyWidth, spare);
+  }
+
+  /// Sets `keeps` for `count` elements of the pattern's values from `first` on.
+  void drawRange(T *to, int64_t first, int64_t count) {
+    int64_t blocks = divideCeil(first % 4 + count, 4);
+    uint32_t *stream = words.data();
+    if (matrix.entries)
+      for (int64_t i = 0; i < blocks; ++i)
+        std::copy_n(philox::generate(options.seed, first / 4 + i).words, 4,
+                    stream + 4 * i);
+    else
+      generateBlocks(options.seed, first / 4, blocks, stream);
+    uint32_t threshold = philox::getKeepThreshold(options.dropout);
+    T kept = options.dropout < 1 ? T(1 / (1 - options.dropout)) : T(0);
+    stream += first % 4;
+    for (int64_t i = 0; i < count; ++i)
+      to[i] = kept * T(int32_t(stream[i] >> 8 >= threshold));
+  }
+
+  void drawDropout() {
+    if (!words)
+      return;
+    if (!matrix.entries)
+      return drawRange(keeps, window.position * heads, getNumElements());
+    for (int64_t i = 0; i < window.numEntries; ++i)
+      drawRange(keeps + i * heads, matrix.entries[window.position + i] * heads,
+                heads);
+  }
+
+  void applyDropout(T *to) const {
+    if (words)
+      forEachVector(getNumElements(),
+                    [to, keeps = keeps](int64_t i) SGRAD_INLINE_LAMBDA {
+                      store(hn::Mul(load(to + i), load(keeps + i)), to + i);
+                    });
+  }
+
+  const AttentionProblem &problem;
+  const AttentionOptions &options;
+  const CompressedRows &matrix;
+  const int64_t heads, begin, end;
+  EntryWindow<T> window;
+
+  Array<T> scratch;
+  /// [entries, heads].
+  T *weights, *slopes, *terms, *keeps;
+  /// [pieces, heads].
+  T *maxima, *sums;
+  /// One row of any operand.
+  T *spare;
+  /// Absent without dropout.
+  Array<uint32_t> words;
+};
+
+} // namespace sgrad::runtime::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif // SPARSEGRAD_CPU_ATTENTION_INL_H

@@ -1,0 +1,291 @@
+//===- EntryWindow-inl.h - A few rows' entries, with all heads --*- C++ -*-===//
+//
+// Attention is written as whole-array steps on a window of entries that fits in
+// L1. Per-entry arrays are [entries, heads] and per-piece arrays [pieces,
+// heads], so elementwise steps run at full width whatever the rows' lengths. A
+// row is cut only if it is longer than a window, and then counted from its own
+// start, so no sum depends on which rows share a window.
+//
+//===----------------------------------------------------------------------===//
+
+#if defined(SPARSEGRAD_CPU_ENTRYWINDOW_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPARSEGRAD_CPU_ENTRYWINDOW_INL_H
+#undef SPARSEGRAD_CPU_ENTRYWINDOW_INL_H
+#else
+#define SPARSEGRAD_CPU_ENTRYWINDOW_INL_H
+#endif
+
+#include "CPU/CompressedRows.h"
+#include "CPU/Simd-inl.h"
+
+#include <algorithm>
+
+HWY_BEFORE_NAMESPACE();
+namespace sgrad::runtime::cpu::HWY_NAMESPACE {
+
+template <typename T>
+class EntryWindow {
+public:
+  static constexpr int64_t kMaxCapacity = 512, kPrefetchDistance = 12;
+
+  /// Starts before the rows [begin, end).
+  EntryWindow(const CompressedRows &matrix, int64_t heads, int64_t begin,
+              int64_t end)
+      : heads(heads),
+        capacity(std::clamp<int64_t>(1024 / heads, 16, kMaxCapacity)),
+        matrix(matrix), endRow(end), nextRow(begin),
+        nextPosition(matrix.offsets[begin]) {}
+
+  /// Moves on, or returns false at the end.
+  bool advance() {
+    const int32_t *offsets = matrix.offsets.data();
+    firstRow = nextRow;
+    position = nextPosition;
+    columns = &matrix.columns[position];
+    continued = position > offsets[firstRow];
+    numPieces = numEntries = 0;
+    while (nextRow < endRow && numPieces < capacity) {
+      int64_t length = offsets[nextRow + 1] - nextPosition;
+      if (numPieces > 0 && numEntries + length > capacity)
+        break;
+      int64_t taken = std::min(length, capacity);
+      for (int64_t i = numEntries; i < numEntries + taken; ++i) {
+        rows[i] = int32_t(nextRow);
+        pieces[i] = int32_t(numPieces);
+      }
+      starts[++numPieces] = numEntries += taken;
+      nextPosition += taken;
+      if (taken < length)
+        break;
+      ++nextRow;
+    }
+    return numPieces > 0;
+  }
+
+  /// Combines `to[entry]` with row `indices[entry]` of `table`, whose rows lie
+  /// `stride` apart.
+  template <typename Combine>
+  void lookUp(T *to, const T *table, int64_t stride, const int32_t *indices,
+              Combine combine) const {
+    withHeadVectors(hn::ScalableTag<T>(), [&](auto d) SGRAD_INLINE_LAMBDA {
+      for (int64_t h = 0, count = numEntries, step = heads; h < step;
+           h += hn::Lanes(d))
+        for (int64_t i = 0; i < count; ++i) {
+          T *at = to + i * step + h;
+          hn::StoreU(combine(hn::LoadU(d, at),
+                             hn::LoadU(d, table + indices[i] * stride + h)),
+                     d, at);
+        }
+    });
+  }
+
+  /// Folds each piece's entries into row `piece` of `to`. A continued piece
+  /// starts from what is there, and the others from `initial`.
+  template <typename Combine>
+  void reduce(T *to, int64_t stride, const T *from, T initial,
+              Combine combine) const {
+    withHeadVectors(hn::ScalableTag<T>(), [&](auto d) SGRAD_INLINE_LAMBDA {
+      for (int64_t piece = 0, step = heads; piece < numPieces; ++piece)
+        for (int64_t h = 0; h < step; h += hn::Lanes(d)) {
+          auto total = hn::Set(d, initial);
+          for (int64_t i = starts[piece]; i < starts[piece + 1]; ++i)
+            total = combine(total, hn::LoadU(d, from + i * step + h));
+          T *at = to + piece * stride + h;
+          if (piece == 0 && continued)
+            total = combine(total, hn::LoadU(d, at));
+          hn::StoreU(total, d, at);
+        }
+    });
+  }
+
+  /// to[entry, head] = dot(own[row, head], gathered[column, head]).
+  void dot(T *to, const T *own, const T *gathered, int64_t width) const {
+    if (width == 0)
+      return void(std::fill_n(to, numEntries * heads, T(0)));
+    withWidthVectors(hn::ScalableTag<T>(), width,
+                     [&](auto d) SGRAD_INLINE_LAMBDA {
+                       dotWith(d, to, own, gathered, width);
+                     });
+  }
+
+  /// to[row, head] = the sum of weights[entry, head] * gathered[column, head],
+  /// added to what is there for a continued piece. `spare` has room for a row.
+  void accumulate(T *to, const T *weights, const T *gathered, int64_t width,
+                  T *spare) const {
+    if (width == 0)
+      return;
+    int64_t stride = heads * width;
+    T *first = to + firstRow * stride;
+    if (continued)
+      std::copy_n(first, stride, spare);
+    withWidthVectors(hn::ScalableTag<T>(), width,
+                     [&](auto d) SGRAD_INLINE_LAMBDA {
+                       sumStrips<8>(d, {first, weights, gathered, width}, 0);
+                     });
+    if (continued)
+      for (int64_t i = 0; i < stride; ++i)
+        first[i] += spare[i];
+  }
+
+  const int64_t heads, capacity;
+  /// Piece p is all or part of the row `firstRow + p`.
+  int64_t firstRow = 0, numPieces = 0;
+  /// Whether the first piece's row began in the window before.
+  bool continued = false;
+  /// Where the window starts among the matrix's entries.
+  int64_t position = 0, numEntries = 0;
+  const int32_t *columns = nullptr;
+  /// Of each entry.
+  int32_t rows[kMaxCapacity], pieces[kMaxCapacity];
+
+private:
+  struct Sum {
+    T *to;
+    const T *weights, *gathered;
+    int64_t width;
+  };
+
+  /// Calls `fn` with the widest vector whose lanes divide the heads.
+  template <typename D, typename Fn>
+  HWY_INLINE void withHeadVectors(D d, const Fn &fn) const {
+    if constexpr (kLanes<D> > 1)
+      if (heads % kLanes<D> != 0)
+        return withHeadVectors(hn::CappedTag<T, kLanes<D> / 2>(), fn);
+    fn(d);
+  }
+
+  /// Calls `fn` with the widest vector that fits in `width`.
+  template <typename D, typename Fn>
+  static HWY_INLINE void withWidthVectors(D d, int64_t width, const Fn &fn) {
+    if constexpr (kLanes<D> > 1)
+      if (width < kLanes<D>)
+        return withWidthVectors(hn::CappedTag<T, kLanes<D> / 2>(), width, fn);
+    fn(d);
+  }
+
+  static HWY_INLINE void prefetch(const T *data, int64_t count) {
+    for (int64_t i = 0; i < count; i += 64 / sizeof(T))
+      __builtin_prefetch(data + i);
+  }
+
+  /// Four dot products share one reduction: those of four heads while there
+  /// are as many, and then those of four entries.
+  template <typename D>
+  HWY_NOINLINE void dotWith(D d, T *to, const T *own, const T *gathered,
+                            int64_t width) const {
+    constexpr int64_t lanes = kLanes<D>;
+    const int64_t last = width - lanes, stride = heads * width;
+    const int64_t grouped = heads / 4 * 4, count = numEntries, step = heads;
+    const auto isNew = hn::Not(hn::FirstN(d, (lanes - width % lanes) % lanes));
+    auto dot4 = [&](const T *const *x, const T *const *y,
+                    T *out) SGRAD_INLINE_LAMBDA {
+      hn::Vec<D> terms[4];
+      SGRAD_UNROLL
+      for (int j = 0; j < 4; ++j)
+        terms[j] =
+            hn::IfThenElseZero(isNew, hn::Mul(hn::LoadU(d, x[j] + last),
+                                              hn::LoadU(d, y[j] + last)));
+      for (int64_t f = 0; f < last; f += lanes) {
+        SGRAD_UNROLL
+        for (int j = 0; j < 4; ++j)
+          terms[j] = hn::MulAdd(hn::LoadU(d, x[j] + f), hn::LoadU(d, y[j] + f),
+                                terms[j]);
+      }
+      T sums[4] = {};
+      addLaneSums4(d, terms, sums);
+      hwy::CopyBytes<sizeof(sums)>(sums, out);
+    };
+
+    const T *x[4], *y[4];
+    for (int64_t i = 0; grouped > 0 && i < count; ++i) {
+      prefetch(gathered + columns[i + kPrefetchDistance] * stride, stride);
+      for (int64_t h = 0; h < grouped; h += 4) {
+        SGRAD_UNROLL
+        for (int j = 0; j < 4; ++j) {
+          x[j] = own + rows[i] * stride + (h + j) * width;
+          y[j] = gathered + columns[i] * stride + (h + j) * width;
+        }
+        dot4(x, y, to + i * step + h);
+      }
+    }
+    for (int64_t i = 0; i < count; i += 4)
+      for (int64_t h = grouped; h < step; ++h) {
+        SGRAD_UNROLL
+        for (int j = 0; j < 4; ++j) {
+          int64_t entry = std::min(i + j, count - 1);
+          prefetch(gathered + columns[entry + kPrefetchDistance] * stride +
+                       h * width,
+                   width);
+          x[j] = own + rows[entry] * stride + h * width;
+          y[j] = gathered + columns[entry] * stride + h * width;
+        }
+        T sums[4];
+        dot4(x, y, sums);
+        for (int64_t j = 0; j < 4 && i + j < count; ++j)
+          to[(i + j) * step + h] = sums[j];
+      }
+  }
+
+  /// Covers each head's width from `start` on, in strips of `kVectors` vectors
+  /// and then narrower ones. The last vector overlaps the one before.
+  template <int kVectors, typename D>
+  void sumStrips(D d, const Sum &sum, int64_t start) const {
+    constexpr int64_t strip = kVectors * kLanes<D>;
+    if constexpr (kVectors == 1 || kLanes<D> == kLanes<hn::ScalableTag<T>>)
+      for (; start + strip <= sum.width; start += strip)
+        sumTiles<8 / kVectors, kVectors>(d, sum, 0, start);
+    if constexpr (kVectors > 1)
+      sumStrips<kVectors / 2>(d, sum, start);
+    else if (start < sum.width)
+      sumTiles<8, 1>(d, sum, 0, sum.width - strip);
+  }
+
+  /// Covers the heads from `head` on, with `kHeads` strips in registers.
+  template <int kHeads, int kVectors, typename D>
+  HWY_NOINLINE void sumTiles(D d, Sum sum, int64_t head, int64_t start) const {
+    constexpr int64_t lanes = kLanes<D>;
+    const int64_t step = heads, stride = heads * sum.width;
+    const int32_t *sources = columns;
+    for (; head + kHeads <= step; head += kHeads) {
+      const T *gathered = sum.gathered + head * sum.width + start;
+      const T *weights = sum.weights + head;
+      for (int64_t piece = 0, i = 0; piece < numPieces; ++piece) {
+        hn::Vec<D> sums[kHeads * kVectors];
+        SGRAD_UNROLL
+        for (auto &zero : sums)
+          zero = hn::Zero(d);
+        for (int64_t end = starts[piece + 1]; i < end; ++i, weights += step) {
+          const T *row = gathered + sources[i] * stride;
+          const T *ahead = gathered + sources[i + kPrefetchDistance] * stride;
+          SGRAD_UNROLL
+          for (int j = 0; j < kHeads * kVectors; ++j) {
+            int64_t offset = j / kVectors * sum.width + j % kVectors * lanes;
+            if (j * lanes * sizeof(T) % 64 == 0)
+              __builtin_prefetch(ahead + offset);
+            sums[j] = hn::MulAdd(hn::Set(d, weights[j / kVectors]),
+                                 hn::LoadU(d, row + offset), sums[j]);
+          }
+        }
+        T *to = sum.to + piece * stride + head * sum.width + start;
+        SGRAD_UNROLL
+        for (int j = 0; j < kHeads * kVectors; ++j)
+          hn::StoreU(sums[j], d,
+                     to + j / kVectors * sum.width + j % kVectors * lanes);
+      }
+    }
+    if constexpr (kHeads > 1)
+      if (head < step)
+        sumTiles<kHeads / 2, kVectors>(d, sum, head, start);
+  }
+
+  const CompressedRows &matrix;
+  const int64_t endRow;
+  int64_t nextRow, nextPosition;
+  /// Piece p holds the entries [starts[p], starts[p + 1]).
+  int64_t starts[kMaxCapacity + 1] = {};
+};
+
+} // namespace sgrad::runtime::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif // SPARSEGRAD_CPU_ENTRYWINDOW_INL_H

@@ -1,0 +1,128 @@
+//===- DenseConvTest.cpp - Dense convolution and its gradients ------------===//
+
+#include "DeviceTest.h"
+
+namespace sgrad::runtime::test {
+namespace {
+
+/// Calls `fn` with the flat positions of each product's x, weight and y.
+template <typename Fn>
+void forEachProduct(const Shape &x, const Shape &weight, const Shape &y,
+                    const ConvOptions &options, const Fn &fn) {
+  auto getSpatialSize = [](const Shape &shape) {
+    return getNumElements({shape.begin() + 2, shape.end()});
+  };
+  int64_t inSize = getSpatialSize(x), taps = getSpatialSize(weight);
+  int64_t outSize = getSpatialSize(y);
+  for (int64_t pair = 0; pair < outSize * taps; ++pair) {
+    int64_t out = pair / taps, tap = pair % taps, in = 0, pitch = 1;
+    bool inside = true;
+    for (size_t dim = x.size() - 1; dim >= 2; --dim) {
+      int64_t i = out % y[dim] * options.stride[dim - 2] -
+                  options.padding[dim - 2] +
+                  tap % weight[dim] * options.dilation[dim - 2];
+      inside &= i >= 0 && i < x[dim];
+      in += i * pitch;
+      pitch *= x[dim];
+      out /= y[dim];
+      tap /= weight[dim];
+    }
+    for (int64_t plane = 0; inside && plane < y[0] * y[1]; ++plane)
+      for (int64_t c = 0, o = plane % y[1]; c < weight[1]; ++c) {
+        int64_t channel = options.depthwise ? o / (y[1] / x[1]) : c;
+        fn((plane / y[1] * x[1] + channel) * inSize + in,
+           (o * weight[1] + c) * taps + pair % taps,
+           plane * outSize + pair / taps);
+      }
+  }
+}
+
+class DenseConvTest : public DeviceTest {
+protected:
+  /// The cotangent has `extra` more positions than x has windows, on each axis.
+  void check(const Shape &xShape, const Shape &weightShape,
+             const ConvOptions &options, SgradElement element,
+             int64_t extra = 0) {
+    SCOPED_TRACE(formatShape(xShape) + " by " + formatShape(weightShape) +
+                 ", stride " + formatShape(options.stride) + ", padding " +
+                 formatShape(options.padding) + ", dilation " +
+                 formatShape(options.dilation) + ", " +
+                 getElementName(element));
+    Shape yShape{xShape[0], weightShape[0]};
+    for (size_t i = 0; i < options.stride.size(); ++i)
+      yShape.push_back((xShape[i + 2] + 2 * options.padding[i] -
+                        options.dilation[i] * (weightShape[i + 2] - 1) - 1) /
+                           options.stride[i] +
+                       1 + extra);
+    Dense x = randomDense(xShape), weight = randomDense(weightShape);
+    Dense g = randomDense(yShape), y(yShape), dx(xShape), dw(weightShape);
+    forEachProduct(xShape, weightShape, yShape, options,
+                   [&](int64_t in, int64_t tap, int64_t out) {
+                     y[out] += x[in] * weight[tap];
+                     dx[in] += g[out] * weight[tap];
+                     dw[tap] += g[out] * x[in];
+                   });
+    Buffer input = upload(x, element), kernel = upload(weight, element);
+    Buffer cotangent = upload(g, element);
+    if (extra == 0) {
+      EXPECT_TRUE(isClose(device->conv(input, kernel, options), y));
+    }
+    if (extra >= 0) {
+      EXPECT_TRUE(isClose(
+          device->convInputGrad(cotangent, kernel, xShape, options), dx));
+    }
+    if (extra <= 0) {
+      EXPECT_TRUE(isClose(
+          device->convWeightGrad(input, cotangent, weightShape, options), dw));
+    }
+  }
+
+  int64_t draw(int64_t low, int64_t high) {
+    return low + int64_t(random() % (high - low + 1));
+  }
+};
+
+TEST_F(DenseConvTest, RandomGeometries) {
+  for (int trial = 0; trial < 72; ++trial) {
+    ConvOptions options;
+    options.depthwise = trial % 2;
+    int64_t channels = draw(1, 3);
+    Shape x{draw(1, 2), channels}, weight{draw(1, 4), channels};
+    if (options.depthwise)
+      weight = {channels * draw(1, 2), 1};
+    for (int axis = 0; axis < (trial % 3 ? 2 : 3); ++axis) {
+      options.stride.push_back(draw(1, 3));
+      options.padding.push_back(draw(0, 3));
+      options.dilation.push_back(draw(1, 2));
+      weight.push_back(draw(1, 3));
+      int64_t span = options.dilation[axis] * (weight.back() - 1) + 1;
+      x.push_back(std::max<int64_t>(1, span - 2 * options.padding[axis]) +
+                  draw(0, 5));
+    }
+    check(x, weight, options, kFloats[trial / 2 % 2],
+          trial < 48   ? 0
+          : trial < 60 ? 1
+                       : -1);
+  }
+}
+
+TEST_F(DenseConvTest, SeveralTiles) {
+  ConvOptions same{{1, 1}, {1, 1}, {1, 1}};
+  check({3, 2, 21, 23}, {3, 2, 3, 3}, same, SGRAD_F32);
+  check({2, 37, 4, 3}, {5, 37, 3, 3}, same, SGRAD_F64);
+  check({9, 2, 7, 7}, {260, 2, 1, 1}, {{1, 1}, {0, 0}, {1, 1}}, SGRAD_F32);
+  check({1, 2, 20, 19}, {2, 2, 18, 17}, same, SGRAD_F32);
+  check({2, 3, 40, 37}, {6, 1, 3, 5}, {{2, 1}, {1, 2}, {1, 1}, true},
+        SGRAD_F32);
+}
+
+TEST_F(DenseConvTest, EmptySizes) {
+  ConvOptions same{{1, 1}, {1, 1}, {1, 1}};
+  check({0, 2, 4, 4}, {3, 2, 3, 3}, same, SGRAD_F32);
+  check({2, 0, 4, 4}, {3, 0, 3, 3}, same, SGRAD_F32);
+  check({2, 2, 4, 4}, {0, 2, 3, 3}, same, SGRAD_F32);
+  check({2, 2, 0, 4}, {3, 2, 1, 1}, same, SGRAD_F32);
+}
+
+} // namespace
+} // namespace sgrad::runtime::test
