@@ -14,10 +14,13 @@ target_sources(SparseGradRuntime PRIVATE
   Pending.cpp
   Product.cpp
   Random.cpp
+  Rulebook.cpp
   Scatter.cpp
   Schedule.cpp
   Sddmm.cpp
   Select.cpp
+  SparseConv.cpp
+  SparseConvKernelGrad.cpp
   Spgemm.cpp
   Spmm.cpp
   SpmmArgBest.cpp

@@ -42,6 +42,10 @@ inline int compareEntries(const Levels &lhs, int64_t i, const Levels &rhs,
   return 0;
 }
 
+/// The coordinates of row-major positions within `shape`. It reuses their
+/// array.
+Levels unravel(CPUDevice &device, Array<int64_t> positions, const Shape &shape);
+
 /// The stable lexicographic order of `count` coordinates within `shape`.
 Array<int32_t> sortEntries(CPUDevice &device, const Levels &levels,
                            const Shape &shape, int64_t count);

@@ -61,20 +61,6 @@ Coalesced coalesce(CPUDevice &device, Levels levels, const Shape &shape,
           positions.getBuffer()};
 }
 
-/// The coordinates of row-major positions within `shape`.
-Levels unravel(CPUDevice &device, Array<int64_t> positions,
-               const Shape &shape) {
-  Levels levels(shape.size());
-  for (size_t dim = shape.size(); dim-- > 1;)
-    levels[dim] = tabulate<int64_t>(device, positions.size(), [&](int64_t i) {
-      return std::exchange(positions[i], positions[i] / shape[dim]) %
-             shape[dim];
-    });
-  if (!shape.empty())
-    levels[0] = std::move(positions);
-  return levels;
-}
-
 /// The row of each of `count` entries.
 template <typename Index>
 Array<int64_t> expandOffsets(CPUDevice &device, const Index *offsets,
@@ -97,6 +83,19 @@ Array<int64_t> expandOffsets(CPUDevice &device, const Index *offsets,
 }
 
 } // namespace
+
+Levels unravel(CPUDevice &device, Array<int64_t> positions,
+               const Shape &shape) {
+  Levels levels(shape.size());
+  for (size_t dim = shape.size(); dim-- > 1;)
+    levels[dim] = tabulate<int64_t>(device, positions.size(), [&](int64_t i) {
+      return std::exchange(positions[i], positions[i] / shape[dim]) %
+             shape[dim];
+    });
+  if (!shape.empty())
+    levels[0] = std::move(positions);
+  return levels;
+}
 
 Array<int32_t> sortEntries(CPUDevice &device, const Levels &levels,
                            const Shape &shape, int64_t count) {

@@ -10,10 +10,6 @@ namespace sgrad::runtime::cpu {
 using B = const Buffer &;
 SGRAD_PENDING(Attended, attention, const Pattern &, B, B, B, const AttentionOptions &)
 SGRAD_PENDING(AttentionGradients, attentionBackward, const Pattern &, B, B, B, const Attended &, B, const AttentionOptions &)
-SGRAD_PENDING(Ref<const Rulebook>, getRulebook, const Pattern &, const Window &)
-SGRAD_PENDING(Buffer, getPairs, const Rulebook &)
-SGRAD_PENDING(Buffer, sparseConv, const Rulebook &, B, B, int64_t, bool, bool)
-SGRAD_PENDING(Buffer, sparseConvKernelGrad, const Rulebook &, B, B, int64_t, bool)
 SGRAD_PENDING(Buffer, conv, B, B, const ConvOptions &)
 SGRAD_PENDING(Buffer, convInputGrad, B, B, const Shape &, const ConvOptions &)
 SGRAD_PENDING(Buffer, convWeightGrad, B, B, const Shape &, const ConvOptions &)

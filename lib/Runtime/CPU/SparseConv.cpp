@@ -1,0 +1,259 @@
+//===- SparseConv.cpp - Sparse convolution and its data gradient ----------===//
+//
+// A task owns a tile of the result's rows, small enough for its L2 cache, and
+// adds the taps to it in order. The micro-kernel reads x and updates the tile
+// through row pointers, so only the weights are ever copied.
+//
+//===----------------------------------------------------------------------===//
+
+#include "CPU/CPURulebook.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "CPU/SparseConv.cpp"
+#include <hwy/foreach_target.h>
+
+#include "CPU/Simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sgrad::runtime::cpu::HWY_NAMESPACE {
+namespace {
+
+template <typename T>
+class Convolution {
+public:
+  Convolution(CPUDevice &device, const std::vector<TapPairs> &taps,
+              const Buffer &x, int64_t groups, const Buffer &result)
+      : device(device), taps(taps), x(x.getData<T>()),
+        result(result.getData<T>()), numRows(result.getSize(0)), groups(groups),
+        in(x.getSize(1) / groups), out(result.getSize(1) / groups),
+        isDepthwise(in == 1 && out == 1),
+        paddedOut(isDepthwise ? 1 : divideCeil(out, kWidth) * kWidth) {}
+
+  void run(const T *kernel, bool adjoint) {
+    Array<T> packed;
+    if (!isDepthwise)
+      packed = pack(kernel, adjoint);
+    weights = packed ? packed.data() : kernel;
+
+    int64_t tileRows =
+        std::clamp<int64_t>(kTileBytes / (groups * paddedOut * sizeof(T)),
+                            kMinTileRows, kMaxTileRows);
+    int64_t threads = device.getNumThreads();
+    int64_t tiles = divideCeil(numRows, tileRows * threads) * threads;
+    tileRows = std::max(divideCeil(numRows, tiles), kMinTileRows);
+    double work = (double(countPairs(taps)) * in + numRows) * groups * out;
+    device.parallelFor(divideCeil(numRows, tileRows), work,
+                       [&](int64_t begin, int64_t end) {
+                         runTiles(begin * tileRows,
+                                  std::min(end * tileRows, numRows), tileRows);
+                       });
+  }
+
+private:
+  using D = hn::ScalableTag<T>;
+  static constexpr int64_t kWidth = kLanes<D>;
+  /// The micro-kernel's sums fill three quarters of the registers.
+  static constexpr int64_t kRows = 6, kMaxVectors = kRegisters / 8;
+  /// The rows of x for this many pairs stay in L1 while the panels pass.
+  static constexpr int64_t kBlockPairs = 4 * kRows;
+  static constexpr int64_t kTileBytes = 256 << 10;
+  static constexpr int64_t kMinTileRows = 64, kMaxTileRows = 2048;
+
+  /// In vectors, of the panel that starts at output channel `start`.
+  int64_t getPanelVectors(int64_t start) const {
+    int64_t left = (paddedOut - start) / kWidth;
+    return left >= kMaxVectors ? kMaxVectors : std::min<int64_t>(left, 2);
+  }
+
+  /// As [tap, group, panel, input channel, the panel's output channels].
+  Array<T> pack(const T *kernel, bool adjoint) {
+    int64_t matrices = int64_t(taps.size()) * groups, size = in * paddedOut;
+    auto packed = device.allocateArray<T>(checkedProduct(matrices, size));
+    int64_t inStride = adjoint ? 1 : groups * out;
+    int64_t outStride = adjoint ? groups * in : 1;
+    device.forEach(matrices, 2.0 * size, [&](int64_t matrix) {
+      const T *from = kernel + matrix / groups * groups * in * out +
+                      matrix % groups * (adjoint ? in : out);
+      T *to = &packed[matrix * size];
+      for (int64_t start = 0, end; start < paddedOut; start = end) {
+        end = start + getPanelVectors(start) * kWidth;
+        for (int64_t c = 0; c < in; ++c)
+          for (int64_t o = start; o < end; ++o)
+            *to++ = o < out ? from[c * inStride + o * outStride] : 0;
+      }
+    });
+    return packed;
+  }
+
+  void runTiles(int64_t begin, int64_t end, int64_t tileRows) {
+    int64_t stride = groups * paddedOut;
+    Array<T> padded;
+    if (paddedOut != out)
+      padded = device.allocateArray<T>(tileRows * stride);
+    std::vector<int64_t> cursors;
+    for (const TapPairs &tap : taps)
+      cursors.push_back(std::lower_bound(tap.to, tap.to + tap.count, begin) -
+                        tap.to);
+
+    for (int64_t first = begin; first < end; first += tileRows) {
+      int64_t rows = std::min(tileRows, end - first);
+      Tile tile{padded ? padded.data() : result + first * stride, first};
+      std::fill_n(tile.data, rows * stride, T(0));
+      for (size_t tap = 0; tap < taps.size(); ++tap) {
+        int64_t &cursor = cursors[tap];
+        const int32_t *to = taps[tap].to + cursor;
+        const int32_t *limit = to + std::min(rows, taps[tap].count - cursor);
+        TapPairs pairs{taps[tap].from + cursor, to,
+                       std::lower_bound(to, limit, first + rows) - to};
+        cursor += pairs.count;
+        if (isDepthwise)
+          addDepthwise(pairs, weights + tap * groups, tile);
+        else
+          addTap(pairs, weights + tap * stride * in, tile);
+      }
+      for (int64_t i = 0; padded && i < rows * groups; ++i)
+        std::copy_n(&padded[i * paddedOut], out,
+                    result + (first * groups + i) * out);
+    }
+  }
+
+  struct Tile {
+    T *data;
+    int64_t firstRow;
+  };
+
+  void addDepthwise(TapPairs pairs, const T *__restrict weight,
+                    Tile tile) const {
+    for (int64_t i = 0, size = groups; i < pairs.count; ++i) {
+      const T *__restrict from = x + pairs.from[i] * size;
+      T *__restrict to = tile.data + (pairs.to[i] - tile.firstRow) * size;
+      for (int64_t c = 0; c < size; ++c)
+        to[c] += from[c] * weight[c];
+    }
+  }
+
+  void addTap(TapPairs pairs, const T *matrices, Tile tile) const {
+    // With one panel there is nothing to block for.
+    bool isNarrow = groups == 1 && paddedOut <= 2 * kWidth;
+    int64_t step = isNarrow ? pairs.count : kBlockPairs;
+    for (int64_t begin = 0; begin < pairs.count; begin += step) {
+      int64_t end = std::min(begin + step, pairs.count);
+      for (int64_t group = 0; group < groups; ++group) {
+        for (int64_t start = 0; start < paddedOut;) {
+          int64_t column = group * paddedOut + start;
+          int64_t vectors = getPanelVectors(start);
+          auto add = vectors == 1   ? &Convolution::addPanel<1>
+                     : vectors == 2 ? &Convolution::addPanel<2>
+                                    : &Convolution::addPanel<kMaxVectors>;
+          (this->*add)(pairs, begin, end, x + group * in,
+                       matrices + column * in,
+                       {tile.data + column, tile.firstRow});
+          start += vectors * kWidth;
+        }
+      }
+    }
+  }
+
+  template <int kVectors>
+  HWY_NOINLINE void addPanel(TapPairs pairs, int64_t begin, int64_t end,
+                             const T *features, const T *panel,
+                             Tile tile) const {
+    for (; begin + kRows <= end; begin += kRows)
+      addRows<kRows, kVectors>(pairs.from + begin, pairs.to + begin, features,
+                               panel, tile);
+    if (begin + 3 <= end) {
+      addRows<3, kVectors>(pairs.from + begin, pairs.to + begin, features,
+                           panel, tile);
+      begin += 3;
+    }
+    for (; begin < end; ++begin)
+      addRows<1, kVectors>(pairs.from + begin, pairs.to + begin, features,
+                           panel, tile);
+  }
+
+  template <int kCount, int kVectors>
+  HWY_INLINE void addRows(const int32_t *from, const int32_t *to,
+                          const T *features, const T *panel, Tile tile) const {
+    D d;
+    const int64_t depth = in, inStride = groups * in;
+    const int64_t outStride = groups * paddedOut;
+    const T *rows[kCount];
+    hn::Vec<D> sums[kCount][kVectors];
+    SGRAD_UNROLL
+    for (int r = 0; r < kCount; ++r) {
+      rows[r] = features + from[r] * inStride;
+      SGRAD_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        sums[r][v] = hn::LoadU(
+            d, tile.data + (to[r] - tile.firstRow) * outStride + v * kWidth);
+    }
+    for (int64_t c = 0; c < depth; ++c, panel += kVectors * kWidth) {
+      hn::Vec<D> weight[kVectors];
+      SGRAD_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        weight[v] = hn::LoadU(d, panel + v * kWidth);
+      SGRAD_UNROLL
+      for (int r = 0; r < kCount; ++r) {
+        auto feature = hn::Set(d, rows[r][c]);
+        SGRAD_UNROLL
+        for (int v = 0; v < kVectors; ++v)
+          sums[r][v] = hn::MulAdd(feature, weight[v], sums[r][v]);
+      }
+    }
+    SGRAD_UNROLL
+    for (int r = 0; r < kCount; ++r) {
+      T *row = tile.data + (to[r] - tile.firstRow) * outStride;
+      SGRAD_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        hn::StoreU(sums[r][v], d, row + v * kWidth);
+    }
+  }
+
+  CPUDevice &device;
+  const std::vector<TapPairs> &taps;
+  const T *x;
+  T *result;
+  /// `in` and `out` count the channels of one group.
+  const int64_t numRows, groups, in, out;
+  const bool isDepthwise;
+  const int64_t paddedOut;
+  const T *weights = nullptr;
+};
+
+void convolve(CPUDevice &device, const std::vector<TapPairs> &taps,
+              const Buffer &x, const Buffer &kernel, int64_t groups,
+              bool adjoint, const Buffer &result) {
+  dispatchFloat(x.getElement(), [&](auto zero) {
+    using T = decltype(zero);
+    Convolution<T>(device, taps, x, groups, result)
+        .run(kernel.getData<T>(), adjoint);
+  });
+}
+
+} // namespace
+} // namespace sgrad::runtime::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sgrad::runtime::cpu {
+
+HWY_EXPORT(convolve);
+
+Buffer CPUDevice::sparseConv(const Rulebook &rulebook, const Buffer &x,
+                             const Buffer &kernel, int64_t groups,
+                             bool reversed, bool adjoint) {
+  std::vector<TapPairs> taps = getTaps(rulebook, reversed);
+  Buffer result =
+      allocate(x.getElement(),
+               {(reversed ? rulebook.input : rulebook.output)->getNumEntries(),
+                adjoint ? kernel.getSize(3) * groups : kernel.getSize(4)});
+  auto run = HWY_DYNAMIC_DISPATCH(convolve);
+  if (result.getNumElements())
+    run(*this, taps, x, kernel, groups, adjoint, result);
+  return result;
+}
+
+} // namespace sgrad::runtime::cpu
+#endif

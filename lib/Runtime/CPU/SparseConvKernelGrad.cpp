@@ -1,0 +1,233 @@
+//===- SparseConvKernelGrad.cpp - The gradient of the weights -------------===//
+//
+// A task sums the outer products of a run of one tap's pairs. It copies a block
+// of rows at a time into panels, multiplies them in registers, and meanwhile
+// prefetches the next block. The runs follow from the rulebook alone, and their
+// sums are added in order, in f64.
+//
+//===----------------------------------------------------------------------===//
+
+#include "CPU/CPURulebook.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "CPU/SparseConvKernelGrad.cpp"
+#include <hwy/foreach_target.h>
+
+#include "CPU/Simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sgrad::runtime::cpu::HWY_NAMESPACE {
+namespace {
+
+template <typename T>
+class KernelGradient {
+public:
+  KernelGradient(CPUDevice &device, const Buffer &x, const Buffer &cotangent,
+                 int64_t groups)
+      : device(device), x(x.getData<T>()), cotangent(cotangent.getData<T>()),
+        groups(groups), in(x.getSize(1) / groups),
+        out(cotangent.getSize(1) / groups), isDepthwise(in == 1 && out == 1),
+        paddedIn(isDepthwise ? 1 : divideCeil(in, kInPanel) * kInPanel),
+        paddedOut(isDepthwise ? 1 : divideCeil(out, kOutPanel) * kOutPanel) {}
+
+  void run(const std::vector<TapPairs> &taps, T *result) {
+    int64_t numPairs = countPairs(taps);
+    int64_t runPairs = std::max(kMinRunPairs, divideCeil(numPairs, kMaxRuns));
+    std::vector<TapPairs> runs;
+    std::vector<int64_t> firstRuns{0};
+    for (const TapPairs &tap : taps) {
+      for (int64_t i = 0; i < tap.count; i += runPairs)
+        runs.push_back(
+            {tap.from + i, tap.to + i, std::min(runPairs, tap.count - i)});
+      firstRuns.push_back(runs.size());
+    }
+
+    // Each run's sums are [groups, paddedIn, paddedOut].
+    int64_t size = groups * paddedIn * paddedOut, numRuns = runs.size();
+    auto partials = device.allocateArray<T>(checkedProduct(numRuns, size));
+    device.parallelFor(
+        numRuns, double(numPairs) * size, [&](int64_t begin, int64_t end) {
+          auto scratch = device.allocateArray<T>(
+              isDepthwise ? groups : kBlockPairs * (paddedIn + paddedOut));
+          for (int64_t i = begin; i < end; ++i)
+            sumRun(runs[i], scratch.data(), &partials[i * size]);
+        });
+    auto joinRows = [&](int64_t begin, int64_t end) {
+      std::vector<double> totals(out);
+      for (int64_t row = begin; row < end; ++row) {
+        int64_t group = row % groups, c = row / groups % in;
+        int64_t tap = row / groups / in;
+        std::fill(totals.begin(), totals.end(), 0);
+        for (int64_t i = firstRuns[tap]; i < firstRuns[tap + 1]; ++i) {
+          const T *sums =
+              &partials[i * size + (group * paddedIn + c) * paddedOut];
+          for (int64_t o = 0; o < out; ++o)
+            totals[o] += sums[o];
+        }
+        std::copy(totals.begin(), totals.end(), result + row * out);
+      }
+    };
+    device.parallelFor(taps.size() * in * groups, partials.size(), joinRows);
+  }
+
+private:
+  using D = hn::ScalableTag<T>;
+  static constexpr int64_t kWidth = kLanes<D>;
+  static constexpr int64_t kInPanel = 16, kOutPanel = 2 * kWidth;
+  static constexpr int64_t kBlockPairs = 96;
+  static constexpr int64_t kMinRunPairs = 2048, kMaxRuns = 48;
+
+  void sumRun(TapPairs pairs, T *scratch, T *sums) const {
+    std::fill_n(sums, groups * paddedIn * paddedOut, T(0));
+    for (int64_t i = 0; i < pairs.count; i += kBlockPairs) {
+      TapPairs block{pairs.from + i, pairs.to + i,
+                     std::min(kBlockPairs, pairs.count - i)};
+      int64_t ahead = std::min(kBlockPairs, pairs.count - i - block.count);
+      if (isDepthwise)
+        addDepthwise(block, scratch, sums);
+      else
+        for (int64_t group = 0; group < groups; ++group)
+          addBlock(block, ahead, group, scratch, sums);
+    }
+  }
+
+  void addDepthwise(TapPairs block, T *__restrict scratch, T *sums) const {
+    const int64_t size = groups;
+    std::fill_n(scratch, size, T(0));
+    for (int64_t i = 0; i < block.count; ++i) {
+      const T *from = x + block.from[i] * size;
+      const T *to = cotangent + block.to[i] * size;
+      for (int64_t c = 0; c < size; ++c)
+        scratch[c] += from[c] * to[c];
+    }
+    for (int64_t c = 0; c < size; ++c)
+      sums[c] += scratch[c];
+  }
+
+  /// Some channels of the rows that `indices` lists.
+  struct Rows {
+    const T *data;
+    const int32_t *indices;
+    int64_t stride;
+
+    const T *operator[](int64_t i) const { return data + indices[i] * stride; }
+  };
+
+  /// The pairs `ahead` places on are those to prefetch.
+  void addBlock(TapPairs block, int64_t ahead, int64_t group, T *scratch,
+                T *sums) const {
+    Rows left{x + group * in, block.from, groups * in};
+    Rows right{cotangent + group * out, block.to, groups * out};
+    T *leftPanels = scratch, *rightPanels = scratch + kBlockPairs * paddedIn;
+    pack<kInPanel>(left, block.count, in, leftPanels);
+    pack<kOutPanel>(right, block.count, out, rightPanels);
+    for (int64_t o = 0; o < out; o += kOutPanel) {
+      for (int64_t c = 0; c < in; c += kInPanel) {
+        const T *a = leftPanels + c * kBlockPairs;
+        const T *b = rightPanels + o * kBlockPairs;
+        T *to = sums + (group * paddedIn + c) * paddedOut + o;
+        Rows nextLeft{left.data + c, left.indices + ahead, left.stride};
+        Rows nextRight{right.data + o, right.indices + ahead, right.stride};
+        addProducts<6>(a, b, block.count, to, nextRight);
+        if (c + 6 < in)
+          addProducts<5>(a + 6, b, block.count, to + 6 * paddedOut, nextLeft);
+        if (c + 11 < in)
+          addProducts<5>(a + 11, b, block.count, to + 11 * paddedOut, nextLeft);
+      }
+    }
+  }
+
+  /// As [panel, pair, channel], padded with zeros.
+  template <int64_t kPanel>
+  static void pack(Rows rows, int64_t count, int64_t channels, T *panels) {
+    D d;
+    int64_t whole = channels / kPanel * kPanel;
+    for (int64_t i = 0; i < count; ++i) {
+      const T *row = rows[i];
+      T *to = panels + i * kPanel;
+      for (int64_t c = 0; c < whole; c += kPanel, to += kBlockPairs * kPanel) {
+        SGRAD_UNROLL
+        for (int64_t j = 0; j < kPanel; j += kWidth)
+          hn::StoreU(hn::LoadU(d, row + c + j), d, to + j);
+      }
+      if (whole < channels) {
+        SGRAD_UNROLL
+        for (int64_t j = 0; j < kPanel; ++j)
+          to[j] = whole + j < channels ? row[whole + j] : 0;
+      }
+    }
+  }
+
+  template <int kCount>
+  HWY_NOINLINE void addProducts(const T *left, const T *right, int64_t pairs,
+                                T *to, Rows next) const {
+    D d;
+    hn::Vec<D> sums[kCount][2];
+    SGRAD_UNROLL
+    for (auto &sum : sums)
+      sum[0] = sum[1] = hn::Zero(d);
+    for (int64_t i = 0; i < pairs; ++i, left += kInPanel, right += kOutPanel) {
+      __builtin_prefetch(next[i], /*rw=*/0, /*locality=*/2);
+      auto low = hn::LoadU(d, right), high = hn::LoadU(d, right + kWidth);
+      SGRAD_UNROLL
+      for (int r = 0; r < kCount; ++r) {
+        auto feature = hn::Set(d, left[r]);
+        sums[r][0] = hn::MulAdd(feature, low, sums[r][0]);
+        sums[r][1] = hn::MulAdd(feature, high, sums[r][1]);
+      }
+    }
+    const int64_t stride = paddedOut;
+    SGRAD_UNROLL
+    for (int r = 0; r < kCount; ++r) {
+      SGRAD_UNROLL
+      for (int v = 0; v < 2; ++v) {
+        T *at = to + r * stride + v * kWidth;
+        hn::StoreU(hn::Add(hn::LoadU(d, at), sums[r][v]), d, at);
+      }
+    }
+  }
+
+  CPUDevice &device;
+  const T *x, *cotangent;
+  /// `in` and `out` count the channels of one group.
+  const int64_t groups, in, out;
+  const bool isDepthwise;
+  const int64_t paddedIn, paddedOut;
+};
+
+void sumOuterProducts(CPUDevice &device, const std::vector<TapPairs> &taps,
+                      const Buffer &x, const Buffer &cotangent, int64_t groups,
+                      const Buffer &result) {
+  dispatchFloat(x.getElement(), [&](auto zero) {
+    using T = decltype(zero);
+    KernelGradient<T>(device, x, cotangent, groups)
+        .run(taps, result.getData<T>());
+  });
+}
+
+} // namespace
+} // namespace sgrad::runtime::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sgrad::runtime::cpu {
+
+HWY_EXPORT(sumOuterProducts);
+
+Buffer CPUDevice::sparseConvKernelGrad(const Rulebook &rulebook,
+                                       const Buffer &x, const Buffer &cotangent,
+                                       int64_t groups, bool reversed) {
+  auto [depth, height, width] = rulebook.window.size;
+  Buffer result =
+      allocate(x.getElement(), {depth, height, width, x.getSize(1) / groups,
+                                cotangent.getSize(1)});
+  auto run = HWY_DYNAMIC_DISPATCH(sumOuterProducts);
+  if (result.getNumElements())
+    run(*this, getTaps(rulebook, reversed), x, cotangent, groups, result);
+  return result;
+}
+
+} // namespace sgrad::runtime::cpu
+#endif
