@@ -6,6 +6,7 @@ option(SGRAD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Settings)
+include(Cuda)
 include(Python)
 
 add_subdirectory(lib/Runtime)

@@ -2,6 +2,7 @@
 
 add_library(SparseGradRuntime SHARED
   Buffer.cpp
+  CudaLoader.cpp
   Device.cpp
   Interop.cpp
   Tensor.cpp)
@@ -10,4 +11,7 @@ target_include_directories(SparseGradRuntime PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(SparseGradRuntime PUBLIC cxx_std_17)
 
+target_link_libraries(SparseGradRuntime PRIVATE ${CMAKE_DL_LIBS})
+
 add_subdirectory(CPU)
+add_subdirectory(CUDA)

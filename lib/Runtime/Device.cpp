@@ -1,6 +1,7 @@
 //===- Device.cpp - Opening a device --------------------------------------===//
 
 #include "CPU/CPUDevice.h"
+#include "CudaLoader.h"
 
 namespace sgrad::runtime {
 
@@ -11,7 +12,7 @@ Ref<Device> Device::open(const DeviceOptions &options) {
   if (options.memoryLimit < 0)
     fail("the memory limit must not be negative, but is ", options.memoryLimit);
   if (options.kind == DeviceKind::CUDA)
-    fail("this build of SparseGrad has no CUDA support");
+    return openCudaDevice(options);
   return makeRef<cpu::CPUDevice>(options);
 }
 

@@ -2,16 +2,10 @@
 
 #include "CPU/Algorithms.h"
 #include "CPU/CPUPattern.h"
+#include "ListChecks.h"
 
 namespace sgrad::runtime::cpu {
 namespace {
-
-void checkSizes(const Shape &shape, int64_t count) {
-  for (int64_t size : shape)
-    if (size < 0)
-      fail("a size must not be negative, but got ", size);
-  checkNumEntries(count);
-}
 
 /// Widens the `count` coordinates that start at element `start` of `indices`,
 /// and checks them against dimension `dim`.
@@ -118,13 +112,8 @@ Array<int32_t> sortEntries(CPUDevice &device, const Levels &levels,
 
 Coalesced CPUDevice::fromCoordinates(const Buffer &coordinates,
                                      const Shape &shape) {
-  if (coordinates.getRank() != 2 ||
-      coordinates.getSize(0) != int64_t(shape.size()))
-    fail("coordinates must have a row for each of ", shape.size(),
-         " sparse dimensions, but have shape ",
-         formatShape(coordinates.getShape()));
+  checkCoordinateList(coordinates, shape);
   int64_t count = coordinates.getSize(1);
-  checkSizes(shape, count);
   Levels levels;
   for (size_t dim = 0; dim < shape.size(); ++dim)
     levels.push_back(
@@ -134,16 +123,9 @@ Coalesced CPUDevice::fromCoordinates(const Buffer &coordinates,
 
 Coalesced CPUDevice::fromOffsets(const Buffer &offsets, const Buffer &columns,
                                  const Shape &shape) {
-  if (shape.size() < 2)
-    fail("row offsets need at least 2 sparse dimensions, but there are ",
-         shape.size());
+  int64_t numRows = checkOffsetList(offsets, columns, shape);
   int64_t count = columns.getNumElements();
-  checkSizes(shape, count);
   Shape rowShape(shape.begin(), shape.end() - 1);
-  int64_t numRows = getNumElements(rowShape);
-  if (offsets.getNumElements() - 1 != numRows)
-    fail(numRows, " rows need ", uint64_t(numRows) + 1,
-         " row offsets, but there are ", offsets.getNumElements());
   Array<int64_t> rows = dispatchIndex(offsets.getElement(), [&](auto zero) {
     return expandOffsets(*this, offsets.getData<decltype(zero)>(), numRows,
                          count);

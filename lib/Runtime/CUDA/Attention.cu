@@ -1,0 +1,358 @@
+//===- Attention.cu - Fused attention over a pattern ----------------------===//
+//
+// Each lane scores one entry of a chunk, and the group keeps a running maximum
+// and sum (an online softmax). The backward pass recomputes each weight from
+// the row's log-sum-exp: once by rows for the query's gradient, and once by
+// columns for the key's and the value's. Nothing is stored per entry.
+//
+//===----------------------------------------------------------------------===//
+
+#include "CudaDevice.h"
+#include "RowWalk.cuh"
+
+#include "SparseGrad/Runtime/Philox.h"
+
+namespace sgrad::runtime::cuda {
+namespace {
+
+constexpr double kNoScore = -HUGE_VAL;
+
+/// In each lane, the dot product of the task's row of `resident` and its
+/// entry's row of `gathered`.
+template <int N, typename T>
+__device__ __forceinline__ T dotEach(const Group &group, const T *resident,
+                                     const T *gathered, int64_t width,
+                                     Entry entry, int count) {
+  T result = 0;
+#pragma unroll 1
+  for (int first = 0; first < count; first += kBatch) {
+    T parts[kBatch] = {};
+#pragma unroll 1
+    for (int64_t strip = 0; strip * group.lanes * N < width; ++strip) {
+      int64_t offset = group.getOffset<N>(strip);
+      Vector<T, N> own =
+          group.getStrip<N>(resident, width, offset).load(group.task.row);
+      Vector<T, N> rows[kBatch];
+      group.gather(rows, group.getStrip<N>(gathered, width, offset), entry,
+                   first);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        parts[i] += own.dot(rows[i]);
+    }
+    group.sumEach(parts, first, result);
+  }
+  return result;
+}
+
+template <typename T, int N>
+__device__ __forceinline__ void addRows(const Group &group, Vector<T, N> &sum,
+                                        const Strip<T, N> &from, T weight,
+                                        Entry entry, int count) {
+#pragma unroll 1
+  for (int first = 0; first < count; first += kBatch) {
+    Vector<T, N> rows[kBatch];
+    group.gather(rows, from, entry, first);
+    group.addWeighted(sum, rows, weight, first);
+  }
+}
+
+template <typename T>
+struct Inputs {
+  Inputs(const Buffer &query, const Buffer &key, const Buffer &value,
+         const AttentionOptions &options)
+      : query(query.getData<T>()), key(key.getData<T>()),
+        value(value.getData<T>()),
+        keyWidth(options.additive ? 1 : key.getSize(-1)),
+        valueWidth(value.getSize(-1)), seed(options.seed),
+        scale(T(options.scale)), slope(T(options.negativeSlope)),
+        keptScale(T(1 / (1 - options.dropout))),
+        threshold(philox::getKeepThreshold(options.dropout)),
+        additive(options.additive) {}
+
+  /// The score before its activation. `resident` is the query or the key, as
+  /// the walk is by rows or by columns.
+  template <int N>
+  __device__ __forceinline__ T getLogit(const Group &group, const T *resident,
+                                        const T *gathered, Entry entry,
+                                        int count) const {
+    if (!additive)
+      return scale *
+             dotEach<N>(group, resident, gathered, keyWidth, entry, count);
+    if (!entry.exists())
+      return 0;
+    return scale * (resident[group.locate(group.task.row)] +
+                    gathered[group.locate(entry.column)]);
+  }
+
+  __device__ T getSlope(T logit) const { return logit > 0 ? 1 : slope; }
+
+  /// What dropout multiplies the weight at `position` of [entries, H] by.
+  __device__ T getDropoutScale(int64_t position) const {
+    if (threshold == 0)
+      return keptScale;
+    philox::Block block = philox::generate(seed, position >> 2);
+    uint32_t low = position & 1 ? block.words[1] : block.words[0];
+    uint32_t high = position & 1 ? block.words[3] : block.words[2];
+    return (position & 2 ? high : low) >> 8 >= threshold ? keptScale : 0;
+  }
+
+  /// The width that gathers of queries or keys have.
+  int64_t getGatheredKeyWidth() const { return additive ? 0 : keyWidth; }
+  bool hasFullVectors() const {
+    return cuda::hasFullVectors(valueWidth, value) &&
+           (additive || cuda::hasFullVectors(keyWidth, query, key));
+  }
+
+  const T *query, *key, *value;
+  int64_t keyWidth, valueWidth, seed;
+  T scale, slope, keptScale;
+  uint32_t threshold;
+  bool additive;
+};
+
+/// exp(score - peak) is the unnormalised weight, and `total` their sum.
+template <typename T>
+struct Softmax {
+  /// What to subtract from scores: a row of only -inf must not give NaN.
+  __device__ T getShift() const { return peak == T(kNoScore) ? 0 : peak; }
+  __device__ T getLogSumExp() const { return getShift() + log(total); }
+  __device__ T normalize(T sum) const { return total == 0 ? 0 : sum / total; }
+
+  T peak, total;
+};
+
+template <typename T, int N>
+__global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 3 : 2)
+    forwardKernel(Walk walk, Inputs<T> inputs, RowOutput<T> result,
+                  T *logSumExp, Softmax<T> *pieces) {
+  Group group(walk);
+  int64_t offset = group.getOffset<N>(group.strip);
+  Strip<T, N> value =
+      group.getStrip<N>(inputs.value, inputs.valueWidth, offset);
+  Softmax<T> softmax{T(kNoScore), 0};
+  Vector<T, N> sum = {};
+  group.forEachChunk([&](Entry entry, int count) {
+    T logit = inputs.template getLogit<N>(group, inputs.query, inputs.key,
+                                          entry, count);
+    T score = entry.exists() ? logit * inputs.getSlope(logit) : T(kNoScore);
+    T oldPeak = softmax.peak;
+    softmax.peak = fmax(oldPeak, group.max(score));
+    T decay = exp(oldPeak - softmax.getShift());
+    T weight = exp(score - softmax.getShift());
+    softmax.total = softmax.total * decay + weight;
+    sum.scale(decay);
+    if (entry.exists())
+      weight *= inputs.getDropoutScale(group.locate(entry.source));
+    addRows(group, sum, value, weight, entry, count);
+  });
+  softmax.total = group.sum(softmax.total);
+
+  if (!group.hasTask())
+    return;
+  if (group.task.slot < 0) {
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      sum.at[i] = softmax.normalize(sum.at[i]);
+  }
+  if (value.inside)
+    sum.store(result.locate(group) + offset);
+  if (offset != 0)
+    return;
+  if (group.task.slot < 0)
+    logSumExp[group.locate(group.task.row)] = softmax.getLogSumExp();
+  else
+    pieces[group.locate(group.task.slot)] = softmax;
+}
+
+template <typename T>
+void mergeHubs(Stream &stream, const RowPlan &plan, int64_t heads,
+               RowOutput<T> result, T *logSumExp, const Softmax<T> *pieces) {
+  const auto *hubs = plan.hubs.getData<Hub>();
+  // Values without width still have a log-sum-exp.
+  int64_t width = result.width, threads = greatest<int64_t>(width, 1);
+  forEach(stream, plan.numHubs * heads * threads, [=] __device__(int64_t i) {
+    Hub hub = hubs[i / threads / heads];
+    int64_t head = i / threads % heads, column = i % threads;
+    Softmax<T> whole{T(kNoScore), 0};
+    for (int64_t slot = hub.firstSlot; slot < hub.endSlot; ++slot)
+      whole.peak = fmax(whole.peak, pieces[slot * heads + head].peak);
+    double total = 0, sum = 0;
+    for (int64_t slot = hub.firstSlot; slot < hub.endSlot; ++slot) {
+      int64_t piece = slot * heads + head;
+      T decay = exp(pieces[piece].peak - whole.getShift());
+      total += decay * pieces[piece].total;
+      if (column < width)
+        sum += decay * result.partials[piece * width + column];
+    }
+    whole.total = T(total);
+    int64_t row = hub.row * heads + head;
+    if (column < width)
+      result.rows[row * width + column] = whole.normalize(T(sum));
+    if (column == 0)
+      logSumExp[row] = whole.getLogSumExp();
+  });
+}
+
+template <typename T>
+void attend(Stream &stream, const RowPlan &plan, int64_t heads,
+            const Inputs<T> &inputs, const Attended &attended) {
+  RowResult<T> result(stream, plan, attended.result, heads, inputs.valueWidth);
+  Buffer pieceStorage = stream.allocate<T>({plan.numSlots, heads, 2});
+  auto *pieces = pieceStorage.getData<Softmax<T>>();
+  T *logSumExp = attended.logSumExp.getData<T>();
+  bool full = inputs.hasFullVectors();
+  int n = full ? kFullVector<T> : 1;
+  Walk walk(plan, heads,
+            greatest(inputs.valueWidth, inputs.getGatheredKeyWidth()) / n);
+  launch(stream, walk.countBlocks(inputs.valueWidth / n),
+         full ? forwardKernel<T, kFullVector<T>> : forwardKernel<T, 1>, walk,
+         inputs, result.output, logSumExp, pieces);
+  mergeHubs<T>(stream, plan, heads, result.output, logSumExp, pieces);
+}
+
+template <typename T>
+struct Saved {
+  const T *result, *logSumExp, *cotangent;
+  /// dot(result, cotangent) by row and head, which the walk by rows leaves for
+  /// the walk by columns.
+  T *deltas;
+};
+
+template <int N, typename T>
+__device__ __forceinline__ T computeDelta(const Group &group,
+                                          const Saved<T> &saved,
+                                          int64_t width) {
+  T delta = 0;
+  int32_t row = group.task.row;
+  for (int64_t offset = group.getOffset<N>(0); offset < width;
+       offset += group.lanes * N)
+    delta +=
+        group.getStrip<N>(saved.result, width, offset)
+            .load(row)
+            .dot(group.getStrip<N>(saved.cotangent, width, offset).load(row));
+  return group.sum(delta);
+}
+
+/// `scored` is the gradient of the query, or of the key if `kByColumns`.
+template <typename T, int N, bool kByColumns>
+__global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 3 : 2)
+    backwardKernel(Walk walk, Inputs<T> inputs, Saved<T> saved,
+                   RowOutput<T> scored, RowOutput<T> valueGradient) {
+  Group group(walk);
+  int64_t offset = group.getOffset<N>(group.strip);
+  const T *resident = kByColumns ? inputs.key : inputs.query;
+  const T *gathered = kByColumns ? inputs.query : inputs.key;
+  T rowDelta = 0;
+  if constexpr (!kByColumns) {
+    rowDelta = computeDelta<N>(group, saved, inputs.valueWidth);
+    // The pieces of a hub all store the same value.
+    if (offset == 0 && group.hasTask())
+      saved.deltas[group.locate(group.task.row)] = rowDelta;
+  }
+
+  Vector<T, N> scoredSum = {}, valueSum = {};
+  group.forEachChunk([&](Entry entry, int count) {
+    T logit =
+        inputs.template getLogit<N>(group, resident, gathered, entry, count);
+    T weightGradient =
+        dotEach<N>(group, kByColumns ? inputs.value : saved.cotangent,
+                   kByColumns ? saved.cotangent : inputs.value,
+                   inputs.valueWidth, entry, count);
+    T keptWeight = 0, logitGradient = 0;
+    if (entry.exists()) {
+      int64_t row = group.locate(kByColumns ? entry.column : group.task.row);
+      T slope = inputs.getSlope(logit), logSumExp = saved.logSumExp[row];
+      T weight = logSumExp == T(kNoScore) ? 0 : exp(logit * slope - logSumExp);
+      T delta = kByColumns ? saved.deltas[row] : rowDelta;
+      keptWeight = weight * inputs.getDropoutScale(group.locate(entry.source));
+      logitGradient =
+          (keptWeight * weightGradient - weight * delta) * slope * inputs.scale;
+    }
+    if (inputs.additive)
+      scoredSum.at[0] += logitGradient;
+    else
+      addRows(group, scoredSum,
+              group.getStrip<N>(gathered, inputs.keyWidth, offset),
+              logitGradient, entry, count);
+    if constexpr (kByColumns)
+      addRows(group, valueSum,
+              group.getStrip<N>(saved.cotangent, inputs.valueWidth, offset),
+              keptWeight, entry, count);
+  });
+
+  if (inputs.additive)
+    scoredSum.at[0] = group.sum(scoredSum.at[0]);
+  if (!group.hasTask())
+    return;
+  if (inputs.additive && offset == 0)
+    *scored.locate(group) = scoredSum.at[0];
+  if (!inputs.additive && offset < inputs.keyWidth)
+    scoredSum.store(scored.locate(group) + offset);
+  if (kByColumns && offset < inputs.valueWidth)
+    valueSum.store(valueGradient.locate(group) + offset);
+}
+
+template <bool kByColumns, typename T>
+void walkBackward(Stream &stream, const Pattern &pattern, int64_t heads,
+                  const Inputs<T> &inputs, const Saved<T> &saved,
+                  const AttentionGradients &gradients) {
+  const RowPlan &plan = getRowPlan(stream, pattern, kByColumns);
+  RowResult<T> scored(stream, plan,
+                      kByColumns ? gradients.key : gradients.query, heads,
+                      inputs.keyWidth);
+  RowResult<T> value(stream, plan, gradients.value, heads,
+                     kByColumns ? inputs.valueWidth : 0);
+  bool full = inputs.hasFullVectors() &&
+              hasFullVectors(inputs.valueWidth, saved.result, saved.cotangent);
+  int n = full ? kFullVector<T> : 1;
+  int64_t keyWidth = inputs.getGatheredKeyWidth();
+  Walk walk(plan, heads, greatest(keyWidth, inputs.valueWidth) / n);
+  launch(stream, walk.countBlocks(greatest(keyWidth, value.output.width) / n),
+         full ? backwardKernel<T, kFullVector<T>, kByColumns>
+              : backwardKernel<T, 1, kByColumns>,
+         walk, inputs, saved, scored.output, value.output);
+  sumHubs(stream, plan, scored, KeepSum());
+  sumHubs(stream, plan, value, KeepSum());
+}
+
+} // namespace
+
+Attended CudaDevice::attention(const Pattern &pattern, const Buffer &query,
+                               const Buffer &key, const Buffer &value,
+                               const AttentionOptions &options) {
+  SgradElement element = value.getElement();
+  Shape shape = getProductShape(pattern, value);
+  Attended attended{
+      stream.allocate(element, shape),
+      stream.allocate(element, Shape(shape.begin(), shape.end() - 1))};
+  dispatchFloat(element, [&](auto zero) {
+    attend(stream, getRowPlan(stream, pattern, /*transposed=*/false),
+           RowShape(pattern, value).heads,
+           Inputs<decltype(zero)>(query, key, value, options), attended);
+  });
+  return attended;
+}
+
+AttentionGradients
+CudaDevice::attentionBackward(const Pattern &pattern, const Buffer &query,
+                              const Buffer &key, const Buffer &value,
+                              const Attended &forward, const Buffer &cotangent,
+                              const AttentionOptions &options) {
+  SgradElement element = value.getElement();
+  AttentionGradients gradients{stream.allocate(element, query.getShape()),
+                               stream.allocate(element, key.getShape()),
+                               stream.allocate(element, value.getShape())};
+  Buffer deltas = stream.allocate(element, forward.logSumExp.getShape());
+  int64_t heads = RowShape(pattern, value).heads;
+  dispatchFloat(element, [&](auto zero) {
+    using T = decltype(zero);
+    Inputs<T> inputs(query, key, value, options);
+    Saved<T> saved{forward.result.getData<T>(), forward.logSumExp.getData<T>(),
+                   cotangent.getData<T>(), deltas.getData<T>()};
+    walkBackward<false>(stream, pattern, heads, inputs, saved, gradients);
+    walkBackward<true>(stream, pattern, heads, inputs, saved, gradients);
+  });
+  return gradients;
+}
+
+} // namespace sgrad::runtime::cuda

@@ -1,0 +1,163 @@
+//===- Coalesce.cu - Builds patterns from unchecked lists -----------------===//
+
+#include "Compaction.cuh"
+#include "CudaDevice.h"
+#include "CudaPattern.cuh"
+#include "ListChecks.h"
+
+namespace sgrad::runtime::cuda {
+
+Buffer gatherList(Stream &stream, const Buffer &list, const Buffer &sources) {
+  Buffer result = allocateList(stream, list.getSize(0), sources.getSize(0));
+  Coordinates from(list), to(result);
+  Indices source(sources);
+  forEach(stream, to.count,
+          [=] __device__(int64_t i) { to.copy(i, from, source[i]); });
+  return result;
+}
+
+/// Packs as many levels as fit into a key, from the last to the first, so the
+/// shape's product may pass 64 bits.
+Array<int32_t> sortList(Stream &stream, const Buffer &list, const Shape &shape,
+                        int levels) {
+  Coordinates from(list);
+  Array<int32_t> order = iota<int32_t>(stream, from.count);
+  Array<uint64_t> keys = stream.allocate<uint64_t>({from.count});
+  PerLevel widths(shape);
+  for (int64_t &width : widths.at)
+    width = getIndexBits(width);
+  for (int end = levels, begin = levels; end > 0; end = begin) {
+    int64_t bits = 0;
+    while (begin > 0 && bits + widths.at[begin - 1] <= 64)
+      bits += widths.at[--begin];
+    const int32_t *source = order.get();
+    uint64_t *out = keys.get();
+    forEach(stream, from.count, [=] __device__(int64_t i) {
+      uint64_t key = 0;
+      for (int level = begin; level < end; ++level)
+        key = key << widths.at[level] | from.at(level, source[i]);
+      out[i] = key;
+    });
+    sortPairs(stream, keys, order, int(bits));
+  }
+  return order;
+}
+
+Coalesced coalesce(Stream &stream, const Buffer &list, const Shape &shape) {
+  Coordinates from(list);
+  if (findFirst(stream, from.count, [=] __device__(int64_t i) {
+        return i > 0 && from.compare(i - 1, from, i) >= 0;
+      }) < 0)
+    return {makeRef<CudaPattern>(shape, list),
+            iota<int64_t>(stream, from.count), true};
+
+  Array<int32_t> order = sortList(stream, list, shape, from.rank);
+  const int32_t *source = order.get();
+  Offsets firsts =
+      computeOffsets(stream, from.count, [=] __device__(int64_t i) {
+        return i == 0 || from.compare(source[i - 1], from, source[i]) != 0;
+      });
+  Buffer unique = allocateList(stream, from.rank, firsts.total);
+  Array<int64_t> positions = stream.allocate<int64_t>({from.count});
+  Coordinates to(unique);
+  const int64_t *seen = firsts.get();
+  int64_t *position = positions.get();
+  forEach(stream, from.count, [=] __device__(int64_t i) {
+    position[source[i]] = seen[i + 1] - 1;
+    if (seen[i + 1] != seen[i])
+      to.copy(seen[i], from, source[i]);
+  });
+  return {makeRef<CudaPattern>(shape, unique), positions, false};
+}
+
+static int64_t readIndex(Stream &stream, const Buffer &indices, int64_t i) {
+  return dispatchIndex(indices.getElement(), [&](auto zero) -> int64_t {
+    return stream.read(indices.getData<decltype(zero)>() + i);
+  });
+}
+
+static void checkRange(Stream &stream, const Buffer &list, const Shape &shape) {
+  Coordinates from(list);
+  PerLevel sizes(shape);
+  int64_t bad =
+      findFirst(stream, list.getNumElements(), [=] __device__(int64_t i) {
+        return uint64_t(from.data[i]) >= uint64_t(sizes.at[i / from.count]);
+      });
+  if (bad >= 0)
+    fail("coordinate ", stream.read(from.data + bad), " of entry ",
+         bad % from.count, " is outside dimension ", bad / from.count,
+         ", of size ", shape[bad / from.count]);
+}
+
+Coalesced CudaDevice::fromCoordinates(const Buffer &coordinates,
+                                      const Shape &shape) {
+  checkCoordinateList(coordinates, shape);
+  Buffer list = stream.allocate(SGRAD_I64, coordinates.getShape());
+  Indices from(coordinates);
+  Coordinates to(list);
+  forEach(stream, list.getNumElements(),
+          [=] __device__(int64_t i) { to.data[i] = from[i]; });
+  checkRange(stream, list, shape);
+  return coalesce(stream, list, shape);
+}
+
+Coalesced CudaDevice::fromOffsets(const Buffer &offsets, const Buffer &columns,
+                                  const Shape &shape) {
+  int64_t rows = checkOffsetList(offsets, columns, shape);
+  int64_t count = columns.getNumElements();
+  Indices offset(offsets), column(columns);
+  // Positions 0 and rows + 1 stand for the two ends.
+  int64_t bad = findFirst(stream, rows + 2, [=] __device__(int64_t i) {
+    if (i == 0)
+      return offset[0] != 0;
+    return i <= rows ? offset[i] < offset[i - 1] : offset[rows] != count;
+  });
+  if (bad == 0)
+    fail("row offsets must start at 0, but start at ",
+         readIndex(stream, offsets, 0));
+  if (bad > rows)
+    fail("row offsets must end at the number of entries, ", count,
+         ", but end at ", readIndex(stream, offsets, rows));
+  if (bad > 0)
+    fail("row offsets must not decrease, but offset ", bad, " is ",
+         readIndex(stream, offsets, bad), ", after ",
+         readIndex(stream, offsets, bad - 1));
+
+  Buffer list = allocateList(stream, shape.size(), count);
+  Coordinates to(list);
+  PerLevel sizes(shape);
+  forEach(stream, count, [=] __device__(int64_t entry) {
+    int64_t row = partitionPoint(
+        0, rows, [&](int64_t i) { return offset[i + 1] <= entry; });
+    to.unflatten(entry, row, sizes, to.rank - 1);
+    to.at(to.rank - 1, entry) = column[entry];
+  });
+  checkRange(stream, list, shape);
+  return coalesce(stream, list, shape);
+}
+
+PatternRef CudaDevice::fromMask(const Buffer &mask) {
+  // A thread takes several elements, to keep the offsets smaller than the mask.
+  constexpr int64_t kSpan = 16;
+  const auto *set = mask.getData<uint8_t>();
+  int64_t size = mask.getNumElements(), spans = divideUp(size, kSpan);
+  Offsets found = computeOffsets(stream, spans, [=] __device__(int64_t span) {
+    int count = 0;
+    for (int64_t i = span * kSpan; i < least(size, (span + 1) * kSpan); ++i)
+      count += set[i] != 0;
+    return count;
+  });
+  Buffer list = allocateList(stream, mask.getRank(), found.total);
+  Coordinates to(list);
+  PerLevel sizes(mask.getShape());
+  const int64_t *first = found.get();
+  forEach(stream, spans, [=] __device__(int64_t span) {
+    for (int64_t i = span * kSpan, entry = first[span]; entry < first[span + 1];
+         ++i)
+      if (set[i])
+        to.unflatten(entry++, i, sizes, to.rank);
+  });
+  return makeRef<CudaPattern>(mask.getShape(), list);
+}
+
+} // namespace sgrad::runtime::cuda

@@ -1,0 +1,59 @@
+//===- CudaDevice.cu - The device's life and its memory -------------------===//
+
+#include "CudaDevice.h"
+#include "Launch.cuh"
+
+#include <cstring>
+
+namespace sgrad::runtime::cuda {
+
+CudaDevice::CudaDevice(const DeviceOptions &options)
+    : Device(options), streamOwner(makeRef<Stream>(options)),
+      stream(*streamOwner) {}
+
+CudaDevice::~CudaDevice() { stream.detach(); }
+
+Buffer CudaDevice::allocate(SgradElement element, const Shape &shape) {
+  return stream.allocate(element, shape);
+}
+
+MemoryUse CudaDevice::getMemoryUse() const { return stream.getMemoryUse(); }
+
+namespace {
+/// Travels as a kernel's parameter, so that the host need not wait.
+struct Parcel {
+  unsigned char bytes[2048];
+};
+
+__global__ void __launch_bounds__(kBlockSize)
+    unpackKernel(Parcel parcel, unsigned char *to, int bytes) {
+  for (int i = int(threadIdx.x); i < bytes; i += kBlockSize)
+    to[i] = parcel.bytes[i];
+}
+} // namespace
+
+void CudaDevice::copyFromHost(void *to, const void *from, int64_t bytes) {
+  if (bytes == 0 || bytes > int64_t(sizeof(Parcel)))
+    return stream.copyFromHost(to, from, bytes);
+  Parcel parcel = {};
+  std::memcpy(parcel.bytes, from, bytes);
+  cuda::launch(stream, 1, unpackKernel, parcel,
+               static_cast<unsigned char *>(to), int(bytes));
+}
+
+void CudaDevice::copyToHost(void *to, const void *from, int64_t bytes) {
+  stream.copyToHost(to, from, bytes);
+}
+
+void CudaDevice::copy(void *to, const void *from, int64_t bytes) {
+  stream.copy(to, from, bytes);
+}
+
+void CudaDevice::synchronize() { stream.synchronize(); }
+
+} // namespace sgrad::runtime::cuda
+
+sgrad::runtime::Device *
+sgradOpenCudaDevice(const sgrad::runtime::DeviceOptions *options) {
+  return new sgrad::runtime::cuda::CudaDevice(*options);
+}

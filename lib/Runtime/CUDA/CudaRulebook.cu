@@ -1,0 +1,231 @@
+//===- CudaRulebook.cu - Finds the neighbours of sparse sites -------------===//
+//
+// Sites are sorted 64-bit keys, and there is no hash table. The taps along W
+// are neighbours in that order, so they share one binary search and a short
+// walk: nine searches for a 3x3x3 window.
+//
+//===----------------------------------------------------------------------===//
+
+#include "CudaRulebook.h"
+
+#include "Axis.cuh"
+#include "Compaction.cuh"
+#include "CudaDevice.h"
+#include "CudaPattern.cuh"
+
+namespace sgrad::runtime::cuda {
+namespace {
+
+class CudaRulebook final : public Rulebook {
+public:
+  CudaRulebook(const Window &window, const Pattern &input,
+               Ref<const Neighbours> neighbours)
+      : Rulebook(window, &input,
+                 neighbours->output ? neighbours->output.get() : &input),
+        neighbours(std::move(neighbours)) {}
+
+  const Ref<const Neighbours> neighbours;
+};
+
+struct Grid {
+  Axis d, h, w;
+};
+
+Axis makeAxis(const Window &window, int axis, int64_t inputs) {
+  Axis result{inputs,
+              inputs,
+              window.size[axis],
+              window.stride[axis],
+              window.padding[axis],
+              window.dilation[axis]};
+  if (!window.submanifold)
+    result.outputs = result.countWindows(window.ceilMode);
+  return result;
+}
+
+/// Gives the number of cells.
+int64_t checkKeysFit(const Shape &shape) {
+  // A margin keeps the arithmetic on coordinates in range too.
+  int64_t cells = 1;
+  for (int64_t size : shape)
+    if (__builtin_mul_overflow(cells, greatest<int64_t>(size, 1), &cells) ||
+        cells > INT64_MAX / 2)
+      fail("the grid ", formatShape(shape), " is too large for 64-bit keys");
+  return cells;
+}
+
+PatternRef findOutputs(Stream &stream, const Pattern &input, Grid grid) {
+  Shape shape = {input.getShape()[0], grid.d.outputs, grid.h.outputs,
+                 grid.w.outputs};
+  int64_t cells = checkKeysFit(shape);
+  Coordinates sites = view(input);
+  Offsets reached =
+      computeOffsets(stream, sites.count, [=] __device__(int64_t i) {
+        return grid.d.countOutputs(sites.at(1, i)) *
+               grid.h.countOutputs(sites.at(2, i)) *
+               grid.w.countOutputs(sites.at(3, i));
+      });
+  Buffer candidates = allocateList(stream, 1, reached.total);
+  auto *candidate = candidates.getData<int64_t>();
+  const int64_t *first = reached.get();
+  forEach(stream, sites.count, [=] __device__(int64_t i) {
+    int64_t next = first[i];
+    grid.d.forEachOutput(sites.at(1, i), [&](int64_t, int64_t d) {
+      int64_t plane = sites.at(0, i) * grid.d.outputs + d;
+      grid.h.forEachOutput(sites.at(2, i), [&](int64_t, int64_t h) {
+        grid.w.forEachOutput(sites.at(3, i), [&](int64_t, int64_t w) {
+          candidate[next++] = (plane * grid.h.outputs + h) * grid.w.outputs + w;
+        });
+      });
+    });
+  });
+
+  PatternRef unique = coalesce(stream, candidates, {cells}).pattern;
+  Buffer list = allocateList(stream, 4, unique->getNumEntries());
+  Coordinates keys = view(*unique), to(list);
+  PerLevel sizes(shape);
+  forEach(stream, to.count, [=] __device__(int64_t i) {
+    to.unflatten(i, keys.data[i], sizes, to.rank);
+  });
+  return makeRef<CudaPattern>(shape, list);
+}
+
+Array<int32_t> findInputs(Stream &stream, const Pattern &input,
+                          const Pattern &output, Grid grid) {
+  Coordinates in = view(input), out = view(output);
+  Array<int64_t> keys = stream.allocate<int64_t>({in.count});
+  int64_t *key = keys.get();
+  PerLevel sizes(input.getShape());
+  forEach(stream, in.count,
+          [=] __device__(int64_t i) { key[i] = in.flatten(i, sizes, 4); });
+
+  int64_t taps = getNumElements({grid.d.taps, grid.h.taps, grid.w.taps});
+  Array<int32_t> table = stream.allocate<int32_t>({taps, out.count});
+  int32_t *found = table.get();
+  forEach(stream, taps / grid.w.taps * out.count, [=] __device__(int64_t i) {
+    int64_t site = i % out.count, line = i / out.count;
+    int64_t d = grid.d.getInput(out.at(1, site), line / grid.h.taps);
+    int64_t h = grid.h.getInput(out.at(2, site), line % grid.h.taps);
+    int64_t w = grid.w.getInput(out.at(3, site), 0);
+    int64_t base = 0, next = in.count;
+    if (grid.d.contains(d) && grid.h.contains(h)) {
+      base = ((out.at(0, site) * grid.d.inputs + d) * grid.h.inputs + h) *
+             grid.w.inputs;
+      next = partitionPoint(0, in.count,
+                            [&](int64_t j) { return key[j] < base + w; });
+    }
+    for (int64_t tap = 0; tap < grid.w.taps; ++tap, w += grid.w.dilation) {
+      while (next < in.count && key[next] < base + w)
+        ++next;
+      bool hit = grid.w.contains(w) && next < in.count && key[next] == base + w;
+      found[(line * grid.w.taps + tap) * out.count + site] =
+          hit ? int32_t(next) : -1;
+    }
+  });
+  return table;
+}
+
+Ref<const Neighbours> search(Stream &stream, const Pattern &sites,
+                             const Window &window) {
+  const Shape &shape = sites.getShape();
+  checkKeysFit(shape);
+  Grid grid{makeAxis(window, 0, shape[1]), makeAxis(window, 1, shape[2]),
+            makeAxis(window, 2, shape[3])};
+  PatternRef output;
+  if (!window.submanifold)
+    output = findOutputs(stream, sites, grid);
+  return makeRef<Neighbours>(
+      output, sites.getNumEntries(),
+      findInputs(stream, sites, output ? *output : sites, grid));
+}
+
+Array<int32_t> reverseTable(Stream &stream, const Array<int32_t> &table,
+                            int64_t numInputs) {
+  Array<int32_t> result(
+      stream.allocateFilled(SGRAD_I32, {table.getSize(0), numInputs}, 0xFF));
+  const int32_t *input = table.get();
+  int32_t *output = result.get();
+  int64_t numOutputs = table.getSize(1);
+  forEach(stream, table.getNumElements(), [=] __device__(int64_t i) {
+    if (input[i] >= 0)
+      output[i / numOutputs * numInputs + input[i]] = int32_t(i % numOutputs);
+  });
+  return result;
+}
+
+PairList listPairs(Stream &stream, const Array<int32_t> &table) {
+  const int32_t *found = table.get();
+  int64_t taps = table.getSize(0), sites = table.getSize(1);
+  Offsets places =
+      computeOffsets(stream, taps * sites,
+                     [=] __device__(int64_t i) { return found[i] >= 0; });
+  PairList pairs{stream.allocate<int32_t>({places.total}),
+                 stream.allocate<int32_t>({places.total}),
+                 std::vector<int64_t>(taps + 1)};
+  const int64_t *place = places.get();
+  int32_t *input = pairs.inputs.get(), *output = pairs.outputs.get();
+  forEach(stream, taps * sites, [=] __device__(int64_t i) {
+    if (found[i] < 0)
+      return;
+    input[place[i]] = found[i];
+    output[place[i]] = int32_t(i % sites);
+  });
+  Array<int64_t> tapOffsets = stream.allocate<int64_t>({taps + 1});
+  int64_t *offset = tapOffsets.get();
+  forEach(stream, taps + 1,
+          [=] __device__(int64_t tap) { offset[tap] = place[tap * sites]; });
+  stream.copyToHost(pairs.tapOffsets.data(), offset, tapOffsets.getBytes());
+  return pairs;
+}
+
+} // namespace
+
+const Array<int32_t> &Neighbours::getTable(Stream &stream,
+                                           bool reversed) const {
+  if (!reversed)
+    return table;
+  return memoize<Array<int32_t>>(
+      {}, [&] { return reverseTable(stream, table, numInputs); });
+}
+
+const PairList &Neighbours::getPairs(Stream &stream) const {
+  return memoize<PairList>({}, [&] { return listPairs(stream, table); });
+}
+
+const Neighbours &getNeighbours(const Rulebook &rulebook) {
+  // Refuses a rulebook of another kind of device.
+  getList(*rulebook.input);
+  return *static_cast<const CudaRulebook &>(rulebook).neighbours;
+}
+
+Ref<const Rulebook> CudaDevice::getRulebook(const Pattern &sites,
+                                            const Window &window) {
+  Shape key = {window.submanifold, window.ceilMode};
+  for (const auto &list :
+       {window.size, window.stride, window.padding, window.dilation})
+    key.insert(key.end(), list.begin(), list.end());
+  return makeRef<CudaRulebook>(window, sites,
+                               sites.memoize<Ref<const Neighbours>>(key, [&] {
+                                 return search(stream, sites, window);
+                               }));
+}
+
+Buffer CudaDevice::getPairs(const Rulebook &rulebook) {
+  const PairList &pairs = getNeighbours(rulebook).getPairs(stream);
+  auto taps = int64_t(pairs.tapOffsets.size()) - 1;
+  Array<int64_t> tapOffsets = stream.allocate<int64_t>({taps + 1});
+  copyFromHost(tapOffsets.get(), pairs.tapOffsets.data(),
+               tapOffsets.getBytes());
+  Buffer result = allocateList(stream, 3, pairs.tapOffsets.back());
+  Coordinates to(result);
+  const int64_t *offsets = tapOffsets.get();
+  const int32_t *input = pairs.inputs.get(), *output = pairs.outputs.get();
+  forEach(stream, to.count, [=] __device__(int64_t i) {
+    to.at(0, i) = findSegment(offsets, taps, i);
+    to.at(1, i) = input[i];
+    to.at(2, i) = output[i];
+  });
+  return result;
+}
+
+} // namespace sgrad::runtime::cuda

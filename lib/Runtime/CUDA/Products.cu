@@ -1,0 +1,298 @@
+//===- Products.cu - Sparse times dense, and its gradients ----------------===//
+//
+// All three products are bound by gathering a dense row for each entry, and are
+// one kernel. SpMM sums those rows, by ascending column. SDDMM takes their dot
+// products with a row that stays in registers. The backward pass walks the
+// transpose and does both, so it gathers each row of the cotangent only once.
+//
+//===----------------------------------------------------------------------===//
+
+#include "CudaDevice.h"
+#include "RowWalk.cuh"
+
+namespace sgrad::runtime::cuda {
+namespace {
+
+/// activation(alpha * sum + beta * addend).
+template <typename T>
+struct Epilogue {
+  /// `position` is within the result and `column` within its last dimension.
+  template <int N>
+  __device__ Vector<T, N> apply(Vector<T, N> sum, int64_t position,
+                                int64_t column) const {
+    sum.scale(alpha);
+    if (addend)
+      sum.addScaled(
+          beta, Vector<T, N>::load(addend + (biasWidth ? column : position)));
+    if (activation == Activation::None)
+      return sum;
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      if (sum.at[i] < 0)
+        sum.at[i] = activation == Activation::Relu ? 0 : sum.at[i] * slope;
+    return sum;
+  }
+
+  __device__ T operator()(T sum, int64_t position) const {
+    return apply<1>({{sum}}, position, biasWidth ? position % biasWidth : 0)
+        .at[0];
+  }
+
+  T alpha, beta = 0, slope = 0;
+  const T *addend = nullptr;
+  /// Zero if the addend is shaped like the result.
+  int64_t biasWidth = 0;
+  Activation activation = Activation::None;
+};
+
+template <typename T>
+struct Operands {
+  const T *gathered;
+  int64_t width;
+  Epilogue<T> epilogue;
+  /// For the sum.
+  const T *values = nullptr;
+  RowOutput<T> sums = {};
+  /// For the dot products, which are scaled by the epilogue's alpha.
+  const T *resident = nullptr;
+  T *dots = nullptr;
+};
+
+template <typename T, int N, bool kSum, bool kDots>
+__device__ __forceinline__ void
+walkStrip(const Group &group, const Operands<T> &operands, int64_t strip) {
+  using Row = Vector<T, N>;
+  int64_t width = operands.width, offset = group.getOffset<N>(strip);
+  Strip<T, N> gathered = group.getStrip<N>(operands.gathered, width, offset);
+  Row sum = {}, resident = {};
+  if constexpr (kDots)
+    resident = group.getStrip<N>(operands.resident, width, offset)
+                   .load(group.task.row);
+
+  group.forEachChunk([&](Entry entry, int count) {
+    int64_t position = group.locate(entry.source);
+    T weight = kSum && entry.exists() ? operands.values[position] : 0, dot = 0;
+#pragma unroll 1
+    for (int first = 0; first < count; first += kBatch) {
+      Row rows[kBatch];
+      group.gather(rows, gathered, entry, first);
+      if constexpr (kSum)
+        group.addWeighted(sum, rows, weight, first);
+      if constexpr (kDots)
+        group.sumEach<T>({resident.dot(rows[0]), resident.dot(rows[1]),
+                          resident.dot(rows[2]), resident.dot(rows[3])},
+                         first, dot);
+    }
+    // This lane owns the entry in every strip.
+    if (kDots && entry.exists())
+      operands.dots[position] = operands.epilogue.alpha * dot +
+                                (strip > 0 ? operands.dots[position] : 0);
+  });
+
+  if (!kSum || !gathered.inside || !group.hasTask())
+    return;
+  if (group.task.slot < 0)
+    sum = operands.epilogue.apply(
+        sum, group.locate(group.task.row) * width + offset, offset);
+  sum.store(operands.sums.locate(group) + offset);
+}
+
+template <typename T, int N, bool kSum, bool kDots>
+__global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 4 : 3)
+    productKernel(Walk walk, Operands<T> operands) {
+  Group group(walk);
+  if constexpr (kDots) {
+    for (int64_t strip = 0; strip * group.lanes * N < operands.width; ++strip)
+      walkStrip<T, N, kSum, kDots>(group, operands, strip);
+  } else {
+    walkStrip<T, N, kSum, kDots>(group, operands, group.strip);
+  }
+}
+
+/// For rows too narrow to share out, the lanes share out the entries instead.
+/// A group takes one column of one head.
+template <typename T>
+__global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 4 : 3)
+    narrowSumKernel(Walk walk, Operands<T> operands) {
+  Group group(walk);
+  int64_t valueHeads = group.heads / operands.width;
+  const T *values = operands.values + group.head / operands.width;
+  T sum = 0;
+#pragma unroll 4
+  for (int done = 0; done < group.task.length; done += group.lanes)
+    if (Entry entry = group.fetch(done); entry.exists())
+      sum += values[entry.source * valueHeads] *
+             operands.gathered[group.locate(entry.column)];
+  sum = group.sum(sum);
+  if (group.lane != 0 || !group.hasTask())
+    return;
+  if (group.task.slot < 0)
+    operands.sums.rows[group.locate(group.task.row)] =
+        operands.epilogue(sum, group.locate(group.task.row));
+  else
+    operands.sums.partials[group.locate(group.task.slot)] = sum;
+}
+
+template <bool kSum, bool kDots, typename T>
+void launchProduct(Stream &stream, const RowPlan &plan, int64_t heads,
+                   const Operands<T> &operands) {
+  bool full = hasFullVectors(operands.width, operands.gathered,
+                             operands.resident, operands.epilogue.addend,
+                             operands.sums.rows, operands.sums.partials);
+  if (!kDots && !full && operands.width < kBatch) {
+    // About two entries a lane.
+    Walk walk(plan, heads * operands.width,
+              plan.columns.getSize(0) / plan.numTasks / 2);
+    return launch(stream, walk.blocks, narrowSumKernel<T>, walk, operands);
+  }
+  int64_t vectors = operands.width / (full ? kFullVector<T> : 1);
+  Walk walk(plan, heads, vectors);
+  launch(stream, kDots ? walk.blocks : walk.countBlocks(vectors),
+         full ? productKernel<T, kFullVector<T>, kSum, kDots>
+              : productKernel<T, 1, kSum, kDots>,
+         walk, operands);
+}
+
+template <bool kDots, typename T>
+void sumRows(Stream &stream, const RowPlan &plan, int64_t heads,
+             Operands<T> operands, const Buffer &values, const Buffer &result) {
+  RowResult<T> sums(stream, plan, result, heads, operands.width);
+  operands.values = values.getData<T>();
+  operands.sums = sums.output;
+  launchProduct<true, kDots>(stream, plan, heads, operands);
+  sumHubs(stream, plan, sums, operands.epilogue);
+}
+
+template <typename T>
+struct BestEntry {
+  /// Entries are offered in order.
+  __device__ void offer(int64_t entry, int64_t column) {
+    T term = x[columns[entry] * stride + column];
+    if (values)
+      term *= values[entry * (stride / width) + column / width];
+    bool better = term != term || (largest ? term > best : term < best);
+    if (position < 0 || (best == best && better)) {
+      position = entry;
+      best = term;
+    }
+  }
+
+  const int32_t *columns;
+  const T *values, *x;
+  int64_t stride, width;
+  bool largest;
+  int64_t position = -1;
+  T best = 0;
+};
+
+template <typename T>
+void findBestEntries(Stream &stream, const RowPlan &plan, BestEntry<T> none,
+                     int64_t *out) {
+  int64_t stride = none.stride;
+  Array<int64_t> partials = stream.allocate<int64_t>({plan.numSlots, stride});
+  int64_t *partial = partials.get();
+  const auto *tasks = plan.tasks.getData<Task>();
+  const auto *hubs = plan.hubs.getData<Hub>();
+  forEach(stream, plan.numTasks * stride, [=] __device__(int64_t i) {
+    Task task = tasks[i / stride];
+    BestEntry<T> best = none;
+#pragma unroll 4
+    for (int step = 0; step < task.length; ++step)
+      best.offer(task.begin + step, i % stride);
+    int64_t *row =
+        task.slot < 0 ? out + task.row * stride : partial + task.slot * stride;
+    row[i % stride] = best.position;
+  });
+  forEach(stream, plan.numHubs * stride, [=] __device__(int64_t i) {
+    Hub hub = hubs[i / stride];
+    BestEntry<T> best = none;
+    for (int64_t slot = hub.firstSlot; slot < hub.endSlot; ++slot)
+      best.offer(partial[slot * stride + i % stride], i % stride);
+    out[hub.row * stride + i % stride] = best.position;
+  });
+}
+
+} // namespace
+
+Buffer CudaDevice::spmm(const Pattern &pattern, const Buffer &values,
+                        const Buffer &x, const Buffer &addend,
+                        const SpmmOptions &options) {
+  Buffer result = stream.allocate(
+      x.getElement(), getProductShape(pattern, x, options.transposed));
+  if (result.getNumElements() == 0)
+    return result;
+  RowShape shape(pattern, x);
+  const RowPlan &plan = getRowPlan(stream, pattern, options.transposed);
+  dispatchFloat(x.getElement(), [&](auto zero) {
+    using T = decltype(zero);
+    Epilogue<T> epilogue{T(options.alpha),
+                         T(options.beta),
+                         T(options.negativeSlope),
+                         options.beta == 0 ? nullptr : addend.getData<T>(),
+                         addend.getRank() == 1 ? shape.width : 0,
+                         options.activation};
+    sumRows<false>(stream, plan, shape.heads,
+                   Operands<T>{x.getData<T>(), shape.width, epilogue}, values,
+                   result);
+  });
+  return result;
+}
+
+SpmmGradients CudaDevice::spmmBackward(const Pattern &pattern,
+                                       const Buffer &values, const Buffer &x,
+                                       const Buffer &cotangent, double alpha) {
+  SgradElement element = x.getElement();
+  Buffer xGradient = stream.allocate(element, x.getShape());
+  if (x.getNumElements() == 0)
+    return {stream.allocateFilled(element, values.getShape()), xGradient};
+  Buffer valuesGradient = stream.allocate(element, values.getShape());
+  RowShape shape(pattern, x);
+  const RowPlan &plan = getRowPlan(stream, pattern, /*transposed=*/true);
+  dispatchFloat(element, [&](auto zero) {
+    using T = decltype(zero);
+    Operands<T> operands{cotangent.getData<T>(), shape.width, {T(alpha)}};
+    operands.resident = x.getData<T>();
+    operands.dots = valuesGradient.getData<T>();
+    sumRows<true>(stream, plan, shape.heads, operands, values, xGradient);
+  });
+  return {valuesGradient, xGradient};
+}
+
+Buffer CudaDevice::sddmm(const Pattern &pattern, const Buffer &x,
+                         const Buffer &y, double alpha) {
+  Shape resultShape = {pattern.getNumEntries()};
+  for (int dim = pattern.getRank() - 1; dim < x.getRank() - 1; ++dim)
+    resultShape.push_back(x.getSize(dim));
+  RowShape shape(pattern, x);
+  if (shape.width == 0 || getNumElements(resultShape) == 0)
+    return stream.allocateFilled(x.getElement(), resultShape);
+  Buffer result = stream.allocate(x.getElement(), resultShape);
+  const RowPlan &plan = getRowPlan(stream, pattern, /*transposed=*/false);
+  dispatchFloat(x.getElement(), [&](auto zero) {
+    using T = decltype(zero);
+    Operands<T> operands{y.getData<T>(), shape.width, {T(alpha)}};
+    operands.resident = x.getData<T>();
+    operands.dots = result.getData<T>();
+    launchProduct<false, true>(stream, plan, shape.heads, operands);
+  });
+  return result;
+}
+
+Buffer CudaDevice::spmmArgBest(const Pattern &pattern, const Buffer &values,
+                               const Buffer &x, bool largest) {
+  Array<int64_t> result = stream.allocate<int64_t>(getProductShape(pattern, x));
+  if (result.getNumElements() == 0)
+    return result;
+  RowShape shape(pattern, x);
+  const RowPlan &plan = getRowPlan(stream, pattern, /*transposed=*/false);
+  dispatchFloat(x.getElement(), [&](auto zero) {
+    using T = decltype(zero);
+    findBestEntries<T>(stream, plan,
+                       {plan.columns.get(), values.getData<T>(), x.getData<T>(),
+                        shape.heads * shape.width, shape.width, largest},
+                       result.get());
+  });
+  return result;
+}
+
+} // namespace sgrad::runtime::cuda

@@ -1,0 +1,151 @@
+//===- Scatter.cu - Scatters without atomics ------------------------------===//
+//
+// A stable sort gathers each slice's updates into a run, and one thread owns
+// each output. Fixed chunks that lie inside one run are combined beforehand, so
+// no thread takes more than a few times sqrt(n) steps. Floats are summed in
+// f64. The host never waits.
+//
+//===----------------------------------------------------------------------===//
+
+#include "CudaDevice.h"
+#include "Launch.cuh"
+#include "Primitives.h"
+
+#include <cmath>
+
+namespace sgrad::runtime::cuda {
+namespace {
+
+struct Runs {
+  /// The slice of each update, ascending; skipped updates come last.
+  Array<uint64_t> slices;
+  Array<int32_t> order;
+};
+
+Runs sortIntoRuns(Stream &stream, const Buffer &indices, int64_t size) {
+  int64_t count = indices.getNumElements();
+  Runs runs{stream.allocate<uint64_t>({count}), iota<int32_t>(stream, count)};
+  Indices index(indices);
+  uint64_t *slices = runs.slices.get();
+  forEach(stream, count, [=] __device__(int64_t i) {
+    slices[i] = least<uint64_t>(index[i], size);
+  });
+  sortPairs(stream, runs.slices, runs.order, getIndexBits(size + 1));
+  return runs;
+}
+
+template <typename T>
+struct Reduction {
+  using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+
+  __device__ Total getIdentity() const {
+    if constexpr (std::is_integral_v<T>)
+      return 0;
+    else
+      return takeMax ? -HUGE_VAL : 0.0;
+  }
+  __device__ Total combine(Total total, Total value) const {
+    if (!takeMax)
+      return total + value;
+    return value > total || value != value ? value : total;
+  }
+  /// Adds the sorted updates [begin, end) of one outer and inner position.
+  __device__ Total addRun(Total total, int64_t outer, int64_t column,
+                          int64_t begin, int64_t end) const {
+    const T *first = updates + outer * count * inner + column;
+#pragma unroll 4
+    for (int64_t i = begin; i < end; ++i)
+      total = combine(total, Total(first[order[i] * inner]));
+    return total;
+  }
+
+  const T *updates;
+  const int32_t *order;
+  int64_t count, inner;
+  bool takeMax;
+};
+
+template <typename T>
+void combineRuns(Stream &stream, const Runs &runs, const Buffer &updates,
+                 int axis, Combiner combiner, const Buffer &result) {
+  using Total = typename Reduction<T>::Total;
+  int64_t outers = updates.getNumElements(0, axis), size = result.getSize(axis);
+  int64_t count = updates.getSize(axis);
+  int64_t inner = updates.getNumElements(axis + 1, updates.getRank());
+  Reduction<T> reduction{updates.getData<T>(), runs.order.get(), count, inner,
+                         combiner == Combiner::Max};
+  const uint64_t *slices = runs.slices.get();
+
+  int64_t length = greatest<int64_t>(32, int64_t(std::sqrt(count)) / 2);
+  int64_t chunks = count / length;
+  Array<Total> partials = stream.allocate<Total>({outers, chunks, inner});
+  Total *partial = partials.get();
+  forEach(stream, partials.getNumElements(), [=] __device__(int64_t i) {
+    int64_t begin = i / inner % chunks * length;
+    if (slices[begin] == slices[begin + length - 1])
+      partial[i] = reduction.addRun(reduction.getIdentity(), i / inner / chunks,
+                                    i % inner, begin, begin + length);
+  });
+
+  Array<int32_t> starts = stream.allocate<int32_t>({size + 1});
+  int32_t *start = starts.get();
+  forEach(stream, size + 1, [=] __device__(int64_t slice) {
+    start[slice] = int32_t(partitionPoint(
+        0, count, [&](int64_t i) { return slices[i] < uint64_t(slice); }));
+  });
+
+  T *out = result.getData<T>();
+  forEach(stream, result.getNumElements(), [=] __device__(int64_t i) {
+    int64_t outer = i / inner / size, slice = i / inner % size;
+    int64_t column = i % inner, next = start[slice], end = start[slice + 1];
+    Total total = reduction.getIdentity();
+    if (end - next >= length) {
+      int64_t chunk = divideUp(next, length), lastChunk = end / length;
+      total = reduction.addRun(total, outer, column, next, chunk * length);
+      for (; chunk < lastChunk; ++chunk)
+        total = reduction.combine(
+            total, partial[(outer * chunks + chunk) * inner + column]);
+      next = chunk * length;
+    }
+    out[i] = T(reduction.addRun(total, outer, column, next, end));
+  });
+}
+
+template <typename T>
+int64_t findFirstOutside(Stream &stream, const Buffer &buffer, double low,
+                         double high, double exempt) {
+  const T *data = buffer.getData<T>();
+  return findFirst(stream, buffer.getNumElements(), [=] __device__(int64_t i) {
+    auto value = double(data[i]);
+    return !(value >= low && value <= high) && value != exempt;
+  });
+}
+
+} // namespace
+
+Buffer CudaDevice::scatter(const Buffer &indices, const Buffer &updates,
+                           int axis, int64_t size, Combiner combiner) {
+  Shape shape = updates.getShape();
+  shape[axis] = size;
+  Buffer result = stream.allocate(updates.getElement(), shape);
+  if (result.getNumElements() == 0)
+    return result;
+  Runs runs = sortIntoRuns(stream, indices, size);
+  auto combine = [&](auto zero) {
+    combineRuns<decltype(zero)>(stream, runs, updates, axis, combiner, result);
+  };
+  if (combiner == Combiner::Max)
+    dispatchFloat(updates.getElement(), combine);
+  else
+    dispatchElement(updates.getElement(), combine);
+  return result;
+}
+
+int64_t CudaDevice::findOutside(const Buffer &buffer, double low, double high,
+                                double exempt) {
+  return dispatchElement(buffer.getElement(), [&](auto zero) {
+    return findFirstOutside<decltype(zero)>(stream, buffer, low, high, exempt);
+  });
+}
+
+} // namespace sgrad::runtime::cuda

@@ -1,0 +1,47 @@
+//===- ListChecks.h - The shapes of users' coordinate lists -----*- C++ -*-===//
+
+#ifndef SPARSEGRAD_RUNTIME_LISTCHECKS_H
+#define SPARSEGRAD_RUNTIME_LISTCHECKS_H
+
+#include "SparseGrad/Runtime/Pattern.h"
+
+namespace sgrad::runtime {
+
+inline void checkListSizes(const Shape &shape, int64_t count) {
+  if (shape.size() > SGRAD_MAX_RANK)
+    fail("a tensor has at most ", int(SGRAD_MAX_RANK),
+         " dimensions, but this has ", shape.size());
+  for (int64_t size : shape)
+    if (size < 0)
+      fail("a size must not be negative, but got ", size);
+  if (count > kMaxEntries)
+    fail("a pattern holds at most ", kMaxEntries, " entries, but this has ",
+         count);
+}
+
+inline void checkCoordinateList(const Buffer &coordinates, const Shape &shape) {
+  if (coordinates.getRank() != 2 ||
+      coordinates.getSize(0) != int64_t(shape.size()))
+    fail("coordinates must have a row for each of ", shape.size(),
+         " sparse dimensions, but have shape ",
+         formatShape(coordinates.getShape()));
+  checkListSizes(shape, coordinates.getSize(1));
+}
+
+/// Gives the number of rows.
+inline int64_t checkOffsetList(const Buffer &offsets, const Buffer &columns,
+                               const Shape &shape) {
+  if (shape.size() < 2)
+    fail("row offsets need at least 2 sparse dimensions, but there are ",
+         shape.size());
+  checkListSizes(shape, columns.getNumElements());
+  int64_t numRows = getNumElements(Shape(shape.begin(), shape.end() - 1));
+  if (offsets.getNumElements() - 1 != numRows)
+    fail(numRows, " rows need ", uint64_t(numRows) + 1,
+         " row offsets, but there are ", offsets.getNumElements());
+  return numRows;
+}
+
+} // namespace sgrad::runtime
+
+#endif // SPARSEGRAD_RUNTIME_LISTCHECKS_H

@@ -1,0 +1,27 @@
+# The host harness: the CUDA device's sources, compiled as C++ against stand-ins.
+# It needs no toolkit, and is never installed.
+
+find_package(Boost REQUIRED COMPONENTS context)
+
+# A program that links this gets it from Device::open as its CUDA device.
+add_library(SparseGradSIMT SHARED Memory.cpp Scheduler.cpp Streams.cpp)
+target_include_directories(SparseGradSIMT PUBLIC
+  . include ${PROJECT_SOURCE_DIR}/lib/Runtime)
+target_link_libraries(SparseGradSIMT
+  PUBLIC SparseGradRuntime PRIVATE SparseGradCUDASources Boost::context)
+target_link_options(SparseGradSIMT
+  INTERFACE LINKER:--no-as-needed PRIVATE LINKER:-Bsymbolic-functions)
+target_compile_options(SparseGradSIMT PRIVATE -fno-semantic-interposition)
+
+# A misaligned vector access traps, as on a GPU.
+set(kernel_options -O1 -fno-strict-aliasing -Wno-unknown-pragmas
+  -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+get_target_property(kernels SparseGradCUDASources INTERFACE_SOURCES)
+list(FILTER kernels INCLUDE REGEX "\\.cu$")
+set_source_files_properties(${kernels} HarnessTest.cu PROPERTIES
+  LANGUAGE CXX COMPILE_OPTIONS "${kernel_options}")
+
+add_executable(sgrad-harness-test HarnessTest.cu)
+target_link_libraries(sgrad-harness-test PRIVATE
+  SparseGradSIMT GTest::gtest_main)
+add_test(NAME simt-harness COMMAND sgrad-harness-test)

@@ -1,0 +1,158 @@
+//===- cuda_runtime.h - CUDA for a host compiler ----------------*- C++ -*-===//
+//
+// Stands in for the toolkit's header, with as much of CUDA as the runtime uses.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEGRAD_SIMT_CUDA_RUNTIME_H
+#define SPARSEGRAD_SIMT_CUDA_RUNTIME_H
+
+#include "Scheduler.h"
+
+#include <cstring>
+#include <math.h>
+#include <tuple>
+
+// NOLINTBEGIN: the names are CUDA's.
+
+//===-- Device code -------------------------------------------------------===//
+
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+// Only `extern` shared memory is modelled; this refuses any other.
+#define __shared__ __attribute__((weak))
+
+using dim3 = simt::Extent;
+using simt::blockDim;
+using simt::blockIdx;
+using simt::gridDim;
+using simt::threadIdx;
+
+inline void __syncthreads() { simt::meetBlock(); }
+
+template <typename T>
+T __shfl_sync(unsigned mask, T value, int lane, int width = 32) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof(T));
+  bits = simt::shuffle(mask, bits, lane, width);
+  std::memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
+template <typename T>
+T __shfl_xor_sync(unsigned mask, T value, int laneMask) {
+  return __shfl_sync(mask, value, int(threadIdx.x % 32) ^ laneMask);
+}
+
+inline unsigned long long atomicMin(unsigned long long *address,
+                                    unsigned long long value) {
+  unsigned long long old = *address;
+  *address = value < old ? value : old;
+  return old;
+}
+
+//===-- Host code ---------------------------------------------------------===//
+
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorInvalidValue,
+  cudaErrorMemoryAllocation,
+  cudaErrorInvalidConfiguration,
+  cudaErrorInvalidPtx,
+  cudaErrorSymbolNotFound
+};
+enum cudaMemcpyKind {
+  cudaMemcpyHostToDevice,
+  cudaMemcpyDeviceToHost,
+  cudaMemcpyDeviceToDevice
+};
+enum cudaMemAllocationType { cudaMemAllocationTypePinned = 1 };
+enum cudaMemLocationType { cudaMemLocationTypeDevice = 1 };
+enum cudaMemPoolAttr { cudaMemPoolAttrReleaseThreshold };
+enum cudaJitOption { cudaJitErrorLogBuffer, cudaJitErrorLogBufferSizeBytes };
+enum cudaLibraryOption {};
+enum { cudaStreamNonBlocking = 1, cudaEventDisableTiming = 2 };
+
+using cudaStream_t = struct CUstream_st *;
+using cudaEvent_t = struct CUevent_st *;
+using cudaMemPool_t = struct CUmemPoolHandle_st *;
+using cudaLibrary_t = struct CUlib_st *;
+using cudaKernel_t = struct CUkern_st *;
+
+struct cudaMemPoolProps {
+  cudaMemAllocationType allocType;
+  struct {
+    cudaMemLocationType type;
+    int id;
+  } location;
+};
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  size_t dynamicSmemBytes;
+  cudaStream_t stream;
+};
+
+const char *cudaGetErrorString(cudaError_t error);
+cudaError_t cudaGetLastError();
+cudaError_t cudaGetDeviceCount(int *count);
+cudaError_t cudaGetDevice(int *device);
+cudaError_t cudaSetDevice(int device);
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event,
+                                unsigned flags);
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags);
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+
+cudaError_t cudaMemPoolCreate(cudaMemPool_t *pool,
+                              const cudaMemPoolProps *properties);
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool,
+                                    cudaMemPoolAttr attribute, void *value);
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t bytesToKeep);
+cudaError_t cudaMallocFromPoolAsync(void **data, size_t bytes,
+                                    cudaMemPool_t pool, cudaStream_t stream);
+cudaError_t cudaFreeAsync(void *data, cudaStream_t stream);
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes,
+                            cudaMemcpyKind kind, cudaStream_t stream);
+cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes,
+                            cudaStream_t stream);
+
+cudaError_t cudaLibraryLoadData(cudaLibrary_t *library, const void *code,
+                                cudaJitOption *jitOptions, void **jitValues,
+                                unsigned numJitOptions,
+                                cudaLibraryOption *options, void **values,
+                                unsigned numOptions);
+cudaError_t cudaLibraryGetKernel(cudaKernel_t *kernel, cudaLibrary_t library,
+                                 const char *name);
+/// Only for a `cudaKernel_t`.
+cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block,
+                             void **arguments, size_t sharedBytes,
+                             cudaStream_t stream);
+
+namespace simt {
+/// Runs `work`, which may touch device memory, in stream order.
+void enqueue(cudaStream_t stream, std::function<void()> work);
+cudaError_t enqueueKernel(const cudaLaunchConfig_t &config,
+                          size_t parameterBytes, std::function<void()> thread);
+} // namespace simt
+
+template <typename... Parameters, typename... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config,
+                               void (*kernel)(Parameters...),
+                               Arguments &&...arguments) {
+  static_assert((std::is_trivially_copyable_v<Parameters> && ...),
+                "a kernel's parameters are copied as bytes");
+  std::tuple<Parameters...> copies(arguments...);
+  return simt::enqueueKernel(*config, sizeof(copies),
+                             [=] { std::apply(kernel, copies); });
+}
+
+// NOLINTEND
+
+#endif // SPARSEGRAD_SIMT_CUDA_RUNTIME_H
