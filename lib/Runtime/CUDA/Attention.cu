@@ -315,6 +315,13 @@ void walkBackward(Stream &stream, const Pattern &pattern, int64_t heads,
   sumHubs(stream, plan, value, KeepSum());
 }
 
+/// Also checks the size of each row that is gathered.
+int64_t countHeads(const Pattern &pattern, const Buffer &key,
+                   const Buffer &value, const AttentionOptions &options) {
+  int64_t heads = RowShape(pattern, value).heads;
+  return options.additive ? heads : RowShape(pattern, key).heads;
+}
+
 } // namespace
 
 Attended CudaDevice::attention(const Pattern &pattern, const Buffer &query,
@@ -322,12 +329,12 @@ Attended CudaDevice::attention(const Pattern &pattern, const Buffer &query,
                                const AttentionOptions &options) {
   SgradElement element = value.getElement();
   Shape shape = getProductShape(pattern, value);
+  int64_t heads = countHeads(pattern, key, value, options);
   Attended attended{
       stream.allocate(element, shape),
       stream.allocate(element, Shape(shape.begin(), shape.end() - 1))};
   dispatchFloat(element, [&](auto zero) {
-    attend(stream, getRowPlan(stream, pattern, /*transposed=*/false),
-           RowShape(pattern, value).heads,
+    attend(stream, getRowPlan(stream, pattern, /*transposed=*/false), heads,
            Inputs<decltype(zero)>(query, key, value, options), attended);
   });
   return attended;
@@ -343,7 +350,7 @@ CudaDevice::attentionBackward(const Pattern &pattern, const Buffer &query,
                                stream.allocate(element, key.getShape()),
                                stream.allocate(element, value.getShape())};
   Buffer deltas = stream.allocate(element, forward.logSumExp.getShape());
-  int64_t heads = RowShape(pattern, value).heads;
+  int64_t heads = countHeads(pattern, key, value, options);
   dispatchFloat(element, [&](auto zero) {
     using T = decltype(zero);
     Inputs<T> inputs(query, key, value, options);

@@ -26,7 +26,8 @@ struct Parcel {
 };
 
 __global__ void __launch_bounds__(kBlockSize)
-    unpackKernel(Parcel parcel, unsigned char *to, int bytes) {
+    unpackKernel(const __grid_constant__ Parcel parcel, unsigned char *to,
+                 int bytes) {
   for (int i = int(threadIdx.x); i < bytes; i += kBlockSize)
     to[i] = parcel.bytes[i];
 }

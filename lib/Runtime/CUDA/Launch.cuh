@@ -146,7 +146,7 @@ void launch(Stream &stream, int64_t blocks, void (*kernel)(Parameters...),
 
 template <typename Body>
 __global__ void __launch_bounds__(kBlockSize, 2)
-    forEachKernel(int64_t count, Body body) {
+    forEachKernel(int64_t count, const __grid_constant__ Body body) {
   int64_t i = getThreadId();
   if (i < count)
     body(i);

@@ -98,7 +98,8 @@ walkStrip(const Group &group, const Operands<T> &operands, int64_t strip) {
 }
 
 template <typename T, int N, bool kSum, bool kDots>
-__global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 4 : 3)
+__global__ void __launch_bounds__(kBlockSize,
+                                  (sizeof(T) == 4 ? 4 : 3) - (kSum && kDots))
     productKernel(Walk walk, Operands<T> operands) {
   Group group(walk);
   if constexpr (kDots) {

@@ -59,12 +59,14 @@ struct Strip {
   __device__ Vector<T, N> load(int32_t row) const {
     Vector<T, N> result = {};
     if (inside && row >= 0)
-      result = Vector<T, N>::load(first + row * stride);
+      result = Vector<T, N>::load(reinterpret_cast<const T *>(
+          first + uint64_t(uint32_t(row)) * rowBytes));
     return result;
   }
 
-  const T *first;
-  int64_t stride;
+  const char *first;
+  /// In 32 bits, so that an address takes one instruction.
+  uint32_t rowBytes;
   bool inside;
 };
 
@@ -100,7 +102,8 @@ public:
   template <int N, typename T>
   __device__ Strip<T, N> getStrip(const T *data, int64_t width,
                                   int64_t offset) const {
-    return {data + head * width + offset, heads * width, offset < width};
+    return {reinterpret_cast<const char *>(data + head * width + offset),
+            uint32_t(heads * width * sizeof(T)), offset < width};
   }
 
   /// This lane's entry in the chunk that starts `done` entries into the task.
@@ -258,7 +261,12 @@ void sumHubs(Stream &stream, const RowPlan &plan, const RowResult<T> &result,
 struct RowShape {
   RowShape(const Pattern &pattern, const Buffer &dense)
       : heads(dense.getNumElements(pattern.getRank() - 1, dense.getRank() - 1)),
-        width(dense.getSize(-1)) {}
+        width(dense.getSize(-1)) {
+    if (heads * width > UINT32_MAX / getElementBytes(dense.getElement()))
+      fail("on a GPU, a row of a sparse product's dense operand must be under "
+           "4 GiB, but the operand is ",
+           formatShape(dense.getShape()));
+  }
 
   int64_t heads, width;
 };

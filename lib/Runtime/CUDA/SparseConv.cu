@@ -59,6 +59,7 @@ TilePlan planTiles(Stream &stream, const Array<int32_t> &table) {
   });
   forEach(stream, taps * tiles, [=] __device__(int64_t i) {
     int32_t highest = -1;
+#pragma unroll 8
     for (int row = 0; row < kTileSites; ++row)
       highest = greatest(highest, sorted[i * kTileSites + row]);
     live[i % tiles * (taps + 1) + i / tiles] = highest;
@@ -205,20 +206,23 @@ __global__ void __launch_bounds__(kBlockSize, 2)
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
       present[i] = current.neighbours[firstRow + i * kRowThreads] >= 0;
+    // Two pieces at a time give each branch enough work to hide its loads.
+#pragma unroll 1
+    for (int piece = 0; piece < kSlabPieces; piece += 2) {
+      Piece weights[2 * kLength];
 #pragma unroll
-    for (int piece = 0; piece < kSlabPieces; ++piece) {
-      Piece weights[kLength];
-#pragma unroll
-      for (int k = 0; k < kLength; ++k)
+      for (int k = 0; k < 2 * kLength; ++k)
         weights[k] =
             current.weights[(piece * kLength + k) * kColumnThreads + column];
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        Piece input = current.inputs[firstRow + i * kRowThreads][piece];
+        if (!present[i])
+          continue;
+        const Piece *row = current.inputs[firstRow + i * kRowThreads] + piece;
+        Piece inputs[2] = {row[0], row[1]};
 #pragma unroll
-        for (int k = 0; k < kLength; ++k)
-          if (present[i])
-            sums[i].addScaled(input.at[k], weights[k]);
+        for (int k = 0; k < 2 * kLength; ++k)
+          sums[i].addScaled(inputs[k / kLength].at[k % kLength], weights[k]);
       }
     }
   }

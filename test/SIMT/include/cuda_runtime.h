@@ -20,6 +20,7 @@
 #define __global__
 #define __device__
 #define __host__
+#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 // Only `extern` shared memory is modelled; this refuses any other.
