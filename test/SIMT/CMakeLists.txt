@@ -25,3 +25,13 @@ add_executable(sgrad-harness-test HarnessTest.cu)
 target_link_libraries(sgrad-harness-test PRIVATE
   SparseGradSIMT GTest::gtest_main)
 add_test(NAME simt-harness COMMAND sgrad-harness-test)
+
+add_executable(sgrad-simt-tests
+  ../CUDA/Main.cpp
+  ../CUDA/StreamTest.cpp
+  ../CUDA/VariantTest.cpp
+  SteadyStateTest.cpp)
+target_link_libraries(sgrad-simt-tests PRIVATE
+  SparseGradSIMT SparseGradDeviceTests)
+target_compile_options(sgrad-simt-tests PRIVATE -Og)
+add_test(NAME runtime-simt COMMAND sgrad-simt-tests --gtest_brief=1)

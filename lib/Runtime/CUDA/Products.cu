@@ -218,12 +218,12 @@ void findBestEntries(Stream &stream, const RowPlan &plan, BestEntry<T> none,
 Buffer CudaDevice::spmm(const Pattern &pattern, const Buffer &values,
                         const Buffer &x, const Buffer &addend,
                         const SpmmOptions &options) {
-  Buffer result = stream.allocate(
-      x.getElement(), getProductShape(pattern, x, options.transposed));
-  if (result.getNumElements() == 0)
-    return result;
+  Shape resultShape = getProductShape(pattern, x, options.transposed);
+  if (getNumElements(resultShape) == 0)
+    return stream.allocate(x.getElement(), resultShape);
   RowShape shape(pattern, x);
   const RowPlan &plan = getRowPlan(stream, pattern, options.transposed);
+  Buffer result = stream.allocate(x.getElement(), resultShape);
   dispatchFloat(x.getElement(), [&](auto zero) {
     using T = decltype(zero);
     Epilogue<T> epilogue{T(options.alpha),

@@ -19,7 +19,7 @@ struct alignas(16) Task {
   int32_t slot;
 };
 
-struct alignas(16) Hub {
+struct Hub {
   int32_t row, firstSlot, endSlot;
 };
 
