@@ -2,7 +2,7 @@
 
 #include "CPU/Algorithms.h"
 #include "CPU/CPUPattern.h"
-#include "ListChecks.h"
+#include "Checks.h"
 
 namespace sgrad::runtime::cpu {
 namespace {

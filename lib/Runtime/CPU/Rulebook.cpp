@@ -9,34 +9,13 @@
 #include "CPU/Algorithms.h"
 #include "CPU/CPUPattern.h"
 #include "CPU/CPURulebook.h"
+#include "Checks.h"
 
 namespace sgrad::runtime::cpu {
 namespace {
 
 /// Along D, H and W.
 using Triple = std::array<int64_t, 3>;
-
-constexpr int64_t kMaxTaps = 1 << 24;
-
-void checkWindow(const Window &window) {
-  for (int dim = 0; dim < 3; ++dim) {
-    for (int64_t value :
-         {window.size[dim], window.stride[dim], window.dilation[dim]})
-      if (value < 1 || value > kMaxEntries)
-        fail("a window's size, stride and dilation must be between 1 and ",
-             kMaxEntries, ", but got ", value);
-    if (window.padding[dim] < 0 || window.padding[dim] > kMaxEntries)
-      fail("a window's padding must be between 0 and ", kMaxEntries,
-           ", but got ", window.padding[dim]);
-    if (window.submanifold && window.size[dim] % 2 == 0)
-      fail("a submanifold convolution needs an odd kernel size, but got ",
-           window.size[dim]);
-  }
-  Shape size(window.size.begin(), window.size.end());
-  if (getNumElements(size) > kMaxTaps)
-    fail("a window has at most ", kMaxTaps, " taps, but this is ",
-         formatShape(size));
-}
 
 int64_t countTaps(const Window &window) {
   return window.size[0] * window.size[1] * window.size[2];

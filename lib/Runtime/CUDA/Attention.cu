@@ -17,6 +17,13 @@ namespace {
 
 constexpr double kNoScore = -HUGE_VAL;
 
+__device__ float multiplyUnfused(float lhs, float rhs) {
+  return __fmul_rn(lhs, rhs);
+}
+__device__ double multiplyUnfused(double lhs, double rhs) {
+  return __dmul_rn(lhs, rhs);
+}
+
 /// In each lane, the dot product of the task's row of `resident` and its
 /// entry's row of `gathered`.
 template <int N, typename T>
@@ -85,6 +92,10 @@ struct Inputs {
   }
 
   __device__ T getSlope(T logit) const { return logit > 0 ? 1 : slope; }
+  /// Every pass must round a score alike, so this must not fuse with its user.
+  __device__ T getScore(T logit) const {
+    return multiplyUnfused(logit, getSlope(logit));
+  }
 
   /// What dropout multiplies the weight at `position` of [entries, H] by.
   __device__ T getDropoutScale(int64_t position) const {
@@ -134,7 +145,7 @@ __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 3 : 2)
   group.forEachChunk([&](Entry entry, int count) {
     T logit = inputs.template getLogit<N>(group, inputs.query, inputs.key,
                                           entry, count);
-    T score = entry.exists() ? logit * inputs.getSlope(logit) : T(kNoScore);
+    T score = entry.exists() ? inputs.getScore(logit) : T(kNoScore);
     T oldPeak = softmax.peak;
     softmax.peak = fmax(oldPeak, group.max(score));
     T decay = exp(oldPeak - softmax.getShift());
@@ -210,13 +221,26 @@ void attend(Stream &stream, const RowPlan &plan, int64_t heads,
   mergeHubs<T>(stream, plan, heads, result.output, logSumExp, pieces);
 }
 
+/// What the walk by columns gathers about a row and head.
+template <typename T>
+struct alignas(16) RowSummary {
+  T logSumExp, delta, inverseTotal, unused;
+};
+
 template <typename T>
 struct Saved {
   const T *result, *logSumExp, *cotangent;
-  /// dot(result, cotangent) by row and head, which the walk by rows leaves for
-  /// the walk by columns.
+  /// The walk by rows writes these two: dot(result, cotangent), and the sum of
+  /// the weights. That is 1 unless a large score has rounded the log-sum-exp.
   T *deltas;
+  RowOutput<T> totals;
+  const RowSummary<T> *summaries;
 };
+
+template <typename T>
+__device__ T invert(T total) {
+  return total == 0 ? 0 : 1 / total;
+}
 
 template <int N, typename T>
 __device__ __forceinline__ T computeDelta(const Group &group,
@@ -242,14 +266,14 @@ __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 3 : 2)
   int64_t offset = group.getOffset<N>(group.strip);
   const T *resident = kByColumns ? inputs.key : inputs.query;
   const T *gathered = kByColumns ? inputs.query : inputs.key;
-  T rowDelta = 0;
+  RowSummary<T> row = {0, 0, 1, 0};
   if constexpr (!kByColumns) {
-    rowDelta = computeDelta<N>(group, saved, inputs.valueWidth);
-    // The pieces of a hub all store the same value.
-    if (offset == 0 && group.hasTask())
-      saved.deltas[group.locate(group.task.row)] = rowDelta;
+    row.delta = computeDelta<N>(group, saved, inputs.valueWidth);
+    if (group.hasTask())
+      row.logSumExp = saved.logSumExp[group.locate(group.task.row)];
   }
 
+  T total = 0;
   Vector<T, N> scoredSum = {}, valueSum = {};
   group.forEachChunk([&](Entry entry, int count) {
     T logit =
@@ -260,13 +284,15 @@ __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 3 : 2)
                    inputs.valueWidth, entry, count);
     T keptWeight = 0, logitGradient = 0;
     if (entry.exists()) {
-      int64_t row = group.locate(kByColumns ? entry.column : group.task.row);
-      T slope = inputs.getSlope(logit), logSumExp = saved.logSumExp[row];
-      T weight = logSumExp == T(kNoScore) ? 0 : exp(logit * slope - logSumExp);
-      T delta = kByColumns ? saved.deltas[row] : rowDelta;
+      if constexpr (kByColumns)
+        row = saved.summaries[group.locate(entry.column)];
+      T slope = inputs.getSlope(logit), weight = 0;
+      if (row.logSumExp != T(kNoScore))
+        weight = exp(inputs.getScore(logit) - row.logSumExp) * row.inverseTotal;
+      total += weight;
       keptWeight = weight * inputs.getDropoutScale(group.locate(entry.source));
-      logitGradient =
-          (keptWeight * weightGradient - weight * delta) * slope * inputs.scale;
+      logitGradient = (keptWeight * weightGradient - weight * row.delta) *
+                      slope * inputs.scale;
     }
     if (inputs.additive)
       scoredSum.at[0] += logitGradient;
@@ -282,8 +308,18 @@ __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 3 : 2)
 
   if (inputs.additive)
     scoredSum.at[0] = group.sum(scoredSum.at[0]);
+  if constexpr (!kByColumns) {
+    total = group.sum(total);
+    if (group.task.slot < 0)
+      scoredSum.scale(invert(total));
+  }
   if (!group.hasTask())
     return;
+  if (!kByColumns && offset == 0) {
+    *saved.totals.locate(group) = total;
+    // The pieces of a hub all store the same value.
+    saved.deltas[group.locate(group.task.row)] = row.delta;
+  }
   if (inputs.additive && offset == 0)
     *scored.locate(group) = scoredSum.at[0];
   if (!inputs.additive && offset < inputs.keyWidth)
@@ -293,26 +329,59 @@ __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 3 : 2)
 }
 
 template <bool kByColumns, typename T>
-void walkBackward(Stream &stream, const Pattern &pattern, int64_t heads,
+void walkBackward(Stream &stream, const RowPlan &plan, int64_t heads,
                   const Inputs<T> &inputs, const Saved<T> &saved,
-                  const AttentionGradients &gradients) {
-  const RowPlan &plan = getRowPlan(stream, pattern, kByColumns);
-  RowResult<T> scored(stream, plan,
-                      kByColumns ? gradients.key : gradients.query, heads,
-                      inputs.keyWidth);
-  RowResult<T> value(stream, plan, gradients.value, heads,
-                     kByColumns ? inputs.valueWidth : 0);
+                  RowOutput<T> scored, RowOutput<T> valueGradient) {
   bool full = inputs.hasFullVectors() &&
               hasFullVectors(inputs.valueWidth, saved.result, saved.cotangent);
   int n = full ? kFullVector<T> : 1;
   int64_t keyWidth = inputs.getGatheredKeyWidth();
   Walk walk(plan, heads, greatest(keyWidth, inputs.valueWidth) / n);
-  launch(stream, walk.countBlocks(greatest(keyWidth, value.output.width) / n),
+  launch(stream, walk.countBlocks(greatest(keyWidth, valueGradient.width) / n),
          full ? backwardKernel<T, kFullVector<T>, kByColumns>
               : backwardKernel<T, 1, kByColumns>,
-         walk, inputs, saved, scored.output, value.output);
-  sumHubs(stream, plan, scored, KeepSum());
-  sumHubs(stream, plan, value, KeepSum());
+         walk, inputs, saved, scored, valueGradient);
+}
+
+template <typename T>
+void differentiate(Stream &stream, const Pattern &pattern, int64_t heads,
+                   const Inputs<T> &inputs, const Attended &forward,
+                   const Buffer &cotangent,
+                   const AttentionGradients &gradients) {
+  const RowPlan &rows = getRowPlan(stream, pattern, /*transposed=*/false);
+  const RowPlan &columns = getRowPlan(stream, pattern, /*transposed=*/true);
+  int64_t count = forward.logSumExp.getNumElements();
+  Array<T> deltas = stream.allocate<T>({count});
+  Array<T> totalStorage = stream.allocate<T>({count});
+  Array<T> summaryStorage = stream.allocate<T>({count, 4});
+  auto *summaries = reinterpret_cast<RowSummary<T> *>(summaryStorage.get());
+  RowResult<T> totals(stream, rows, totalStorage, heads, 1);
+  Saved<T> saved{forward.result.getData<T>(),
+                 forward.logSumExp.getData<T>(),
+                 cotangent.getData<T>(),
+                 deltas.get(),
+                 totals.output,
+                 summaries};
+
+  int64_t keyWidth = inputs.keyWidth;
+  RowResult<T> query(stream, rows, gradients.query, heads, keyWidth);
+  walkBackward<false>(stream, rows, heads, inputs, saved, query.output, {});
+  sumHubs(stream, rows, totals, KeepSum());
+  sumHubs(stream, rows, query, [=] __device__(T sum, int64_t position) {
+    return sum * invert(saved.totals.rows[position / keyWidth]);
+  });
+  forEach(stream, count, [=] __device__(int64_t i) {
+    summaries[i] = {saved.logSumExp[i], saved.deltas[i],
+                    invert(saved.totals.rows[i]), 0};
+  });
+
+  RowResult<T> key(stream, columns, gradients.key, heads, keyWidth);
+  RowResult<T> value(stream, columns, gradients.value, heads,
+                     inputs.valueWidth);
+  walkBackward<true>(stream, columns, heads, inputs, saved, key.output,
+                     value.output);
+  sumHubs(stream, columns, key, KeepSum());
+  sumHubs(stream, columns, value, KeepSum());
 }
 
 /// Also checks the size of each row that is gathered.
@@ -349,15 +418,11 @@ CudaDevice::attentionBackward(const Pattern &pattern, const Buffer &query,
   AttentionGradients gradients{stream.allocate(element, query.getShape()),
                                stream.allocate(element, key.getShape()),
                                stream.allocate(element, value.getShape())};
-  Buffer deltas = stream.allocate(element, forward.logSumExp.getShape());
   int64_t heads = countHeads(pattern, key, value, options);
   dispatchFloat(element, [&](auto zero) {
-    using T = decltype(zero);
-    Inputs<T> inputs(query, key, value, options);
-    Saved<T> saved{forward.result.getData<T>(), forward.logSumExp.getData<T>(),
-                   cotangent.getData<T>(), deltas.getData<T>()};
-    walkBackward<false>(stream, pattern, heads, inputs, saved, gradients);
-    walkBackward<true>(stream, pattern, heads, inputs, saved, gradients);
+    differentiate(stream, pattern, heads,
+                  Inputs<decltype(zero)>(query, key, value, options), forward,
+                  cotangent, gradients);
   });
   return gradients;
 }

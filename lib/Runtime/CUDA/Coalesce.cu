@@ -1,9 +1,9 @@
 //===- Coalesce.cu - Builds patterns from unchecked lists -----------------===//
 
+#include "Checks.h"
 #include "Compaction.cuh"
 #include "CudaDevice.h"
 #include "CudaPattern.cuh"
-#include "ListChecks.h"
 
 namespace sgrad::runtime::cuda {
 

@@ -9,6 +9,7 @@
 #include "CudaRulebook.h"
 
 #include "Axis.cuh"
+#include "Checks.h"
 #include "Compaction.cuh"
 #include "CudaDevice.h"
 #include "CudaPattern.cuh"
@@ -49,8 +50,9 @@ int64_t checkKeysFit(const Shape &shape) {
   int64_t cells = 1;
   for (int64_t size : shape)
     if (__builtin_mul_overflow(cells, greatest<int64_t>(size, 1), &cells) ||
-        cells > INT64_MAX / 2)
-      fail("the grid ", formatShape(shape), " is too large for 64-bit keys");
+        cells > int64_t(1) << 62)
+      fail("the grid ", formatShape(shape),
+           " is too large for a 64-bit key: it may have at most 2^62 cells");
   return cells;
 }
 
@@ -128,6 +130,7 @@ Array<int32_t> findInputs(Stream &stream, const Pattern &input,
 Ref<const Neighbours> search(Stream &stream, const Pattern &sites,
                              const Window &window) {
   const Shape &shape = sites.getShape();
+  checkWindow(window);
   checkKeysFit(shape);
   Grid grid{makeAxis(window, 0, shape[1]), makeAxis(window, 1, shape[2]),
             makeAxis(window, 2, shape[3])};

@@ -48,6 +48,9 @@ T __shfl_xor_sync(unsigned mask, T value, int laneMask) {
   return __shfl_sync(mask, value, int(threadIdx.x % 32) ^ laneMask);
 }
 
+inline float __fmul_rn(float lhs, float rhs) { return lhs * rhs; }
+inline double __dmul_rn(double lhs, double rhs) { return lhs * rhs; }
+
 inline unsigned long long atomicMin(unsigned long long *address,
                                     unsigned long long value) {
   unsigned long long old = *address;

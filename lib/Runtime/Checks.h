@@ -1,9 +1,9 @@
-//===- ListChecks.h - The shapes of users' coordinate lists -----*- C++ -*-===//
+//===- Checks.h - Checks of operands that all devices share -----*- C++ -*-===//
 
-#ifndef SPARSEGRAD_RUNTIME_LISTCHECKS_H
-#define SPARSEGRAD_RUNTIME_LISTCHECKS_H
+#ifndef SPARSEGRAD_RUNTIME_CHECKS_H
+#define SPARSEGRAD_RUNTIME_CHECKS_H
 
-#include "SparseGrad/Runtime/Pattern.h"
+#include "SparseGrad/Runtime/Rulebook.h"
 
 namespace sgrad::runtime {
 
@@ -42,6 +42,27 @@ inline int64_t checkOffsetList(const Buffer &offsets, const Buffer &columns,
   return numRows;
 }
 
+inline void checkWindow(const Window &window) {
+  constexpr int64_t kMaxTaps = 1 << 24;
+  for (int dim = 0; dim < 3; ++dim) {
+    for (int64_t value :
+         {window.size[dim], window.stride[dim], window.dilation[dim]})
+      if (value < 1 || value > kMaxEntries)
+        fail("a window's size, stride and dilation must be between 1 and ",
+             kMaxEntries, ", but got ", value);
+    if (window.padding[dim] < 0 || window.padding[dim] > kMaxEntries)
+      fail("a window's padding must be between 0 and ", kMaxEntries,
+           ", but got ", window.padding[dim]);
+    if (window.submanifold && window.size[dim] % 2 == 0)
+      fail("a submanifold convolution needs an odd kernel size, but got ",
+           window.size[dim]);
+  }
+  Shape size(window.size.begin(), window.size.end());
+  if (getNumElements(size) > kMaxTaps)
+    fail("a window has at most ", kMaxTaps, " taps, but this is ",
+         formatShape(size));
+}
+
 } // namespace sgrad::runtime
 
-#endif // SPARSEGRAD_RUNTIME_LISTCHECKS_H
+#endif // SPARSEGRAD_RUNTIME_CHECKS_H
