@@ -4,4 +4,8 @@ add_subdirectory(Runtime)
 if(TARGET SparseGradIO)
   add_subdirectory(IO)
 endif()
-add_subdirectory(SIMT)
+
+# The harness switches stacks and handles faults, which confuses a sanitizer.
+if(NOT SGRAD_SANITIZE)
+  add_subdirectory(SIMT)
+endif()
