@@ -62,22 +62,32 @@ Tensor makeCoo(Device &device, const Shape &shape, const Buffer &indices,
                     values);
 }
 
-static Tensor makeCompressed(Device &device, SgradLayout layout,
-                             const Shape &shape, const Buffer &offsets,
-                             const Buffer &indices, const Buffer &values) {
+Coalesced coalesceRows(Device &device, const Shape &levels,
+                       const Buffer &offsets, const Buffer &columns) {
   checkIndices("offsets", offsets, 1);
-  checkIndices("indices", indices, 1);
-  Shape levels = getLevels(shape, indices.getSize(0), values);
-  if (levels.size() < 2 || (layout == SGRAD_CSC && levels.size() > 2))
-    fail("this layout cannot have ", levels.size(), " sparse dimensions");
-  if (layout == SGRAD_CSC)
-    std::swap(levels[0], levels[1]);
+  checkIndices("indices", columns, 1);
+  if (levels.size() < 2)
+    fail("a compressed layout needs two sparse dimensions, but got ",
+         levels.size());
   int64_t rows = getNumElements({levels.begin(), levels.end() - 1});
   if (offsets.getSize(0) - 1 != rows)
     fail("expected one offset more than ", rows, ", but got ",
          offsets.getSize(0));
+  return device.fromOffsets(offsets, columns, levels);
+}
+
+static Tensor makeCompressed(Device &device, SgradLayout layout,
+                             const Shape &shape, const Buffer &offsets,
+                             const Buffer &indices, const Buffer &values) {
+  checkIndices("indices", indices, 1);
+  Shape levels = getLevels(shape, indices.getSize(0), values);
+  if (layout == SGRAD_CSC) {
+    if (levels.size() != 2)
+      fail("CSC has two sparse dimensions, but got ", levels.size());
+    std::swap(levels[0], levels[1]);
+  }
   return makeSparse(device, layout,
-                    device.fromOffsets(offsets, indices, levels), values);
+                    coalesceRows(device, levels, offsets, indices), values);
 }
 
 Tensor makeCsr(Device &device, const Shape &shape, const Buffer &offsets,

@@ -34,6 +34,10 @@ Tensor makeCsr(Device &device, const Shape &shape, const Buffer &offsets,
 Tensor makeCsc(Device &device, const Shape &shape, const Buffer &offsets,
                const Buffer &rows, const Buffer &values);
 
+/// `Device::fromOffsets`, for arrays whose ranks and sizes are not yet checked.
+Coalesced coalesceRows(Device &device, const Shape &levels,
+                       const Buffer &offsets, const Buffer &columns);
+
 /// Shares the pattern of `tensor` and all that is planned for it.
 Tensor withValues(const Tensor &tensor, const Buffer &values);
 
