@@ -1,0 +1,153 @@
+//===- GpuKernels.cpp - Outlined kernels to NVVM --------------------------===//
+//
+// A kernel's tasks are independent, so each gets a thread, and there is no
+// barrier, shuffle or atomic. That gives up some speed in reductions, which run
+// in stages, for results that repeat and for one definition on both devices.
+//
+//===----------------------------------------------------------------------===//
+
+#include "SparseGrad/Conversion/GpuKernels.h"
+
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/IndexToLLVM/IndexToLLVM.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Support/SHA1.h"
+
+using namespace mlir;
+
+namespace sgrad {
+
+static llvm::Expected<std::string> (*gpuBackend)(llvm::Module &) = emitPtx;
+
+void setGpuBackend(llvm::Expected<std::string> (*backend)(llvm::Module &)) {
+  gpuBackend = backend;
+}
+
+static void addNvvmPasses(OpPassManager &passes) {
+  passes.addPass(memref::createExpandStridedMetadataPass());
+  passes.addPass(createLowerAffinePass());
+  passes.addPass(arith::createArithExpandOpsPass());
+  passes.addPass(createSCFToControlFlowPass());
+  ConvertGpuOpsToNVVMOpsOptions options;
+  options.indexBitwidth = 64;
+  options.useBarePtrCallConv = true;
+  options.allowedDialects = {"arith", "cf",     "func", "index",
+                             "math",  "memref", "ub"};
+  passes.addPass(createConvertGpuOpsToNVVMOps(options));
+  passes.addPass(createReconcileUnrealizedCastsPass());
+}
+
+void registerGpuDialects(DialectRegistry &registry) {
+  registry.insert<arith::ArithDialect, gpu::GPUDialect, scf::SCFDialect>();
+  OpPassManager passes(gpu::GPUModuleOp::getOperationName());
+  addNvvmPasses(passes);
+  passes.getDependentDialects(registry);
+  registerBuiltinDialectTranslation(registry);
+  registerGPUDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+}
+
+static std::string getEntryName(size_t index) {
+  return "sgrad_kernel" + std::to_string(index);
+}
+
+/// Adds a copy of `kernel`, and an entry that calls it for the thread's task.
+static void addEntry(OpBuilder &builder, func::FuncOp kernel, StringRef name) {
+  Location loc = kernel.getLoc();
+  auto callee = cast<func::FuncOp>(builder.clone(*kernel));
+  callee.setSymName((name + "_tasks").str());
+  auto entry = gpu::GPUFuncOp::create(
+      builder, loc, name,
+      builder.getFunctionType(kernel.getArgumentTypes().drop_front(), {}));
+  entry->setAttr(gpu::GPUDialect::getKernelFuncAttrName(),
+                 builder.getUnitAttr());
+
+  OpBuilder body = OpBuilder::atBlockBegin(&entry.front());
+  Value first = arith::MulIOp::create(
+      body, loc, gpu::BlockIdOp::create(body, loc, gpu::Dimension::x),
+      gpu::BlockDimOp::create(body, loc, gpu::Dimension::x));
+  Value task = arith::AddIOp::create(
+      body, loc, first, gpu::ThreadIdOp::create(body, loc, gpu::Dimension::x));
+  Value exists = arith::CmpIOp::create(body, loc, arith::CmpIPredicate::slt,
+                                       task, entry.getArgument(0));
+  scf::IfOp::create(body, loc, exists, [&](OpBuilder &then, Location) {
+    Value one = arith::ConstantIndexOp::create(then, loc, 1);
+    SmallVector<Value> arguments = {
+        task, arith::AddIOp::create(then, loc, task, one)};
+    llvm::append_range(arguments, entry.getArguments().drop_front());
+    func::CallOp::create(then, loc, callee, arguments);
+    scf::YieldOp::create(then, loc);
+  });
+  gpu::ReturnOp::create(body, loc);
+}
+
+static std::string getDigest(const llvm::Module &module) {
+  std::string text;
+  llvm::raw_string_ostream(text) << module;
+  return llvm::toHex(llvm::SHA1::hash(llvm::arrayRefFromStringRef(text)),
+                     /*LowerCase=*/true);
+}
+
+FailureOr<GpuCode> compileForGpu(ArrayRef<func::FuncOp> kernels) {
+  GpuCode code;
+  if (kernels.empty())
+    return code;
+  Location loc = kernels.front()->getLoc();
+  OwningOpRef<ModuleOp> container = ModuleOp::create(loc);
+  OpBuilder builder = OpBuilder::atBlockBegin(container->getBody());
+  auto module = gpu::GPUModuleOp::create(builder, loc, "kernels");
+  builder.setInsertionPointToStart(module.getBody());
+  for (auto [index, kernel] : llvm::enumerate(kernels))
+    addEntry(builder, kernel, getEntryName(index));
+
+  auto passes = PassManager::on<gpu::GPUModuleOp>(loc.getContext());
+  addNvvmPasses(passes);
+  if (failed(passes.run(module)))
+    return failure();
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> nvvm = translateModuleToLLVMIR(module, context);
+  if (!nvvm)
+    return failure();
+
+  for (llvm::Function &function : *nvvm) {
+    if (function.isDeclaration() ||
+        function.getCallingConv() == llvm::CallingConv::PTX_Kernel)
+      continue;
+    function.setLinkage(llvm::GlobalValue::InternalLinkage);
+    function.addFnAttr(llvm::Attribute::AlwaysInline);
+  }
+  std::string digest = getDigest(*nvvm);
+  for (size_t index = 0; index < kernels.size(); ++index) {
+    code.names.push_back(getEntryName(index) + "_" + digest);
+    nvvm->getFunction(getEntryName(index))->setName(code.names.back());
+  }
+  llvm::Expected<std::string> ptx = gpuBackend(*nvvm);
+  if (!ptx)
+    return emitError(loc) << llvm::toString(ptx.takeError());
+  code.ptx = std::move(*ptx);
+  return code;
+}
+
+} // namespace sgrad

@@ -1,0 +1,9 @@
+//===- sgrad-run-simt.cpp - sgrad-run with the harness as its GPU ---------===//
+
+#include "Driver.h"
+#include "GeneratedKernels.h"
+
+int main(int argc, char **argv) {
+  simt::runGeneratedKernelsOnHost();
+  return sgrad::run::main(argc, argv);
+}
