@@ -1,0 +1,3 @@
+add_executable(sgrad-cuda-bench Cusparse.cpp sgrad-cuda-bench.cu)
+target_link_libraries(sgrad-cuda-bench PRIVATE SparseGradRuntime CUDA::cusparse)
+add_dependencies(sgrad-cuda-bench SparseGradCUDA)
