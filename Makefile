@@ -4,6 +4,8 @@
 #   make unet [DATA=FILE]          train a sparse U-Net on a point cloud
 #   make test                      run all tests
 #   make bench [ARGS=...]          time SparseGrad beside its peers
+#   make gpu-kit                   pack what gpu-check needs for another machine
+#   make gpu-check                 test and time the CUDA device on a GPU
 #   make lint, make format         check or mend the code's style
 #   make tidy [FILES=regex]        run clang-tidy alone
 #   make sanitize                  run the tests under ASan and UBSan
@@ -12,6 +14,7 @@
 #
 # PYTHON names an interpreter to use in place of the project's own .venv.
 
+.PHONY: gpu-kit gpu-check
 .PHONY: build run unet test bench lint format tidy sanitize fuzz install clean
 .NOTPARALLEL:
 
@@ -47,6 +50,14 @@ test: build
 bench: build
 	@scripts/conda-env bench/environment.yml .cache/peers
 	.cache/peers/bin/python bench/run.py $(ARGS)
+
+gpu-kit:
+	@$(WITH) test scripts/build default sgrad-compile sgrad-run
+	@$(WITH) test sh -c 'exec "$$PYTHON" scripts/gpu_kit.py build/bin'
+
+# This one installs nothing: a machine with a GPU may have no network.
+gpu-check:
+	@"$${PYTHON:-python3}" scripts/gpu_check.py
 
 lint:
 	@$(WITH) lint scripts/lint check

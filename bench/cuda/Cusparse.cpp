@@ -22,11 +22,10 @@ std::shared_ptr<cusparseSpMatDescr> describe(const Matrix &a, bool coo) {
                                 a.columns.getData(), a.values.getData(),
                                 CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO,
                                 CUDA_R_32F)
-            : cusparseCreateCsr(&result, size, size, entries,
-                                a.offsets.getData(), a.columns.getData(),
-                                a.values.getData(), CUSPARSE_INDEX_32I,
-                                CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO,
-                                CUDA_R_32F));
+            : cusparseCreateCsr(
+                  &result, size, size, entries, a.offsets.getData(),
+                  a.columns.getData(), a.values.getData(), CUSPARSE_INDEX_32I,
+                  CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, CUDA_R_32F));
   return {result, cusparseDestroySpMat};
 }
 
@@ -50,9 +49,12 @@ Cusparse::Cusparse(Device &device) : device(device) {
 std::vector<Algorithm> Cusparse::prepareSpmm(const Matrix &a, const Buffer &x,
                                              const Buffer &y) {
   const std::pair<std::string, cusparseSpMMAlg_t> choices[] = {
-      {"CSR_ALG1", CUSPARSE_SPMM_CSR_ALG1}, {"CSR_ALG2", CUSPARSE_SPMM_CSR_ALG2},
-      {"CSR_ALG3", CUSPARSE_SPMM_CSR_ALG3}, {"COO_ALG1", CUSPARSE_SPMM_COO_ALG1},
-      {"COO_ALG2", CUSPARSE_SPMM_COO_ALG2}, {"COO_ALG3", CUSPARSE_SPMM_COO_ALG3},
+      {"CSR_ALG1", CUSPARSE_SPMM_CSR_ALG1},
+      {"CSR_ALG2", CUSPARSE_SPMM_CSR_ALG2},
+      {"CSR_ALG3", CUSPARSE_SPMM_CSR_ALG3},
+      {"COO_ALG1", CUSPARSE_SPMM_COO_ALG1},
+      {"COO_ALG2", CUSPARSE_SPMM_COO_ALG2},
+      {"COO_ALG3", CUSPARSE_SPMM_COO_ALG3},
       {"COO_ALG4", CUSPARSE_SPMM_COO_ALG4}};
   std::vector<Algorithm> algorithms;
   for (const auto &[name, choice] : choices) {

@@ -3,7 +3,6 @@
 add_library(SparseGradRuntime SHARED
   Buffer.cpp
   CudaLoader.cpp
-  Device.cpp
   Interop.cpp
   Tensor.cpp)
 add_library(SparseGrad::Runtime ALIAS SparseGradRuntime)
@@ -13,5 +12,9 @@ target_compile_features(SparseGradRuntime PUBLIC cxx_std_17)
 
 target_link_libraries(SparseGradRuntime PRIVATE ${CMAKE_DL_LIBS})
 
-add_subdirectory(CPU)
+# `make gpu-check` does without the CPU device and its dependencies.
+if(NOT SGRAD_GPU_KIT)
+  target_sources(SparseGradRuntime PRIVATE Device.cpp)
+  add_subdirectory(CPU)
+endif()
 add_subdirectory(CUDA)

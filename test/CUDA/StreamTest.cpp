@@ -64,6 +64,12 @@ TEST_F(StreamTest, DataOutlivesTheCallersStream) {
   EXPECT_NO_THROW(device->synchronize());
 }
 
+TEST_F(StreamTest, RefusesThePerThreadStream) {
+  DeviceOptions options;
+  options.stream = cudaStreamPerThread;
+  EXPECT_THROW(openTestDevice(options), Error);
+}
+
 TEST_F(StreamTest, TheSourceOfAnUploadMayChangeAtOnce) {
   for (int64_t size : {3, 256, 257, 5000}) {
     Dense source = randomDense({size}), expected = source;

@@ -13,6 +13,12 @@ target_include_directories(SparseGradDeviceTests PUBLIC .)
 target_link_libraries(SparseGradDeviceTests PUBLIC
   SparseGradRuntime GTest::gtest)
 
+# Optimising test code takes longer than running it.
+target_compile_options(SparseGradDeviceTests PRIVATE -Og)
+if(SGRAD_GPU_KIT)
+  return()
+endif()
+
 add_executable(sgrad-cpu-tests
   CPU/LimitsTest.cpp
   CPU/Main.cpp
@@ -23,7 +29,4 @@ target_compile_definitions(sgrad-cpu-tests PRIVATE
   $<TARGET_PROPERTY:SparseGradRuntime,COMPILE_DEFINITIONS>)
 add_test(NAME runtime-cpu COMMAND sgrad-cpu-tests --gtest_brief=1)
 set_tests_properties(runtime-cpu PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
-
-# Optimising test code takes longer than running it.
-target_compile_options(SparseGradDeviceTests PRIVATE -Og)
 target_compile_options(sgrad-cpu-tests PRIVATE -Og)

@@ -31,7 +31,8 @@ Gpu::Gpu() {
          "(CUDA says: ",
          cudaGetErrorString(status), ")");
   check(cudaGetDevice(&ordinal), "find the current GPU");
-  check(cudaStreamCreateWithFlags(&ownStream, cudaStreamNonBlocking),
+  // A blocking stream is also in order with the caller's default stream.
+  check(cudaStreamCreateWithFlags(&ownStream, cudaStreamDefault),
         "create a stream");
   check(cudaEventCreateWithFlags(&handover, cudaEventDisableTiming),
         "create an event");
@@ -138,6 +139,9 @@ private:
 Stream::Stream(const DeviceOptions &options)
     : handle(getGpu().ownStream),
       limit(options.memoryLimit > 0 ? options.memoryLimit : INT64_MAX) {
+  if (options.stream == cudaStreamPerThread)
+    fail("a device cannot run on cudaStreamPerThread, which names another "
+         "stream in each thread");
   if (options.stream)
     handle = static_cast<cudaStream_t>(options.stream);
 }

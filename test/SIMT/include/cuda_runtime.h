@@ -78,13 +78,15 @@ enum cudaMemLocationType { cudaMemLocationTypeDevice = 1 };
 enum cudaMemPoolAttr { cudaMemPoolAttrReleaseThreshold };
 enum cudaJitOption { cudaJitErrorLogBuffer, cudaJitErrorLogBufferSizeBytes };
 enum cudaLibraryOption {};
-enum { cudaStreamNonBlocking = 1, cudaEventDisableTiming = 2 };
+enum { cudaStreamDefault, cudaStreamNonBlocking, cudaEventDisableTiming };
 
 using cudaStream_t = struct CUstream_st *;
 using cudaEvent_t = struct CUevent_st *;
 using cudaMemPool_t = struct CUmemPoolHandle_st *;
 using cudaLibrary_t = struct CUlib_st *;
 using cudaKernel_t = struct CUkern_st *;
+
+#define cudaStreamPerThread ((cudaStream_t)0x2)
 
 struct cudaMemPoolProps {
   cudaMemAllocationType allocType;
