@@ -3,7 +3,7 @@
 #   make run [DATA=DIR] [SEED=n]   train a graph convolutional network
 #   make unet [DATA=FILE]          train a sparse U-Net on a point cloud
 #   make test                      run all tests
-#   make bench [ARGS=...]          time SparseGrad beside its peers
+#   make bench [DATA=DIR] [ARGS=]  time SparseGrad beside its peers
 #   make gpu-kit                   pack what gpu-check needs for another machine
 #   make gpu-check                 test and time the CUDA device on a GPU
 #   make lint, make format         check or mend the code's style
@@ -49,7 +49,8 @@ test: build
 
 bench: build
 	@scripts/conda-env bench/environment.yml .cache/peers
-	.cache/peers/bin/python bench/run.py $(ARGS)
+	@scripts/conda-env bench/environment-paddle.yml .cache/paddle
+	.cache/peers/bin/python bench/run.py $(call option,--data,DATA) $(ARGS)
 
 gpu-kit:
 	@$(WITH) test scripts/build default sgrad-compile sgrad-run

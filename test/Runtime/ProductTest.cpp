@@ -127,6 +127,30 @@ TEST_F(ProductTest, MatchesTheReference) {
   forEachCase([&] { checkProducts(); });
 }
 
+TEST_F(ProductTest, HandlesOperandsLargerThanACache) {
+  for (const Shape &block : {Shape{135}, {15, 9}, {2, 66}}) {
+    prepare({{1100, 800}, 7500, block, /*hubs=*/true});
+    element = block[0] == 2 ? SGRAD_F64 : SGRAD_F32;
+    checkProducts();
+    Dense bias = randomDense({block.back()}), expected = multiply(1);
+    for (int64_t i = 0; i < expected.size(); ++i)
+      expected[i] += bias[i % bias.size()];
+    EXPECT_TRUE(isClose(
+        device->spmm(*pattern, put(values), put(byColumn), put(bias), {}),
+        expected));
+  }
+}
+
+TEST_F(ProductTest, TakesOperandsAtAnyAlignment) {
+  prepare({{30, 10}, 200, {16}});
+  Dense shifted({byColumn.size() + 1});
+  std::copy(byColumn.data.begin(), byColumn.data.end(), &shifted[1]);
+  Buffer storage = put(shifted);
+  Buffer x(nullptr, storage.getData<float>() + 1, element, byColumn.shape);
+  EXPECT_TRUE(
+      isClose(device->spmm(*pattern, put(values), x, {}, {}), multiply(1)));
+}
+
 TEST_F(ProductTest, KeepsInfinityToItsOwnTerms) {
   for (int64_t width : {3, 11, 16}) {
     prepare({{23, 17}, 110, {width}});

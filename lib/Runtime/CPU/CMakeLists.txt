@@ -11,7 +11,6 @@ target_sources(SparseGradRuntime PRIVATE
   MemoryPool.cpp
   Merge.cpp
   Parallel.cpp
-  Pending.cpp
   Product.cpp
   Random.cpp
   Rulebook.cpp

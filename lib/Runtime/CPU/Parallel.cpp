@@ -10,6 +10,7 @@
 #include "CPU/Array.h"
 
 #include <algorithm>
+#include <chrono>
 #include <mutex>
 #include <omp.h>
 
@@ -34,6 +35,37 @@ struct alignas(64) Share {
   int64_t end;
 };
 
+using Clock = std::chrono::steady_clock;
+
+/// While another process holds a core, OpenMP's barrier waits out a time slice
+/// for the thread that shares it, which is a thousand times a small loop's
+/// cost. After several such waits, small loops stay on their caller for a time.
+class Contention {
+public:
+  bool forbids(double work, Clock::time_point now) const {
+    return work < kMaxSmallWork && now < until;
+  }
+
+  void record(Clock::duration busy, Clock::duration waited) {
+    if (waited < std::max<Clock::duration>(busy, kMinStall)) {
+      stalls = std::max(stalls - 1, 0);
+      return;
+    }
+    stalls = std::min(stalls + kStallWeight, kMaxStalls);
+    if (stalls > 2 * kStallWeight)
+      until = Clock::now() + stalls * kMinStall * 4;
+  }
+
+private:
+  static constexpr double kMaxSmallWork = 1 << 26;
+  static constexpr std::chrono::milliseconds kMinStall{1};
+  /// A stall counts as much as this many prompt loops.
+  static constexpr int kStallWeight = 4, kMaxStalls = 32;
+
+  int stalls = 0;
+  Clock::time_point until;
+};
+
 template <typename Fn>
 void runOnThreads(int threads, const Fn &fn) {
 #ifdef SGRAD_PLAIN_THREADS
@@ -56,6 +88,10 @@ void parallelFor(int threads, int64_t tasks, double work, TaskRange body) {
     return;
   double useful = std::min(work / kMinWorkPerThread, double(tasks));
   if (threads < 2 || useful < 2)
+    return body(0, tasks);
+  static thread_local Contention contention;
+  Clock::time_point start = Clock::now();
+  if (contention.forbids(work, start))
     return body(0, tasks);
 
   // The team keeps its size, since libgomp ends the threads that one leaves
@@ -88,10 +124,15 @@ void parallelFor(int threads, int64_t tasks, double work, TaskRange body) {
       }
     }
   };
+  Clock::duration busy{};
   runOnThreads(threads, [&](int thread) {
+    Clock::time_point joined = Clock::now();
     for (int i = 0; thread < numShares && i < numShares; ++i)
       drain(shares[(thread + i) % numShares]);
+    if (!thread)
+      busy = Clock::now() - joined;
   });
+  contention.record(busy, Clock::now() - start - busy);
   if (error)
     std::rethrow_exception(error);
 }

@@ -22,25 +22,23 @@ namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 template <typename T, bool kSums, bool kDots>
 class ChunkWalk {
 public:
-  ChunkWalk(const Product &product, int64_t chunk)
-      : product(product), schedule(*product.schedule),
+  ChunkWalk(const Product &product, const Band &band, int64_t chunk)
+      : product(product), band(band), schedule(*product.schedule),
         first(schedule.chunks[chunk]), last(schedule.chunks[chunk + 1]) {}
 
   void run() {
-    int64_t heads = product.heads;
-    int64_t count = last.firstPosition - first.firstPosition;
-    const int32_t *entries =
-        schedule.entries ? &schedule.entries[first.firstPosition] : nullptr;
-    // Values and dots pass through these, so the walk sees them in its order.
+    const int64_t heads = product.heads;
+    const int64_t count = last.firstPosition - first.firstPosition;
+    // Values and dots pass through these, so the walk sees one head's alone.
     T weightBuffer[kSums ? kMaxChunkEntries : 1];
     T dotBuffer[kDots ? kMaxChunkEntries : 1];
-    for (int64_t head = 0; head < heads; ++head) {
-      int64_t base = head + (entries ? 0 : first.firstPosition * heads);
+    for (head = 0; head < band.heads; ++head) {
+      int64_t base = first.firstPosition * heads + band.firstHead + head;
       if constexpr (kSums) {
         weights = static_cast<const T *>(product.values) + base;
-        if (entries || heads > 1) {
+        if (heads > 1) {
           for (int64_t i = 0; i < count; ++i)
-            weightBuffer[i] = weights[(entries ? entries[i] : i) * heads];
+            weightBuffer[i] = weights[i * heads];
           weights = weightBuffer;
         }
       }
@@ -48,67 +46,100 @@ public:
         dots = dotBuffer;
         std::fill_n(dots, count, T(0));
       }
-      walkHead(hn::ScalableTag<T>(), head * product.width);
+      walkHead(hn::ScalableTag<T>());
       if constexpr (kDots) {
         T *out = static_cast<T *>(product.dots) + base;
-        auto alpha = T(product.epilogue.alpha);
-        for (int64_t i = 0; i < count; ++i)
-          out[(entries ? entries[i] : i) * heads] = alpha * dotBuffer[i];
+        if (heads == 1)
+          storeDots(out, 1, count);
+        else
+          storeDots(out, heads, count);
       }
     }
     if (kSums && product.hasEpilogue())
       for (int64_t i = first.firstSegment; i < last.firstSegment; ++i)
         if (schedule.segments[i].partial < 0)
-          finishRow<T>(product, schedule.segments[i].row);
+          finishRow<T>(product, band, schedule.segments[i].row);
   }
 
 private:
-  static constexpr int kGroup = 4, kPrefetchDistance = 16;
+  static constexpr int kGroup = 4;
+  static constexpr int64_t kLineSize = 64 / sizeof(T);
+
+  /// Later bands add to the first one's.
+  HWY_INLINE void storeDots(T *__restrict out, int64_t stride, int64_t count) {
+    auto alpha = T(product.epilogue.alpha);
+    bool adds = band.start > 0;
+    for (int64_t i = 0; i < count; ++i)
+      out[i * stride] = alpha * dots[i] + (adds ? out[i * stride] : 0);
+  }
 
   template <typename D>
-  void walkHead(D d, int64_t start) {
+  void walkHead(D d) {
     constexpr int64_t lanes = kLanes<D>;
     constexpr bool isFull = lanes == kLanes<hn::ScalableTag<T>>;
     if constexpr (lanes > 1)
-      if (product.width < lanes)
-        return walkHead(hn::CappedTag<T, lanes / 2>(), start);
-    for (int64_t end = start + product.width; start < end;) {
-      int64_t vectors = divideCeil(end - start, lanes);
+      if (band.width < lanes)
+        return walkHead(hn::CappedTag<T, lanes / 2>());
+    for (int64_t start = 0; start < band.width;) {
+      int64_t vectors = divideCeil(band.width - start, lanes);
       if constexpr (isFull) {
         if (vectors >= 4) {
-          start = vectors >= 8 ? walkStrip<8>(d, start, end)
-                               : walkStrip<4>(d, start, end);
+          start =
+              vectors >= 8 ? walkStrip<8>(d, start) : walkStrip<4>(d, start);
           continue;
         }
       }
-      start = vectors >= 2 ? walkStrip<2>(d, start, end)
-                           : walkStrip<1>(d, start, end);
+      start = vectors >= 2 ? walkStrip<2>(d, start) : walkStrip<1>(d, start);
     }
   }
 
-  /// Walks `kVectors` vectors from `start`, up to `end`, and returns their end.
+  /// Walks up to `kVectors` vectors from feature `start`, and returns their
+  /// end.
   template <int kVectors, typename D>
-  HWY_NOINLINE int64_t walkStrip(D d, int64_t start, int64_t end) {
+  HWY_NOINLINE int64_t walkStrip(D d, int64_t start) {
     using V = hn::Vec<D>;
-    constexpr int64_t lanes = kLanes<D>;
+    constexpr int64_t lanes = kLanes<D>, kSize = kVectors * lanes;
     // Narrow strips alternate between sums, to hide the latency of adding.
     constexpr int kChains =
         kDots ? (kVectors <= 2 ? 2 : 1) : (kVectors <= 2 ? 4 : 8 / kVectors);
-    end = std::min(end, start + kVectors * lanes);
+    constexpr int64_t kAhead = kSize <= kLineSize ? 32 : 12;
+    const int64_t end = std::min(band.width, start + kSize);
     const int64_t lastOffset = end - lanes - start;
     auto offset = [=](int v) {
       return v + 1 < kVectors ? v * lanes : lastOffset;
     };
-    const auto isNew = hn::Not(hn::FirstN(d, start + kVectors * lanes - end));
-    const int64_t stride = product.heads * product.width;
-    const T *gathered = static_cast<const T *>(product.gathered) + start;
+    const auto isNew = hn::Not(hn::FirstN(d, start + kSize - end));
+
+    const int64_t inBand = head * band.width + start;
+    const int64_t inRow = band.firstHead * product.width + band.start + inBand;
+    const int64_t stride = band.stride, rowSize = product.heads * product.width;
+    const T *gathered = static_cast<const T *>(band.gathered) + inBand;
     const int32_t *columns = &schedule.columns[first.firstPosition];
     const T *weight = weights;
     T *dot = dots;
+    const bool prefetches = band.prefetch;
+    auto prefetch = [&](int64_t at) SGRAD_INLINE_LAMBDA {
+      const T *row = gathered + columns[at + kAhead] * stride;
+      SGRAD_UNROLL
+      for (int64_t j = 0; j < kSize; j += kLineSize)
+        __builtin_prefetch(row + j);
+    };
 
     const Segment *segment = &schedule.segments[first.firstSegment];
     const Segment *segmentsEnd = &schedule.segments[last.firstSegment];
     for (int64_t i = 0; segment < segmentsEnd; ++segment) {
+      const int64_t place = segment->row * rowSize + inRow;
+      if (rowSize > kSize && segmentsEnd - segment > 4) {
+        // The hardware does not follow the strides between a strip's rows.
+        int64_t ahead = segment[4].row * rowSize + inRow;
+        SGRAD_UNROLL
+        for (int64_t j = 0; j < kSize; j += kLineSize) {
+          if constexpr (kSums)
+            __builtin_prefetch(static_cast<T *>(product.sums) + ahead + j);
+          if constexpr (kDots)
+            __builtin_prefetch(static_cast<const T *>(product.own) + ahead + j);
+        }
+      }
       V sums[kChains][kVectors], own[kVectors];
       SGRAD_UNROLL
       for (int v = 0; v < kVectors; ++v) {
@@ -116,15 +147,11 @@ private:
         for (int chain = 0; chain < kChains; ++chain)
           sums[chain][v] = hn::Zero(d);
         if constexpr (kDots)
-          own[v] = hn::LoadU(d, static_cast<const T *>(product.own) +
-                                    segment->row * stride + start + offset(v));
+          own[v] = hn::LoadU(d, static_cast<const T *>(product.own) + place +
+                                    offset(v));
       }
       // Adds an entry to a chain, and returns the lanes of its dot product.
       auto visit = [&](int64_t at, int chain) SGRAD_INLINE_LAMBDA {
-        const T *ahead = gathered + columns[at + kPrefetchDistance] * stride;
-        SGRAD_UNROLL
-        for (int64_t j = 0; j < kVectors * lanes; j += 64 / sizeof(T))
-          __builtin_prefetch(ahead + j);
         const T *row = gathered + columns[at] * stride;
         V scale = kSums ? hn::Set(d, weight[at]) : hn::Zero(d);
         V terms = hn::Zero(d);
@@ -143,6 +170,11 @@ private:
 
       int64_t stop = i + segment->length;
       for (; i + kGroup <= stop; i += kGroup) {
+        if (prefetches) {
+          SGRAD_UNROLL
+          for (int j = 0; j < kGroup; ++j)
+            prefetch(i + j);
+        }
         V terms[kGroup];
         SGRAD_UNROLL
         for (int j = 0; j < kGroup; ++j)
@@ -151,6 +183,7 @@ private:
           addLaneSums4(d, terms, dot + i);
       }
       for (; i < stop; ++i) {
+        prefetch(i);
         [[maybe_unused]] V terms = visit(i, 0);
         if constexpr (kDots)
           dot[i] += sumLanes(d, terms);
@@ -158,15 +191,15 @@ private:
 
       if constexpr (kSums) {
         T *out = segment->partial < 0
-                     ? static_cast<T *>(product.sums) + segment->row * stride
-                     : static_cast<T *>(product.partials) +
-                           segment->partial * stride;
+                     ? static_cast<T *>(product.sums) + place
+                     : static_cast<T *>(band.partials) +
+                           segment->partial * band.heads * band.width + inBand;
         SGRAD_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           SGRAD_UNROLL
           for (int chain = 1; chain < kChains; ++chain)
             sums[0][v] = hn::Add(sums[0][v], sums[chain][v]);
-          hn::StoreU(sums[0][v], d, out + start + offset(v));
+          hn::StoreU(sums[0][v], d, out + offset(v));
         }
       }
     }
@@ -174,19 +207,23 @@ private:
   }
 
   const Product &product;
+  const Band &band;
   const Schedule &schedule;
   const Chunk first, last;
+  /// Within the band.
+  int64_t head = 0;
   const T *weights = nullptr;
   T *dots = nullptr;
 };
 
 template <bool kSums, bool kDots>
-void walkChunks(const Product &product, int64_t begin, int64_t end) {
+void walkChunks(const Product &product, const Band &band, int64_t begin,
+                int64_t end) {
   for (int64_t chunk = begin; chunk < end; ++chunk) {
     if (product.element == SGRAD_F32)
-      ChunkWalk<float, kSums, kDots>(product, chunk).run();
+      ChunkWalk<float, kSums, kDots>(product, band, chunk).run();
     else
-      ChunkWalk<double, kSums, kDots>(product, chunk).run();
+      ChunkWalk<double, kSums, kDots>(product, band, chunk).run();
   }
 }
 

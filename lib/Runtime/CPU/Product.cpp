@@ -1,27 +1,137 @@
 //===- Product.cpp - What the sparse-dense products share -----------------===//
+//
+// Gathers run at the speed of the cache that holds their rows. So where rows
+// are wide and each is gathered often, a product runs band by band, each from a
+// compact copy that fits a nearer cache than the whole.
+//
+//===----------------------------------------------------------------------===//
 
 #include "CPU/Product.h"
+
+#include <cstring>
 
 namespace sgrad::runtime::cpu {
 namespace {
 
-/// Adds in f64, so that the sum of a very long row does not drift.
+constexpr int64_t kCacheLine = 64, kBandBytes = 4 * kCacheLine;
+/// How often a row must be gathered to repay copying it.
+constexpr int64_t kMinReuse = 8;
+constexpr int64_t kL2Bytes = 384 << 10;
+
+/// `to[i] = from[sources[i]]`, for blocks of `heads`. Both directions of a
+/// permutation are gathers, since threads that scatter fight over cache lines.
 template <typename T>
-void joinRow(const Product &product, SplitRow split) {
-  constexpr int64_t kStrip = 64;
-  int64_t size = product.heads * product.width;
-  const auto *partials = static_cast<const T *>(product.partials);
-  T *sums = static_cast<T *>(product.sums) + split.row * size;
-  for (int64_t start = 0; start < size; start += kStrip) {
-    int64_t count = std::min(kStrip, size - start);
-    double totals[kStrip] = {};
-    for (int64_t partial = split.begin; partial < split.end; ++partial)
-      for (int64_t i = 0; i < count; ++i)
-        totals[i] += partials[partial * size + start + i];
-    std::copy_n(totals, count, sums + start);
-  }
-  finishRow<T>(product, split.row);
+void permuteValues(CPUDevice &device, const T *from,
+                   const Array<int32_t> &sources, int64_t heads, T *to) {
+  const int32_t *source = sources.data();
+  if (heads == 1)
+    return device.forEach(sources.size(), 8,
+                          [=](int64_t i) { to[i] = from[source[i]]; });
+  device.forEach(sources.size(), 8 + heads, [=](int64_t i) {
+    std::copy_n(from + source[i] * heads, heads, to + i * heads);
+  });
 }
+
+template <typename T>
+class BandedProduct {
+public:
+  BandedProduct(CPUDevice &device, const Product &product, ProductKernel kernel)
+      : device(device), product(product), schedule(*product.schedule),
+        kernel(kernel), size(product.heads * product.width) {}
+
+  void run() {
+    int64_t heads = product.heads, width = product.width;
+    int64_t bytes = size * sizeof(T);
+    bool isReused = schedule.numEntries >= kMinReuse * schedule.numColumns;
+    bool isBanded = isReused && bytes >= 2 * kBandBytes &&
+                    schedule.numColumns * bytes > kL2Bytes;
+    if (isBanded) {
+      heads = std::max<int64_t>(kBandSize / width, 1);
+      width = divideCeil(width, divideCeil(width, kBandSize));
+      if (width < product.width)
+        width = divideCeil(width, kLineSize) * kLineSize;
+    }
+    // A row that straddles cache lines costs one more on every gather.
+    bool straddles = bytes % kCacheLine == 0 &&
+                     reinterpret_cast<uintptr_t>(product.gathered) % kCacheLine;
+    if (isBanded || (isReused && straddles))
+      copy = device.allocateArray<T>(schedule.numColumns * heads * width);
+    if (product.sums && schedule.numPartials)
+      partials = device.allocateArray<T>(
+          checkedProduct(schedule.numPartials, heads * width));
+
+    for (int64_t head = 0; head < product.heads; head += heads)
+      for (int64_t start = 0; start < product.width; start += width)
+        runBand(head, std::min(heads, product.heads - head), start,
+                std::min(width, product.width - start));
+  }
+
+private:
+  static constexpr int64_t kBandSize = kBandBytes / sizeof(T);
+  static constexpr int64_t kLineSize = kCacheLine / sizeof(T);
+
+  void runBand(int64_t firstHead, int64_t heads, int64_t start, int64_t width) {
+    const T *gathered = static_cast<const T *>(product.gathered) +
+                        firstHead * product.width + start;
+    int64_t stride = size, count = heads * width;
+    if (copy) {
+      copyBand(gathered, count);
+      gathered = copy.data();
+      stride = count;
+    }
+    bool prefetch =
+        schedule.numColumns * stride > kL2Bytes / int64_t(sizeof(T));
+    Band band{firstHead, heads,  start,    width,
+              gathered,  stride, prefetch, partials.data()};
+    device.parallelFor(
+        int64_t(schedule.chunks.size()) - 1,
+        double(schedule.numEntries + schedule.numRows) * (count + 4),
+        [&](int64_t begin, int64_t end) { kernel(product, band, begin, end); });
+    if (partials) {
+      int64_t rows = schedule.splitRows.size();
+      device.forEach(rows, double(partials.size()) / rows,
+                     [&](int64_t i) { joinRow(band, schedule.splitRows[i]); });
+    }
+  }
+
+  void copyBand(const T *from, int64_t count) {
+    constexpr int64_t kRowsAhead = 8;
+    T *to = copy.data();
+    int64_t last = schedule.numColumns - 1, stride = size;
+    device.forEach(schedule.numColumns, count, [=](int64_t row) {
+      // The hardware does not follow such long strides.
+      for (int64_t i = 0; i < count; i += kLineSize)
+        __builtin_prefetch(from + std::min(row + kRowsAhead, last) * stride +
+                           i);
+      std::memcpy(to + row * count, from + row * stride, count * sizeof(T));
+    });
+  }
+
+  /// Adds in f64, so that the sum of a very long row does not drift.
+  void joinRow(const Band &band, SplitRow split) const {
+    int64_t count = band.heads * band.width;
+    T *sums = static_cast<T *>(product.sums) + split.row * size +
+              band.firstHead * product.width + band.start;
+    for (int64_t start = 0; start < count; start += kBandSize) {
+      int64_t strip = std::min(kBandSize, count - start);
+      double totals[kBandSize];
+      std::fill_n(totals, strip, 0);
+      for (int64_t partial = split.begin; partial < split.end; ++partial)
+        for (int64_t i = 0; i < strip; ++i)
+          totals[i] += partials[partial * count + start + i];
+      std::copy_n(totals, strip, sums + start);
+    }
+    finishRow<T>(product, band, split.row);
+  }
+
+  CPUDevice &device;
+  const Product &product;
+  const Schedule &schedule;
+  ProductKernel kernel;
+  /// The elements of a dense row.
+  const int64_t size;
+  Array<T> copy, partials;
+};
 
 } // namespace
 
@@ -37,35 +147,26 @@ Product describeProduct(const Pattern &pattern, const Schedule &schedule,
   return product;
 }
 
-Shape getValuesShape(const Pattern &pattern, const Buffer &dense) {
-  Shape shape{pattern.getNumEntries()};
-  for (int dim = pattern.getRank() - 1; dim + 1 < dense.getRank(); ++dim)
-    shape.push_back(dense.getSize(dim));
-  return shape;
-}
-
 void runProduct(CPUDevice &device, Product product, ProductKernel kernel) {
   const Schedule &schedule = *product.schedule;
-  int64_t size = product.heads * product.width;
-  if (!size)
-    return;
-  Buffer partials;
-  if (product.sums && schedule.numPartials)
-    partials = device.allocate(product.element, {schedule.numPartials, size});
-  product.partials = partials.getData();
-
-  device.parallelFor(
-      int64_t(schedule.chunks.size()) - 1,
-      double(schedule.numEntries + schedule.numRows) * (size + 4),
-      [&](int64_t begin, int64_t end) { kernel(product, begin, end); });
-  if (!partials)
+  if (!product.heads || !product.width)
     return;
   dispatchFloat(product.element, [&](auto zero) {
-    int64_t count = schedule.splitRows.size();
-    device.forEach(count, double(size) * schedule.numPartials / count,
-                   [&](int64_t i) {
-                     joinRow<decltype(zero)>(product, schedule.splitRows[i]);
-                   });
+    using T = decltype(zero);
+    if (!schedule.entries)
+      return BandedProduct<T>(device, product, kernel).run();
+    // The result's own room holds the permuted values until it is due.
+    auto *dots = static_cast<T *>(product.dots);
+    auto scratch = device.allocateArray<T>(schedule.numEntries * product.heads);
+    T *values = dots ? dots : scratch.data();
+    permuteValues(device, static_cast<const T *>(product.values),
+                  schedule.entries, product.heads, values);
+    product.values = values;
+    product.dots = dots ? scratch.data() : nullptr;
+    BandedProduct<T>(device, product, kernel).run();
+    if (dots)
+      permuteValues(device, scratch.data(), schedule.positions, product.heads,
+                    dots);
   });
 }
 

@@ -26,8 +26,6 @@ struct Product {
   int64_t heads = 1, width = 0;
   const void *values = nullptr, *gathered = nullptr, *own = nullptr;
   void *sums = nullptr, *dots = nullptr;
-  /// Room for the schedule's partial sums; `runProduct` provides it.
-  void *partials = nullptr;
 
   /// Finishes the sums. Its `alpha` scales the dots too.
   SpmmOptions epilogue;
@@ -41,30 +39,45 @@ struct Product {
   }
 };
 
-/// Runs the chunks [begin, end) of a product.
-using ProductKernel = void (*)(const Product &, int64_t begin, int64_t end);
+/// The part of the dense rows that one walk covers: some whole heads, or the
+/// features [start, start + width) of one.
+struct Band {
+  int64_t firstHead, heads, start, width;
+  /// That part of the gathered rows, which lie `stride` elements apart.
+  const void *gathered;
+  int64_t stride;
+  /// Whether the gathered rows are too many to stay in L2.
+  bool prefetch;
+  /// [partial sums, heads, width].
+  void *partials;
+};
+
+/// Runs the chunks [begin, end) of a product whose values and dots are in the
+/// schedule's order.
+using ProductKernel = void (*)(const Product &, const Band &, int64_t begin,
+                               int64_t end);
 
 /// Sets `heads`, `width` and `element` from the dense operand [B, M, H, F].
 Product describeProduct(const Pattern &pattern, const Schedule &schedule,
                         const Buffer &gathered);
-/// The shape [entries, H] that goes with a dense operand [B, M, H, F].
-Shape getValuesShape(const Pattern &pattern, const Buffer &dense);
 void runProduct(CPUDevice &device, Product product, ProductKernel kernel);
 
-/// Applies the epilogue to the sums of `row`. It is inlined, and so vectorised,
-/// for each instruction set.
+/// Applies the epilogue to a band of the sums of `row`. It is inlined, and so
+/// vectorised, for each instruction set.
 template <typename T>
 [[gnu::always_inline]] inline void finishRow(const Product &product,
-                                             int64_t row) {
+                                             const Band &band, int64_t row) {
   const SpmmOptions &options = product.epilogue;
   auto alpha = T(options.alpha), beta = T(options.beta);
   auto slope = T(options.negativeSlope);
-  int64_t width = product.width, size = product.heads * width;
-  T *__restrict sums = static_cast<T *>(product.sums) + row * size;
+  int64_t width = band.width, size = band.heads * width;
+  int64_t first =
+      (row * product.heads + band.firstHead) * product.width + band.start;
+  T *__restrict sums = static_cast<T *>(product.sums) + first;
   if (const auto *addend = static_cast<const T *>(product.addend)) {
     for (int64_t start = 0; start < size; start += width) {
       const T *__restrict terms =
-          addend + (product.addendIsBias ? 0 : row * size + start);
+          addend + (product.addendIsBias ? band.start : first + start);
       for (int64_t i = 0; i < width; ++i)
         sums[start + i] = alpha * sums[start + i] + beta * terms[i];
     }

@@ -60,19 +60,37 @@ Triple getCell(const Levels &levels, int64_t site) {
   return {levels[1][site], levels[2][site], levels[3][site]};
 }
 
-/// Lists the pairs of sites with `keys[from] == keys[to] + shift`, which are at
-/// most `count`, and returns how many there are.
-int64_t matchShifted(const int64_t *keys, int64_t count, int64_t shift,
-                     int32_t *from, int32_t *to) {
+/// How many keys `findCursors` compares at once; as many sentinels follow them.
+constexpr int64_t kLookahead = 4;
+
+/// Sets `cursors[j]` to the first site whose key is at least `keys[j] + shift`.
+void findCursors(const int64_t *keys, int64_t count, int64_t shift,
+                 int32_t *cursors) {
+  // Counting, unlike a plain merge, leaves few branches to mispredict.
+  for (int64_t i = 0, j = 0; j < count; ++j) {
+    int64_t target = keys[j] + shift, passed;
+    do {
+      passed = 0;
+      for (int64_t k = 0; k < kLookahead; ++k)
+        passed += keys[i + k] < target;
+      i += passed;
+    } while (passed == kLookahead);
+    cursors[j] = i;
+  }
+}
+
+/// Lists the pairs of sites with `keys[from] == keys[to] + shift`, and returns
+/// how many there are. It leaves the cursors for `shift + 1`.
+int64_t matchCursors(const int64_t *keys, int64_t count, int64_t shift,
+                     int32_t *cursors, int32_t *from, int32_t *to) {
   int64_t found = 0;
-  // No branch depends on the keys: it would be mispredicted half of the time.
-  for (int64_t i = 0, j = 0; j < count;) {
-    int64_t difference = keys[i] - keys[j] - shift;
+  for (int64_t j = 0; j < count; ++j) {
+    int32_t i = cursors[j];
+    bool matches = keys[i] == keys[j] + shift;
     from[found] = i;
     to[found] = j;
-    found += difference == 0;
-    i += difference <= 0;
-    j += difference >= 0;
+    found += matches;
+    cursors[j] = i + matches;
   }
   return found;
 }
@@ -85,8 +103,9 @@ Neighbours searchSubmanifold(CPUDevice &device, const Pattern &sites,
   // A margin keeps a shift from wrapping onto the next line's sites.
   Triple centre = getReach(window, numTaps / 2);
   Keys numbering(grid, centre);
-  auto keys = tabulate<int64_t>(device, count, [&](int64_t i) {
-    return numbering.get(levels[0][i], getCell(levels, i));
+  auto keys = tabulate<int64_t>(device, count + kLookahead, [&](int64_t i) {
+    return i < count ? numbering.get(levels[0][i], getCell(levels, i))
+                     : std::numeric_limits<int64_t>::max();
   });
 
   Neighbours neighbours;
@@ -98,23 +117,30 @@ Neighbours searchSubmanifold(CPUDevice &device, const Pattern &sites,
   neighbours.storage.back() = self;
   neighbours.taps[numTaps / 2] = {self.data(), self.data(), count};
 
-  // The taps after the centre are the reverses of those before it.
-  auto searchTaps = [&](int64_t begin, int64_t end) {
-    auto found = device.allocateArray<int32_t>(2 * count);
-    for (int64_t tap = begin; tap < end; ++tap) {
+  // A line of adjacent taps shares one merge. The taps after the centre are the
+  // reverses of those before it.
+  int64_t line = window.dilation[2] == 1 ? window.size[2] : 1;
+  auto searchLines = [&](int64_t begin, int64_t end) {
+    auto scratch = device.allocateArray<int32_t>(3 * count);
+    int32_t *cursors = scratch.data(), *from = cursors + count,
+            *to = from + count;
+    for (int64_t tap = begin * line; tap < std::min(end * line, numTaps / 2);
+         ++tap) {
       int64_t shift =
           numbering.get(0, getReach(window, tap)) - numbering.get(0, centre);
+      if (tap % line == 0)
+        findCursors(keys.data(), count, shift, cursors);
       int64_t pairs =
-          matchShifted(keys.data(), count, shift, &found[0], &found[count]);
+          matchCursors(keys.data(), count, shift, cursors, from, to);
       auto rows = device.allocateArray<int32_t>(2 * pairs);
-      std::copy_n(&found[0], pairs, rows.data());
-      std::copy_n(&found[count], pairs, rows.data() + pairs);
+      std::copy_n(to, pairs, std::copy_n(from, pairs, rows.data()));
       neighbours.storage[tap] = rows;
       neighbours.taps[tap] = {rows.data(), rows.data() + pairs, pairs};
       neighbours.taps[numTaps - 1 - tap] = neighbours.taps[tap].reverse();
     }
   };
-  device.parallelFor(numTaps / 2, 8.0 * numTaps * count, searchTaps);
+  device.parallelFor(divideCeil(numTaps / 2, line), 8.0 * numTaps * count,
+                     searchLines);
   return neighbours;
 }
 

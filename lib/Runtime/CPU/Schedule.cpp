@@ -1,4 +1,11 @@
 //===- Schedule.cpp - The order in which products visit rows --------------===//
+//
+// A pattern is visited in its own order, so that its values are read in place.
+// A transpose has to move its values anyway, and so takes a better order: rows
+// of equal length together, which makes loop exits predictable, and then the
+// pieces of dense rows by panel of columns, whose operands stay in L2.
+//
+//===----------------------------------------------------------------------===//
 
 #include "CPU/Schedule.h"
 
@@ -9,52 +16,112 @@ namespace {
 
 constexpr int64_t kMaxSegmentEntries = kMaxChunkEntries / 2;
 constexpr int64_t kMaxChunkSegments = 512;
+constexpr int32_t kPanelColumns = 1024;
+/// A shorter piece does not repay storing and adding its partial sum.
+constexpr int64_t kMinPanelEntries = 48;
+/// Rows move only within this many, so that results are written near each
+/// other.
+constexpr int64_t kSortedRows = 256;
 
-int64_t countPieces(int64_t length) {
-  return std::max<int64_t>(1, divideCeil(length, kMaxSegmentEntries));
+/// Calls `fn(begin, end)` with the positions of each segment of `row`.
+template <typename Fn>
+void cutRow(const CompressedRows &matrix, int64_t row, bool byPanel,
+            const Fn &fn) {
+  int64_t begin = matrix.offsets[row], end = matrix.offsets[row + 1];
+  auto getPanel = [&](int64_t i) { return matrix.columns[i] / kPanelColumns; };
+  if (byPanel && end - begin >= 2 * kMinPanelEntries &&
+      end - begin >=
+          kMinPanelEntries * (getPanel(end - 1) - getPanel(begin) + 1)) {
+    static_assert(kPanelColumns <= kMaxSegmentEntries);
+    for (int64_t next; begin < end; begin = next) {
+      next = findPartition(begin, end, [&](int64_t i) {
+        return getPanel(i) == getPanel(begin);
+      });
+      fn(begin, next);
+    }
+    return;
+  }
+  for (int64_t left = divideCeil(end - begin, kMaxSegmentEntries); left > 1;
+       --left) {
+    int64_t next = begin + (end - begin) / left;
+    fn(std::exchange(begin, next), next);
+  }
+  fn(begin, end);
 }
 
-Schedule buildSchedule(CPUDevice &device, const CompressedRows &matrix) {
-  Schedule schedule;
-  schedule.numRows = matrix.numRows;
-  schedule.numColumns = matrix.numColumns;
-  schedule.numEntries = matrix.offsets[matrix.numRows];
-  schedule.columns = matrix.columns;
-  schedule.entries = matrix.entries;
-  int64_t numSegments = 0;
+/// Fills in the segments in the matrix's order, and returns where each starts.
+Array<int32_t> cutRows(CPUDevice &device, const CompressedRows &matrix,
+                       bool byPanel, Schedule &schedule) {
+  int64_t count = 0;
   for (int64_t row = 0; row < matrix.numRows; ++row)
-    numSegments += countPieces(matrix.offsets[row + 1] - matrix.offsets[row]);
-  checkNumEntries(numSegments);
-  schedule.segments = device.allocateArray<Segment>(numSegments);
+    cutRow(matrix, row, byPanel, [&](int64_t, int64_t) { ++count; });
+  checkNumEntries(count);
+  schedule.segments = device.allocateArray<Segment>(count);
+  auto starts = device.allocateArray<int32_t>(count);
 
-  Chunk next{0, 0};
-  schedule.chunks.push_back(next);
-  auto append = [&](Segment segment) {
-    Chunk open = schedule.chunks.back();
-    if (next.firstPosition - open.firstPosition + segment.length >
-            kMaxChunkEntries ||
-        next.firstSegment - open.firstSegment == kMaxChunkSegments)
-      schedule.chunks.push_back(next);
-    schedule.segments[next.firstSegment++] = segment;
-    next.firstPosition += segment.length;
-  };
+  int32_t next = 0, partial = 0;
   for (int32_t row = 0; row < matrix.numRows; ++row) {
+    int32_t first = partial;
     int32_t length = matrix.offsets[row + 1] - matrix.offsets[row];
-    int64_t pieces = countPieces(length);
-    if (pieces == 1) {
-      append({row, length, -1});
-      continue;
-    }
-    auto first = int32_t(schedule.numPartials);
-    for (; pieces; --pieces) {
-      auto piece = int32_t(length / pieces);
-      append({row, piece, int32_t(schedule.numPartials++)});
-      length -= piece;
-    }
-    schedule.splitRows.push_back({row, first, int32_t(schedule.numPartials)});
+    cutRow(matrix, row, byPanel, [&](int32_t begin, int32_t end) {
+      starts[next] = begin;
+      schedule.segments[next++] = {row, end - begin,
+                                   end - begin < length ? partial++ : -1};
+    });
+    if (partial > first)
+      schedule.splitRows.push_back({row, first, partial});
   }
-  schedule.chunks.push_back(next);
-  return schedule;
+  schedule.numPartials = partial;
+  return starts;
+}
+
+void reorder(CPUDevice &device, const CompressedRows &matrix,
+             const Array<int32_t> &starts, Schedule &schedule) {
+  Array<Segment> segments = schedule.segments;
+  int64_t count = segments.size();
+  int64_t firstPiece =
+      divideCeil(matrix.numRows, kSortedRows) * (kMaxSegmentEntries + 1);
+  auto keys = tabulate<uint64_t>(device, count, [&](int64_t i) {
+    if (segments[i].partial >= 0)
+      return firstPiece + matrix.columns[starts[i]] / kPanelColumns;
+    return segments[i].row / kSortedRows * (kMaxSegmentEntries + 1) +
+           segments[i].length;
+  });
+  auto order = tabulate<int32_t>(device, count, [](int64_t i) { return i; });
+  sortByKey(device, keys, order,
+            countBits(firstPiece + matrix.numColumns / kPanelColumns + 1));
+  schedule.segments = tabulate<Segment>(
+      device, count, [&](int64_t i) { return segments[order[i]]; });
+
+  schedule.columns = device.allocateArray<int32_t>(matrix.columns.size());
+  schedule.entries = device.allocateArray<int32_t>(schedule.numEntries);
+  schedule.positions = device.allocateArray<int32_t>(schedule.numEntries);
+  int64_t position = 0;
+  for (int32_t i : order) {
+    for (int32_t j = starts[i]; j < starts[i] + segments[i].length; ++j) {
+      schedule.columns[position] = matrix.columns[j];
+      schedule.entries[position++] = matrix.entries[j];
+    }
+  }
+  std::fill_n(&schedule.columns[position], kColumnPadding, 0);
+  device.forEach(schedule.numEntries, 4, [&](int64_t i) {
+    schedule.positions[schedule.entries[i]] = i;
+  });
+}
+
+std::vector<Chunk> groupSegments(const Array<Segment> &segments) {
+  Chunk next{0, 0};
+  std::vector<Chunk> chunks{next};
+  for (Segment segment : segments) {
+    if (next.firstPosition - chunks.back().firstPosition + segment.length >
+            kMaxChunkEntries ||
+        next.firstSegment - chunks.back().firstSegment == kMaxChunkSegments)
+      chunks.push_back(next);
+    ++next.firstSegment;
+    next.firstPosition += segment.length;
+  }
+  chunks.push_back(next);
+  return chunks;
 }
 
 } // namespace
@@ -62,7 +129,18 @@ Schedule buildSchedule(CPUDevice &device, const CompressedRows &matrix) {
 const Schedule &getSchedule(CPUDevice &device, const Pattern &pattern,
                             bool transposed) {
   return pattern.memoize<Schedule>({transposed}, [&] {
-    return buildSchedule(device, compressRows(device, pattern, transposed));
+    CompressedRows matrix = compressRows(device, pattern, transposed);
+    Schedule schedule;
+    schedule.numRows = matrix.numRows;
+    schedule.numColumns = matrix.numColumns;
+    schedule.numEntries = pattern.getNumEntries();
+    schedule.columns = matrix.columns;
+    Array<int32_t> starts =
+        cutRows(device, matrix, /*byPanel=*/transposed, schedule);
+    if (transposed)
+      reorder(device, matrix, starts, schedule);
+    schedule.chunks = groupSegments(schedule.segments);
+    return schedule;
   });
 }
 

@@ -31,9 +31,11 @@ constexpr int64_t kMaxChunkEntries = 2048;
 /// and with it the order of every sum.
 struct Schedule {
   int64_t numRows = 0, numColumns = 0, numEntries = 0, numPartials = 0;
-  /// As in `CompressedRows`, but in the order of the segments. `entries` is
-  /// absent if that is the pattern's own order.
-  Array<int32_t> columns, entries;
+  /// As in `CompressedRows`, but in the order of the segments.
+  Array<int32_t> columns;
+  /// The pattern's entry at each position, and the inverse. Both are absent if
+  /// the schedule keeps the pattern's order.
+  Array<int32_t> entries, positions;
   Array<Segment> segments;
   /// One more than there are, to mark the end.
   std::vector<Chunk> chunks;

@@ -11,8 +11,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 
-static void walkDots(const Product &product, int64_t begin, int64_t end) {
-  walkChunks</*kSums=*/false, /*kDots=*/true>(product, begin, end);
+static void walkDots(const Product &product, const Band &band, int64_t begin,
+                     int64_t end) {
+  walkChunks</*kSums=*/false, /*kDots=*/true>(product, band, begin, end);
 }
 
 } // namespace sgrad::runtime::cpu::HWY_NAMESPACE
@@ -27,7 +28,9 @@ Buffer CPUDevice::sddmm(const Pattern &pattern, const Buffer &x,
                         const Buffer &y, double alpha) {
   Product product = describeProduct(
       pattern, getSchedule(*this, pattern, /*transposed=*/false), y);
-  Shape shape = getValuesShape(pattern, y);
+  Shape shape{pattern.getNumEntries()};
+  for (int dim = pattern.getRank() - 1; dim + 1 < y.getRank(); ++dim)
+    shape.push_back(y.getSize(dim));
   Buffer result = product.width ? allocate(y.getElement(), shape)
                                 : allocateZeros(y.getElement(), shape);
   product.own = x.getData();

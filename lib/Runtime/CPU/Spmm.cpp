@@ -11,8 +11,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 
-static void walkSums(const Product &product, int64_t begin, int64_t end) {
-  walkChunks</*kSums=*/true, /*kDots=*/false>(product, begin, end);
+static void walkSums(const Product &product, const Band &band, int64_t begin,
+                     int64_t end) {
+  walkChunks</*kSums=*/true, /*kDots=*/false>(product, band, begin, end);
 }
 
 } // namespace sgrad::runtime::cpu::HWY_NAMESPACE

@@ -15,8 +15,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 
-static void walkBoth(const Product &product, int64_t begin, int64_t end) {
-  walkChunks</*kSums=*/true, /*kDots=*/true>(product, begin, end);
+static void walkBoth(const Product &product, const Band &band, int64_t begin,
+                     int64_t end) {
+  walkChunks</*kSums=*/true, /*kDots=*/true>(product, band, begin, end);
 }
 
 } // namespace sgrad::runtime::cpu::HWY_NAMESPACE

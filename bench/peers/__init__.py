@@ -1,0 +1,1 @@
+"""Other libraries, set up to be as fast as they can."""

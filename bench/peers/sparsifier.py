@@ -1,0 +1,72 @@
+"""Upstream MLIR's sparsifier, with static sizes, OpenMP and this processor's
+vector instructions."""
+
+import ctypes
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from harness import PROGRAMS, Array, Bench, run_command
+
+_PASSES = (
+    "--linalg-generalize-named-ops",
+    "--sparsification-and-bufferization=parallelization-strategy=dense-outer-loop",
+    "--sparse-storage-specifier-to-llvm",
+    "--canonicalize",
+    "--convert-linalg-to-loops",
+    "--convert-scf-to-openmp",
+    "--canonicalize",
+    "--expand-strided-metadata",
+    "--lower-affine",
+    "--convert-scf-to-cf",
+    "--convert-func-to-llvm=use-bare-ptr-memref-call-conv",
+    "--convert-to-llvm",
+    "--reconcile-unrealized-casts",
+)
+
+
+@cache
+def _tools() -> Path:
+    config = shutil.which("llvm-config-22") or "llvm-config"
+    return Path(run_command([config, "--bindir"]).strip())
+
+
+def compile_product(
+    bench: Bench, matrix: Any, x: Array, out: Array
+) -> Callable[[], Array]:
+    """A function that writes `matrix @ x` to `out`."""
+    rows, columns = matrix.shape
+    source = Template((PROGRAMS / "sparsifier.mlir.in").read_text()).substitute(
+        N=rows, OFFSETS=rows + 1, M=columns, E=matrix.nnz, F=x.shape[1]
+    )
+    # The loader knows a library by its path, so each needs a new one.
+    library = Path(tempfile.mkdtemp(dir=bench.scratch)) / "product.so"
+    peers = f"{sys.prefix}/lib"
+    native = ("-O3", "-mcpu=native", f"-mtriple={_triple()}")
+    stages: list[list[str | Path]] = [
+        [_tools() / "mlir-opt", *_PASSES],
+        [_tools() / "mlir-translate", "--mlir-to-llvmir"],
+        [_tools() / "opt", "-S", *native],
+        [_tools() / "llc", *native, "-fp-contract=fast", "-relocation-model=pic"],
+        ["cc", "-shared", "-xassembler", "-", "-o", library, f"-L{peers}", "-lomp"],
+    ]
+    for stage in stages:
+        source = run_command(stage, source)
+    function = ctypes.CDLL(str(library)).product
+    arrays = (matrix.indptr, matrix.indices, matrix.data, x, out)
+
+    def call() -> Array:
+        function(*(ctypes.c_void_p(array.ctypes.data) for array in arrays))
+        return out
+
+    return call
+
+
+@cache
+def _triple() -> str:
+    return run_command([_tools() / "llvm-config", "--host-target"]).strip()
