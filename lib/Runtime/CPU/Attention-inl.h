@@ -24,6 +24,7 @@
 #include <hwy/contrib/math/math-inl.h>
 
 #include <cmath>
+#include <numeric>
 
 HWY_BEFORE_NAMESPACE();
 namespace sgrad::runtime::cpu::HWY_NAMESPACE {
@@ -67,8 +68,11 @@ public:
     spare = scratch.data();
     for (T **array : arrays)
       *array = std::exchange(spare, spare + size);
-    if (options.dropout > 0)
-      words = problem.device->allocateArray<uint32_t>(size + 8);
+    if (options.dropout > 0) {
+      blocks = problem.device->allocateArray<uint64_t>(
+          window.capacity * getBlocksPerEntry() + 1);
+      words = problem.device->allocateArray<uint32_t>(4 * blocks.size());
+    }
   }
 
   /// An online softmax: a continued row rescales what it has so far.
@@ -81,7 +85,7 @@ public:
       window.reduce(maxima, heads, weights, std::numeric_limits<T>::lowest(),
                     kMax);
       lookUpPieces(weights, maxima, kSub);
-      exponentiate();
+      exponentiate(get(problem.value));
       for (int64_t h = 0; window.continued && h < heads; ++h)
         spare[h] = sums[h] *= std::exp(spare[h] - maxima[h]);
       window.reduce(sums, heads, weights, 0, kAdd);
@@ -116,7 +120,7 @@ public:
       for (int64_t piece = window.continued; piece < window.numPieces; ++piece)
         startStatistics(own + piece * stride, window.firstRow + piece);
       score(get(problem.query), get(problem.key));
-      recomputeWeights(window.rows);
+      recomputeWeights(window.rows, get(problem.value));
       window.reduce(own + kNormalizer * heads, stride, weights, 0, kAdd);
       window.dot(terms, cotangent, get(problem.value), width);
       differentiateScores(window.rows);
@@ -139,7 +143,7 @@ public:
     const T *cotangent = get(problem.cotangent);
     while (window.advance()) {
       score(get(problem.key), get(problem.query));
-      recomputeWeights(window.columns);
+      recomputeWeights(window.columns, cotangent);
       lookUpStatistic(weights, kNormalizer, window.columns, kMul);
       window.dot(terms, get(problem.value), cotangent, problem.valueWidth);
       differentiateScores(window.columns);
@@ -164,6 +168,7 @@ private:
     return hn::IfThenElse(hn::IsNaN(argument), argument, result);
   }
   static HWY_INLINE void scale(T *data, int64_t count, T factor) {
+#pragma omp simd
     for (int64_t i = 0; i < count; ++i)
       data[i] *= factor;
   }
@@ -205,17 +210,26 @@ private:
     });
   }
 
-  void exponentiate() {
-    forEachVector(getNumElements(),
-                  [weights = weights](int64_t i) SGRAD_INLINE_LAMBDA {
-                    V x = load(weights + i);
-                    store(keepNaN(x, hn::Exp(d, x)), weights + i);
-                  });
+  /// This step only computes, so meanwhile it fetches the rows of `gathered`
+  /// that a later one reads.
+  void exponentiate(const T *gathered) {
+    constexpr int64_t kLine = 64 / sizeof(T), kMaxLines = 8;
+    const int64_t stride = heads * problem.valueWidth, count = getNumElements();
+    const int64_t ahead = std::min(stride, kMaxLines * kLine), step = heads;
+    const int32_t *column = window.columns;
+    T *data = weights;
+    for (int64_t i = 0, fetched = 0; i < count; i += kLanes<D>) {
+      for (; fetched <= i; fetched += step, ++column)
+        for (int64_t j = 0; j < ahead; j += kLine)
+          __builtin_prefetch(gathered + *column * stride + j);
+      V x = load(data + i);
+      store(keepNaN(x, hn::Exp(d, x)), data + i);
+    }
   }
 
-  void recomputeWeights(const int32_t *patternRows) {
+  void recomputeWeights(const int32_t *patternRows, const T *gathered) {
     lookUpStatistic(weights, kLogSumExp, patternRows, kSub);
-    exponentiate();
+    exponentiate(gathered);
   }
 
   void startStatistics(T *to, int64_t row) const {
@@ -255,31 +269,43 @@ private:
       window.accumulate(to, terms, gathered, problem.keyWidth, spare);
   }
 
-  /// Sets `keeps` for `count` elements of the pattern's values from `first` on.
-  void drawRange(T *to, int64_t first, int64_t count) {
-    int64_t blocks = divideCeil(first % 4 + count, 4);
-    uint32_t *stream = words.data();
-    if (matrix.entries)
-      for (int64_t i = 0; i < blocks; ++i)
-        std::copy_n(philox::generate(options.seed, first / 4 + i).words, 4,
-                    stream + 4 * i);
-    else
-      generateBlocks(options.seed, first / 4, blocks, stream);
-    uint32_t threshold = philox::getKeepThreshold(options.dropout);
-    T kept = options.dropout < 1 ? T(1 / (1 - options.dropout)) : T(0);
-    stream += first % 4;
-    for (int64_t i = 0; i < count; ++i)
-      to[i] = kept * T(int32_t(stream[i] >> 8 >= threshold));
+  /// Gathers the window's words of the random stream, which a pass by columns
+  /// finds scattered.
+  const uint32_t *drawWords() {
+    int64_t count = window.numEntries;
+    if (!matrix.entries) {
+      int64_t first = window.position * heads;
+      generateBlocks(options.seed, first / 4,
+                     divideCeil(first % 4 + count * heads, 4), words.data());
+      return &words[first % 4];
+    }
+    const int32_t *entries = &matrix.entries[window.position];
+    int64_t span = getBlocksPerEntry();
+    for (int64_t j = 0; j < span; ++j)
+      for (int64_t i = 0; i < count; ++i)
+        blocks[i * span + j] = uint64_t(entries[i]) * heads / 4 + j;
+    generateListedBlocks(options.seed, blocks.data(), count * span,
+                         words.data());
+    for (int64_t i = 0; heads % 4 != 0 && i < count; ++i)
+      for (int64_t h = 0; h < heads; ++h)
+        words[i * heads + h] = words[i * span * 4 + entries[i] * heads % 4 + h];
+    return words.data();
+  }
+
+  int64_t getBlocksPerEntry() const {
+    return divideCeil(heads + 4 - std::gcd(heads, 4), 4);
   }
 
   void drawDropout() {
     if (!words)
       return;
-    if (!matrix.entries)
-      return drawRange(keeps, window.position * heads, getNumElements());
-    for (int64_t i = 0; i < window.numEntries; ++i)
-      drawRange(keeps + i * heads, matrix.entries[window.position + i] * heads,
-                heads);
+    const uint32_t *stream = drawWords();
+    auto threshold = int32_t(philox::getKeepThreshold(options.dropout));
+    T kept = options.dropout < 1 ? T(1 / (1 - options.dropout)) : T(0);
+    int64_t count = getNumElements();
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i)
+      keeps[i] = int32_t(stream[i] >> 8) >= threshold ? kept : T(0);
   }
 
   void applyDropout(T *to) const {
@@ -304,6 +330,7 @@ private:
   /// One row of any operand.
   T *spare;
   /// Absent without dropout.
+  Array<uint64_t> blocks;
   Array<uint32_t> words;
 };
 

@@ -68,14 +68,17 @@ public:
   void lookUp(T *to, const T *table, int64_t stride, const int32_t *indices,
               Combine combine) const {
     withHeadVectors(hn::ScalableTag<T>(), [&](auto d) SGRAD_INLINE_LAMBDA {
-      for (int64_t h = 0, count = numEntries, step = heads; h < step;
-           h += hn::Lanes(d))
-        for (int64_t i = 0; i < count; ++i) {
-          T *at = to + i * step + h;
+      // A vector's store may alias anything, so the loops read only locals.
+      auto walk = [=, step = heads](int64_t h,
+                                    int64_t count) SGRAD_INLINE_LAMBDA {
+        T *at = to + h;
+        for (int64_t i = 0; i < count; ++i, at += step)
           hn::StoreU(combine(hn::LoadU(d, at),
-                             hn::LoadU(d, table + indices[i] * stride + h)),
+                             hn::LoadU(d, table + h + indices[i] * stride)),
                      d, at);
-        }
+      };
+      for (int64_t h = 0; h < heads; h += hn::Lanes(d))
+        walk(h, numEntries);
     });
   }
 
@@ -102,10 +105,14 @@ public:
   void dot(T *to, const T *own, const T *gathered, int64_t width) const {
     if (width == 0)
       return void(std::fill_n(to, numEntries * heads, T(0)));
-    withWidthVectors(hn::ScalableTag<T>(), width,
-                     [&](auto d) SGRAD_INLINE_LAMBDA {
-                       dotWith(d, to, own, gathered, width);
-                     });
+    hn::ScalableTag<T> full;
+    if (width == kLanes<decltype(full)>)
+      return dotWith<1>(full, to, own, gathered, width);
+    if (width == 2 * kLanes<decltype(full)>)
+      return dotWith<2>(full, to, own, gathered, width);
+    withWidthVectors(full, width, [&](auto d) SGRAD_INLINE_LAMBDA {
+      dotWith<0>(d, to, own, gathered, width);
+    });
   }
 
   /// to[row, head] = the sum of weights[entry, head] * gathered[column, head],
@@ -169,11 +176,13 @@ private:
   }
 
   /// Four dot products share one reduction: those of four heads while there
-  /// are as many, and then those of four entries.
-  template <typename D>
+  /// are as many, and then those of four entries. `kVectors` is the width in
+  /// vectors, or 0 for any.
+  template <int kVectors, typename D>
   HWY_NOINLINE void dotWith(D d, T *to, const T *own, const T *gathered,
-                            int64_t width) const {
+                            int64_t anyWidth) const {
     constexpr int64_t lanes = kLanes<D>;
+    const int64_t width = kVectors ? kVectors * lanes : anyWidth;
     const int64_t last = width - lanes, stride = heads * width;
     const int64_t grouped = heads / 4 * 4, count = numEntries, step = heads;
     const auto isNew = hn::Not(hn::FirstN(d, (lanes - width % lanes) % lanes));
@@ -181,10 +190,12 @@ private:
                     T *out) SGRAD_INLINE_LAMBDA {
       hn::Vec<D> terms[4];
       SGRAD_UNROLL
-      for (int j = 0; j < 4; ++j)
+      for (int j = 0; j < 4; ++j) {
         terms[j] =
-            hn::IfThenElseZero(isNew, hn::Mul(hn::LoadU(d, x[j] + last),
-                                              hn::LoadU(d, y[j] + last)));
+            hn::Mul(hn::LoadU(d, x[j] + last), hn::LoadU(d, y[j] + last));
+        if constexpr (kVectors == 0)
+          terms[j] = hn::IfThenElseZero(isNew, terms[j]);
+      }
       for (int64_t f = 0; f < last; f += lanes) {
         SGRAD_UNROLL
         for (int j = 0; j < 4; ++j)
@@ -198,12 +209,15 @@ private:
 
     const T *x[4], *y[4];
     for (int64_t i = 0; grouped > 0 && i < count; ++i) {
-      prefetch(gathered + columns[i + kPrefetchDistance] * stride, stride);
+      const T *left = own + rows[i] * stride;
+      const T *right = gathered + columns[i] * stride;
+      const T *ahead = gathered + columns[i + kPrefetchDistance] * stride;
       for (int64_t h = 0; h < grouped; h += 4) {
+        prefetch(ahead + h * width, 4 * width);
         SGRAD_UNROLL
         for (int j = 0; j < 4; ++j) {
-          x[j] = own + rows[i] * stride + (h + j) * width;
-          y[j] = gathered + columns[i] * stride + (h + j) * width;
+          x[j] = left + (h + j) * width;
+          y[j] = right + (h + j) * width;
         }
         dot4(x, y, to + i * step + h);
       }

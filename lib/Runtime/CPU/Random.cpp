@@ -18,7 +18,7 @@ HWY_BEFORE_NAMESPACE();
 namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 
 static void generateVectors(uint64_t seed, uint64_t first, int64_t count,
-                            uint32_t *words) {
+                            uint32_t *words, const uint64_t *listed) {
   int64_t done = 0;
 #if HWY_TARGET != HWY_SCALAR
   // Each word lies in the low half of a 64-bit lane, where `MulEven` reads it;
@@ -33,7 +33,8 @@ static void generateVectors(uint64_t seed, uint64_t first, int64_t count,
     V c[kStreams][4];
     SGRAD_UNROLL
     for (int s = 0; s < kStreams; ++s) {
-      c[s][0] = hn::Iota(d, first + done + s * lanes);
+      c[s][0] = listed ? hn::LoadU(d, listed + done + s * lanes)
+                       : hn::Iota(d, first + done + s * lanes);
       c[s][1] = hn::ShiftRight<32>(c[s][0]);
       c[s][2] = c[s][3] = hn::Zero(d);
     }
@@ -63,8 +64,9 @@ static void generateVectors(uint64_t seed, uint64_t first, int64_t count,
   }
 #endif
   for (; done < count; ++done)
-    std::copy_n(philox::generate(seed, first + done).words, 4,
-                words + 4 * done);
+    std::copy_n(
+        philox::generate(seed, listed ? listed[done] : first + done).words, 4,
+        words + 4 * done);
 }
 
 } // namespace sgrad::runtime::cpu::HWY_NAMESPACE
@@ -97,7 +99,12 @@ HWY_EXPORT(generateVectors);
 
 void generateBlocks(uint64_t seed, uint64_t first, int64_t count,
                     uint32_t *words) {
-  HWY_DYNAMIC_DISPATCH(generateVectors)(seed, first, count, words);
+  HWY_DYNAMIC_DISPATCH(generateVectors)(seed, first, count, words, nullptr);
+}
+
+void generateListedBlocks(uint64_t seed, const uint64_t *blocks, int64_t count,
+                          uint32_t *words) {
+  HWY_DYNAMIC_DISPATCH(generateVectors)(seed, 0, count, words, blocks);
 }
 
 Buffer CPUDevice::uniform(int64_t seed, SgradElement element,

@@ -11,6 +11,9 @@ namespace sgrad::runtime::cpu {
 /// block `first` on.
 void generateBlocks(uint64_t seed, uint64_t first, int64_t count,
                     uint32_t *words);
+/// Likewise, for any blocks.
+void generateListedBlocks(uint64_t seed, const uint64_t *blocks, int64_t count,
+                          uint32_t *words);
 
 } // namespace sgrad::runtime::cpu
 
