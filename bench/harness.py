@@ -89,7 +89,7 @@ class Bench:
         path = self.scratch / f"{name}.npz"
         if isinstance(value, Voxels):
             np.savez(path, format="coo", **vars(value))
-        elif scipy.sparse.issparse(value):
+        elif hasattr(value, "nnz"):
             scipy.sparse.save_npz(path, value, compressed=False)
         else:
             path = path.with_suffix(".npy")

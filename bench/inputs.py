@@ -40,7 +40,8 @@ def matrices(bench: Bench) -> dict[str, Callable[[], Any]]:
     """A loader for each of the data folder's matrices, by name."""
 
     def load(path: Path) -> Any:
-        matrix = scipy.sparse.csr_array(scipy.sparse.load_npz(path), dtype=np.float32)
+        stored: Any = scipy.sparse.load_npz(path)
+        matrix = stored.tocsr().astype(np.float32)
         matrix.sum_duplicates()
         return matrix
 

@@ -30,40 +30,40 @@ namespace {
 constexpr double kMinWorkPerThread = 1 << 15;
 constexpr int64_t kMaxRangesPerThread = 32;
 
+using Clock = std::chrono::steady_clock;
+
 struct alignas(64) Share {
   std::atomic<int64_t> next;
   int64_t end;
+  /// How long the thread that starts here has worked.
+  Clock::duration busy;
 };
-
-using Clock = std::chrono::steady_clock;
 
 /// While another process holds a core, OpenMP's barrier waits out a time slice
 /// for the thread that shares it, which is a thousand times a small loop's
-/// cost. After several such waits, small loops stay on their caller for a time.
+/// cost. Once such stalls take an eighth of the time, small loops stay on their
+/// caller.
 class Contention {
 public:
   bool forbids(double work, Clock::time_point now) const {
     return work < kMaxSmallWork && now < until;
   }
 
-  void record(Clock::duration busy, Clock::duration waited) {
-    if (waited < std::max<Clock::duration>(busy, kMinStall)) {
-      stalls = std::max(stalls - 1, 0);
-      return;
-    }
-    stalls = std::min(stalls + kStallWeight, kMaxStalls);
-    if (stalls > 2 * kStallWeight)
-      until = Clock::now() + stalls * kMinStall * 4;
+  /// `lost` is how much longer a loop took than its slowest thread.
+  void record(Clock::time_point now, Clock::duration lost) {
+    if (lost > kMinStall)
+      until = std::max(until, now - kAllowance) + 8 * std::min(lost, kMaxStall);
   }
 
 private:
-  static constexpr double kMaxSmallWork = 1 << 26;
-  static constexpr std::chrono::milliseconds kMinStall{1};
-  /// A stall counts as much as this many prompt loops.
-  static constexpr int kStallWeight = 4, kMaxStalls = 32;
+  using Milliseconds = std::chrono::milliseconds;
+  static constexpr double kMaxSmallWork = 1 << 28;
+  static constexpr Clock::duration kMinStall = Milliseconds(1);
+  static constexpr Clock::duration kMaxStall = Milliseconds(8);
+  /// Lets a few stalls in a row pass, as when the threads first start.
+  static constexpr Clock::duration kAllowance = Milliseconds(200);
 
-  int stalls = 0;
-  Clock::time_point until;
+  Clock::time_point until = Clock::time_point::min();
 };
 
 template <typename Fn>
@@ -124,15 +124,19 @@ void parallelFor(int threads, int64_t tasks, double work, TaskRange body) {
       }
     }
   };
-  Clock::duration busy{};
   runOnThreads(threads, [&](int thread) {
+    if (thread >= numShares)
+      return;
     Clock::time_point joined = Clock::now();
-    for (int i = 0; thread < numShares && i < numShares; ++i)
+    for (int i = 0; i < numShares; ++i)
       drain(shares[(thread + i) % numShares]);
-    if (!thread)
-      busy = Clock::now() - joined;
+    shares[thread].busy = Clock::now() - joined;
   });
-  contention.record(busy, Clock::now() - start - busy);
+  Clock::duration slowest{};
+  for (const Share &share : shares)
+    slowest = std::max(slowest, share.busy);
+  Clock::time_point end = Clock::now();
+  contention.record(end, end - start - slowest);
   if (error)
     std::rethrow_exception(error);
 }

@@ -29,30 +29,37 @@ public:
   void run() {
     const int64_t heads = product.heads;
     const int64_t count = last.firstPosition - first.firstPosition;
-    // Values and dots pass through these, so the walk sees one head's alone.
+    // Values and dots that are not consecutive pass through these.
     T weightBuffer[kSums ? kMaxChunkEntries : 1];
     T dotBuffer[kDots ? kMaxChunkEntries : 1];
     for (head = 0; head < band.heads; ++head) {
       int64_t base = first.firstPosition * heads + band.firstHead + head;
       if constexpr (kSums) {
-        weights = static_cast<const T *>(product.values) + base;
-        if (heads > 1) {
+        const auto *values = static_cast<const T *>(product.values);
+        weights = product.entries || heads > 1 ? weightBuffer : values + base;
+        if (product.entries) {
+          const int32_t *entries = product.entries + first.firstPosition;
           for (int64_t i = 0; i < count; ++i)
-            weightBuffer[i] = weights[i * heads];
-          weights = weightBuffer;
+            weightBuffer[i] = values[entries[i] * heads + band.firstHead + head];
+        } else if (heads > 1) {
+          for (int64_t i = 0; i < count; ++i)
+            weightBuffer[i] = values[base + i * heads];
         }
       }
       if constexpr (kDots) {
-        dots = dotBuffer;
-        std::fill_n(dots, count, T(0));
-      }
-      walkHead(hn::ScalableTag<T>());
-      if constexpr (kDots) {
         T *out = static_cast<T *>(product.dots) + base;
-        if (heads == 1)
-          storeDots(out, 1, count);
-        else
-          storeDots(out, heads, count);
+        dots = heads > 1 ? dotBuffer : out;
+        for (int64_t i = 0; heads > 1 && band.start && i < count; ++i)
+          dots[i] = out[i * heads];
+        walkHead(hn::ScalableTag<T>());
+        auto alpha = T(product.epilogue.alpha);
+        if (alpha != 1 && band.start + band.width == product.width)
+          for (int64_t i = 0; i < count; ++i)
+            dots[i] *= alpha;
+        for (int64_t i = 0; heads > 1 && i < count; ++i)
+          out[i * heads] = dots[i];
+      } else {
+        walkHead(hn::ScalableTag<T>());
       }
     }
     if (kSums && product.hasEpilogue())
@@ -64,14 +71,6 @@ public:
 private:
   static constexpr int kGroup = 4;
   static constexpr int64_t kLineSize = 64 / sizeof(T);
-
-  /// Later bands add to the first one's.
-  HWY_INLINE void storeDots(T *__restrict out, int64_t stride, int64_t count) {
-    auto alpha = T(product.epilogue.alpha);
-    bool adds = band.start > 0;
-    for (int64_t i = 0; i < count; ++i)
-      out[i * stride] = alpha * dots[i] + (adds ? out[i * stride] : 0);
-  }
 
   template <typename D>
   void walkHead(D d) {
@@ -117,7 +116,7 @@ private:
     const int32_t *columns = &schedule.columns[first.firstPosition];
     const T *weight = weights;
     T *dot = dots;
-    const bool prefetches = band.prefetch;
+    const bool prefetches = band.prefetch, startsDots = !band.start && !start;
     auto prefetch = [&](int64_t at) SGRAD_INLINE_LAMBDA {
       const T *row = gathered + columns[at + kAhead] * stride;
       SGRAD_UNROLL
@@ -179,14 +178,17 @@ private:
         SGRAD_UNROLL
         for (int j = 0; j < kGroup; ++j)
           terms[j] = visit(i + j, j % kChains);
-        if constexpr (kDots)
+        if constexpr (kDots) {
+          if (startsDots)
+            std::fill_n(dot + i, kGroup, T(0));
           addLaneSums4(d, terms, dot + i);
+        }
       }
       for (; i < stop; ++i) {
         prefetch(i);
         [[maybe_unused]] V terms = visit(i, 0);
         if constexpr (kDots)
-          dot[i] += sumLanes(d, terms);
+          dot[i] = (startsDots ? 0 : dot[i]) + sumLanes(d, terms);
       }
 
       if constexpr (kSums) {

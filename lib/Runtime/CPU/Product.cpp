@@ -60,10 +60,26 @@ public:
       partials = device.allocateArray<T>(
           checkedProduct(schedule.numPartials, heads * width));
 
+    // Several bands would each repeat the gather of a transpose's values.
+    Array<T> values, dots;
+    auto *result = static_cast<T *>(product.dots);
+    if (product.entries && width < product.width) {
+      values = device.allocateArray<T>(schedule.numEntries * product.heads);
+      permuteValues(device, static_cast<const T *>(product.values),
+                    schedule.entries, product.heads, values.data());
+      product.values = values.data();
+      product.entries = nullptr;
+    }
+    if (result && schedule.positions) {
+      dots = device.allocateArray<T>(schedule.numEntries * product.heads);
+      product.dots = dots.data();
+    }
     for (int64_t head = 0; head < product.heads; head += heads)
       for (int64_t start = 0; start < product.width; start += width)
         runBand(head, std::min(heads, product.heads - head), start,
                 std::min(width, product.width - start));
+    if (dots)
+      permuteValues(device, dots.data(), schedule.positions, product.heads, result);
   }
 
 private:
@@ -125,7 +141,7 @@ private:
   }
 
   CPUDevice &device;
-  const Product &product;
+  Product product;
   const Schedule &schedule;
   ProductKernel kernel;
   /// The elements of a dense row.
@@ -139,6 +155,7 @@ Product describeProduct(const Pattern &pattern, const Schedule &schedule,
                         const Buffer &gathered) {
   Product product;
   product.schedule = &schedule;
+  product.entries = schedule.entries.data();
   product.element = gathered.getElement();
   product.heads =
       gathered.getNumElements(pattern.getRank() - 1, gathered.getRank() - 1);
@@ -147,26 +164,11 @@ Product describeProduct(const Pattern &pattern, const Schedule &schedule,
   return product;
 }
 
-void runProduct(CPUDevice &device, Product product, ProductKernel kernel) {
-  const Schedule &schedule = *product.schedule;
+void runProduct(CPUDevice &device, const Product &product, ProductKernel kernel) {
   if (!product.heads || !product.width)
     return;
   dispatchFloat(product.element, [&](auto zero) {
-    using T = decltype(zero);
-    if (!schedule.entries)
-      return BandedProduct<T>(device, product, kernel).run();
-    // The result's own room holds the permuted values until it is due.
-    auto *dots = static_cast<T *>(product.dots);
-    auto scratch = device.allocateArray<T>(schedule.numEntries * product.heads);
-    T *values = dots ? dots : scratch.data();
-    permuteValues(device, static_cast<const T *>(product.values),
-                  schedule.entries, product.heads, values);
-    product.values = values;
-    product.dots = dots ? scratch.data() : nullptr;
-    BandedProduct<T>(device, product, kernel).run();
-    if (dots)
-      permuteValues(device, scratch.data(), schedule.positions, product.heads,
-                    dots);
+    BandedProduct<decltype(zero)>(device, product, kernel).run();
   });
 }
 

@@ -26,6 +26,8 @@ struct Product {
   int64_t heads = 1, width = 0;
   const void *values = nullptr, *gathered = nullptr, *own = nullptr;
   void *sums = nullptr, *dots = nullptr;
+  /// Where the value of each position is; null if they are in order.
+  const int32_t *entries = nullptr;
 
   /// Finishes the sums. Its `alpha` scales the dots too.
   SpmmOptions epilogue;
@@ -52,15 +54,14 @@ struct Band {
   void *partials;
 };
 
-/// Runs the chunks [begin, end) of a product whose values and dots are in the
-/// schedule's order.
+/// Runs the chunks [begin, end) of a product whose dots are in the schedule's order.
 using ProductKernel = void (*)(const Product &, const Band &, int64_t begin,
                                int64_t end);
 
 /// Sets `heads`, `width` and `element` from the dense operand [B, M, H, F].
 Product describeProduct(const Pattern &pattern, const Schedule &schedule,
                         const Buffer &gathered);
-void runProduct(CPUDevice &device, Product product, ProductKernel kernel);
+void runProduct(CPUDevice &device, const Product &product, ProductKernel kernel);
 
 /// Applies the epilogue to a band of the sums of `row`. It is inlined, and so
 /// vectorised, for each instruction set.

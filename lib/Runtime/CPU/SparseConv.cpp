@@ -147,7 +147,9 @@ private:
           auto add = vectors == 1   ? &Convolution::addPanel<1>
                      : vectors == 2 ? &Convolution::addPanel<2>
                                     : &Convolution::addPanel<kMaxVectors>;
-          (this->*add)(pairs, begin, end, x + group * in,
+          // Each panel prefetches its share of the next block's rows.
+          const T *features = x + group * in;
+          (this->*add)(pairs, begin, end, features, features + start * in / paddedOut,
                        matrices + column * in,
                        {tile.data + column, tile.firstRow});
           start += vectors * kWidth;
@@ -158,11 +160,13 @@ private:
 
   template <int kVectors>
   HWY_NOINLINE void addPanel(TapPairs pairs, int64_t begin, int64_t end,
-                             const T *features, const T *panel,
-                             Tile tile) const {
-    for (; begin + kRows <= end; begin += kRows)
+                             const T *features, const T *upcoming, const T *panel, Tile tile) const {
+ for (; begin + kRows <= end; begin += kRows) {
+      for (int64_t i = begin + kBlockPairs, stop = std::min(i + kRows, pairs.count); i < stop; ++i)
+        __builtin_prefetch(upcoming + pairs.from[i] * groups * in);
       addRows<kRows, kVectors>(pairs.from + begin, pairs.to + begin, features,
                                panel, tile);
+    }
     if (begin + 3 <= end) {
       addRows<3, kVectors>(pairs.from + begin, pairs.to + begin, features,
                            panel, tile);

@@ -1,6 +1,8 @@
 //===- SpmmBackward.cpp - Both gradients of sparse times dense ------------===//
 //
-// One walk of the transpose gathers each row of the cotangent once for both.
+// One walk of the transpose gathers each row of the cotangent once for both,
+// and the values' gradient is then put in the pattern's order. For narrow rows
+// that costs more than a second walk.
 //
 //===----------------------------------------------------------------------===//
 
@@ -31,12 +33,15 @@ HWY_EXPORT(walkBoth);
 SpmmGradients CPUDevice::spmmBackward(const Pattern &pattern,
                                       const Buffer &values, const Buffer &x,
                                       const Buffer &cotangent, double alpha) {
+  constexpr int64_t kMinFusedBytes = 192;
+  if (x.getSize(-1) * getElementBytes(x.getElement()) < kMinFusedBytes)
+    return {sddmm(pattern, cotangent, x, alpha).reshape(values.getShape()),
+            spmm(pattern, values, cotangent, {}, {/*transposed=*/true, alpha})};
+
   Product product = describeProduct(
       pattern, getSchedule(*this, pattern, /*transposed=*/true), cotangent);
-  SpmmGradients gradients{
-      product.width ? allocate(x.getElement(), values.getShape())
-                    : allocateZeros(x.getElement(), values.getShape()),
-      allocate(x.getElement(), x.getShape())};
+  SpmmGradients gradients{allocate(x.getElement(), values.getShape()),
+                          allocate(x.getElement(), x.getShape())};
   product.values = values.getData();
   product.own = x.getData();
   product.sums = gradients.x.getData();
