@@ -46,9 +46,10 @@ inline int compareEntries(const Levels &lhs, int64_t i, const Levels &rhs,
 /// array.
 Levels unravel(CPUDevice &device, Array<int64_t> positions, const Shape &shape);
 
-/// The stable lexicographic order of `count` coordinates within `shape`.
-Array<int32_t> sortEntries(CPUDevice &device, const Levels &levels,
-                           const Shape &shape, int64_t count);
+/// Replaces `levels`, `count` coordinates within `shape`, by copies that are
+/// stably sorted by the first `numKeys` levels. Returns where each came from.
+Array<int32_t> sortEntries(CPUDevice &device, Levels &levels,
+                           const Shape &shape, int64_t count, size_t numKeys);
 
 /// The pattern of the entries `sources` of `levels`, which must be canonical.
 PatternRef pickEntries(CPUDevice &device, const Levels &levels,

@@ -35,10 +35,8 @@ Coalesced coalesce(CPUDevice &device, Levels levels, const Shape &shape,
                 .getBuffer(),
             /*wasCanonical=*/true};
 
-  Array<int32_t> order = sortEntries(device, levels, shape, count);
-  for (Array<int64_t> &level : levels)
-    level = tabulate<int64_t>(device, count,
-                              [&](int64_t i) { return level[order[i]]; });
+  Array<int32_t> order =
+      sortEntries(device, levels, shape, count, levels.size());
   Array<int64_t> firsts = findAll(device, count, [&](int64_t i) {
     return !i || compareEntries(levels, i - 1, levels, i);
   });
@@ -91,21 +89,37 @@ Levels unravel(CPUDevice &device, Array<int64_t> positions,
   return levels;
 }
 
-Array<int32_t> sortEntries(CPUDevice &device, const Levels &levels,
-                           const Shape &shape, int64_t count) {
+Array<int32_t> sortEntries(CPUDevice &device, Levels &levels,
+                           const Shape &shape, int64_t count, size_t numKeys) {
   auto order = tabulate<int32_t>(device, count, [](int64_t i) { return i; });
   // From the last level up, each round sorts by as many as fit in one key.
-  for (size_t end = levels.size(), begin = end; end; end = begin) {
+  Array<uint64_t> keys;
+  size_t packed = 0;
+  for (size_t begin = numKeys; begin;) {
+    packed = begin;
     int bits = 0;
     while (begin && bits + countBits(shape[begin - 1]) <= 64)
       bits += countBits(shape[--begin]);
-    auto keys = tabulate<uint64_t>(device, count, [&](int64_t i) {
+    keys = tabulate<uint64_t>(device, count, [&](int64_t i) {
       uint64_t key = 0;
-      for (size_t level = begin; level < end; ++level)
+      for (size_t level = begin; level < packed; ++level)
         key = key << countBits(shape[level]) | levels[level][order[i]];
       return key;
     });
+    if (!begin)
+      std::fill_n(levels.begin(), packed, Array<int64_t>());
     sortByKey(device, keys, order, bits);
+  }
+
+  // The last round's levels are unpacked, which is faster than gathering them.
+  for (size_t level = packed; level < levels.size(); ++level)
+    levels[level] = tabulate<int64_t>(
+        device, count, [&](int64_t i) { return levels[level][order[i]]; });
+  for (int shift = 0; packed--; shift += countBits(shape[packed])) {
+    uint64_t mask = (uint64_t(1) << countBits(shape[packed])) - 1;
+    levels[packed] = tabulate<int64_t>(device, count, [&](int64_t i) {
+      return mask ? keys[i] >> shift & mask : 0;
+    });
   }
   return order;
 }

@@ -40,7 +40,8 @@ public:
         if (product.entries) {
           const int32_t *entries = product.entries + first.firstPosition;
           for (int64_t i = 0; i < count; ++i)
-            weightBuffer[i] = values[entries[i] * heads + band.firstHead + head];
+            weightBuffer[i] =
+                values[entries[i] * heads + band.firstHead + head];
         } else if (heads > 1) {
           for (int64_t i = 0; i < count; ++i)
             weightBuffer[i] = values[base + i * heads];
@@ -101,7 +102,7 @@ private:
     // Narrow strips alternate between sums, to hide the latency of adding.
     constexpr int kChains =
         kDots ? (kVectors <= 2 ? 2 : 1) : (kVectors <= 2 ? 4 : 8 / kVectors);
-    constexpr int64_t kAhead = kSize <= kLineSize ? 32 : 12;
+    constexpr int64_t kAhead = kSize <= kLineSize ? 24 : 16, kRowsAhead = 8;
     const int64_t end = std::min(band.width, start + kSize);
     const int64_t lastOffset = end - lanes - start;
     auto offset = [=](int v) {
@@ -117,6 +118,8 @@ private:
     const T *weight = weights;
     T *dot = dots;
     const bool prefetches = band.prefetch, startsDots = !band.start && !start;
+    // The hardware prefetches the rows' own data only if it is consecutive.
+    const bool jumps = rowSize > kSize || schedule.entries;
     auto prefetch = [&](int64_t at) SGRAD_INLINE_LAMBDA {
       const T *row = gathered + columns[at + kAhead] * stride;
       SGRAD_UNROLL
@@ -128,9 +131,9 @@ private:
     const Segment *segmentsEnd = &schedule.segments[last.firstSegment];
     for (int64_t i = 0; segment < segmentsEnd; ++segment) {
       const int64_t place = segment->row * rowSize + inRow;
-      if (rowSize > kSize && segmentsEnd - segment > 4) {
-        // The hardware does not follow the strides between a strip's rows.
-        int64_t ahead = segment[4].row * rowSize + inRow;
+      if (jumps && schedule.segments.end() - segment > kRowsAhead) {
+
+        int64_t ahead = segment[kRowsAhead].row * rowSize + inRow;
         SGRAD_UNROLL
         for (int64_t j = 0; j < kSize; j += kLineSize) {
           if constexpr (kSums)

@@ -17,14 +17,17 @@ Selection buildPermutation(CPUDevice &device, const Pattern &pattern,
   // Trailing levels that keep their order stay sorted through a stable sort.
   auto unsorted =
       std::is_sorted_until(order.rbegin(), order.rend(), std::greater<>());
-  Levels leading(levels.begin(), levels.begin() + (order.rend() - unsorted));
+  size_t numKeys = order.rend() - unsorted;
   int64_t count = pattern.getNumEntries();
-  Array<int32_t> sorted = sortEntries(device, leading, shape, count);
-  auto sources =
-      tabulate<int64_t>(device, count, [&](int64_t i) { return sorted[i]; });
-  if (leading.empty())
-    return {nullptr, sources.getBuffer()};
-  return {pickEntries(device, levels, shape, sources), sources.getBuffer()};
+  if (!numKeys)
+    return {nullptr, tabulate<int64_t>(device, count, [](int64_t i) {
+                       return i;
+                     }).getBuffer()};
+  Array<int32_t> sources = sortEntries(device, levels, shape, count, numKeys);
+  return {makeRef<CPUPattern>(shape, count, std::move(levels)),
+          tabulate<int64_t>(device, count, [&](int64_t i) {
+            return sources[i];
+          }).getBuffer()};
 }
 
 } // namespace
