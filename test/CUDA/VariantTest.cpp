@@ -8,6 +8,7 @@
 #include "DeviceTest.h"
 
 #include <cmath>
+#include <cuda_runtime.h>
 
 namespace sgrad::runtime::test {
 namespace {
@@ -99,6 +100,25 @@ TEST_F(VariantTest, AHugeRowGetsLongerPieces) {
                                    upload(values, SGRAD_F64),
                                    upload(x, SGRAD_F64), {}, {}),
                       expected));
+}
+
+TEST_F(VariantTest, StripsNarrowToFitTheCache) {
+  int cacheBytes = 0;
+  ASSERT_EQ(cudaDeviceGetAttribute(&cacheBytes, cudaDevAttrL2CacheSize, 0),
+            cudaSuccess);
+  for (int64_t stripBytes : {128, 256, 512}) {
+    int64_t columns = cacheBytes / 2 / stripBytes;
+    PatternRef pattern =
+        makePattern(randomEntries({20, columns}, 300), {20, columns});
+    Buffer values = draw({pattern->getNumEntries()}, SGRAD_F32);
+    Buffer rows = draw({20, 140}, SGRAD_F32);
+    auto run = [&](const Buffer &x) -> std::vector<Buffer> {
+      return {device->spmm(*pattern, values, x, {}, {}),
+              device->sddmm(*pattern, rows, x, 2)};
+    };
+    Buffer x = device->uniform(1, SGRAD_F32, {columns, 140});
+    expectSame(run(x), run(misalign(x)));
+  }
 }
 
 TEST_F(VariantTest, SparseProductsTakeSeveralSlabs) {

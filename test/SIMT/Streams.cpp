@@ -129,6 +129,13 @@ cudaError_t cudaSetDevice(int device) {
   return device == 0 ? cudaSuccess : cudaErrorInvalidValue;
 }
 
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute,
+                                   int device) {
+  // A tiny cache, so that small tests overflow it.
+  *value = 64 << 10;
+  return cudaSuccess;
+}
+
 //===-- Streams and events ------------------------------------------------===//
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {

@@ -56,6 +56,8 @@ struct Operands {
   /// For the dot products, which are scaled by the epilogue's alpha.
   const T *resident = nullptr;
   T *dots = nullptr;
+  /// The strips that one launch adds to the dot products.
+  int64_t begin = 0, end = 0;
 };
 
 template <typename T, int N, bool kSum, bool kDots>
@@ -103,7 +105,7 @@ __global__ void __launch_bounds__(kBlockSize,
     productKernel(Walk walk, Operands<T> operands) {
   Group group(walk);
   if constexpr (kDots) {
-    for (int64_t strip = 0; strip * group.lanes * N < operands.width; ++strip)
+    for (int64_t strip = operands.begin; strip < operands.end; ++strip)
       walkStrip<T, N, kSum, kDots>(group, operands, strip);
   } else {
     walkStrip<T, N, kSum, kDots>(group, operands, group.strip);
@@ -134,9 +136,20 @@ __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 4 : 3)
     operands.sums.partials[group.locate(group.task.slot)] = sum;
 }
 
+/// The lanes whose strip of all gathered rows fits the cache, or 0 if that is
+/// no help: whole rows fit, or not even a cache line of each does.
+int64_t findCachedLanes(const RowPlan &plan, int64_t heads, int64_t vectors) {
+  constexpr int64_t kVectorBytes = 16, kLineLanes = 8;
+  int64_t fitting = getCacheBytes() / kVectorBytes /
+                    greatest<int64_t>(plan.numColumns * heads, 1);
+  if (fitting < kLineLanes || fitting >= vectors)
+    return 0;
+  return fitting >= kWarpSize ? kWarpSize : fitting >= 16 ? 16 : kLineLanes;
+}
+
 template <bool kSum, bool kDots, typename T>
 void launchProduct(Stream &stream, const RowPlan &plan, int64_t heads,
-                   const Operands<T> &operands) {
+                   Operands<T> operands) {
   bool full = hasFullVectors(operands.width, operands.gathered,
                              operands.resident, operands.epilogue.addend,
                              operands.sums.rows, operands.sums.partials);
@@ -147,11 +160,19 @@ void launchProduct(Stream &stream, const RowPlan &plan, int64_t heads,
     return launch(stream, walk.blocks, narrowSumKernel<T>, walk, operands);
   }
   int64_t vectors = operands.width / (full ? kFullVector<T> : 1);
-  Walk walk(plan, heads, vectors);
-  launch(stream, kDots ? walk.blocks : walk.countBlocks(vectors),
-         full ? productKernel<T, kFullVector<T>, kSum, kDots>
-              : productKernel<T, 1, kSum, kDots>,
-         walk, operands);
+  // The backward pass scatters its dot products, so it takes few, wide strips.
+  int64_t cachedLanes =
+      full && kSum != kDots ? findCachedLanes(plan, heads, vectors) : 0;
+  Walk walk(plan, heads, cachedLanes ? cachedLanes : vectors);
+  auto kernel = full ? productKernel<T, kFullVector<T>, kSum, kDots>
+                     : productKernel<T, 1, kSum, kDots>;
+  if (!kDots)
+    return launch(stream, walk.countBlocks(vectors), kernel, walk, operands);
+  int64_t strips = walk.countStrips(vectors);
+  for (; operands.begin < strips; operands.begin = operands.end) {
+    operands.end = cachedLanes ? operands.begin + 1 : strips;
+    launch(stream, walk.blocks, kernel, walk, operands);
+  }
 }
 
 template <bool kDots, typename T>
@@ -171,8 +192,8 @@ struct BestEntry {
     T term = x[columns[entry] * stride + column];
     if (values)
       term *= values[entry * (stride / width) + column / width];
-    bool better = term != term || (largest ? term > best : term < best);
-    if (position < 0 || (best == best && better)) {
+    bool better = isnan(term) || (largest ? term > best : term < best);
+    if (position < 0 || (!isnan(best) && better)) {
       position = entry;
       best = term;
     }

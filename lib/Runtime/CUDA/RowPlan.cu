@@ -128,6 +128,7 @@ const RowPlan &getRowPlan(Stream &stream, const Pattern &pattern,
            " rows and columns, but the matrix is ", formatShape(shape));
     int64_t numRows = transposed ? columns : rows;
     RowPlan plan;
+    plan.numColumns = transposed ? rows : columns;
     Array<int32_t> offsets =
         compressRows(stream, pattern, transposed, numRows, plan);
     divideIntoTasks(stream, offsets.get(), numRows, plan);

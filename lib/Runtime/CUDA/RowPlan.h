@@ -24,7 +24,7 @@ struct Hub {
 };
 
 struct RowPlan {
-  int64_t numTasks = 0, numHubs = 0, numSlots = 0;
+  int64_t numColumns = 0, numTasks = 0, numHubs = 0, numSlots = 0;
   Array<int32_t> columns;
   /// In a transposed plan, the pattern's entry for each of `columns`.
   Array<int32_t> sources;

@@ -30,9 +30,12 @@ struct Walk {
     blocks = divideUp(groups, kBlockSize >> laneBits);
   }
 
+  int64_t countStrips(int64_t vectors) const {
+    return greatest<int64_t>(divideUp(vectors, 1 << laneBits), 1);
+  }
   /// Blocks of one strip run together, so the cache holds only that strip.
   int64_t countBlocks(int64_t vectors) const {
-    return blocks * greatest<int64_t>(divideUp(vectors, 1 << laneBits), 1);
+    return blocks * countStrips(vectors);
   }
 
   const Task *tasks;

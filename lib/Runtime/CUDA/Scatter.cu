@@ -47,7 +47,7 @@ struct Reduction {
   __device__ Total combine(Total total, Total value) const {
     if (!takeMax)
       return total + value;
-    return value > total || value != value ? value : total;
+    return value > total || isnan(double(value)) ? value : total;
   }
   /// Adds the sorted updates [begin, end) of one outer and inner position.
   __device__ Total addRun(Total total, int64_t outer, int64_t column,

@@ -11,7 +11,7 @@ namespace {
 struct Gpu {
   Gpu();
 
-  int ordinal = 0;
+  int ordinal = 0, cacheBytes = 0;
   cudaStream_t ownStream = nullptr;
   cudaMemPool_t pool = nullptr;
   cudaEvent_t handover = nullptr;
@@ -31,6 +31,8 @@ Gpu::Gpu() {
          "(CUDA says: ",
          cudaGetErrorString(status), ")");
   check(cudaGetDevice(&ordinal), "find the current GPU");
+  check(cudaDeviceGetAttribute(&cacheBytes, cudaDevAttrL2CacheSize, ordinal),
+        "find the size of the cache");
   // A blocking stream is also in order with the caller's default stream.
   check(cudaStreamCreateWithFlags(&ownStream, cudaStreamDefault),
         "create a stream");
@@ -73,6 +75,9 @@ void check(cudaError_t status, const char *action) {
   static_cast<void>(cudaGetLastError());
   fail("CUDA cannot ", action, ": ", cudaGetErrorString(status));
 }
+
+// The cache has two partitions, and each keeps a copy of what both read.
+int64_t getCacheBytes() { return getGpu().cacheBytes / 2; }
 
 Stream::Turn::Selection::Selection() {
   check(cudaGetDevice(&previous), "find the current GPU");

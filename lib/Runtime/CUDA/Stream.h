@@ -18,6 +18,9 @@ namespace sgrad::runtime::cuda {
 /// Throws unless `status` is a success. `action` completes "cannot ...".
 void check(cudaError_t status, const char *action);
 
+/// How much randomly read data stays in the GPU's L2 cache.
+int64_t getCacheBytes();
+
 /// A buffer whose element type is known. An unsigned `T` is stored as signed.
 template <typename T>
 class Array : public Buffer {
