@@ -35,3 +35,17 @@ target_link_libraries(sgrad-simt-tests PRIVATE
   SparseGradSIMT SparseGradDeviceTests)
 target_compile_options(sgrad-simt-tests PRIVATE -Og)
 add_test(NAME runtime-simt COMMAND sgrad-simt-tests --gtest_brief=1)
+
+if(NOT TARGET SparseGradRunDriver)
+  return()
+endif()
+
+add_executable(sgrad-run-simt GeneratedKernels.cpp sgrad-run-simt.cpp)
+target_link_libraries(sgrad-run-simt PRIVATE SparseGradRunDriver SparseGradSIMT)
+
+sgrad_add_pytest(programs-simt test_programs.py)
+if(CMAKE_CUDA_COMPILER)
+  find_program(SGRAD_PTXAS ptxas HINTS ${CUDAToolkit_BIN_DIR} REQUIRED)
+  set_property(TEST programs-simt APPEND PROPERTY ENVIRONMENT
+    SGRAD_PTXAS=${SGRAD_PTXAS})
+endif()
