@@ -155,7 +155,8 @@ def run_command(command: Sequence[str | Path], text: str = "") -> str:
     except OSError as error:
         raise BenchError(f"cannot run {command[0]}: {error.strerror}") from error
     if done.returncode:
-        raise BenchError(f"{command[0]} failed: {done.stderr.strip()}")
+        reason = done.stderr.strip() or f"exit status {done.returncode}"
+        raise BenchError(f"{command[0]} failed: {reason}")
     return done.stdout
 
 

@@ -1,5 +1,6 @@
 """Sparse convolution in spconv's CPU build, and as gather, GEMM and scatter."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -41,6 +42,16 @@ class Rulebook:
             for tap, count in enumerate(counts)
             if count
         ]
+
+
+def on_one_thread(call: Callable[[], Any]) -> Any:
+    """spconv's threads race as they scatter, so it is checked without them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return call()
+    finally:
+        torch.set_num_threads(threads)
 
 
 def to_spconv(sites: Array) -> Any:

@@ -20,13 +20,13 @@ def main(path: str) -> None:
         given["sites"].astype(np.int32),
         given["x"],
         given["shape"].tolist(),
-        stop_gradient=False,
     )
-    kernel = paddle.to_tensor(given["kernel"], stop_gradient=False)
+    kernel = paddle.to_tensor(given["kernel"])
     cotangent = paddle.to_tensor(given["cotangent"])
     convolve = paddle.sparse.nn.functional.subm_conv3d
     # A rulebook is kept by the result, for the next layer with the same key.
     x = convolve(x, kernel, padding=1, key="level")
+    x.stop_gradient = kernel.stop_gradient = False
     times = []
     for _ in range(CALLS):
         start = time.perf_counter()

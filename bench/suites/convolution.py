@@ -19,7 +19,7 @@ from harness import (
     random_array,
     run_command,
 )
-from peers.convolution import CONVOLUTIONS, Rulebook, to_spconv
+from peers.convolution import CONVOLUTIONS, Rulebook, on_one_thread, to_spconv
 
 CHANNELS = (16, 64, 128)
 PROGRAM = PROGRAMS / "convolution.mlir"
@@ -66,14 +66,12 @@ def time_layer(bench: Bench, sites: Array, channels: int) -> dict[str, float]:
         y = convolve(*operands, rulebook)
         return [y.detach(), *torch.autograd.grad(y, operands, incoming)]
 
-    def verify(peer: str, results: list[Any]) -> None:
+    peers = {}
+    for peer, convolve in CONVOLUTIONS.items():
+        results = on_one_thread(partial(train, convolve))
         for name, theirs in zip(("result0", "grad0", "grad1"), results, strict=True):
             check(f"{peer}'s {name}", ours.outputs[name], theirs)
-
-    peers = {
-        name: bench.time(partial(train, convolve), partial(verify, name))
-        for name, convolve in CONVOLUTIONS.items()
-    }
+        peers[peer] = bench.time(partial(train, convolve))
     if bench.paddle.exists():
         peers["Paddle"] = run_paddle(bench, sites, channels, ours)
     return {

@@ -102,6 +102,7 @@ private:
     // Narrow strips alternate between sums, to hide the latency of adding.
     constexpr int kChains =
         kDots ? (kVectors <= 2 ? 2 : 1) : (kVectors <= 2 ? 4 : 8 / kVectors);
+    constexpr bool kOwnFits = !kSums || 2 * kVectors + 8 <= kRegisters;
     constexpr int64_t kAhead = kSize <= kLineSize ? 24 : 16, kRowsAhead = 8;
     const int64_t end = std::min(band.width, start + kSize);
     const int64_t lastOffset = end - lanes - start;
@@ -142,15 +143,16 @@ private:
             __builtin_prefetch(static_cast<const T *>(product.own) + ahead + j);
         }
       }
+      const T *ownRow =
+          kDots ? static_cast<const T *>(product.own) + place : nullptr;
       V sums[kChains][kVectors], own[kVectors];
       SGRAD_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         SGRAD_UNROLL
         for (int chain = 0; chain < kChains; ++chain)
           sums[chain][v] = hn::Zero(d);
-        if constexpr (kDots)
-          own[v] = hn::LoadU(d, static_cast<const T *>(product.own) + place +
-                                    offset(v));
+        if constexpr (kDots && kOwnFits)
+          own[v] = hn::LoadU(d, ownRow + offset(v));
       }
       // Adds an entry to a chain, and returns the lanes of its dot product.
       auto visit = [&](int64_t at, int chain) SGRAD_INLINE_LAMBDA {
@@ -160,13 +162,19 @@ private:
         SGRAD_UNROLL
         for (int v = kVectors - 1; v >= 0; --v) {
           V x = hn::LoadU(d, row + offset(v));
+          if constexpr (kSums && kDots)
+            keepInRegister(x);
           if constexpr (kSums)
             sums[chain][v] = hn::MulAdd(scale, x, sums[chain][v]);
-          if constexpr (kDots)
-            terms = v + 1 < kVectors
-                        ? hn::MulAdd(own[v], x, terms)
-                        : hn::IfThenElseZero(isNew, hn::Mul(own[v], x));
+          if constexpr (kDots) {
+            V y = kOwnFits ? own[v] : hn::LoadU(d, ownRow + offset(v));
+            terms = v + 1 < kVectors ? hn::MulAdd(y, x, terms)
+                                     : hn::IfThenElseZero(isNew, hn::Mul(y, x));
+          }
         }
+        // Keeps the compiler from hoisting the own row, and spilling the sums.
+        if constexpr (!kOwnFits)
+          std::atomic_signal_fence(std::memory_order_seq_cst);
         return terms;
       };
 

@@ -31,6 +31,14 @@ constexpr int64_t kLanes = hn::MaxLanes(D());
 constexpr int kRegisters =
     HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 32 : 16;
 
+/// Stops GCC from loading a vector again for each of its uses.
+template <typename V>
+HWY_INLINE void keepInRegister(V &v) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  asm("" : "+v"(v.raw));
+#endif
+}
+
 template <typename D>
 HWY_INLINE hn::TFromD<D> sumLanes(D d, hn::Vec<D> v) {
   if constexpr (kLanes<D> == 1) {

@@ -33,7 +33,7 @@ HWY_EXPORT(walkBoth);
 SpmmGradients CPUDevice::spmmBackward(const Pattern &pattern,
                                       const Buffer &values, const Buffer &x,
                                       const Buffer &cotangent, double alpha) {
-  constexpr int64_t kMinFusedBytes = 192;
+  constexpr int64_t kMinFusedBytes = 384;
   if (x.getSize(-1) * getElementBytes(x.getElement()) < kMinFusedBytes)
     return {sddmm(pattern, cotangent, x, alpha).reshape(values.getShape()),
             spmm(pattern, values, cotangent, {}, {/*transposed=*/true, alpha})};
