@@ -48,10 +48,10 @@ def matrices(bench: Bench) -> dict[str, Callable[[], Any]]:
     return {path.stem: partial(load, path) for path in bench.files("matrices/*.npz")}
 
 
-def voxelize(points: Array, size: float) -> Array:
+def voxelize(points: Array) -> Array:
     """The sorted sites [4, n] over N, D, H and W that hold a point."""
-    cells = np.floor((points[:, :3] - points[:, :3].min(0)) / size).astype(np.int64)
-    return np.pad(np.unique(cells, axis=0), ((0, 0), (1, 0))).T.copy()
+    cells = np.unique(points.astype(np.int64), axis=0)
+    return np.pad(cells, ((0, 0), (1, 0))).T.copy()
 
 
 def terrain(count: int) -> Array:
@@ -63,13 +63,17 @@ def terrain(count: int) -> Array:
 
 
 def clouds(bench: Bench) -> dict[str, Array]:
-    """The sites of the data folder's clouds, or else of a generated one."""
+    """The data folder's clouds, or else a generated one, as points [n, 3] that
+    count voxels from the lowest corner."""
     found = {}
     for path in bench.files("clouds/*.npy"):
         if not path.stem.endswith(".labels"):
             sizes = (s for name, s in VOXEL_SIZES.items() if path.stem.startswith(name))
-            found[path.stem] = voxelize(np.load(path), next(sizes, DEFAULT_VOXEL_SIZE))
-    return found or {"terrain": terrain(60_000)}
+            points = np.load(path)[:, :3]
+            found[path.stem] = (points - points.min(0)) / next(
+                sizes, DEFAULT_VOXEL_SIZE
+            )
+    return found or {"terrain": terrain(60_000)[1:].T.astype(np.float32)}
 
 
 def grid_of(sites: Array) -> tuple[int, ...]:

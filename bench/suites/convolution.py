@@ -136,7 +136,9 @@ def run(bench: Bench) -> None:
     rate = 2 * side**3 / 1e6 / bench.time(lambda: square @ square)
     print(f"\nPyTorch's SGEMM of side {side} reaches {rate:.0f} GFLOP/s")
 
-    clouds = inputs.clouds(bench)
+    clouds = {
+        name: inputs.voxelize(points) for name, points in inputs.clouds(bench).items()
+    }
     for channels in CHANNELS:
         table = Table(f"Forward and both gradients, {channels} channels")
         for name, sites in clouds.items():

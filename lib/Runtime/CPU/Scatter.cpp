@@ -25,9 +25,13 @@ void combineSlices(CPUDevice &device, Extents extents, const Index *indices,
                    Combine combine) {
   const int64_t count = extents.count, size = extents.size;
   const int64_t inner = extents.inner;
-  // Every part reads all the indices, which only wide slices repay.
-  int64_t parts = std::clamp<int64_t>(
-      inner / 4, 1, divideCeil(device.getNumThreads(), extents.outer));
+  // Every part reads all the indices. Wide slices repay that with threads, and
+  // a large result with f64 sums that stay in cache.
+  constexpr int64_t kMinPartElements = 1 << 15;
+  int64_t parts = std::max(
+      std::clamp<int64_t>(inner / 4, 1,
+                          divideCeil(device.getNumThreads(), extents.outer)),
+      std::min(size, size * inner / std::max(4 * count, kMinPartElements)));
   int64_t partSize = divideCeil(size, parts), tasks = extents.outer * parts;
   double work = 2.0 * extents.outer * (count + size) * inner;
   device.parallelFor(tasks, work, [&](int64_t begin, int64_t end) {
