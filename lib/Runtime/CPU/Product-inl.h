@@ -36,13 +36,13 @@ public:
       int64_t base = first.firstPosition * heads + band.firstHead + head;
       if constexpr (kSums) {
         const auto *values = static_cast<const T *>(product.values);
-        weights = product.entries || heads > 1 ? weightBuffer : values + base;
-        if (product.entries) {
-          const int32_t *entries = product.entries + first.firstPosition;
-          for (int64_t i = 0; i < count; ++i)
-            weightBuffer[i] =
-                values[entries[i] * heads + band.firstHead + head];
-        } else if (heads > 1) {
+        weights = weightBuffer;
+        if (!product.valuesInOrder) {
+          gatherValues(values + band.firstHead + head, heads, schedule.entries,
+                       first.firstPosition, last.firstPosition, weightBuffer);
+        } else if (heads == 1) {
+          weights = values + base;
+        } else {
           for (int64_t i = 0; i < count; ++i)
             weightBuffer[i] = values[base + i * heads];
         }

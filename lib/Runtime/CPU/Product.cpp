@@ -25,8 +25,10 @@ void permuteValues(CPUDevice &device, const T *from,
                    const Array<int32_t> &sources, int64_t heads, T *to) {
   const int32_t *source = sources.data();
   if (heads == 1)
-    return device.forEach(sources.size(), 8,
-                          [=](int64_t i) { to[i] = from[source[i]]; });
+    return device.parallelFor(
+        sources.size(), 8.0 * sources.size(), [&](int64_t begin, int64_t end) {
+          gatherValues(from, 1, sources, begin, end, to + begin);
+        });
   device.forEach(sources.size(), 8 + heads, [=](int64_t i) {
     std::copy_n(from + source[i] * heads, heads, to + i * heads);
   });
@@ -63,12 +65,12 @@ public:
     // Several bands would each repeat the gather of a transpose's values.
     Array<T> values, dots;
     auto *result = static_cast<T *>(product.dots);
-    if (product.entries && width < product.width) {
+    if (!product.valuesInOrder && width < product.width) {
       values = device.allocateArray<T>(schedule.numEntries * product.heads);
       permuteValues(device, static_cast<const T *>(product.values),
                     schedule.entries, product.heads, values.data());
       product.values = values.data();
-      product.entries = nullptr;
+      product.valuesInOrder = true;
     }
     if (result && schedule.positions) {
       dots = device.allocateArray<T>(schedule.numEntries * product.heads);
@@ -79,7 +81,8 @@ public:
         runBand(head, std::min(heads, product.heads - head), start,
                 std::min(width, product.width - start));
     if (dots)
-      permuteValues(device, dots.data(), schedule.positions, product.heads, result);
+      permuteValues(device, dots.data(), schedule.positions, product.heads,
+                    result);
   }
 
 private:
@@ -155,7 +158,7 @@ Product describeProduct(const Pattern &pattern, const Schedule &schedule,
                         const Buffer &gathered) {
   Product product;
   product.schedule = &schedule;
-  product.entries = schedule.entries.data();
+  product.valuesInOrder = !schedule.entries;
   product.element = gathered.getElement();
   product.heads =
       gathered.getNumElements(pattern.getRank() - 1, gathered.getRank() - 1);
@@ -164,7 +167,8 @@ Product describeProduct(const Pattern &pattern, const Schedule &schedule,
   return product;
 }
 
-void runProduct(CPUDevice &device, const Product &product, ProductKernel kernel) {
+void runProduct(CPUDevice &device, const Product &product,
+                ProductKernel kernel) {
   if (!product.heads || !product.width)
     return;
   dispatchFloat(product.element, [&](auto zero) {

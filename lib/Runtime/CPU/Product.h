@@ -26,8 +26,8 @@ struct Product {
   int64_t heads = 1, width = 0;
   const void *values = nullptr, *gathered = nullptr, *own = nullptr;
   void *sums = nullptr, *dots = nullptr;
-  /// Where the value of each position is; null if they are in order.
-  const int32_t *entries = nullptr;
+  /// Whether `values` are in the schedule's order.
+  bool valuesInOrder = true;
 
   /// Finishes the sums. Its `alpha` scales the dots too.
   SpmmOptions epilogue;
@@ -54,14 +54,34 @@ struct Band {
   void *partials;
 };
 
-/// Runs the chunks [begin, end) of a product whose dots are in the schedule's order.
+/// Runs the chunks [begin, end) of a product whose dots are in the schedule's
+/// order.
 using ProductKernel = void (*)(const Product &, const Band &, int64_t begin,
                                int64_t end);
 
 /// Sets `heads`, `width` and `element` from the dense operand [B, M, H, F].
 Product describeProduct(const Pattern &pattern, const Schedule &schedule,
                         const Buffer &gathered);
-void runProduct(CPUDevice &device, const Product &product, ProductKernel kernel);
+void runProduct(CPUDevice &device, const Product &product,
+                ProductKernel kernel);
+
+/// Sets `to[i - begin]` to `from[sources[i] * stride]`, for i in [begin, end).
+template <typename T>
+void gatherValues(const T *from, int64_t stride, const Array<int32_t> &sources,
+                  int64_t begin, int64_t end, T *to) {
+  // Most of these reads hit, so the core alone would overlap few of the misses.
+  constexpr int64_t kAhead = 192, kMinPrefetchedBytes = 5 << 18;
+  const int32_t *source = sources.data();
+  int64_t i = begin;
+  if (sources.size() * stride * int64_t(sizeof(T)) >= kMinPrefetchedBytes) {
+    for (int64_t stop = std::min(end, sources.size() - kAhead); i < stop; ++i) {
+      __builtin_prefetch(from + source[i + kAhead] * stride);
+      *to++ = from[source[i] * stride];
+    }
+  }
+  for (; i < end; ++i)
+    *to++ = from[source[i] * stride];
+}
 
 /// Applies the epilogue to a band of the sums of `row`. It is inlined, and so
 /// vectorised, for each instruction set.
