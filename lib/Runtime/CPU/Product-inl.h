@@ -16,6 +16,8 @@
 #include "CPU/Product.h"
 #include "CPU/Simd-inl.h"
 
+#include <hwy/cache_control.h>
+
 HWY_BEFORE_NAMESPACE();
 namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 
@@ -121,6 +123,7 @@ private:
     const bool prefetches = band.prefetch, startsDots = !band.start && !start;
     // The hardware prefetches the rows' own data only if it is consecutive.
     const bool jumps = rowSize > kSize || schedule.entries;
+    const bool streams = kSums && kSize % kLineSize == 0 && band.stream;
     auto prefetch = [&](int64_t at) SGRAD_INLINE_LAMBDA {
       const T *row = gathered + columns[at + kAhead] * stride;
       SGRAD_UNROLL
@@ -137,7 +140,7 @@ private:
         int64_t ahead = segment[kRowsAhead].row * rowSize + inRow;
         SGRAD_UNROLL
         for (int64_t j = 0; j < kSize; j += kLineSize) {
-          if constexpr (kSums)
+          if (kSums && !streams)
             __builtin_prefetch(static_cast<T *>(product.sums) + ahead + j);
           if constexpr (kDots)
             __builtin_prefetch(static_cast<const T *>(product.own) + ahead + j);
@@ -212,7 +215,15 @@ private:
           SGRAD_UNROLL
           for (int chain = 1; chain < kChains; ++chain)
             sums[0][v] = hn::Add(sums[0][v], sums[chain][v]);
-          hn::StoreU(sums[0][v], d, out + offset(v));
+        }
+        if (streams && segment->partial < 0) {
+          SGRAD_UNROLL
+          for (int v = 0; v < kVectors; ++v)
+            hn::Stream(sums[0][v], d, out + offset(v));
+        } else {
+          SGRAD_UNROLL
+          for (int v = 0; v < kVectors; ++v)
+            hn::StoreU(sums[0][v], d, out + offset(v));
         }
       }
     }
@@ -238,6 +249,8 @@ void walkChunks(const Product &product, const Band &band, int64_t begin,
     else
       ChunkWalk<double, kSums, kDots>(product, band, chunk).run();
   }
+  if (band.stream)
+    hwy::FlushStream();
 }
 
 } // namespace sgrad::runtime::cpu::HWY_NAMESPACE

@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kCacheLine = 64, kBandBytes = 4 * kCacheLine;
 /// How often a row must be gathered to repay copying it.
 constexpr int64_t kMinReuse = 8;
-constexpr int64_t kL2Bytes = 384 << 10;
+constexpr int64_t kL2Bytes = 384 << 10, kMinStreamedBytes = 8 << 20;
 
 /// `to[i] = from[sources[i]]`, for blocks of `heads`. Both directions of a
 /// permutation are gathers, since threads that scatter fight over cache lines.
@@ -100,8 +100,12 @@ private:
     }
     bool prefetch =
         schedule.numColumns * stride > kL2Bytes / int64_t(sizeof(T));
-    Band band{firstHead, heads,  start,    width,
-              gathered,  stride, prefetch, partials.data()};
+    bool stream =
+        product.sums && !product.hasEpilogue() &&
+        product.width % kLineSize == 0 &&
+        schedule.numRows * size >= kMinStreamedBytes / int64_t(sizeof(T));
+    Band band{firstHead, heads,    start,  width,          gathered,
+              stride,    prefetch, stream, partials.data()};
     device.parallelFor(
         int64_t(schedule.chunks.size()) - 1,
         double(schedule.numEntries + schedule.numRows) * (count + 4),

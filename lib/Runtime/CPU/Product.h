@@ -50,6 +50,8 @@ struct Band {
   int64_t stride;
   /// Whether the gathered rows are too many to stay in L2.
   bool prefetch;
+  /// Whether to write the sums past the caches, which they would only flush.
+  bool stream;
   /// [partial sums, heads, width].
   void *partials;
 };

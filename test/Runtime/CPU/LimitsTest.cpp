@@ -2,12 +2,27 @@
 
 #include "DeviceTest.h"
 
-#include <algorithm>
-
 namespace sgrad::runtime::test {
 namespace {
 
-using LimitsTest = DeviceTest;
+class LimitsTest : public DeviceTest {
+protected:
+  static constexpr int64_t kWidth = 256;
+
+  /// Spreads two dense rows over `rows`, and collects them again.
+  void checkThereAndBack(int64_t rows) {
+    PatternRef pattern = makePattern({{0, 1}, {1, rows - 1}}, {2, rows});
+    Buffer values = upload({{2}, {2, 3}}, SGRAD_F32);
+    Dense small = randomDense({2, kWidth}), expected = small;
+    for (int64_t i = 0; i < small.size(); ++i)
+      expected[i] *= i < kWidth ? 4 : 9;
+    Buffer large =
+        device->spmm(*pattern, values, upload(small, SGRAD_F32), {}, {true});
+    ASSERT_EQ(large.getShape(), (Shape{rows, kWidth}));
+    EXPECT_TRUE(
+        isClose(device->spmm(*pattern, values, large, {}, {}), expected));
+  }
+};
 
 TEST_F(LimitsTest, AlignsBuffersToCacheLines) {
   for (int64_t bytes : {0, 1, 1000, 100000, 3000000})
@@ -38,18 +53,13 @@ TEST_F(LimitsTest, SparseTimesSparseIgnoresEmptyRows) {
             (Entries{{5, 5}, {kFar, kFar}}));
 }
 
+TEST_F(LimitsTest, WritesAResultLargerThanTheCaches) {
+  checkThereAndBack(/*rows=*/10000);
+}
+
 // Needs 9 GB, and so runs only with --gtest_also_run_disabled_tests.
 TEST_F(LimitsTest, DISABLED_MultipliesMoreThan2To31Elements) {
-  constexpr int64_t kRows = (1 << 23) + 2, kWidth = 256, kLast = kRows - 1;
-  PatternRef pattern = makePattern({{0, 1}, {1, kLast}}, {2, kRows});
-  Buffer values = upload({{2}, {2, 3}}, SGRAD_F32);
-  Dense small = randomDense({2, kWidth}), expected = small;
-  for (int64_t i = 0; i < small.size(); ++i)
-    expected[i] *= i < kWidth ? 4 : 9;
-  Buffer large =
-      device->spmm(*pattern, values, upload(small, SGRAD_F32), {}, {true});
-  ASSERT_GT(large.getNumElements(), int64_t(1) << 31);
-  EXPECT_TRUE(isClose(device->spmm(*pattern, values, large, {}, {}), expected));
+  checkThereAndBack((int64_t(1) << 31) / kWidth + 2);
 }
 
 } // namespace
