@@ -2,8 +2,14 @@
 
 add_library(SparseGradRuntime SHARED
   Buffer.cpp
+  Call.cpp
   CudaLoader.cpp
   Interop.cpp
+  KernelCalls.cpp
+  MemoryCalls.cpp
+  MessageCalls.cpp
+  PatternCalls.cpp
+  Print.cpp
   Tensor.cpp)
 add_library(SparseGrad::Runtime ALIAS SparseGradRuntime)
 target_include_directories(SparseGradRuntime PUBLIC

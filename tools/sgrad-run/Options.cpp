@@ -2,6 +2,7 @@
 
 #include "Options.h"
 
+#include "SparseGrad/InitAll.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/MLIRContext.h"
 #include "mlir/Pass/PassManager.h"
@@ -44,6 +45,10 @@ Options parseCommandLine(int argc, char **argv) {
   cl::cat own(category);
   // LLVM's own options are hidden, and MLIR's are not.
   cl::HideUnrelatedOptions(category);
+  // The shared LLVM has one of that name, for ThinLTO.
+  if (cl::Option *theirs = cl::getRegisteredOptions().lookup("threads"))
+    theirs->removeArgument();
+  registerPasses();
   mlir::registerAsmPrinterCLOptions();
   mlir::registerMLIRContextCLOptions();
   mlir::registerPassManagerCLOptions();

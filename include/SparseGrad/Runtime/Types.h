@@ -11,6 +11,10 @@ extern "C" {
 
 enum { SGRAD_MAX_RANK = 12 };
 
+/// Generated code passes everything as an SgradBuffer. With these ranks it
+/// holds a scalar at the start of `shape`, or a handle in `owner`.
+enum { SGRAD_SCALAR_RANK = -2, SGRAD_HANDLE_RANK = -3 };
+
 /// An i1 takes one byte and an `index` is an i64. New types go at the end.
 typedef enum SgradElement {
   SGRAD_I1,
@@ -78,13 +82,9 @@ typedef struct SgradFunction {
   const char *name;
   /// `file:line:column`, for messages.
   const char *site;
-  /// `slots` points at the arguments, then at room for the results. A scalar
-  /// is one slot that points at its bytes, a dense tensor one that points at an
-  /// SgradBuffer. A sparse tensor is two: one that points at the pattern's
-  /// `SgradObject *`, then its values. Arguments are borrowed, and their owners
-  /// are retained in the context for the whole call; results are held by the
-  /// context. A failure unwinds as a `runtime::Error`.
-  void (*entry)(SgradContext *context, void **slots);
+  /// Takes its arguments from the context and leaves its results there. A
+  /// failure unwinds as a `runtime::Error`.
+  void (*entry)(SgradContext *context);
   int32_t numParameters;
   int32_t numResults;
   /// The parameters, then the results.

@@ -1,0 +1,10 @@
+//===- GradOps.td - Derives the backward ops ---------------*- tablegen -*-===//
+//
+// Included at the end of each op family.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SGRAD_FORWARD_OPS_ONLY
+foreach op = !instances<Sgrad_OpWithGrad>() in
+  def op.gradName : Sgrad_GradOp<op>;
+#endif

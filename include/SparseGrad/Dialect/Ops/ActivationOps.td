@@ -1,0 +1,82 @@
+//===- ActivationOps.td - Activation functions -------------*- tablegen -*-===//
+//
+// A comparison with NaN is false, and each `select` is arranged so that a NaN
+// then goes where it does in PyTorch.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEGRAD_DIALECT_OPS_ACTIVATIONOPS_TD
+#define SPARSEGRAD_DIALECT_OPS_ACTIVATIONOPS_TD
+
+include "SparseGrad/Dialect/OpBase.td"
+
+def Sgrad_ReluOp : Sgrad_UnaryOp<"relu", "max(x, 0)",
+    "select(x <= 0, 0, x)", "y", "select(y <= 0, 0, g)">;
+
+def Sgrad_TanhOp : Sgrad_UnaryOp<"tanh", "Hyperbolic tangent",
+    "tanh(x)", "y", "g * (1 - y * y)">;
+
+def Sgrad_SigmoidOp : Sgrad_UnaryOp<"sigmoid", "1 / (1 + exp(-x))",
+    "sigmoid(x)", "y", "g * (1 - y) * y", keepsZero = "false">;
+
+def Sgrad_LogSigmoidOp : Sgrad_UnaryOp<"log_sigmoid", "log(sigmoid(x))",
+    "-softplus(-x)", "x", "g * sigmoid(-x)", keepsZero = "false">;
+
+def Sgrad_LeakyReluOp : Sgrad_UnaryOp<"leaky_relu",
+    "x if positive, else negative_slope * x",
+    "select(x > 0, x, x * getNegativeSlope())", "x",
+    "select(x > 0, g, g * getNegativeSlope())"> {
+  let attrs = (ins Sgrad_F64<"0.01">:$negative_slope);
+}
+
+def Sgrad_EluOp : Sgrad_UnaryOp<"elu",
+    "scale * (x if positive, else alpha * (exp(input_scale * x) - 1))",
+    "select(x > 0, x, expm1(x * getInputScale()) * getAlpha()) * getScale()",
+    "x", [{select(x > 0, g, g * exp(select(x > 0, 0, x) * getInputScale()) *
+                            (getAlpha() * getInputScale())) * getScale()}]> {
+  let attrs = (ins Sgrad_F64<"1.0">:$alpha, Sgrad_F64<"1.0">:$scale,
+                   Sgrad_F64<"1.0">:$input_scale);
+}
+
+def Sgrad_HardtanhOp : Sgrad_UnaryOp<"hardtanh",
+    "Clamps x to [min_val, max_val]",
+    "select(x < getMinVal(), getMinVal(), select(x > getMaxVal(), getMaxVal(), x))",
+    "y", "select(y <= getMinVal() || y >= getMaxVal(), 0, g)",
+    keepsZero = "getMinVal() <= 0 && getMaxVal() >= 0"> {
+  let attrs = (ins Sgrad_F64<"-1.0">:$min_val, Sgrad_F64<"1.0">:$max_val);
+  let checks = [{
+    rule.require(getMinVal() <= getMaxVal(), "'min_val' {} exceeds 'max_val' {}",
+                 {getMinVal(), getMaxVal()});
+  }];
+}
+
+def Sgrad_SoftplusOp : Sgrad_UnaryOp<"softplus",
+    "log(1 + exp(beta * x)) / beta, or x where beta * x exceeds threshold",
+    "select(x * getBeta() > getThreshold(), x, softplus(x * getBeta()) / getBeta())",
+    "x", "select(x * getBeta() > getThreshold(), g, g * sigmoid(x * getBeta()))",
+    keepsZero = "false"> {
+  let attrs = (ins Sgrad_F64<"1.0">:$beta, Sgrad_F64<"20.0">:$threshold);
+}
+
+def Sgrad_SoftshrinkOp : Sgrad_UnaryOp<"softshrink",
+    "Moves x towards zero by lambd, and no further",
+    "select(abs(x) <= getLambd(), 0, select(x > 0, x - getLambd(), x + getLambd()))",
+    "x", "select(abs(x) <= getLambd(), 0, g)"> {
+  let attrs = (ins Sgrad_F64<"0.5">:$lambd);
+  let checks = [{
+    rule.require(getLambd() >= 0, "'lambd' must not be negative, but is {}",
+                 {getLambd()});
+  }];
+}
+
+def Sgrad_GluOp : Sgrad_OpWithGrad<"glu"> {
+  let summary = "Gated linear unit";
+  let description = "a * sigmoid(b), where a and b are x's halves along `dim`.";
+  let inputs = (ins Sgrad_Dense:$x);
+  let attrs = (ins Sgrad_I64<"-1">:$dim);
+  let gradDecomposition = "";
+}
+
+include "SparseGrad/Dialect/GradOps.td"
+
+#endif // SPARSEGRAD_DIALECT_OPS_ACTIVATIONOPS_TD

@@ -1,0 +1,59 @@
+//===- ArithmeticOps.td - Binary ops and casts -------------*- tablegen -*-===//
+
+#ifndef SPARSEGRAD_DIALECT_OPS_ARITHMETICOPS_TD
+#define SPARSEGRAD_DIALECT_OPS_ARITHMETICOPS_TD
+
+include "SparseGrad/Dialect/OpBase.td"
+
+class Sgrad_BinaryOp<string mnemonic, string what, string sparseCases>
+    : Sgrad_RuleOp<mnemonic, [Sgrad_Pointwise]> {
+  let summary = what;
+  let description = [{
+    Broadcasts as NumPy does, except that only a static 1 stretches, and a sparse
+    operand never does.
+  }] # sparseCases;
+  let inputs = (ins Sgrad_Float:$a, Sgrad_Float:$b);
+}
+
+defvar unionCases = [{
+    Two sparse operands give the union of their patterns, at no cost if they
+    share one. A sparse and a dense operand give a dense result.
+}];
+
+def Sgrad_AddOp : Sgrad_BinaryOp<"add", "a + b", unionCases>;
+def Sgrad_SubOp : Sgrad_BinaryOp<"sub", "a - b", unionCases>;
+
+def Sgrad_MulOp : Sgrad_BinaryOp<"mul", "a * b", [{
+    Two sparse operands give the intersection of their patterns. A sparse and a
+    dense operand give the sparse one's pattern.
+}]>;
+
+def Sgrad_DivOp : Sgrad_BinaryOp<"div", "a / b", [{
+    b is dense. A sparse a keeps its pattern.
+}]>;
+
+def Sgrad_BiasAddOp : Sgrad_OpWithGrad<"bias_add", [Sgrad_Pointwise]> {
+  let summary = "Adds a vector along the last dimension";
+  let description = "On a sparse x it adds to the stored entries only.";
+  let inputs = (ins Sgrad_Float:$x, Sgrad_Dense:$bias);
+}
+
+def Sgrad_CastOp
+    : Sgrad_RuleOp<"cast", [Sgrad_Pointwise, Sgrad_MixesPrecisions]> {
+  let summary = "Converts to the result's floating-point type";
+  let description = "A dense x may also hold integers, where an i1 is 0 or 1.";
+  let inputs = (ins Sgrad_Any:$x);
+  let hasFolder = 1;
+}
+
+def Sgrad_ZerosLikeOp : Sgrad_RuleOp<"zeros_like"> {
+  let summary = "Zeros with x's shape and, if it is sparse, its pattern";
+  let inputs = (ins Sgrad_Float:$x);
+  let structural = [0];
+  let vjp = "return mlir::success();";
+  let shapeRule = "rule.yieldLike(getX());";
+}
+
+include "SparseGrad/Dialect/GradOps.td"
+
+#endif // SPARSEGRAD_DIALECT_OPS_ARITHMETICOPS_TD

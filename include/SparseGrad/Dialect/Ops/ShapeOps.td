@@ -1,0 +1,79 @@
+//===- ShapeOps.td - Rearranging and indexing --------------*- tablegen -*-===//
+
+#ifndef SPARSEGRAD_DIALECT_OPS_SHAPEOPS_TD
+#define SPARSEGRAD_DIALECT_OPS_SHAPEOPS_TD
+
+include "SparseGrad/Dialect/OpBase.td"
+
+let outputs = (outs Sgrad_Any:$result) in {
+
+def Sgrad_TransposeOp : Sgrad_RuleOp<"transpose"> {
+  let summary = "Permutes dimensions";
+  let description = [{
+    Dimension i of the result is dimension `perm[i]` of x; by default they are
+    reversed. The sparse dimensions of a sparse x stay ahead of the dense ones.
+  }];
+  let inputs = (ins Sgrad_Any:$x);
+  let attrs = (ins Sgrad_List:$perm);
+  let extraClassDeclaration = [{
+    /// `perm`, with its default and negative dimensions resolved.
+    ::llvm::SmallVector<int64_t> getPermutation();
+  }];
+  let hasFolder = 1;
+}
+
+def Sgrad_ReshapeOp : Sgrad_RuleOp<"reshape"> {
+  let summary = "The same elements in row-major order, in the result's shape";
+  let description = [{
+    `sizes` has one index for each dynamic size of the result. A sparse x gives a
+    sparse result whose blocks have as many elements as x's.
+  }];
+  let inputs = (ins Sgrad_Any:$x, Variadic<Index>:$sizes);
+  let hasFolder = 1;
+}
+
+def Sgrad_ConcatOp : Sgrad_OpWithGrad<"concat"> {
+  let summary = "Joins tensors along `dim`";
+  let description = "The parts are all dense or all sparse.";
+  let inputs = (ins Variadic<Sgrad_Any>:$parts);
+  let attrs = (ins Sgrad_I64<"0">:$dim);
+  let gradDecomposition = "";
+}
+
+def Sgrad_SliceOp : Sgrad_OpWithGrad<"slice"> {
+  let summary = "Every `step`-th position of [begin, end) along `dim`";
+  let description = "It is an error unless 0 <= begin <= end <= the size.";
+  let inputs = (ins Sgrad_Any:$x, Index:$begin, Index:$end);
+  let attrs = (ins Sgrad_I64<"0">:$dim, Sgrad_I64<"1">:$step);
+}
+
+def Sgrad_GatherOp : Sgrad_OpWithGrad<"gather"> {
+  let summary = "Picks whole slices along `dim`";
+  let description = [{
+    `indices` has rank 1 and may repeat; one that is negative or too large is an
+    error. A sparse x gives a sparse result.
+  }];
+  let inputs = (ins Sgrad_Any:$x, Sgrad_Indices:$indices);
+  let attrs = (ins Sgrad_I64<"0">:$dim);
+}
+
+def Sgrad_ScatterAddOp : Sgrad_OpWithGrad<"scatter_add"> {
+  let summary = "Adds slice i of `updates` to slice `indices[i]` of `base`";
+  let description = "Repeated indices add up, in a fixed order.";
+  let inputs = (ins Sgrad_AnyDense:$base, Sgrad_Indices:$indices,
+                    Sgrad_AnyDense:$updates);
+  let attrs = (ins Sgrad_I64<"0">:$dim);
+}
+
+def Sgrad_IotaOp : Sgrad_Op<"iota"> {
+  let summary = "Counts from 0, in row-major order or along `dim`";
+  let description = "`sizes` has one index for each dynamic size of the result.";
+  let inputs = (ins Variadic<Index>:$sizes);
+  let attrs = (ins OptionalAttr<I64Attr>:$dim);
+}
+
+} // let outputs
+
+include "SparseGrad/Dialect/GradOps.td"
+
+#endif // SPARSEGRAD_DIALECT_OPS_SHAPEOPS_TD

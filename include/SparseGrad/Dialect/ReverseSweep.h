@@ -1,0 +1,80 @@
+//===- ReverseSweep.h - Reverse-mode differentiation ------------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_DIALECT_REVERSESWEEP_H
+#define SPARSEGRAD_DIALECT_REVERSESWEEP_H
+
+#include "SparseGrad/Dialect/Emitter.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/DenseSet.h"
+
+namespace sgrad {
+
+/// The values that both depend on an input and influence an output.
+using ActiveSet = llvm::DenseSet<mlir::Value>;
+
+/// Carries cotangents backwards through one block. A derivative rule asks it
+/// for the cotangents of its op's results, and gives it its operands'
+/// gradients.
+///
+/// The cotangent of a sparse value has exactly that value's pattern. A zero
+/// cotangent is absent until a rule asks for it.
+class ReverseSweep {
+public:
+  /// Differentiates what precedes the emitter's insertion point in its block.
+  /// Returns the gradient of each input. `outputs` is kept up to date as ops
+  /// are replaced, and a null cotangent is zero.
+  static mlir::FailureOr<Values> pullBack(Emitter &b, mlir::ValueRange inputs,
+                                          Values &outputs,
+                                          mlir::ValueRange cotangents);
+
+  /// Inserts into the backward pass, at the location of the op in hand.
+  Emitter &getEmitter() const { return b; }
+
+  bool isActive(mlir::Value value) const { return active.contains(value); }
+  /// Null if the cotangent is zero.
+  mlir::Value lookup(mlir::Value value) const {
+    return cotangents.lookup(value);
+  }
+  mlir::Value getCotangent(mlir::Value value);
+
+  /// Adds to `value`'s gradient, if that is wanted.
+  void accumulate(mlir::Value value, mlir::Value gradient);
+  /// Likewise, but builds the gradient only if it is wanted.
+  void accumulate(mlir::Value value, llvm::function_ref<mlir::Value()> build) {
+    if (value && isActive(value))
+      accumulate(value, build());
+  }
+
+  //===-- For ops with regions --------------------------------------------===//
+
+  /// A sweep without any cotangents yet.
+  ReverseSweep nest() const { return {b, active}; }
+  /// Applies the rules of `ops`, last to first.
+  mlir::LogicalResult run(llvm::ArrayRef<mlir::Operation *> ops);
+  /// Computes a block again, without printing, and returns the new ops.
+  llvm::SmallVector<mlir::Operation *> recompute(mlir::Block &block,
+                                                 mlir::IRMapping &mapping);
+  /// The active values that `op`'s regions use from outside.
+  Values getActiveCaptures(mlir::Operation *op) const;
+
+private:
+  ReverseSweep(Emitter &b, ActiveSet &active) : b(b), active(active) {}
+
+  Emitter &b;
+  ActiveSet &active;
+  llvm::DenseMap<mlir::Value, mlir::Value> cotangents;
+};
+
+/// Zeros like a floating-point scalar, tensor or tape.
+mlir::Value buildZerosLike(Emitter &b, mlir::Value value);
+/// The sum of two gradients of one value.
+mlir::Value addGradients(Emitter &b, mlir::Value lhs, mlir::Value rhs);
+
+/// Gives derivative rules to `arith`, `math`, `tensor`, `linalg`, `scf` and
+/// `func` ops.
+void registerUpstreamDerivatives(mlir::DialectRegistry &registry);
+
+} // namespace sgrad
+
+#endif // SPARSEGRAD_DIALECT_REVERSESWEEP_H

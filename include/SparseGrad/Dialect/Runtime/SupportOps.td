@@ -1,0 +1,135 @@
+//===- SupportOps.td - Buffers, checks and loops -----------*- tablegen -*-===//
+
+#ifndef SPARSEGRAD_DIALECT_RUNTIME_SUPPORTOPS_TD
+#define SPARSEGRAD_DIALECT_RUNTIME_SUPPORTOPS_TD
+
+include "SparseGrad/Dialect/Runtime/OpBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+
+//===----------------------------------------------------------------------===//
+// Buffers
+//===----------------------------------------------------------------------===//
+
+def Rt_ViewOp : Rt_Op<"view", [Rt_Rule, Rt_SharedResults]> {
+  let summary = "The same elements in another shape, without a copy";
+  let description = "Unlike `tensor.reshape`, it takes its sizes as scalars.";
+  let arguments = (ins AnyRankedTensor:$x, Variadic<Index>:$sizes);
+  let results = (outs AnyRankedTensor:$result);
+  let hasFolder = 1;
+}
+
+def Rt_TakeOp : Rt_Op<"take", [
+    Rt_Rule, DeclareOpInterfaceMethods<DecomposableOpInterface>]> {
+  let summary = "Picks slices by index: the adjoint of `scatter`";
+  let description = "If `guarded`, a negative index gives zeros.";
+  let arguments = (ins AnyRankedTensor:$x, AnyRankedTensor:$indices,
+                       Sgrad_I64<"0">:$axis, Sgrad_Bool<>:$guarded);
+  let results = (outs AnyRankedTensor:$result);
+}
+
+def Rt_ReadOp : Rt_Op<"read"> {
+  let summary = "In a `linalg` body: an element if `guard` holds, or else zero";
+  let arguments = (ins Rt_Buffer:$x, I1:$guard, Variadic<Index>:$indices);
+  let results = (outs AnyType:$result);
+}
+
+def Rt_ConstantOp : Rt_CallOp<"constant", "Copies a constant to the device"> {
+  let arguments = (ins Variadic<Index>:$sizes, ElementsAttr:$value);
+  let results = (outs Rt_Buffer:$result);
+}
+
+class Rt_CountOp<string mnemonic, string what>
+    : Op<Rt_Dialect, mnemonic, [MemoryEffects<[MemWrite]>]> {
+  let summary = what;
+  let arguments = (ins AnyType:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+def Rt_RetainOp : Rt_CountOp<"retain", "Takes a reference to a buffer or handle">;
+def Rt_ReleaseOp : Rt_CountOp<"release", "Gives a reference up">;
+
+//===----------------------------------------------------------------------===//
+// Effects
+//===----------------------------------------------------------------------===//
+
+def Rt_CheckOp : Rt_EffectOp<"check", "Fails unless a condition holds"> {
+  let description = "Each `{}` in the message stands for the next number.";
+  let arguments = (ins I1:$condition, Variadic<Index>:$numbers, StrAttr:$message);
+}
+
+def Rt_CheckRangeOp : Rt_EffectOp<"check_range",
+    "Fails at an element outside [low, high], other than `exempt`"> {
+  let description = "The `{}`s in the message are the element, then the numbers.";
+  let arguments = (ins Rt_Buffer:$x, F64:$low, F64:$high, F64:$exempt,
+                       Variadic<Index>:$numbers, StrAttr:$message);
+}
+
+def Rt_PrintOp : Rt_EffectOp<"print", "Prints a line, with a value for each `{}`"> {
+  let arguments = (ins Variadic<AnyType>:$values, StrAttr:$format);
+}
+
+def Rt_ArgumentsOp : Rt_EffectOp<"arguments", "What the host called with"> {
+  let results = (outs Variadic<AnyType>:$values);
+}
+
+def Rt_ResultsOp : Rt_EffectOp<"results", "Hands results to the host"> {
+  let arguments = (ins Variadic<AnyType>:$values);
+}
+
+//===----------------------------------------------------------------------===//
+// Tapes
+//===----------------------------------------------------------------------===//
+
+def Rt_EmptyTapeOp : Rt_CallOp<"empty_tape", "A tape of no iterations"> {
+  let results = (outs Sgrad_Tape:$result);
+  let assemblyFormat = "attr-dict `:` qualified(type($result))";
+}
+
+def Rt_PushOp : Rt_CallOp<"push", "Appends one iteration's values", [Rt_Rule]> {
+  let arguments = (ins Sgrad_Tape:$tape, Variadic<AnyType>:$values);
+  let results = (outs Sgrad_Tape:$result);
+}
+
+def Rt_PopOp : Rt_CallOp<"pop", "Removes the last iteration's values",
+                         [Rt_Rule, Rt_SharedResults]> {
+  let arguments = (ins Sgrad_Tape:$tape);
+  let results = (outs Sgrad_Tape:$rest, Variadic<AnyType>:$values);
+}
+
+def Rt_TapeLengthOp : Rt_CallOp<"tape_length", "How many iterations it holds"> {
+  let arguments = (ins Sgrad_Tape:$tape);
+  let results = (outs Index:$result);
+}
+
+//===----------------------------------------------------------------------===//
+// Generated kernels
+//===----------------------------------------------------------------------===//
+
+def Rt_ParallelOp : Op<Rt_Dialect, "parallel", [
+    SingleBlock, NoTerminator, RecursiveMemoryEffects]> {
+  let summary = "Runs independent tasks";
+  let description = [{
+    The body runs the tasks from its first argument up to its second. `work`
+    estimates the scalar operations of all tasks together.
+  }];
+  let arguments = (ins Index:$tasks, Index:$work);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$tasks `work` $work attr-dict-with-keyword $region";
+}
+
+def Rt_LaunchOp : Op<Rt_Dialect, "launch"> {
+  let summary = "An outlined `parallel`";
+  let description = [{
+    The kernel takes a range of tasks, then the arguments. It sees each memref as
+    the rank-0 memref at its base.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel, Index:$tasks, Index:$work,
+                       Variadic<AnyType>:$arguments);
+  let assemblyFormat = [{
+    $kernel `(` $arguments `)` `tasks` $tasks `work` $work attr-dict
+    (`:` type($arguments)^)?
+  }];
+}
+
+#endif // SPARSEGRAD_DIALECT_RUNTIME_SUPPORTOPS_TD

@@ -1,0 +1,379 @@
+//===- RuntimeCalls.cpp - Calls into the runtime's C ABI ------------------===//
+//
+// lib/Runtime/ABI.h describes the convention.
+//
+//===----------------------------------------------------------------------===//
+
+#include "RuntimeCalls.h"
+
+#include "SparseGrad/Conversion/RuntimeTypes.h"
+#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+
+#include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
+#include "mlir/Conversion/LLVMCommon/Pattern.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+
+namespace sgrad {
+
+static Value getInteger(ImplicitLocOpBuilder &b, int64_t value) {
+  return LLVM::ConstantOp::create(b, b.getI64Type(), value);
+}
+
+static Value getField(ImplicitLocOpBuilder &b, Value base, size_t offset) {
+  if (offset == 0)
+    return base;
+  return LLVM::GEPOp::create(b, base.getType(), b.getI8Type(), base,
+                             LLVM::GEPArg(int32_t(offset)));
+}
+
+//===----------------------------------------------------------------------===//
+// RuntimeSymbols
+//===----------------------------------------------------------------------===//
+
+void RuntimeSymbols::call(ImplicitLocOpBuilder &b, Operation *op,
+                          StringRef name, ValueRange arguments, bool canFail) {
+  SmallVector<Value> all{
+      op->getParentOfType<FunctionOpInterface>().getArgument(0)};
+  llvm::append_range(all, arguments);
+  LLVM::LLVMFuncOp &function = functions[name];
+  if (!function) {
+    auto top = OpBuilder::atBlockBegin(module.getBody());
+    SmallVector<Type> types(ValueRange(all).getTypes());
+    function = LLVM::LLVMFuncOp::create(
+        top, module.getLoc(), ("sgrad_rt_" + name).str(),
+        LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(), types));
+  }
+  static_assert(offsetof(SgradContext, site) == 0);
+  if (canFail)
+    LLVM::StoreOp::create(
+        b, getAddress(b, b.getStringAttr(formatSite(op->getLoc()))), all[0]);
+  LLVM::CallOp::create(b, function, all);
+}
+
+Value RuntimeSymbols::getAddress(ImplicitLocOpBuilder &b, Attribute constant) {
+  LLVM::GlobalOp &global = constants[constant];
+  if (!global) {
+    Type type;
+    if (auto text = dyn_cast<StringAttr>(constant)) {
+      constant = b.getStringAttr(text.str() + '\0');
+      type = LLVM::LLVMArrayType::get(b.getI8Type(), text.size() + 1);
+    } else {
+      auto elements = cast<ElementsAttr>(constant);
+      Type element = elements.getElementType();
+      if (auto dense = dyn_cast<DenseElementsAttr>(constant))
+        constant =
+            dense.reshape(dense.getType().clone({dense.getNumElements()}));
+      if (element.isIndex())
+        constant = cast<DenseElementsAttr>(constant).mapValues(
+            element = b.getI64Type(), [](const APInt &value) { return value; });
+      type = element;
+      for (int64_t size : llvm::reverse(
+               cast<ElementsAttr>(constant).getShapedType().getShape()))
+        type = LLVM::LLVMArrayType::get(type, size);
+    }
+    auto top = OpBuilder::atBlockBegin(module.getBody());
+    global = LLVM::GlobalOp::create(
+        top, module.getLoc(), type, /*isConstant=*/true, LLVM::Linkage::Private,
+        "sgrad.constant" + std::to_string(constants.size()), constant,
+        /*alignment=*/8);
+  }
+  return LLVM::AddressOfOp::create(b, global);
+}
+
+Value RuntimeSymbols::getScratch(Operation *op, int64_t bytes) {
+  auto function = op->getParentOfType<FunctionOpInterface>();
+  LLVM::AllocaOp &space = scratch[function];
+  auto b =
+      ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &function.front());
+  if (!space)
+    space = LLVM::AllocaOp::create(b, b.getType<LLVM::LLVMPointerType>(),
+                                   b.getI8Type(), getInteger(b, 0),
+                                   /*alignment=*/8);
+  auto size = space.getArraySize().getDefiningOp<LLVM::ConstantOp>();
+  if (cast<IntegerAttr>(size.getValue()).getInt() < bytes)
+    size.setValueAttr(b.getI64IntegerAttr(bytes));
+  return space;
+}
+
+//===----------------------------------------------------------------------===//
+// Boxes
+//===----------------------------------------------------------------------===//
+
+namespace {
+
+/// One call whose operands and results are passed as `SgradBuffer`s.
+class BoxedCall {
+public:
+  BoxedCall(Operation *op, const LLVMTypeConverter &converter,
+            RuntimeSymbols &symbols, OpBuilder &builder)
+      : op(op), converter(converter), symbols(symbols),
+        b(op->getLoc(), builder) {}
+
+  /// `types` are those of the operands before conversion.
+  FailureOr<SmallVector<Value>> build(StringRef name, TypeRange types,
+                                      ValueRange operands, TypeRange results,
+                                      DictionaryAttr attrs = {});
+
+private:
+  static constexpr size_t kOwner = offsetof(SgradBuffer, owner),
+                          kData = offsetof(SgradBuffer, data),
+                          kElement = offsetof(SgradBuffer, element),
+                          kShape = offsetof(SgradBuffer, shape);
+
+  void store(size_t offset, Value value) {
+    LLVM::StoreOp::create(b, value, getField(b, scratch, offset));
+  }
+  Value load(size_t offset, Type type) {
+    return LLVM::LoadOp::create(b, type, getField(b, scratch, offset));
+  }
+  void describe(size_t box, Type type);
+  void pack(size_t box, Type type, Value value);
+  Value unpack(size_t box, Type type);
+  void appendAttribute(Attribute attr, SmallVectorImpl<Value> &arguments);
+
+  Operation *op;
+  const LLVMTypeConverter &converter;
+  RuntimeSymbols &symbols;
+  ImplicitLocOpBuilder b;
+  Value scratch;
+};
+
+} // namespace
+
+/// Writes the element type and the rank, which are adjacent, in one store.
+void BoxedCall::describe(size_t box, Type type) {
+  SgradBuffer header{};
+  auto memref = dyn_cast<MemRefType>(type);
+  header.element = isHandle(type)
+                       ? SGRAD_I64
+                       : getRuntimeElement(getElementTypeOrSelf(type));
+  header.rank = memref           ? int32_t(memref.getRank())
+                : isHandle(type) ? SGRAD_HANDLE_RANK
+                                 : SGRAD_SCALAR_RANK;
+  int64_t bits;
+  static_assert(kShape - kElement == sizeof(bits));
+  std::memcpy(&bits, reinterpret_cast<char *>(&header) + kElement,
+              sizeof(bits));
+  store(box + kElement, getInteger(b, bits));
+}
+
+void BoxedCall::pack(size_t box, Type type, Value value) {
+  describe(box, type);
+  if (isHandle(type))
+    return store(box + kOwner, value);
+  auto memref = dyn_cast<MemRefType>(type);
+  if (!memref)
+    return store(box + kShape, type.isInteger(1) ? LLVM::ZExtOp::create(
+                                                       b, b.getI8Type(), value)
+                                                 : value);
+  MemRefDescriptor descriptor(value);
+  store(box + kOwner, descriptor.allocatedPtr(b, b.getLoc()));
+  store(box + kData, descriptor.alignedPtr(b, b.getLoc()));
+  for (auto [dim, size] : llvm::enumerate(memref.getShape()))
+    store(box + kShape + dim * sizeof(int64_t),
+          ShapedType::isStatic(size) ? getInteger(b, size)
+                                     : descriptor.size(b, b.getLoc(), dim));
+}
+
+Value BoxedCall::unpack(size_t box, Type type) {
+  Type converted = converter.convertType(type), pointer = scratch.getType();
+  auto memref = dyn_cast<MemRefType>(type);
+  if (!memref)
+    return load(box + (isHandle(type) ? kOwner : kShape), converted);
+  Location loc = b.getLoc();
+  auto descriptor = MemRefDescriptor::poison(b, loc, converted);
+  descriptor.setAllocatedPtr(b, loc, load(box + kOwner, pointer));
+  descriptor.setAlignedPtr(b, loc, load(box + kData, pointer));
+  descriptor.setConstantOffset(b, loc, 0);
+  Value stride = getInteger(b, 1);
+  for (int64_t dim : llvm::reverse(llvm::seq(memref.getRank()))) {
+    Value size =
+        memref.isDynamicDim(dim)
+            ? load(box + kShape + dim * sizeof(int64_t), b.getI64Type())
+            : getInteger(b, memref.getDimSize(dim));
+    descriptor.setSize(b, loc, dim, size);
+    descriptor.setStride(b, loc, dim, stride);
+    if (dim > 0)
+      stride = LLVM::MulOp::create(b, stride, size);
+  }
+  return descriptor;
+}
+
+void BoxedCall::appendAttribute(Attribute attr,
+                                SmallVectorImpl<Value> &arguments) {
+  if (auto integer = dyn_cast<IntegerAttr>(attr)) {
+    arguments.push_back(getInteger(b, integer.getValue().getZExtValue()));
+  } else if (auto real = dyn_cast<FloatAttr>(attr)) {
+    arguments.push_back(LLVM::ConstantOp::create(b, real));
+  } else if (auto list = dyn_cast<DenseI64ArrayAttr>(attr)) {
+    SmallVector<int64_t> counted{list.size()};
+    llvm::append_range(counted, list.asArrayRef());
+    arguments.push_back(symbols.getAddress(b, b.getI64TensorAttr(counted)));
+  } else {
+    arguments.push_back(symbols.getAddress(b, attr));
+  }
+}
+
+FailureOr<SmallVector<Value>> BoxedCall::build(StringRef name, TypeRange types,
+                                               ValueRange operands,
+                                               TypeRange results,
+                                               DictionaryAttr attrs) {
+  for (Type type : llvm::concat<const Type>(SmallVector<Type>(types),
+                                            SmallVector<Type>(results)))
+    if (auto memref = dyn_cast<MemRefType>(type);
+        memref && memref.getRank() > SGRAD_MAX_RANK)
+      return emitError(op->getLoc())
+             << "a tensor of " << memref.getRank() << " dimensions is too much";
+
+  constexpr size_t kBox = sizeof(SgradBuffer);
+  size_t first = operands.size() * kBox;
+  scratch = symbols.getScratch(op, first + results.size() * kBox);
+  for (auto [i, type, operand] : llvm::enumerate(types, operands))
+    pack(i * kBox, type, operand);
+  for (auto [i, type] : llvm::enumerate(results))
+    if (isa<MemRefType>(type))
+      describe(first + i * kBox, type);
+
+  SmallVector<Value> arguments{scratch, getInteger(b, operands.size())};
+  if (attrs)
+    for (NamedAttribute attr : attrs)
+      appendAttribute(attr.getValue(), arguments);
+  symbols.call(b, op, name, arguments);
+
+  SmallVector<Value> unpacked;
+  for (auto [i, type] : llvm::enumerate(results))
+    unpacked.push_back(unpack(first + i * kBox, type));
+  return unpacked;
+}
+
+//===----------------------------------------------------------------------===//
+// Patterns
+//===----------------------------------------------------------------------===//
+
+namespace {
+class HostOpLowering : public ConversionPattern {
+public:
+  HostOpLowering(const LLVMTypeConverter &converter, RuntimeSymbols &symbols,
+                 const KernelFields &kernelFields, bool cuda)
+      : ConversionPattern(converter, MatchAnyOpTypeTag(), /*benefit=*/2,
+                          &converter.getContext()),
+        converter(converter), symbols(symbols), kernelFields(kernelFields),
+        cuda(cuda) {}
+
+  LogicalResult
+  matchAndRewrite(Operation *op, ArrayRef<Value> operands,
+                  ConversionPatternRewriter &rewriter) const override;
+
+private:
+  using Results = FailureOr<SmallVector<Value>>;
+
+  Results lowerAlloc(ImplicitLocOpBuilder &b, memref::AllocOp op,
+                     ValueRange operands) const;
+  Results lowerAccess(ImplicitLocOpBuilder &b, Operation *op,
+                      ValueRange operands) const;
+  void lowerLaunch(ImplicitLocOpBuilder &b, rt::LaunchOp op,
+                   ValueRange operands) const;
+
+  const LLVMTypeConverter &converter;
+  RuntimeSymbols &symbols;
+  const KernelFields &kernelFields;
+  bool cuda;
+};
+} // namespace
+
+HostOpLowering::Results HostOpLowering::lowerAlloc(ImplicitLocOpBuilder &b,
+                                                   memref::AllocOp op,
+                                                   ValueRange operands) const {
+  SmallVector<Value> sizes;
+  for (auto [dim, size] : llvm::enumerate(op.getType().getShape()))
+    sizes.push_back(ShapedType::isStatic(size)
+                        ? getInteger(b, size)
+                        : operands[op.getType().getDynamicDimIndex(dim)]);
+  return BoxedCall(op, converter, symbols, b)
+      .build("allocate", TypeRange(sizes), sizes, op.getType());
+}
+
+/// A load or a store of an element in the device's memory.
+HostOpLowering::Results HostOpLowering::lowerAccess(ImplicitLocOpBuilder &b,
+                                                    Operation *op,
+                                                    ValueRange operands) const {
+  unsigned isStore = isa<memref::StoreOp>(op);
+  auto type = cast<MemRefType>(op->getOperand(isStore).getType());
+  Value address = LLVM::getStridedElementPtr(b, b.getLoc(), converter, type,
+                                             operands[isStore],
+                                             operands.drop_front(isStore + 1));
+  auto cellType = MemRefType::get({}, type.getElementType());
+  Value owner = MemRefDescriptor(operands[isStore]).allocatedPtr(b, b.getLoc());
+  SmallVector<Value> values{MemRefDescriptor::fromStaticShape(
+      b, b.getLoc(), converter, cellType, owner, address)};
+  SmallVector<Type> types{cellType};
+  if (isStore) {
+    values.push_back(operands[0]);
+    types.push_back(type.getElementType());
+  }
+  return BoxedCall(op, converter, symbols, b)
+      .build(isStore ? "store" : "load", types, values, op->getResultTypes());
+}
+
+void HostOpLowering::lowerLaunch(ImplicitLocOpBuilder &b, rt::LaunchOp op,
+                                 ValueRange operands) const {
+  ValueRange captures = operands.drop_front(2);
+  Value slots = symbols.getScratch(op, captures.size() * sizeof(int64_t));
+  for (auto [i, type, capture] :
+       llvm::enumerate(op.getArguments().getTypes(), captures)) {
+    Value value = isa<MemRefType>(type)
+                      ? MemRefDescriptor(capture).alignedPtr(b, b.getLoc())
+                      : capture;
+    if (type.isInteger(1))
+      value = LLVM::ZExtOp::create(b, b.getI8Type(), value);
+    LLVM::StoreOp::create(b, value, getField(b, slots, i * sizeof(int64_t)));
+  }
+  SmallVector<Value> arguments = kernelFields(b, op.getKernel());
+  arguments.append(
+      {operands[0], operands[1], slots, getInteger(b, captures.size())});
+  symbols.call(b, op, "launch", arguments);
+}
+
+LogicalResult
+HostOpLowering::matchAndRewrite(Operation *op, ArrayRef<Value> operands,
+                                ConversionPatternRewriter &rewriter) const {
+  ImplicitLocOpBuilder b(op->getLoc(), rewriter);
+  Results results = SmallVector<Value>();
+  StringRef name = op->getName().stripDialect();
+  if (op->hasTrait<RuntimeCall>()) {
+    results =
+        BoxedCall(op, converter, symbols, b)
+            .build(name, op->getOperandTypes(), operands, op->getResultTypes(),
+                   dyn_cast_if_present<DictionaryAttr>(
+                       op->getPropertiesAsAttribute()));
+  } else if (isa<rt::RetainOp, rt::ReleaseOp>(op)) {
+    Value owner = operands[0];
+    if (isa<MemRefType>(op->getOperand(0).getType()))
+      owner = MemRefDescriptor(owner).allocatedPtr(b, b.getLoc());
+    symbols.call(b, op, name, owner, /*canFail=*/false);
+  } else if (auto launch = dyn_cast<rt::LaunchOp>(op)) {
+    lowerLaunch(b, launch, operands);
+  } else if (auto alloc = dyn_cast<memref::AllocOp>(op)) {
+    results = lowerAlloc(b, alloc, operands);
+  } else if (cuda && isa<memref::LoadOp, memref::StoreOp>(op)) {
+    results = lowerAccess(b, op, operands);
+  } else {
+    return failure();
+  }
+  if (failed(results))
+    return failure();
+  rewriter.replaceOp(op, *results);
+  return success();
+}
+
+void populateRuntimeCallPatterns(const LLVMTypeConverter &converter,
+                                 RuntimeSymbols &symbols,
+                                 const KernelFields &kernelFields, bool cuda,
+                                 RewritePatternSet &patterns) {
+  patterns.add<HostOpLowering>(converter, symbols, kernelFields, cuda);
+}
+
+} // namespace sgrad

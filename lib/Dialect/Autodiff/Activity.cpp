@@ -1,0 +1,97 @@
+//===- Activity.cpp - Which values need gradients -------------------------===//
+
+#include "Autodiff.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Transforms/RegionUtils.h"
+#include "llvm/ADT/SetOperations.h"
+
+using namespace mlir;
+
+namespace sgrad {
+namespace {
+
+/// Where a change in one floating-point value can change another. An op is a
+/// node too, which keeps the edges linear in the size of the program.
+class FlowGraph {
+public:
+  void addOp(Operation *op);
+
+  /// The values that can be reached from `roots`, along the edges or against.
+  ActiveSet reach(ValueRange roots, bool forwards) const;
+
+private:
+  using Node = llvm::PointerUnion<Value, Operation *>;
+  using Edges = DenseMap<Node, SmallVector<Node, 2>>;
+
+  void connect(Node from, Node to) {
+    for (Node node : {from, to})
+      if (auto value = dyn_cast<Value>(node);
+          value && !isDifferentiable(value.getType()))
+        return;
+    successors[from].push_back(to);
+    predecessors[to].push_back(from);
+  }
+  void connectEach(ValueRange from, ValueRange to) {
+    for (auto [source, target] : llvm::zip_equal(from, to))
+      connect(source, target);
+  }
+
+  Edges successors, predecessors;
+};
+
+} // namespace
+
+void FlowGraph::addOp(Operation *op) {
+  if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    for (ValueRange from :
+         {ValueRange(loop.getInitArgs()), loop.getYieldedValues()}) {
+      connectEach(from, loop.getRegionIterArgs());
+      connectEach(from, loop.getResults());
+    }
+  } else if (isa<scf::IfOp>(op)) {
+    for (Region &branch : op->getRegions())
+      if (!branch.empty())
+        connectEach(branch.front().getTerminator()->getOperands(),
+                    op->getResults());
+  } else {
+    auto rule = dyn_cast<DifferentiableOpInterface>(op);
+    for (OpOperand &operand : op->getOpOperands())
+      if (!rule || rule.isDifferentiableOperand(operand.getOperandNumber()))
+        connect(operand.get(), op);
+    visitUsedValuesDefinedAbove(
+        op->getRegions(), [&](OpOperand *use) { connect(use->get(), op); });
+    for (OpResult result : op->getResults())
+      if (!rule || rule.isDifferentiableResult(result.getResultNumber()))
+        connect(op, Value(result));
+    return;
+  }
+  for (Region &region : op->getRegions())
+    for (Operation &nested : region.getOps())
+      addOp(&nested);
+}
+
+ActiveSet FlowGraph::reach(ValueRange roots, bool forwards) const {
+  const Edges &edges = forwards ? successors : predecessors;
+  llvm::SetVector<Node> seen(roots.begin(), roots.end());
+  ActiveSet values;
+  for (size_t i = 0; i < seen.size(); ++i) {
+    if (auto value = dyn_cast<Value>(seen[i]))
+      values.insert(value);
+    if (auto next = edges.find(seen[i]); next != edges.end())
+      seen.insert_range(next->second);
+  }
+  return values;
+}
+
+ActiveSet findActiveValues(ArrayRef<Operation *> ops, ValueRange inputs,
+                           ValueRange outputs) {
+  FlowGraph graph;
+  for (Operation *op : ops)
+    graph.addOp(op);
+  ActiveSet active = graph.reach(inputs, /*forwards=*/true);
+  llvm::set_intersect(active, graph.reach(outputs, /*forwards=*/false));
+  return active;
+}
+
+} // namespace sgrad

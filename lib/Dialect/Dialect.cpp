@@ -1,0 +1,167 @@
+//===- Dialect.cpp - The dialects, types and interfaces -------------------===//
+
+#include "SparseGrad/Dialect/Dialect.h"
+
+#include "mlir/Bytecode/BytecodeImplementation.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Transforms/InliningUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include "SparseGrad/Dialect/Dialect.cpp.inc"
+#include "SparseGrad/Dialect/Enums.cpp.inc"
+#include "SparseGrad/Dialect/Interfaces.cpp.inc"
+#include "SparseGrad/Dialect/RtDialect.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "SparseGrad/Dialect/Attributes.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "SparseGrad/Dialect/Types.cpp.inc"
+
+using namespace mlir;
+
+namespace sgrad {
+namespace {
+
+struct AlwaysInline : DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+};
+
+/// Raise the version when stored ops change, and upgrade older ones in
+/// `upgradeFromVersion`.
+struct Bytecode : BytecodeDialectInterface {
+  explicit Bytecode(Dialect *dialect) : BytecodeDialectInterface(dialect) {}
+  static constexpr uint64_t kVersion = 1;
+
+  void writeVersion(DialectBytecodeWriter &writer) const final {
+    writer.writeVarInt(kVersion);
+  }
+
+  std::unique_ptr<DialectVersion>
+  readVersion(DialectBytecodeReader &reader) const final {
+    uint64_t version;
+    if (failed(reader.readVarInt(version)))
+      return nullptr;
+    if (version <= kVersion)
+      return std::make_unique<DialectVersion>();
+    reader.emitError() << "the file has version " << version
+                       << " of the sgrad dialect, but this release reads up to "
+                       << kVersion;
+    return nullptr;
+  }
+};
+
+} // namespace
+
+void SgradDialect::initialize() {
+  addAttributes<ReductionAttr>();
+  addTypes<RulebookType, PatternType, TapeType>();
+  addInterfaces<AlwaysInline, Bytecode>();
+  addActivationOps();
+  addArithmeticOps();
+  addConvOps();
+  addLossOps();
+  addMathOps();
+  addPoolingOps();
+  addProductOps();
+  addProgramOps();
+  addRandomOps();
+  addReductionOps();
+  addShapeOps();
+  addSparseOps();
+  addVoxelOps();
+}
+
+void rt::RtDialect::initialize() {
+  addInterfaces<AlwaysInline>();
+  addKernelOps();
+  addPatternOps();
+  addSupportOps();
+}
+
+LogicalResult SgradDialect::verifyOperationAttribute(Operation *op,
+                                                     NamedAttribute attr) {
+  if (attr.getName() == kCheckpointAttr && isa<scf::ForOp>(op) &&
+      isa<UnitAttr>(attr.getValue()))
+    return success();
+  if (attr.getName() == kGradientAttr && isa<func::FuncOp>(op) &&
+      isa<FlatSymbolRefAttr>(attr.getValue()))
+    return success();
+  return op->emitError() << "unexpected attribute " << attr.getName()
+                         << "; an 'scf.for' takes '" << kCheckpointAttr
+                         << "', and a function takes '" << kGradientAttr
+                         << " = @function'";
+}
+
+static LogicalResult verifyName(Operation *op, NamedAttribute attr) {
+  auto name = dyn_cast<StringAttr>(attr.getValue());
+  if (attr.getName() != SgradDialect::kNameAttr || !name)
+    return op->emitError() << "unexpected attribute " << attr.getName()
+                           << "; a parameter or a result takes a string '"
+                           << SgradDialect::kNameAttr << "'";
+  // It becomes the stem of a file.
+  if (name.empty() || name.getValue().contains('/') ||
+      llvm::any_of(name.getValue(), [](unsigned char c) { return c < ' '; }))
+    return op->emitError() << "the name " << name
+                           << " cannot be the name of a file";
+  return success();
+}
+
+LogicalResult SgradDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                     unsigned,
+                                                     NamedAttribute attr) {
+  return verifyName(op, attr);
+}
+
+LogicalResult SgradDialect::verifyRegionResultAttribute(Operation *op, unsigned,
+                                                        unsigned,
+                                                        NamedAttribute attr) {
+  return verifyName(op, attr);
+}
+
+LogicalResult detail::verifyNoUnknownAttributes(Operation *op) {
+  for (NamedAttribute attr : op->getDiscardableAttrs()) {
+    if (attr.getName().getValue().contains('.'))
+      continue;
+    InFlightDiagnostic error = op->emitOpError("has no attribute '")
+                               << attr.getName().getValue() << "'; it takes ";
+    ArrayRef<StringAttr> valid = op->getName().getAttributeNames();
+    if (valid.empty())
+      error << "none";
+    llvm::interleaveComma(valid, error, [&](StringAttr name) {
+      error << "'" << name.getValue() << "'";
+    });
+    return error;
+  }
+  return success();
+}
+
+void rt::getBufferEffects(Operation *op, Effects &effects) {
+  for (OpOperand &operand : op->getOpOperands())
+    if (isa<MemRefType>(operand.get().getType()))
+      effects.emplace_back(MemoryEffects::Read::get(), &operand);
+  for (OpResult result : op->getOpResults())
+    if (isa<MemRefType>(result.getType()))
+      effects.emplace_back(MemoryEffects::Allocate::get(), result);
+}
+
+bool isHandle(Type type) {
+  return isa<PatternType, RulebookType, TapeType>(type);
+}
+
+bool isDifferentiable(Type type) {
+  if (auto tape = dyn_cast<TapeType>(type))
+    return llvm::any_of(tape.getSaved(), isDifferentiable);
+  return isa<FloatType>(getElementTypeOrSelf(type));
+}
+
+} // namespace sgrad

@@ -1,0 +1,305 @@
+//===- ProductOps.cpp - Matrix products and attention ---------------------===//
+
+#include "SparseGrad/Dialect/Ops/ProductOps.h"
+#include "OpSupport.h"
+#include "SparseGrad/Dialect/Ops/ArithmeticOps.h"
+#include "SparseGrad/Dialect/Ops/RandomOps.h"
+#include "SparseGrad/Dialect/Ops/ReductionOps.h"
+#include "SparseGrad/Dialect/Ops/ShapeOps.h"
+#include "SparseGrad/Dialect/Ops/SparseOps.h"
+#include "SparseGrad/Dialect/Runtime/KernelOps.h"
+#include "SparseGrad/Dialect/Runtime/PatternOps.h"
+
+using namespace mlir;
+
+namespace sgrad {
+
+static void requireNoBlocks(ShapeRule &rule, Value operand) {
+  rule.require(!isSparse(operand) ||
+                   getSparseRank(operand.getType()) == getRank(operand),
+               rule.getName(operand) + " has dense trailing dimensions; use "
+                                       "'sgrad.aggregate' for those");
+}
+
+/// alpha * a * x + beta * addend, where a may be stored by columns.
+static Value buildSpmm(Emitter &b, const SparseParts &a, Value x, Exprs sizes,
+                       double alpha = 1, Value addend = {}, double beta = 1) {
+  return rt::SpmmOp::create(b, getTensorType(sizes, getElementType(x)),
+                            a.pattern, a.values, x, addend, a.columnMajor,
+                            alpha, beta);
+}
+
+/// The dot products of x's and y's rows, at the mask's entries.
+static Value buildSddmm(Emitter &b, const SparseParts &mask, Value x, Value y) {
+  Sizes sizes = b.getSizes(x);
+  Sizes stored =
+      join({Expr(), Exprs(sizes).drop_front(mask.rank - 1).drop_back()});
+  if (mask.columnMajor)
+    std::swap(x, y);
+  return rt::SddmmOp::create(b, getTensorType(stored, getElementType(x)),
+                             mask.pattern, x, y);
+}
+
+//===----------------------------------------------------------------------===//
+// Matrix products
+//===----------------------------------------------------------------------===//
+
+void MatmulOp::checkShapes(ShapeRule &rule) {
+  requireNoBlocks(rule, getA());
+  requireNoBlocks(rule, getB());
+  bool isVector = getRank(getB()) < getRank(getA());
+  rule.match(getA(), "B* M K");
+  rule.match(getB(), isVector ? "B* K" : "B* K N");
+  Sizes sizes = rule.get(isVector ? "B* M" : "B* M N");
+  rule.yield(sizes, isSparse(getA()) && isSparse(getB()) ? sizes.size() : 0);
+}
+
+/// `x` in a shape that differs by dimensions of size 1.
+static Value reshape(Emitter &b, Value x, Exprs sizes) {
+  if (!isSparse(x))
+    return b.view(x, sizes);
+  RankedTensorType type =
+      getSparseType(getStaticShape(sizes), getElementType(x),
+                    {Layout::COO, unsigned(sizes.size())});
+  auto dynamic =
+      llvm::filter_to_vector(sizes, [](Expr size) { return size.getValue(); });
+  return ReshapeOp::create(b, type, x, b.materializeIndices(dynamic));
+}
+
+Values MatmulOp::decompose(Decomposer &b) {
+  Value lhs = getA(), rhs = getB();
+  Exprs sizes = b.getResultSizes();
+  Type element = getType().getElementType();
+  if (getRank(rhs) < getRank(lhs)) {
+    Value column = reshape(b, rhs, join({b.getSizes(rhs), Expr(1)}));
+    Value result = reshape(b, b.infer<MatmulOp>({lhs, column}), sizes);
+    return {isSparse(result) ? ConvertOp::create(b, getType(), result)
+                             : result};
+  }
+  if (!isSparse(lhs) && !isSparse(rhs))
+    return {rt::GemmOp::create(b, getTensorType(sizes, element), lhs, rhs)};
+  if (!isSparse(rhs))
+    return {buildSpmm(b, SparseParts::of(b, lhs), rhs, sizes)};
+
+  SparseParts right = SparseParts::of(b, rhs);
+  if (!isSparse(lhs)) {
+    // x * a is the transpose of a' * x'.
+    Sizes swapped(sizes);
+    std::swap(swapped.end()[-1], swapped.end()[-2]);
+    right.columnMajor = !right.columnMajor;
+    return {b.transposeMatrix(
+        buildSpmm(b, right, b.transposeMatrix(lhs), swapped))};
+  }
+
+  right = right.inRowOrder(b);
+  SparseParts left = SparseParts::of(b, lhs).inRowOrder(b), result = left;
+  result.pattern = rt::MultiplyOp::create(b, left.pattern.getType(),
+                                          left.pattern, right.pattern);
+  result.values = rt::SpgemmOp::create(b, left.values.getType(), left.pattern,
+                                       left.values, right.pattern, right.values,
+                                       result.pattern, left.rank);
+  return {result.assemble(b, getType())};
+}
+
+void MaskedMatmulOp::checkShapes(ShapeRule &rule) {
+  requireNoBlocks(rule, getMask());
+  rule.match(getX(), "B* M K");
+  rule.match(getY(), "B* K N");
+  rule.match(getMask(), "B* M N");
+  rule.yieldLike(getMask());
+}
+
+Values MaskedMatmulOp::decompose(Decomposer &b) {
+  SparseParts mask = SparseParts::of(b, getMask());
+  mask.values = buildSddmm(b, mask, getX(), b.transposeMatrix(getY()));
+  return {mask.assemble(b, getType())};
+}
+
+void AddmmOp::checkShapes(ShapeRule &rule) {
+  requireNoBlocks(rule, getX());
+  requireNoBlocks(rule, getY());
+  rule.require(
+      !isSparse(getX()) || !isSparse(getY()),
+      "takes at most one sparse factor; use 'sgrad.matmul' and 'sgrad.add'");
+  rule.match(getX(), "M K");
+  rule.match(getY(), "K N");
+  rule.broadcast(getInput(), rule.get("M N"), "the product");
+  rule.yield(rule.get("M N"));
+}
+
+Values AddmmOp::decompose(Decomposer &b) {
+  Exprs sizes = b.getResultSizes();
+  Value input = getBeta() == 0 ? Value() : getInput();
+  if (input && isSparse(input))
+    input = b.infer<ToDenseOp>(input);
+
+  if (isSparse(getX())) {
+    // The kernel adds a row or a whole matrix.
+    auto stretch = [&](Exprs target) {
+      input =
+          b.generate(target, [&](Exprs i) { return b.broadcastAt(input, i); });
+    };
+    if (input && llvm::is_contained(getInput().getType().getShape(), 1))
+      stretch(sizes.take_back(getRank(input)));
+    else if (input && getRank(input) == 0)
+      stretch(sizes.back());
+    return {buildSpmm(b, SparseParts::of(b, getX()), getY(), sizes, getAlpha(),
+                      input, getBeta())};
+  }
+
+  Value product = b.infer<MatmulOp>({getX(), getY()});
+  return {b.generate(sizes, [&](Exprs i) {
+    Expr scaled = b.at(product, i) * getAlpha();
+    return input ? b.broadcastAt(input, i) * getBeta() + scaled : scaled;
+  })};
+}
+
+//===----------------------------------------------------------------------===//
+// Aggregation
+//===----------------------------------------------------------------------===//
+
+void AggregateOp::checkShapes(ShapeRule &rule) {
+  rule.requireSparseRank(getA(), 2);
+  bool hasHeads = getRank(getA()) > 2 || getRank(getX()) > 2;
+  rule.match(getA(), getRank(getA()) > 2 ? "N M H" : "N M");
+  rule.match(getX(), getRank(getX()) > 2 ? "M H F" : "M F");
+  rule.yield(rule.get(hasHeads ? "N H F" : "N F"));
+}
+
+/// Each row's largest or smallest term, from x [M, H..., F].
+static Value buildExtremum(Emitter &b, const SparseParts &a, Value x,
+                           Exprs sizes, bool largest) {
+  Value best = rt::SpmmArgBestOp::create(
+      b, getTensorType(sizes, b.getI64Type()), a.pattern, x, a.values, largest);
+  Value columns = a.getCoordinates(b, 1);
+  return b.generate(sizes, [&](Exprs i) {
+    Expr entry = b.at(best, i), exists = entry >= 0;
+    Expr weight = b.read(a.values, replaceAt(i.drop_back(), 0, entry), exists);
+    return weight *
+           b.read(x, replaceAt(i, 0, b.read(columns, entry, exists)), exists);
+  });
+}
+
+Values AggregateOp::decompose(Decomposer &b) {
+  SparseParts a = SparseParts::of(b, getA());
+  Sizes sizes(b.getResultSizes());
+  Value x = getX();
+  Expr sources = b.getSize(x, 0);
+  if (getRank(x) < getRank(getA())) {
+    x = b.generate(replaceAt(sizes, 0, sources),
+                   [&](Exprs i) { return b.at(getX(), {i[0], i[2]}); });
+  } else if (getRank(x) > getRank(getA())) {
+    // Heads that share their weights are one wide head.
+    sizes = {sizes[0], sizes[1] * sizes[2]};
+    x = b.view(x, {sources, sizes[1]});
+  }
+
+  Value result;
+  if (getKind() == "max" || getKind() == "min")
+    result = buildExtremum(b, a.inRowOrder(b), x, sizes, getKind() == "max");
+  else
+    result = buildSpmm(b, a, x, sizes);
+  if (getKind() == "mean") {
+    Value counts =
+        countPerIndex(b, a.getCoordinates(b, 0), sizes[0], getElementType(x));
+    result = b.generate(
+        sizes, [&](Exprs i) { return b.at(result, i) / b.at(counts, i[0]); });
+  }
+  return {b.view(result, b.getResultSizes())};
+}
+
+//===----------------------------------------------------------------------===//
+// Attention
+//===----------------------------------------------------------------------===//
+
+void AttentionOp::checkShapes(ShapeRule &rule) {
+  rule.require(getP() >= 0 && getP() <= 1, "'p' is {}, which is outside [0, 1]",
+               {getP()});
+  rule.require(getSparseRank(getMask().getType()) >= 2,
+               "'mask' must have sparse rows and columns");
+  // Only the pattern matters, so the mask's blocks are matched but not used.
+  std::string maskDims = "B* N M";
+  for (int64_t dim : llvm::seq<int64_t>(getSparseRank(getMask().getType()),
+                                        getRank(getMask())))
+    maskDims += " block" + std::to_string(dim);
+  rule.match(getMask(), maskDims);
+  rule.match(getValue(), "B* M H* F");
+  rule.match(getQuery(), getAdditive() ? "B* N H*" : "B* N H* K");
+  rule.match(getKey(), getAdditive() ? "B* M H*" : "B* M H* K");
+  rule.yield(rule.get("B* N H* F"));
+  rule.yield(rule.get("B* N H*"));
+}
+
+template <typename Op>
+static Value getDropout(Emitter &b, Op op) {
+  return b.materialize(select(b.wrap(op.getTraining()), op.getP(), 0.0));
+}
+
+/// Attention as its separate steps, each of which can be differentiated.
+static Value buildUnfused(Decomposer &b, AttentionOp op, SparseParts mask) {
+  Values inputs{op.getQuery(), op.getKey()};
+  if (op.getAdditive()) {
+    int64_t rank = getRank(op.getQuery());
+    for (auto [side, input] : llvm::enumerate(inputs)) {
+      auto dims = llvm::to_vector(llvm::seq(rank + 1));
+      dims.erase(dims.begin() + mask.rank - 1 - side);
+      input = mask.sample(b, input, dims, rank + 1);
+    }
+  } else {
+    inputs = {buildSddmm(b, mask, inputs[0], inputs[1])};
+  }
+  mask.values = b.map(inputs, [&](Exprs in) {
+    Expr score = (in.size() == 2 ? in[0] + in[1] : in[0]) * op.getScale();
+    return select(score > 0, score, score * op.getNegativeSlope());
+  });
+
+  Sizes sizes = b.getSizes(op.getMask()), stored = b.getSizes(mask.values);
+  sizes =
+      join({Exprs(sizes).take_front(mask.rank), Exprs(stored).drop_front()});
+  Type type = getSparseType(getStaticShape(sizes), getElementType(mask.values),
+                            {Layout::COO, mask.rank});
+  Value weights =
+      SoftmaxOp::create(b, type, mask.assemble(b, type), mask.rank - 1);
+  weights = DropoutOp::create(b, type, weights, op.getSeed(), op.getTraining(),
+                              op.getP());
+  return buildSpmm(b, SparseParts::of(b, weights), op.getValue(),
+                   b.getResultSizes());
+}
+
+Values AttentionOp::decompose(Decomposer &b) {
+  SparseParts mask = SparseParts::of(b, getMask()).inRowOrder(b);
+  Values results =
+      rt::AttentionOp::create(
+          b, getResult().getType(), getLogSumExp().getType(), mask.pattern,
+          getQuery(), getKey(), getValue(), getSeed(), getDropout(b, *this),
+          getAdditive(), getScale(), getNegativeSlope())
+          .getResults();
+  if (b.isForAutodiff())
+    results[0] = buildUnfused(b, *this, mask);
+  return results;
+}
+
+Values AttentionGradOp::decompose(Decomposer &b) {
+  if (b.isForAutodiff())
+    return differentiateForwardOp(b, *this, kInfo);
+  auto kernel = rt::AttentionBackwardOp::create(
+      b, getQuery().getType(), getKey().getType(), getValue().getType(),
+      SparseParts::of(b, getMask()).inRowOrder(b).pattern, getQuery(), getKey(),
+      getValue(), getSeed(), getDropout(b, *this), getResult(), getLogSumExp(),
+      getCotangent(), getAdditive(), getScale(), getNegativeSlope());
+  Values gradients{Value()};
+  llvm::append_range(gradients, kernel.getResults());
+  return selectGradients(getWrt(), gradients);
+}
+
+void SgradDialect::addProductOps() {
+  addOperations<
+#define GET_OP_LIST
+#include "SparseGrad/Dialect/Ops/ProductOps.cpp.inc"
+      >();
+}
+
+} // namespace sgrad
+
+#define GET_OP_CLASSES
+#include "SparseGrad/Dialect/Ops/ProductOps.cpp.inc"

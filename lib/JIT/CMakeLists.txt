@@ -1,0 +1,8 @@
+sgrad_add_compiler_library(SparseGradJIT
+  Codegen.cpp
+  Engine.cpp
+  Optimize.cpp)
+add_library(SparseGrad::JIT ALIAS SparseGradJIT)
+target_link_libraries(SparseGradJIT
+  PUBLIC SparseGradTransforms SparseGradRuntime
+  PRIVATE ${CMAKE_DL_LIBS})

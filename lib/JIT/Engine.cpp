@@ -1,0 +1,96 @@
+//===- Engine.cpp - Compiles a module and calls its functions -------------===//
+
+#include "SparseGrad/JIT/Engine.h"
+#include "Codegen.h"
+
+#include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
+#include "llvm/ExecutionEngine/Orc/LLJIT.h"
+#include "llvm/Support/TargetSelect.h"
+
+#include <dlfcn.h>
+
+using namespace llvm;
+
+namespace sgrad {
+
+Engine::Engine() = default;
+Engine::~Engine() = default;
+
+/// Looks symbols up in the runtime and its own libraries, by handle: a host
+/// such as Python keeps them out of the process's global scope.
+static void linkRuntime(orc::LLJIT &jit) {
+  static void *runtime = [] {
+    Dl_info info;
+    dladdr(reinterpret_cast<void *>(&runtime::call), &info);
+    return dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD);
+  }();
+  for (void *library : {runtime, getVectorMathLibrary()})
+    if (library)
+      jit.getMainJITDylib().addGenerator(
+          std::make_unique<orc::DynamicLibrarySearchGenerator>(
+              sys::DynamicLibrary(library),
+              jit.getDataLayout().getGlobalPrefix()));
+}
+
+Expected<std::unique_ptr<Engine>>
+Engine::compile(mlir::ModuleOp module, const CompileOptions &options) {
+  [[maybe_unused]] static const bool initialized =
+      !InitializeNativeTarget() && !InitializeNativeTargetAsmPrinter();
+  auto host = orc::JITTargetMachineBuilder::detectHost();
+  if (!host)
+    return host.takeError();
+  host->setCodeGenOptLevel(options.optimize ? CodeGenOptLevel::Default
+                                            : CodeGenOptLevel::None);
+  auto machine = host->createTargetMachine();
+  if (!machine)
+    return machine.takeError();
+
+  auto context = std::make_unique<LLVMContext>();
+  Expected<LoweredModule> lowered =
+      lowerModule(module, options, **machine, *context);
+  if (!lowered)
+    return lowered.takeError();
+  orc::ThreadSafeModule code(std::move(lowered->module), std::move(context));
+
+  std::unique_ptr<Engine> engine(new Engine);
+  if (Error error = orc::LLJITBuilder()
+                        .setJITTargetMachineBuilder(*host)
+                        .create()
+                        .moveInto(engine->jit))
+    return error;
+  linkRuntime(*engine->jit);
+  if (Error error = engine->jit->addIRModule(std::move(code)))
+    return error;
+  for (const std::string &name : lowered->names) {
+    auto address = engine->jit->lookup((kDescriptorPrefix + name).str());
+    if (!address)
+      return address.takeError();
+    engine->functions.push_back(address->toPtr<const SgradFunction *>());
+  }
+  return engine;
+}
+
+Expected<const SgradFunction &> Engine::lookup(StringRef name) const {
+  std::string names;
+  for (const SgradFunction *function : functions) {
+    if (name == function->name)
+      return *function;
+    names += (names.empty() ? "; it has '" : ", '") +
+             std::string(function->name) + "'";
+  }
+  return createStringError("the module has no public function '" + name + "'" +
+                           names);
+}
+
+Expected<std::vector<runtime::Tensor>>
+invoke(const SgradFunction &function, runtime::Device &device,
+       const std::vector<runtime::Tensor> &arguments,
+       const runtime::CallOptions &options) {
+  try {
+    return runtime::call(function, device, arguments, options);
+  } catch (const std::exception &error) {
+    return createStringError(Twine(error.what()));
+  }
+}
+
+} // namespace sgrad

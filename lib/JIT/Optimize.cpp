@@ -1,0 +1,154 @@
+//===- Optimize.cpp - LLVM's passes, for kernels and for host code --------===//
+//
+// LLVM takes most of the compile time, so each function gets only what it
+// needs. Kernels are loops to vectorise. Host code is mostly calls of the
+// runtime, and grows with the model, so it gets only passes that take linear
+// time.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Codegen.h"
+
+#include "llvm/Analysis/TargetLibraryInfo.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/StringSaver.h"
+
+#include <dlfcn.h>
+
+using namespace llvm;
+
+namespace sgrad {
+
+static constexpr StringLiteral kKernelPasses =
+    "early-cse,simplifycfg,instcombine<no-verify-fixpoint>,"
+    "loop-mssa(loop-rotate,licm,simple-loop-unswitch<nontrivial;trivial>),"
+    "simplifycfg,"
+    "loop(indvars,loop-idiom,loop-deletion,loop-unroll-full),early-cse<memssa>,"
+    "instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),"
+    "inject-tli-mappings,loop-vectorize,instcombine<no-verify-fixpoint>,"
+    "simplifycfg,"
+    "slp-vectorizer,vector-combine,loop-mssa(licm),instsimplify,adce";
+static constexpr StringLiteral kHostPasses = "early-cse,adce,simplifycfg";
+
+void *getVectorMathLibrary() {
+  static void *library = dlopen("libmvec.so.1", RTLD_NOW);
+  return library;
+}
+
+/// Tells LLVM of glibc's vector functions, of which it knows only a few.
+static void addVectorMath(TargetLibraryInfoImpl &info, TargetMachine &machine,
+                          StringSaver &strings) {
+  struct Variant {
+    StringRef feature;
+    char isa;
+    unsigned bits;
+  };
+  constexpr Variant kX86[] = {
+      {"+sse2", 'b', 128}, {"+avx2", 'd', 256}, {"+avx512f", 'e', 512}};
+  constexpr Variant kArm[] = {{"+neon", 'n', 128}};
+  const Triple &triple = machine.getTargetTriple();
+  if (!getVectorMathLibrary() || !(triple.isX86_64() || triple.isAArch64()))
+    return;
+
+  std::vector<VecDesc> functions;
+  for (const Variant &variant :
+       triple.isAArch64() ? ArrayRef(kArm) : ArrayRef(kX86)) {
+    if (!machine.getMCSubtargetInfo()->checkFeatures(variant.feature))
+      continue;
+    for (StringRef name :
+         {"acos",  "acosh", "asin",  "asinh", "atan",  "atan2",
+          "atanh", "cbrt",  "cos",   "cosh",  "erf",   "erfc",
+          "exp",   "exp2",  "expm1", "log",   "log10", "log1p",
+          "log2",  "pow",   "sin",   "sinh",  "tan",   "tanh"}) {
+      for (unsigned width : {32, 64}) {
+        unsigned lanes = variant.bits / width;
+        std::string shape = formatv(
+            "N{0}{1}", lanes, name == "pow" || name == "atan2" ? "vv" : "v");
+        StringRef scalar = strings.save(name + (width == 32 ? "f" : ""));
+        StringRef vector =
+            strings.save("_ZGV" + Twine(variant.isa) + shape + "_" + scalar);
+        if (!dlsym(getVectorMathLibrary(), vector.data()))
+          continue;
+        std::optional<CallingConv::ID> convention;
+        if (triple.isAArch64())
+          convention = CallingConv::AArch64_VectorCall;
+        for (StringRef spelling :
+             {scalar, strings.save("llvm." + name + ".f" + Twine(width))})
+          functions.emplace_back(
+              spelling, vector, ElementCount::getFixed(lanes), /*Masked=*/false,
+              strings.save("_ZGV_LLVM_" + shape), convention);
+      }
+    }
+  }
+  info.addVectorizableFunctions(functions);
+}
+
+/// Has a long sequence of runtime calls compiled quickly rather than well.
+static void compileQuickly(Function &function) {
+  constexpr unsigned kLongFunction = 1000, kLongBlock = 200;
+  if (function.getInstructionCount() < kLongFunction)
+    return;
+  function.addFnAttr(Attribute::OptimizeNone);
+  function.addFnAttr(Attribute::NoInline);
+  // Where the fast selector gives up, the slow one is quadratic in a block.
+  SmallVector<Instruction *> cuts;
+  unsigned length = 0;
+  for (Instruction &instruction : instructions(function))
+    if (++length > kLongBlock && isa<CallInst>(instruction)) {
+      cuts.push_back(&instruction);
+      length = 0;
+    }
+  for (Instruction *cut : reverse(cuts))
+    cut->getParent()->splitBasicBlock(cut);
+}
+
+void optimizeModule(Module &module, TargetMachine &machine, bool optimize) {
+  BumpPtrAllocator allocator;
+  StringSaver strings(allocator);
+  TargetLibraryInfoImpl libraries(machine.getTargetTriple());
+  addVectorMath(libraries, machine, strings);
+
+  LoopAnalysisManager loops;
+  FunctionAnalysisManager functions;
+  CGSCCAnalysisManager components;
+  ModuleAnalysisManager modules;
+  functions.registerPass([&] { return TargetLibraryAnalysis(libraries); });
+  PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(components);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+  FunctionPassManager kernelPasses, hostPasses;
+  cantFail(builder.parsePassPipeline(kernelPasses, kKernelPasses));
+  cantFail(builder.parsePassPipeline(hostPasses, kHostPasses));
+
+  SmallVector<Function *> definitions;
+  for (Function &function : module) {
+    if (!function.isDeclaration()) {
+      definitions.push_back(&function);
+    } else if (!function.isIntrinsic() &&
+               !function.getName().starts_with("sgrad_rt_")) {
+      // One of libm's; nothing here reads errno.
+      function.setDoesNotAccessMemory();
+      function.setDoesNotThrow();
+      function.setWillReturn();
+    }
+  }
+  for (Function *function : definitions) {
+    function->addFnAttr("target-cpu", machine.getTargetCPU());
+    function->addFnAttr("target-features", machine.getTargetFeatureString());
+    // Errors unwind through host code.
+    bool isHost = function->getName().starts_with("sgrad.");
+    if (isHost)
+      function->setUWTableKind(UWTableKind::Default);
+    (isHost || !optimize ? hostPasses : kernelPasses).run(*function, functions);
+    if (isHost)
+      compileQuickly(*function);
+  }
+}
+
+} // namespace sgrad

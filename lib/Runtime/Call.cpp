@@ -1,0 +1,107 @@
+//===- Call.cpp - Calling a compiled function -----------------------------===//
+
+#include "ABI.h"
+
+#include <algorithm>
+
+namespace sgrad::runtime {
+
+void CostScope::begin() {
+  context.device.synchronize();
+  allocated = context.device.getMemoryUse().total;
+  start = std::chrono::steady_clock::now();
+}
+
+void CostScope::end() {
+  context.device.synchronize();
+  std::chrono::duration<double> elapsed =
+      std::chrono::steady_clock::now() - start;
+  SiteCost &cost = (*context.options.profile)[context.site];
+  cost.seconds += elapsed.count();
+  cost.allocatedBytes += context.device.getMemoryUse().total - allocated;
+  ++cost.kernels;
+}
+
+SgradType getType(const Tensor &tensor) {
+  Shape shape = tensor.getShape();
+  if (shape.size() > SGRAD_MAX_RANK)
+    fail("a tensor has at most ", int(SGRAD_MAX_RANK),
+         " dimensions, but this has ", shape.size());
+  SgradType type{tensor.layout,
+                 tensor.values.getElement(),
+                 int32_t(shape.size()),
+                 tensor.pattern ? tensor.pattern->getRank() : 0,
+                 {},
+                 nullptr};
+  std::copy(shape.begin(), shape.end(), type.shape);
+  return type;
+}
+
+static bool isWhole(const Tensor &tensor) {
+  const Buffer &values = tensor.values;
+  if (tensor.layout == SGRAD_SCALAR || tensor.layout == SGRAD_DENSE)
+    return values && !tensor.pattern;
+  return values && tensor.pattern &&
+         tensor.pattern->getDeviceKind() == tensor.deviceKind &&
+         values.getRank() > 0 &&
+         values.getSize(0) == tensor.pattern->getNumEntries();
+}
+
+static bool fits(const SgradType &actual, const SgradType &wanted) {
+  // COO and CSR share their patterns.
+  auto getOrder = [](SgradLayout layout) {
+    return layout == SGRAD_COO ? SGRAD_CSR : layout;
+  };
+  return getOrder(actual.layout) == getOrder(wanted.layout) &&
+         actual.element == wanted.element && actual.rank == wanted.rank &&
+         actual.sparseRank == wanted.sparseRank &&
+         std::equal(actual.shape, actual.shape + actual.rank, wanted.shape,
+                    [](int64_t size, int64_t expected) {
+                      return expected < 0 || size == expected;
+                    });
+}
+
+static void checkArguments(const SgradFunction &function, DeviceKind kind,
+                           const std::vector<Tensor> &arguments) {
+  auto name = [](bool cuda) { return cuda ? "a GPU" : "the CPU"; };
+  bool cuda = kind == DeviceKind::CUDA;
+  if (cuda != bool(function.cuda))
+    fail("'", function.name, "' was compiled for ", name(function.cuda),
+         ", but is called on ", name(cuda));
+  if (arguments.size() != size_t(function.numParameters))
+    fail("'", function.name, "' takes ", function.numParameters,
+         " arguments, but got ", arguments.size());
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    const Tensor &argument = arguments[index];
+    if (!isWhole(argument))
+      fail("the values of argument ", index, " do not belong to its pattern");
+    if (SgradType type = getType(argument); !fits(type, function.types[index]))
+      fail("argument ", index, " of '", function.name, "' is ",
+           formatType(type), ", but must be ",
+           formatType(function.types[index]));
+    if (argument.layout != SGRAD_SCALAR && argument.deviceKind != kind)
+      fail("argument ", index, " is on ", name(!cuda),
+           ", but the call runs on ", name(cuda));
+  }
+}
+
+std::vector<Tensor> call(const SgradFunction &function, Device &device,
+                         const std::vector<Tensor> &arguments,
+                         const CallOptions &options) {
+  Context context(device, arguments, options);
+  context.site = function.site;
+  try {
+    checkArguments(function, device.getOptions().kind, arguments);
+    function.entry(&context);
+  } catch (const std::bad_alloc &) {
+    fail(context.site, ": error: out of memory");
+  } catch (const std::exception &error) {
+    fail(context.site, ": error: ", error.what());
+  }
+  for (int32_t index = 0; index < function.numResults; ++index)
+    context.results[index].layout =
+        function.types[function.numParameters + index].layout;
+  return std::move(context.results);
+}
+
+} // namespace sgrad::runtime

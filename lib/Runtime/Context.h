@@ -1,0 +1,51 @@
+//===- Context.h - The state of one call ------------------------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_RUNTIME_CONTEXT_H
+#define SPARSEGRAD_RUNTIME_CONTEXT_H
+
+#include "SparseGrad/Runtime/Call.h"
+
+#include <unordered_map>
+
+namespace sgrad::runtime {
+
+/// Counts the references that generated code holds, so that a failure can drop
+/// them all. Generated code then needs no cleanup paths.
+class Context : public SgradContext {
+public:
+  Context(Device &device, const std::vector<Tensor> &arguments,
+          const CallOptions &options)
+      : SgradContext{nullptr}, device(device), arguments(arguments),
+        options(options) {}
+
+  void retain(const Object *object) {
+    if (!object)
+      return;
+    Hold &hold = held[object];
+    if (hold.count++ == 0)
+      hold.object = object;
+  }
+
+  void release(const Object *object) {
+    auto found = held.find(object);
+    if (found != held.end() && --found->second.count == 0)
+      held.erase(found);
+  }
+
+  Device &device;
+  const std::vector<Tensor> &arguments;
+  const CallOptions &options;
+  /// As the code hands them over: a sparse one still lacks its layout.
+  std::vector<Tensor> results;
+
+private:
+  struct Hold {
+    Ref<const Object> object;
+    int64_t count = 0;
+  };
+  std::unordered_map<const Object *, Hold> held;
+};
+
+} // namespace sgrad::runtime
+
+#endif // SPARSEGRAD_RUNTIME_CONTEXT_H

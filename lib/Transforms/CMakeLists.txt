@@ -1,0 +1,28 @@
+sgrad_add_compiler_library(SparseGradTransforms
+  Autodiff.cpp
+  Bufferize.cpp
+  CheckFinite.cpp
+  Decompose.cpp
+  FoldTransposes.cpp
+  FuseAttention.cpp
+  FuseElementwise.cpp
+  FuseKernels.cpp
+  GenerateLoops.cpp
+  GradientEntryPoints.cpp
+  HoistInvariants.cpp
+  InitAll.cpp
+  Inline.cpp
+  InsertChecks.cpp
+  OutlineKernels.cpp
+  PassSupport.cpp
+  Pipelines.cpp
+  PlaceReleases.cpp
+  Prepare.cpp
+  ReuseBuffers.cpp
+  Schedule.cpp
+  Simplify.cpp
+  SinkMasks.cpp
+  SplitPatterns.cpp
+  Supported.cpp
+  WrapEntryPoints.cpp)
+target_link_libraries(SparseGradTransforms PUBLIC SparseGradDialect)

@@ -1,0 +1,120 @@
+//===- Decompose.cpp - Rewrites ops as kernels and linalg.generic ---------===//
+
+#include "PassSupport.h"
+
+#include "SparseGrad/Dialect/Decomposer.h"
+#include "SparseGrad/Dialect/Ops/ProductOps.h"
+#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+
+using namespace mlir;
+
+namespace sgrad {
+
+#define GEN_PASS_DEF_DECOMPOSEPASS
+#include "SparseGrad/Transforms/Passes.h.inc"
+
+bool isTensorElementwise(Operation *op) {
+  // With a scalar condition, a select picks a whole tensor.
+  return OpTrait::hasElementwiseMappableTraits(op) &&
+         isa<TensorType>(op->getOperand(0).getType());
+}
+
+void convertTensorElementwise(Operation *op) {
+  Emitter b(op);
+  auto types = llvm::map_to_vector(op->getResultTypes(), [](Type type) {
+    return getElementTypeOrSelf(type);
+  });
+  Values results;
+  for (OpResult result : op->getResults()) {
+    Value mapped = b.map(op->getOperands(), [&](Exprs in) {
+      Values operands;
+      for (Expr element : in)
+        operands.push_back(b.materialize(element));
+      return b.wrap(
+          clone(b, op, types, operands)->getResult(result.getResultNumber()));
+    });
+    results.push_back(b.cast(mapped, result.getType()));
+  }
+  replaceOp(op, results);
+}
+
+void convertTensorConstants(Operation *root) {
+  for (arith::ConstantOp op : collect<arith::ConstantOp>(root)) {
+    auto elements = dyn_cast<ElementsAttr>(op.getValue());
+    if (!elements)
+      continue;
+    Emitter b(op);
+    Sizes sizes = b.getSizes(op);
+    Type element = elements.getElementType();
+    if (elements.empty()) {
+      replaceOp(op, b.empty(sizes, element));
+    } else if (auto splat = dyn_cast<SplatElementsAttr>(elements)) {
+      Value scalar =
+          arith::ConstantOp::create(b, splat.getSplatValue<TypedAttr>());
+      replaceOp(op, b.fill(sizes, element, b.wrap(scalar)));
+    } else {
+      replaceOp(op, rt::ConstantOp::create(
+                        b, op.getType(), b.materializeIndices(sizes), elements)
+                        .getResult());
+    }
+  }
+}
+
+/// Dense products go to BLAS.
+static void raiseDenseProduct(Operation *op) {
+  auto isPlain = [&](auto product) {
+    return product && !product.hasUserDefinedMaps() &&
+           getElementType(op->getResult(0)).isFloat() &&
+           llvm::all_equal(llvm::map_range(op->getOperands(), getElementType));
+  };
+  if (!isPlain(dyn_cast<linalg::MatmulOp>(op)) &&
+      !isPlain(dyn_cast<linalg::BatchMatmulOp>(op)))
+    return;
+  Emitter b(op);
+  Value result = b.infer<MatmulOp>(op->getOperands().take_front(2));
+  if (matchUniformConstant(op->getOperand(2)) != 0.0)
+    result = b.map({op->getOperand(2), result},
+                   [](Exprs in) { return in[0] + in[1]; });
+  replaceOp(op, b.cast(result, op->getResult(0).getType()));
+}
+
+static void convertUpstreamOp(Operation *op) {
+  if (isTensorElementwise(op))
+    return convertTensorElementwise(op);
+  if (auto named = dyn_cast<linalg::LinalgOp>(op);
+      named && !isa<linalg::GenericOp>(op)) {
+    IRRewriter rewriter(op);
+    (void)linalg::generalizeNamedOp(rewriter, named);
+  } else if (isa<tensor::FromElementsOp>(op) && op->getNumOperands() == 1) {
+    // As a fill, the scalar goes straight into the kernel that uses it.
+    Emitter b(op);
+    Value scalar = op->getOperand(0);
+    replaceOp(op, b.fill(b.getSizes(op->getResult(0)), scalar.getType(),
+                         b.wrap(scalar)));
+  }
+}
+
+namespace {
+struct DecomposePass : impl::DecomposePassBase<DecomposePass> {
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    for (Operation *op : collect(function))
+      raiseDenseProduct(op);
+    // Last op first: by its turn, all that is asked of an op's results is
+    // known, and an op of which only sizes are asked is not built at all.
+    SmallVector<DecomposableOpInterface> pending =
+        collect<DecomposableOpInterface>(function);
+    while (!pending.empty())
+      if (failed(Decomposer::run(pending.pop_back_val(), /*forAutodiff=*/false,
+                                 &pending)))
+        return signalPassFailure();
+    for (Operation *op : collect(function))
+      convertUpstreamOp(op);
+    convertTensorConstants(function);
+  }
+};
+} // namespace
+
+} // namespace sgrad

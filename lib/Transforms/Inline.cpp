@@ -1,0 +1,66 @@
+//===- Inline.cpp - Inlines every call that is not recursive --------------===//
+//
+// Upstream's inliner would run `canonicalize`, and wrap each location in its
+// call site, where errors should point at the op that the user wrote.
+//
+//===----------------------------------------------------------------------===//
+
+#include "PassSupport.h"
+
+using namespace mlir;
+
+namespace sgrad {
+
+#define GEN_PASS_DEF_INLINEPASS
+#include "SparseGrad/Transforms/Passes.h.inc"
+
+bool CallInliner::isRecursive(func::FuncOp function) {
+  if (auto known = recursive.find(function); known != recursive.end())
+    return known->second;
+  llvm::SetVector<Operation *> reached;
+  auto visit = [&](Operation *caller) {
+    caller->walk([&](func::CallOp call) {
+      reached.insert(symbols.lookup(call.getCallee()));
+    });
+  };
+  visit(function);
+  for (size_t i = 0; i < reached.size(); ++i)
+    visit(reached[i]);
+  return recursive[function] = reached.contains(function);
+}
+
+void CallInliner::run(func::FuncOp function) {
+  SmallVector<func::CallOp> calls = collect<func::CallOp>(function);
+  while (!calls.empty()) {
+    func::CallOp call = calls.pop_back_val();
+    auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
+    if (callee.isExternal() || isRecursive(callee) ||
+        (keepCustomGradients && callee->hasAttr(SgradDialect::kGradientAttr)))
+      continue;
+    OpBuilder builder(call);
+    IRMapping mapping;
+    mapping.map(callee.getArguments(), call.getOperands());
+    for (Operation &op : callee.front().without_terminator())
+      builder.clone(op, mapping)->walk([&](func::CallOp inner) {
+        calls.push_back(inner);
+      });
+    replaceOp(call, llvm::map_to_vector(
+                        callee.front().getTerminator()->getOperands(),
+                        [&](Value value) { return mapping.lookup(value); }));
+  }
+}
+
+namespace {
+struct InlinePass : impl::InlinePassBase<InlinePass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    SymbolTable symbols(getOperation());
+    CallInliner inliner(symbols, keepCustomGradients);
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      inliner.run(function);
+  }
+};
+} // namespace
+
+} // namespace sgrad

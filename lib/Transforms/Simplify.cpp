@@ -1,0 +1,103 @@
+//===- Simplify.cpp - Folding, CSE and dead code --------------------------===//
+
+#include "PassSupport.h"
+
+#include "SparseGrad/Dialect/Runtime/PatternOps.h"
+#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+#include <deque>
+
+using namespace mlir;
+
+namespace sgrad {
+
+#define GEN_PASS_DEF_SIMPLIFYPASS
+#include "SparseGrad/Transforms/Passes.h.inc"
+
+static LogicalResult resolveSize(tensor::DimOp op, PatternRewriter &rewriter) {
+  std::optional<int64_t> dim = op.getConstantIndex();
+  Operation *source = op.getSource().getDefiningOp();
+  if (!dim || uint64_t(*dim) >= uint64_t(getRank(op.getSource())) ||
+      !Emitter::passesSizesOn(source))
+    return failure();
+  Emitter b(op.getLoc(), rewriter);
+  rewriter.replaceOp(op, b.materialize(b.getSize(op.getSource(), *dim)));
+  return success();
+}
+
+static LogicalResult erasePassingCheck(rt::CheckOp op,
+                                       PatternRewriter &rewriter) {
+  if (!matchPattern(op.getCondition(), m_One()))
+    return failure();
+  rewriter.eraseOp(op);
+  return success();
+}
+
+/// Erases the checks of `block` that repeat one of `passed`, or each other.
+static void eraseRepeatedChecks(Block &block,
+                                llvm::DenseSet<ArrayRef<Value>> &passed) {
+  std::deque<Values> keys;
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    for (Region &region : op.getRegions())
+      for (Block &nested : region)
+        eraseRepeatedChecks(nested, passed);
+    if (!isa<rt::CheckOp, rt::CheckRangeOp>(op))
+      continue;
+    // The other operands only go into the message.
+    keys.emplace_back(
+        op.getOperands().take_front(isa<rt::CheckOp>(op) ? 1 : 4));
+    if (!passed.insert(keys.back()).second) {
+      keys.pop_back();
+      op.erase();
+    }
+  }
+  for (const Values &key : keys)
+    passed.erase(key);
+}
+
+namespace {
+struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
+  LogicalResult initialize(MLIRContext *context) override {
+    RewritePatternSet set(context);
+    scf::ForOp::getCanonicalizationPatterns(set, context);
+    scf::IfOp::getCanonicalizationPatterns(set, context);
+    // It gives a carried tensor the static size that it starts with.
+    llvm::erase_if(set.getNativePatterns(), [](const auto &pattern) {
+      return pattern->getDebugName().contains("ForOpTensorCastFolder");
+    });
+    set.add(resolveSize);
+    set.add(erasePassingCheck);
+    patterns = std::move(set);
+    return success();
+  }
+
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    IRRewriter rewriter(function);
+    // Ops that CSE merges can fold: the union of a pattern with itself.
+    constexpr int kMaxRounds = 4;
+    bool changed = true;
+    for (int round = 0; changed && round < kMaxRounds; ++round) {
+      (void)applyPatternsGreedily(function, patterns,
+                                  GreedyRewriteConfig()
+                                      .setUseTopDownTraversal()
+                                      .setRegionSimplificationLevel(
+                                          GreedySimplifyRegionLevel::Disabled));
+      DominanceInfo dominance(function);
+      eliminateCommonSubExpressions(rewriter, dominance, function, &changed);
+    }
+    llvm::DenseSet<ArrayRef<Value>> passed;
+    for (Block &block : function)
+      eraseRepeatedChecks(block, passed);
+    eraseDeadOps(function);
+  }
+
+  FrozenRewritePatternSet patterns;
+};
+} // namespace
+
+} // namespace sgrad

@@ -1,0 +1,125 @@
+//===- Supported.cpp - Which ops and types can run ------------------------===//
+
+#include "PassSupport.h"
+
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
+
+using namespace mlir;
+
+namespace sgrad {
+
+/// Decompositions add up to four dimensions, within the runtime's twelve.
+static constexpr int64_t kMaxRank = 8;
+
+static LogicalResult verifyType(Type type, Location loc) {
+  if (isHandle(type))
+    return success();
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  Type element = tensor ? tensor.getElementType() : type;
+  bool isInteger =
+      llvm::any_of(ArrayRef<unsigned>{1, 8, 16, 32, 64}, [&](unsigned width) {
+        return element.isSignlessInteger(width);
+      });
+  if (!isInteger && !isa<IndexType, Float32Type, Float64Type>(element))
+    return emitError(loc)
+           << "unsupported type " << type
+           << "; values are scalars and ranked tensors of f32, f64, "
+              "i1, i8, i16, i32, i64 and index";
+  if (!tensor)
+    return success();
+  if (tensor.getRank() > kMaxRank)
+    return emitError(loc) << "a tensor has at most " << kMaxRank
+                          << " dimensions, but this has " << tensor.getRank();
+  Sizes sizes;
+  for (int64_t size : tensor.getShape().drop_front(getSparseRank(type)))
+    sizes.push_back(std::max<int64_t>(size, 1));
+  if (*product(sizes).getInteger() > INT64_MAX / 8)
+    return emitError(loc) << "the size of " << type
+                          << " does not fit in 64 bits";
+  return verifyLayout(type, [&] { return emitError(loc); });
+}
+
+/// Whether `op` is defined by SparseGrad, or by its host through the
+/// interfaces.
+static bool isOurs(Operation *op) {
+  return isa_and_present<SgradDialect, rt::RtDialect>(op->getDialect()) ||
+         isa<DecomposableOpInterface>(op);
+}
+
+static bool canRun(Operation *op) {
+  if (isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()))
+    return !isa<math::IPowIOp, math::SincosOp, arith::ScalingExtFOp,
+                arith::ScalingTruncFOp>(op);
+  return isOurs(op) ||
+         isa<func::FuncOp, func::CallOp, func::ReturnOp, scf::ForOp, scf::IfOp,
+             scf::WhileOp, scf::ConditionOp, scf::IndexSwitchOp, scf::YieldOp,
+             linalg::LinalgOp, linalg::IndexOp, linalg::YieldOp,
+             linalg::SoftmaxOp, tensor::CastOp, tensor::CollapseShapeOp,
+             tensor::ConcatOp, tensor::DimOp, tensor::EmptyOp,
+             tensor::ExpandShapeOp, tensor::ExtractOp, tensor::ExtractSliceOp,
+             tensor::FromElementsOp, tensor::GenerateOp, tensor::InsertOp,
+             tensor::InsertSliceOp, tensor::PadOp, tensor::RankOp,
+             tensor::ReshapeOp, tensor::SplatOp, tensor::YieldOp,
+             affine::AffineApplyOp, affine::AffineMaxOp, affine::AffineMinOp,
+             sparse_tensor::ConvertOp>(op);
+}
+
+static bool takesSparse(Operation *op) {
+  if (auto select = dyn_cast<arith::SelectOp>(op))
+    return !isa<TensorType>(select.getCondition().getType());
+  if (auto cast = dyn_cast<tensor::CastOp>(op))
+    return Layout::get(cast.getType()) && isSparse(cast.getSource()) &&
+           sparse_tensor::getSparseTensorEncoding(cast.getType()) ==
+               sparse_tensor::getSparseTensorEncoding(
+                   cast.getSource().getType());
+  return isOurs(op) ||
+         isa<func::FuncDialect, scf::SCFDialect>(op->getDialect()) ||
+         isa<tensor::DimOp, linalg::MatmulOp, sparse_tensor::ConvertOp>(op);
+}
+
+static LogicalResult verifyOp(Operation *op) {
+  SmallVector<Type> types(op->getOperandTypes());
+  llvm::append_range(types, op->getResultTypes());
+  if (op->getDialect() &&
+      llvm::any_of(types, [](Type type) { return isSparse(type); }) &&
+      !takesSparse(op))
+    return emitError(op->getLoc())
+           << "'" << op->getName()
+           << "' does not take sparse tensors; use an sgrad op, or apply it to "
+              "the stored values with 'sgrad.values' and 'sgrad.with_values'";
+  if (!canRun(op))
+    return emitError(op->getLoc())
+           << "'" << op->getName() << "' is not supported";
+
+  for (Region &region : op->getRegions()) {
+    if (!region.empty() && !region.hasOneBlock())
+      return emitError(op->getLoc())
+             << "branches between blocks are not supported; use 'scf'";
+    if (!region.empty())
+      llvm::append_range(types, region.getArgumentTypes());
+  }
+  for (Type type : types)
+    if (failed(verifyType(type, op->getLoc())))
+      return failure();
+
+  auto function = dyn_cast<func::FuncOp>(op);
+  if (function && function.isPublic() &&
+      (llvm::any_of(function.getArgumentTypes(), isHandle) ||
+       llvm::any_of(function.getResultTypes(), isHandle)))
+    return emitError(op->getLoc())
+           << "a rulebook cannot cross the entry point '" << function.getName()
+           << "'; make it private";
+  return success();
+}
+
+LogicalResult verifySupported(Operation *root) {
+  return failure(
+      root->walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
+            return op == root ? success() : verifyOp(op);
+          })
+          .wasInterrupted());
+}
+
+} // namespace sgrad

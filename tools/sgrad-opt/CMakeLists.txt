@@ -1,0 +1,2 @@
+add_executable(sgrad-opt sgrad-opt.cpp)
+target_link_libraries(sgrad-opt PRIVATE SparseGradTransforms)
