@@ -24,7 +24,7 @@ BUILD = ROOT / "build-gpu-check"
 TESTS = BUILD / "bin/sgrad-cuda-tests"
 
 # In seconds. The checks run side by side, and the benchmark then runs alone.
-CHECK_LIMIT, BENCHMARK_LIMIT = 150, 180
+CHECK_LIMIT, BENCHMARK_LIMIT, LAYERS_LIMIT = 150, 180, 20
 SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")
 # Relative to an array's largest magnitude.
 TOLERANCE = {"float32": 2e-4, "float64": 1e-10}
@@ -42,12 +42,11 @@ class Row:
     check: str
     result: str
     notes: str = ""
-    figures: Sequence[float] = ()
+    figures: Sequence[float | None] = (None, None, None)
 
     def get_cells(self) -> list[str]:
-        figures = [f"{figure:.3f}" for figure in self.figures]
-        padding = [""] * (3 - len(figures))
-        return [self.check, self.result, *padding, *figures, self.notes]
+        figures = ["" if one is None else f"{one:.3f}" for one in self.figures]
+        return [self.check, self.result, *figures, self.notes]
 
 
 def run(name: str, command: Sequence[str | Path], limit: float | None = None) -> str:
@@ -149,16 +148,34 @@ def tabulate_timings(output: str) -> Iterator[Row]:
             )
         means = [statistics.geometric_mean(peer) for peer in zip(*ratios, strict=True)]
         result = "target met" if means[0] >= target else "TARGET MISSED"
-        yield Row(f"{product}, geometric mean", result, f"target {target}", means)
+        yield Row(
+            f"{product}, geometric mean", result, f"target {target}", (None, *means)
+        )
 
 
-def benchmark() -> list[Row]:
+def time_products() -> list[Row]:
     script, tool = ROOT / "bench/cuda/products.py", BUILD / "bin/sgrad-cuda-bench"
     try:
         output = run("benchmark", [sys.executable, script, tool], BENCHMARK_LIMIT)
     except CheckError as error:
         return [Row("benchmark", "FAILED", str(error))]
     return list(tabulate_timings(output))
+
+
+def time_layers() -> list[Row]:
+    try:
+        output = run("layers", [BUILD / "bin/sgrad-cuda-layers", "1000"], LAYERS_LIMIT)
+    except CheckError as error:
+        return [Row("layers", "FAILED", str(error))]
+    return [
+        Row(
+            timing["name"],
+            "timed",
+            f"{timing['gflops']:.0f} useful GFLOP/s" if timing["gflops"] else "",
+            (timing["ms"], None, None),
+        )
+        for timing in map(json.loads, output.splitlines())
+    ]
 
 
 def format_table(rows: Sequence[Row]) -> str:
@@ -185,7 +202,7 @@ def main() -> None:
         whole = pool.map(check_program, programs)
         rows = [*kernels, *whole]
     print("Timing", file=sys.stderr)
-    rows += benchmark()
+    rows += time_products() + time_layers()
     print(f"\n{gpu}, in {time.monotonic() - start:.0f} s\n{format_table(rows)}")
     sys.exit(any(row.result == "FAILED" for row in rows))
 

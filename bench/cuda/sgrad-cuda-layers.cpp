@@ -1,0 +1,105 @@
+//===- sgrad-cuda-layers.cpp - Times the layers that have no peer here ----===//
+//
+//   sgrad-cuda-layers SIDE
+//
+// The sites are a rough surface of SIDE x SIDE voxels, and the graph joins each
+// to its neighbours. This prints a line of JSON for each timing.
+//
+//===----------------------------------------------------------------------===//
+
+#include "SparseGrad/Runtime/Device.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <functional>
+
+using namespace sgrad::runtime;
+
+static const Window kWindow{
+    {3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, /*submanifold=*/true};
+
+static Buffer listSurface(Device &device, int64_t side) {
+  int64_t count = side * side;
+  Shape list(4 * count);
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t d = list[count + i] = i / side, h = list[2 * count + i] = i % side;
+    list[3 * count + i] =
+        32 + std::lround(15 * (std::sin(d / 11.0) + std::cos(h / 7.0)));
+  }
+  Buffer buffer = device.allocate(SGRAD_I64, {4, count});
+  device.copyFromHost(buffer.getData(), list.data(), buffer.getBytes());
+  return buffer;
+}
+
+/// Prints the median of nine calls, in which `work` takes `flops` useful ones.
+static void report(Device &device, const std::string &name, double flops,
+                   const std::function<void()> &work) {
+  using Clock = std::chrono::steady_clock;
+  std::array<double, 9> times{};
+  for (double &ms : times) {
+    device.synchronize();
+    Clock::time_point start = Clock::now();
+    work();
+    device.synchronize();
+    ms =
+        std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+  }
+  std::sort(times.begin(), times.end());
+  double ms = times[times.size() / 2];
+  std::printf("{\"name\": \"%s\", \"ms\": %g, \"gflops\": %g}\n", name.c_str(),
+              ms, flops / ms / 1e6);
+}
+
+static void timeConvolution(Device &device, const Rulebook &rulebook,
+                            int64_t pairs, int64_t channels) {
+  Buffer x =
+      device.uniform(1, SGRAD_F32, {rulebook.input->getNumEntries(), channels});
+  Buffer kernel = device.uniform(2, SGRAD_F32, {3, 3, 3, channels, channels});
+  report(device, "submanifold training, width " + std::to_string(channels),
+         6.0 * pairs * channels * channels, [&] {
+           Buffer y = device.sparseConv(rulebook, x, kernel, 1, false, false);
+           device.sparseConv(rulebook, y, kernel, 1, true, true);
+           device.sparseConvKernelGrad(rulebook, x, y, 1, false);
+         });
+}
+
+static void timeAttention(Device &device, const Buffer &pairs, int64_t nodes) {
+  int64_t count = pairs.getSize(1);
+  Buffer ends(nullptr, pairs.getData<int64_t>() + count, SGRAD_I64, {2, count});
+  PatternRef graph = device.fromCoordinates(ends, {nodes, nodes}).pattern;
+  Buffer value = device.uniform(1, SGRAD_F32, {nodes, 8, 8});
+  for (bool additive : {true, false}) {
+    Buffer key = additive ? device.uniform(2, SGRAD_F32, {nodes, 8}) : value;
+    std::string kind = additive ? "additive" : "dot-product";
+    report(device, kind + " attention training, 8 heads of 8", 0, [&] {
+      Attended y = device.attention(*graph, key, key, value, {additive});
+      device.attentionBackward(*graph, key, key, value, y, value, {additive});
+    });
+  }
+}
+
+int main(int argc, char **argv) try {
+  if (argc != 2)
+    fail("usage: sgrad-cuda-layers SIDE");
+  int64_t side = std::stoll(argv[1]);
+  Ref<Device> device = Device::open({DeviceKind::CUDA});
+  Buffer list = listSurface(*device, side);
+  Ref<const Rulebook> rulebook;
+  report(*device,
+         "pattern and rulebook, " + std::to_string(side * side) + " sites", 0,
+         [&] {
+           rulebook = device->getRulebook(
+               *device->fromCoordinates(list, {1, side, side, 64}).pattern,
+               kWindow);
+         });
+  Buffer pairs = device->getPairs(*rulebook);
+  for (int64_t channels : {16, 64, 128})
+    timeConvolution(*device, *rulebook, pairs.getSize(1), channels);
+  timeAttention(*device, pairs, side * side);
+  return 0;
+} catch (const std::exception &error) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 1;
+}
