@@ -92,10 +92,11 @@ private:
     Array<T> padded;
     if (paddedOut != out)
       padded = device.allocateArray<T>(tileRows * stride);
-    std::vector<int64_t> cursors;
-    for (const TapPairs &tap : taps)
-      cursors.push_back(std::lower_bound(tap.to, tap.to + tap.count, begin) -
-                        tap.to);
+    std::vector<int64_t> cursors(taps.size());
+    std::transform(
+        taps.begin(), taps.end(), cursors.begin(), [=](const TapPairs &tap) {
+          return std::lower_bound(tap.to, tap.to + tap.count, begin) - tap.to;
+        });
 
     for (int64_t first = begin; first < end; first += tileRows) {
       int64_t rows = std::min(tileRows, end - first);
@@ -149,9 +150,9 @@ private:
                                     : &Convolution::addPanel<kMaxVectors>;
           // Each panel prefetches its share of the next block's rows.
           const T *features = x + group * in;
-          (this->*add)(pairs, begin, end, features, features + start * in / paddedOut,
-                       matrices + column * in,
-                       {tile.data + column, tile.firstRow});
+          (this->*add)(
+              pairs, begin, end, features, features + start * in / paddedOut,
+              matrices + column * in, {tile.data + column, tile.firstRow});
           start += vectors * kWidth;
         }
       }
@@ -160,9 +161,12 @@ private:
 
   template <int kVectors>
   HWY_NOINLINE void addPanel(TapPairs pairs, int64_t begin, int64_t end,
-                             const T *features, const T *upcoming, const T *panel, Tile tile) const {
- for (; begin + kRows <= end; begin += kRows) {
-      for (int64_t i = begin + kBlockPairs, stop = std::min(i + kRows, pairs.count); i < stop; ++i)
+                             const T *features, const T *upcoming,
+                             const T *panel, Tile tile) const {
+    for (; begin + kRows <= end; begin += kRows) {
+      for (int64_t i = begin + kBlockPairs,
+                   stop = std::min(i + kRows, pairs.count);
+           i < stop; ++i)
         __builtin_prefetch(upcoming + pairs.from[i] * groups * in);
       addRows<kRows, kVectors>(pairs.from + begin, pairs.to + begin, features,
                                panel, tile);
