@@ -13,7 +13,6 @@
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
-#include "mlir/Conversion/IndexToLLVM/IndexToLLVM.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
@@ -22,6 +21,8 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Pass/PassManager.h"
@@ -48,12 +49,12 @@ static void addNvvmPasses(OpPassManager &passes) {
   passes.addPass(memref::createExpandStridedMetadataPass());
   passes.addPass(createLowerAffinePass());
   passes.addPass(arith::createArithExpandOpsPass());
+  passes.addPass(math::createMathExpandOpsPass({{"clampf"}}));
   passes.addPass(createSCFToControlFlowPass());
   ConvertGpuOpsToNVVMOpsOptions options;
   options.indexBitwidth = 64;
   options.useBarePtrCallConv = true;
-  options.allowedDialects = {"arith", "cf",     "func", "index",
-                             "math",  "memref", "ub"};
+  options.allowedDialects = {"arith", "cf", "func", "math", "memref", "ub"};
   passes.addPass(createConvertGpuOpsToNVVMOps(options));
   passes.addPass(createReconcileUnrealizedCastsPass());
 }
@@ -63,6 +64,12 @@ void registerGpuDialects(DialectRegistry &registry) {
   OpPassManager passes(gpu::GPUModuleOp::getOperationName());
   addNvvmPasses(passes);
   passes.getDependentDialects(registry);
+  arith::registerConvertArithToLLVMInterface(registry);
+  cf::registerConvertControlFlowToLLVMInterface(registry);
+  ub::registerConvertUBToLLVMInterface(registry);
+  registerConvertFuncToLLVMInterface(registry);
+  registerConvertMathToLLVMInterface(registry);
+  registerConvertMemRefToLLVMInterface(registry);
   registerBuiltinDialectTranslation(registry);
   registerGPUDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
@@ -83,6 +90,13 @@ static void addEntry(OpBuilder &builder, func::FuncOp kernel, StringRef name) {
       builder.getFunctionType(kernel.getArgumentTypes().drop_front(), {}));
   entry->setAttr(gpu::GPUDialect::getKernelFuncAttrName(),
                  builder.getUnitAttr());
+  // An op that runs in place has the buffer once. Reads of the others may then
+  // take the read-only path.
+  for (BlockArgument argument : entry.getArguments())
+    if (isa<MemRefType>(argument.getType()))
+      entry.setArgAttr(argument.getArgNumber(),
+                       LLVM::LLVMDialect::getNoAliasAttrName(),
+                       builder.getUnitAttr());
 
   OpBuilder body = OpBuilder::atBlockBegin(&entry.front());
   Value first = arith::MulIOp::create(
