@@ -11,7 +11,7 @@ from harness import Array, BenchError
 _NON_TRANSPOSE, _GENERAL, _ROW_MAJOR = 10, 20, 101
 _EXPECTED_CALLS = 10_000
 
-_library = ctypes.CDLL(f"{sys.prefix}/lib/libmkl_rt.so.2")
+_library = ctypes.CDLL(f"{sys.base_prefix}/lib/libmkl_rt.so.2")
 
 
 class _Description(ctypes.Structure):

@@ -46,7 +46,7 @@ def compile_product(
     )
     # The loader knows a library by its path, so each needs a new one.
     library = Path(tempfile.mkdtemp(dir=bench.scratch)) / "product.so"
-    peers = f"{sys.prefix}/lib"
+    peers = f"{sys.base_prefix}/lib"
     native = ("-O3", "-mcpu=native", f"-mtriple={_triple()}")
     stages: list[list[str | Path]] = [
         [_tools() / "mlir-opt", *_PASSES],

@@ -98,11 +98,20 @@ private:
           return std::lower_bound(tap.to, tap.to + tap.count, begin) - tap.to;
         });
 
+    // A tap that reaches every row goes first, and saves clearing the tile.
+    size_t fullTap = std::find_if(taps.begin(), taps.end(),
+                                  [&](const TapPairs &tap) {
+                                    return !isDepthwise && tap.count == numRows;
+                                  }) -
+                     taps.begin();
+
     for (int64_t first = begin; first < end; first += tileRows) {
       int64_t rows = std::min(tileRows, end - first);
-      Tile tile{padded ? padded.data() : result + first * stride, first};
-      std::fill_n(tile.data, rows * stride, T(0));
-      for (size_t tap = 0; tap < taps.size(); ++tap) {
+      Tile tile{padded ? padded.data() : result + first * stride, first, stride,
+                /*isBlank=*/fullTap < taps.size()};
+      if (!tile.isBlank)
+        std::fill_n(tile.data, rows * stride, T(0));
+      auto add = [&](size_t tap) {
         int64_t &cursor = cursors[tap];
         const int32_t *to = taps[tap].to + cursor;
         const int32_t *limit = to + std::min(rows, taps[tap].count - cursor);
@@ -113,7 +122,13 @@ private:
           addDepthwise(pairs, weights + tap * groups, tile);
         else
           addTap(pairs, weights + tap * stride * in, tile);
-      }
+      };
+      if (tile.isBlank)
+        add(fullTap);
+      tile.isBlank = false;
+      for (size_t tap = 0; tap < taps.size(); ++tap)
+        if (tap != fullTap)
+          add(tap);
       for (int64_t i = 0; padded && i < rows * groups; ++i)
         std::copy_n(&padded[i * paddedOut], out,
                     result + (first * groups + i) * out);
@@ -122,7 +137,15 @@ private:
 
   struct Tile {
     T *data;
-    int64_t firstRow;
+    int64_t firstRow, stride;
+    /// Whether it has yet to be written.
+    bool isBlank;
+  };
+
+  /// One group's channels of the rows of x.
+  struct Features {
+    const T *data;
+    int64_t stride, count;
   };
 
   void addDepthwise(TapPairs pairs, const T *__restrict weight,
@@ -145,59 +168,62 @@ private:
         for (int64_t start = 0; start < paddedOut;) {
           int64_t column = group * paddedOut + start;
           int64_t vectors = getPanelVectors(start);
-          auto add = vectors == 1   ? &Convolution::addPanel<1>
-                     : vectors == 2 ? &Convolution::addPanel<2>
-                                    : &Convolution::addPanel<kMaxVectors>;
-          // Each panel prefetches its share of the next block's rows.
-          const T *features = x + group * in;
-          (this->*add)(
-              pairs, begin, end, features, features + start * in / paddedOut,
-              matrices + column * in, {tile.data + column, tile.firstRow});
+          auto add = vectors == 1   ? addPanel<1>
+                     : vectors == 2 ? addPanel<2>
+                                    : addPanel<kMaxVectors>;
+
+          Tile part = tile;
+          part.data += column;
+          add(pairs, begin, end, {x + group * in, groups * in, in},
+              start * in / paddedOut, matrices + column * in, part);
           start += vectors * kWidth;
         }
       }
     }
   }
 
+  /// Each panel prefetches its share of the next block's rows, from channel
+  /// `upcoming` on.
   template <int kVectors>
-  HWY_NOINLINE void addPanel(TapPairs pairs, int64_t begin, int64_t end,
-                             const T *features, const T *upcoming,
-                             const T *panel, Tile tile) const {
+  HWY_NOINLINE static void addPanel(TapPairs pairs, int64_t begin, int64_t end,
+                                    Features x, int64_t upcoming,
+                                    const T *panel, Tile tile) {
+    const int32_t *from = pairs.from, *to = pairs.to;
     for (; begin + kRows <= end; begin += kRows) {
-      for (int64_t i = begin + kBlockPairs,
-                   stop = std::min(i + kRows, pairs.count);
-           i < stop; ++i)
-        __builtin_prefetch(upcoming + pairs.from[i] * groups * in);
-      addRows<kRows, kVectors>(pairs.from + begin, pairs.to + begin, features,
-                               panel, tile);
+      if (begin + kBlockPairs + kRows <= pairs.count) {
+        SGRAD_UNROLL
+        for (int64_t r = 0; r < kRows; ++r)
+          __builtin_prefetch(x.data + upcoming +
+                             from[begin + kBlockPairs + r] * x.stride);
+      }
+      addRows<kRows, kVectors>(from + begin, to + begin, x, panel, tile);
     }
     if (begin + 3 <= end) {
-      addRows<3, kVectors>(pairs.from + begin, pairs.to + begin, features,
-                           panel, tile);
+      addRows<3, kVectors>(from + begin, to + begin, x, panel, tile);
       begin += 3;
     }
     for (; begin < end; ++begin)
-      addRows<1, kVectors>(pairs.from + begin, pairs.to + begin, features,
-                           panel, tile);
+      addRows<1, kVectors>(from + begin, to + begin, x, panel, tile);
   }
 
   template <int kCount, int kVectors>
-  HWY_INLINE void addRows(const int32_t *from, const int32_t *to,
-                          const T *features, const T *panel, Tile tile) const {
+  HWY_INLINE static void addRows(const int32_t *from, const int32_t *to,
+                                 Features x, const T *panel, Tile tile) {
     D d;
-    const int64_t depth = in, inStride = groups * in;
-    const int64_t outStride = groups * paddedOut;
     const T *rows[kCount];
+    T *targets[kCount];
     hn::Vec<D> sums[kCount][kVectors];
     SGRAD_UNROLL
     for (int r = 0; r < kCount; ++r) {
-      rows[r] = features + from[r] * inStride;
+      rows[r] = x.data + from[r] * x.stride;
+      targets[r] = tile.data + (to[r] - tile.firstRow) * tile.stride;
+      __builtin_prefetch(targets[r]);
       SGRAD_UNROLL
       for (int v = 0; v < kVectors; ++v)
-        sums[r][v] = hn::LoadU(
-            d, tile.data + (to[r] - tile.firstRow) * outStride + v * kWidth);
+        sums[r][v] = hn::Zero(d);
     }
-    for (int64_t c = 0; c < depth; ++c, panel += kVectors * kWidth) {
+#pragma GCC unroll 2
+    for (int64_t c = 0; c < x.count; ++c, panel += kVectors * kWidth) {
       hn::Vec<D> weight[kVectors];
       SGRAD_UNROLL
       for (int v = 0; v < kVectors; ++v)
@@ -212,10 +238,13 @@ private:
     }
     SGRAD_UNROLL
     for (int r = 0; r < kCount; ++r) {
-      T *row = tile.data + (to[r] - tile.firstRow) * outStride;
       SGRAD_UNROLL
-      for (int v = 0; v < kVectors; ++v)
-        hn::StoreU(sums[r][v], d, row + v * kWidth);
+      for (int v = 0; v < kVectors; ++v) {
+        T *at = targets[r] + v * kWidth;
+        hn::StoreU(tile.isBlank ? sums[r][v]
+                                : hn::Add(sums[r][v], hn::LoadU(d, at)),
+                   d, at);
+      }
     }
   }
 

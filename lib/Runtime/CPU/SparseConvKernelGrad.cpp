@@ -1,9 +1,9 @@
 //===- SparseConvKernelGrad.cpp - The gradient of the weights -------------===//
 //
-// A task sums the outer products of a run of one tap's pairs. It copies a block
-// of rows at a time into panels, multiplies them in registers, and meanwhile
-// prefetches the next block. The runs follow from the rulebook alone, and their
-// sums are added in order, in f64.
+// A task sums the outer products of a run of one tap's pairs. It multiplies a
+// block of rows at a time in registers, wide ones from a copy in panels, and
+// meanwhile prefetches the next block. The runs follow from the rulebook alone,
+// and their sums are added in order, in f64.
 //
 //===----------------------------------------------------------------------===//
 
@@ -113,6 +113,21 @@ private:
     int64_t stride;
 
     const T *operator[](int64_t i) const { return data + indices[i] * stride; }
+    Rows from(int64_t channel, int64_t pair = 0) const {
+      return {data + channel, indices + pair, stride};
+    }
+  };
+
+  /// A copy of a block's rows, as `pack` lays them out.
+  template <int64_t kPanel>
+  struct Panels {
+    const T *data;
+
+    const T *operator[](int64_t i) const { return data + i * kPanel; }
+    Panels from(int64_t channel) const {
+      return {data + channel / kPanel * kPanel * kBlockPairs +
+              channel % kPanel};
+    }
   };
 
   /// The pairs `ahead` places on are those to prefetch.
@@ -120,23 +135,30 @@ private:
                 T *sums) const {
     Rows left{x + group * in, block.from, groups * in};
     Rows right{cotangent + group * out, block.to, groups * out};
+    auto multiply = [&](auto a, auto b) SGRAD_INLINE_LAMBDA {
+      for (int64_t o = 0; o < out; o += kOutPanel) {
+        for (int64_t c = 0; c < in; c += kInPanel) {
+          T *to = sums + (group * paddedIn + c) * paddedOut + o;
+          // The first products with a panel prefetch its next rows.
+          addProducts<6>(a.from(c), b.from(o), block.count, to,
+                         c ? Rows() : right.from(o, ahead));
+          if (c + 6 < in)
+            addProducts<5>(a.from(c + 6), b.from(o), block.count,
+                           to + 6 * paddedOut,
+                           o ? Rows() : left.from(c, ahead));
+          if (c + 11 < in)
+            addProducts<5>(a.from(c + 11), b.from(o), block.count,
+                           to + 11 * paddedOut, Rows());
+        }
+      }
+    };
+    // Narrow rows that need no padding are read too seldom to repay a copy.
+    if (in == paddedIn && out == paddedOut && in + out <= 2 * kInPanel)
+      return multiply(left, right);
     T *leftPanels = scratch, *rightPanels = scratch + kBlockPairs * paddedIn;
     pack<kInPanel>(left, block.count, in, leftPanels);
     pack<kOutPanel>(right, block.count, out, rightPanels);
-    for (int64_t o = 0; o < out; o += kOutPanel) {
-      for (int64_t c = 0; c < in; c += kInPanel) {
-        const T *a = leftPanels + c * kBlockPairs;
-        const T *b = rightPanels + o * kBlockPairs;
-        T *to = sums + (group * paddedIn + c) * paddedOut + o;
-        Rows nextLeft{left.data + c, left.indices + ahead, left.stride};
-        Rows nextRight{right.data + o, right.indices + ahead, right.stride};
-        addProducts<6>(a, b, block.count, to, nextRight);
-        if (c + 6 < in)
-          addProducts<5>(a + 6, b, block.count, to + 6 * paddedOut, nextLeft);
-        if (c + 11 < in)
-          addProducts<5>(a + 11, b, block.count, to + 11 * paddedOut, nextLeft);
-      }
-    }
+    multiply(Panels<kInPanel>{leftPanels}, Panels<kOutPanel>{rightPanels});
   }
 
   /// As [panel, pair, channel], padded with zeros.
@@ -160,23 +182,33 @@ private:
     }
   }
 
-  template <int kCount>
-  HWY_NOINLINE void addProducts(const T *left, const T *right, int64_t pairs,
-                                T *to, Rows next) const {
+  template <int kCount, typename Left, typename Right>
+  HWY_NOINLINE void addProducts(Left left, Right right, int64_t pairs, T *to,
+                                Rows next) const {
     D d;
     hn::Vec<D> sums[kCount][2];
     SGRAD_UNROLL
     for (auto &sum : sums)
       sum[0] = sum[1] = hn::Zero(d);
-    for (int64_t i = 0; i < pairs; ++i, left += kInPanel, right += kOutPanel) {
-      __builtin_prefetch(next[i], /*rw=*/0, /*locality=*/2);
-      auto low = hn::LoadU(d, right), high = hn::LoadU(d, right + kWidth);
+    auto addPair = [&](int64_t i) SGRAD_INLINE_LAMBDA {
+      const T *a = left[i], *b = right[i];
+      auto low = hn::LoadU(d, b), high = hn::LoadU(d, b + kWidth);
       SGRAD_UNROLL
       for (int r = 0; r < kCount; ++r) {
-        auto feature = hn::Set(d, left[r]);
+        auto feature = hn::Set(d, a[r]);
         sums[r][0] = hn::MulAdd(feature, low, sums[r][0]);
         sums[r][1] = hn::MulAdd(feature, high, sums[r][1]);
       }
+    };
+    if (next.data) {
+      for (int64_t i = 0; i < pairs; ++i) {
+        __builtin_prefetch(next[i], /*rw=*/0, /*locality=*/2);
+        addPair(i);
+      }
+    } else {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < pairs; ++i)
+        addPair(i);
     }
     const int64_t stride = paddedOut;
     SGRAD_UNROLL
