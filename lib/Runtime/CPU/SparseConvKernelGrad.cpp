@@ -76,7 +76,7 @@ private:
   using D = hn::ScalableTag<T>;
   static constexpr int64_t kWidth = kLanes<D>;
   static constexpr int64_t kInPanel = 16, kOutPanel = 2 * kWidth;
-  static constexpr int64_t kBlockPairs = 96;
+  static constexpr int64_t kBlockPairs = 64;
   static constexpr int64_t kMinRunPairs = 2048, kMaxRuns = 48;
 
   void sumRun(TapPairs pairs, T *scratch, T *sums) const {
@@ -130,6 +130,12 @@ private:
     }
   };
 
+  /// Every `period`-th of `rows`, from the `first`. A burst would be dropped.
+  struct Prefetches {
+    Rows rows;
+    int64_t first, period;
+  };
+
   /// The pairs `ahead` places on are those to prefetch.
   void addBlock(TapPairs block, int64_t ahead, int64_t group, T *scratch,
                 T *sums) const {
@@ -139,16 +145,17 @@ private:
       for (int64_t o = 0; o < out; o += kOutPanel) {
         for (int64_t c = 0; c < in; c += kInPanel) {
           T *to = sums + (group * paddedIn + c) * paddedOut + o;
-          // The first products with a panel prefetch its next rows.
-          addProducts<6>(a.from(c), b.from(o), block.count, to,
-                         c ? Rows() : right.from(o, ahead));
+          // The products with a panel take turns to prefetch its next rows.
+          addProducts<6>(
+              a.from(c), b.from(o), block.count, to,
+              {right.from(o, ahead), c / kInPanel, paddedIn / kInPanel});
           if (c + 6 < in)
-            addProducts<5>(a.from(c + 6), b.from(o), block.count,
-                           to + 6 * paddedOut,
-                           o ? Rows() : left.from(c, ahead));
+            addProducts<5>(
+                a.from(c + 6), b.from(o), block.count, to + 6 * paddedOut,
+                {left.from(c, ahead), o / kOutPanel, paddedOut / kOutPanel});
           if (c + 11 < in)
             addProducts<5>(a.from(c + 11), b.from(o), block.count,
-                           to + 11 * paddedOut, Rows());
+                           to + 11 * paddedOut, {});
         }
       }
     };
@@ -184,7 +191,7 @@ private:
 
   template <int kCount, typename Left, typename Right>
   HWY_NOINLINE void addProducts(Left left, Right right, int64_t pairs, T *to,
-                                Rows next) const {
+                                const Prefetches &next) const {
     D d;
     hn::Vec<D> sums[kCount][2];
     SGRAD_UNROLL
@@ -200,15 +207,23 @@ private:
         sums[r][1] = hn::MulAdd(feature, high, sums[r][1]);
       }
     };
-    if (next.data) {
+    auto prefetch = [rows = next.rows](int64_t i) SGRAD_INLINE_LAMBDA {
+      __builtin_prefetch(rows[i], /*rw=*/0, /*locality=*/2);
+    };
+    if (next.period == 1) {
       for (int64_t i = 0; i < pairs; ++i) {
-        __builtin_prefetch(next[i], /*rw=*/0, /*locality=*/2);
+        prefetch(i);
         addPair(i);
       }
     } else {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < pairs; ++i)
+      for (int64_t i = 0, due = next.period ? next.first : pairs; i < pairs;
+           ++i) {
+        if (i == due) {
+          prefetch(i);
+          due += next.period;
+        }
         addPair(i);
+      }
     }
     const int64_t stride = paddedOut;
     SGRAD_UNROLL
