@@ -20,7 +20,9 @@ Array = NDArray[Any]
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "bench" / "programs"
-MIN_CALLS, MAX_CALLS = 3, 1000
+MIN_CALLS, MAX_CALLS = 3, 2000
+# A slower call is timed only once, after the first.
+SLOW_MS = 600
 
 
 class BenchError(Exception):
@@ -68,6 +70,8 @@ class Bench:
 
     def count_calls(self, ms: float) -> int:
         """How often to repeat a call that takes about `ms`."""
+        if ms > SLOW_MS:
+            return 1
         return min(max(round(1000 * self.seconds / ms), MIN_CALLS), MAX_CALLS)
 
     def time(

@@ -87,14 +87,15 @@ class Case:
 
         a, x = to_torch(self.matrix).requires_grad_(), self.x.detach().requires_grad_()
 
-        def differentiate(*reduce: str) -> Any:
-            return torch.autograd.grad(torch.sparse.mm(a, x, *reduce), (a, x), self.g)
+        def differentiate() -> Any:
+            # The form with a reduction has the faster backward pass.
+            return torch.autograd.grad(torch.sparse.mm(a, x, "sum"), (a, x), self.g)
 
         def check_gradients(gradients: Any) -> None:
             check("A's gradient", ours.outputs["grad0"], gradients[0].values())
             check("X's gradient", ours.outputs["grad1"], gradients[1])
 
-        autograd = self.bench.time(partial(differentiate, "sum"), check_gradients)
+        autograd = self.bench.time(differentiate, check_gradients)
         return {
             "SparseGrad": ours.ms,
             "best kernels": kernels,
