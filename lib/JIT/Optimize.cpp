@@ -105,6 +105,17 @@ static void compileQuickly(Function &function) {
     cut->getParent()->splitBasicBlock(cut);
 }
 
+/// MLIR's lowering leaves scratch slots where they are used. In a loop, each
+/// round would take more of the stack.
+static void hoistAllocas(Function &function) {
+  BasicBlock &entry = function.getEntryBlock();
+  for (BasicBlock &block : drop_begin(function))
+    for (Instruction &instruction : make_early_inc_range(block))
+      if (auto *slot = dyn_cast<AllocaInst>(&instruction);
+          slot && isa<Constant>(slot->getArraySize()))
+        slot->moveBefore(entry, entry.begin());
+}
+
 void optimizeModule(Module &module, TargetMachine &machine, bool optimize) {
   BumpPtrAllocator allocator;
   StringSaver strings(allocator);
@@ -139,6 +150,7 @@ void optimizeModule(Module &module, TargetMachine &machine, bool optimize) {
     }
   }
   for (Function *function : definitions) {
+    hoistAllocas(*function);
     function->addFnAttr("target-cpu", machine.getTargetCPU());
     function->addFnAttr("target-features", machine.getTargetFeatureString());
     // Errors unwind through host code.
