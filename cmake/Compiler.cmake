@@ -17,7 +17,7 @@ find_program(SGRAD_TABLEGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 add_library(SparseGradMLIR INTERFACE)
 target_include_directories(SparseGradMLIR SYSTEM INTERFACE
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
-  ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+  "$<BUILD_INTERFACE:${MLIR_INCLUDE_DIRS};${LLVM_INCLUDE_DIRS}>")
 target_include_directories(SparseGradMLIR INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(SparseGradMLIR INTERFACE MLIR LLVM)
@@ -45,6 +45,7 @@ function(sgrad_add_compiler_library name)
   add_library(${name} SHARED ${ARGN})
   target_link_libraries(${name} PUBLIC SparseGradMLIR)
   add_dependencies(${name} SparseGradGenerated)
+  set_property(GLOBAL APPEND PROPERTY SGRAD_COMPILER_LIBRARIES ${name})
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>
     -fvisibility-inlines-hidden -fno-semantic-interposition
     $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)

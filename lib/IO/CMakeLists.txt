@@ -12,6 +12,7 @@ add_library(SparseGradIO STATIC
   Number.cpp
   OutputFiles.cpp
   Read.cpp
+  Tool.cpp
   Write.cpp
   Zip.cpp)
 target_include_directories(SparseGradIO SYSTEM

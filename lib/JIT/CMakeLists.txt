@@ -1,7 +1,9 @@
 sgrad_add_compiler_library(SparseGradJIT
   Codegen.cpp
   Engine.cpp
-  Optimize.cpp)
+  ObjectFile.cpp
+  Optimize.cpp
+  Source.cpp)
 add_library(SparseGrad::JIT ALIAS SparseGradJIT)
 target_link_libraries(SparseGradJIT
   PUBLIC SparseGradTransforms SparseGradRuntime

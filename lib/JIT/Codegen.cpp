@@ -1,6 +1,7 @@
 //===- Codegen.cpp - From a module to optimised LLVM IR -------------------===//
 
 #include "Codegen.h"
+#include "Source.h"
 
 #include "SparseGrad/Conversion/RuntimeTypes.h"
 #include "SparseGrad/Dialect/Dialect.h"
@@ -10,6 +11,7 @@
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/Support/TargetSelect.h"
 
 using namespace mlir;
 
@@ -47,9 +49,21 @@ llvm::Constant *Descriptors::getType(Type type, Attribute name) {
        text ? getString(text) : llvm::ConstantPointerNull::get(b.getPtrTy())});
 }
 
-void Descriptors::add(Operation *entry, StringRef name, bool cuda) {
-  auto signature = cast<FunctionType>(
+static FunctionType getSignature(Operation *entry) {
+  return cast<FunctionType>(
       entry->getAttrOfType<TypeAttr>(rt::RtDialect::kSignatureAttr).getValue());
+}
+
+static std::string formatTypes(TypeRange types) {
+  std::string text;
+  for (Type type : types)
+    text +=
+        (text.empty() ? "" : ", ") + runtime::formatType(getRuntimeType(type));
+  return "(" + text + ")";
+}
+
+void Descriptors::add(Operation *entry, StringRef name, bool cuda) {
+  FunctionType signature = getSignature(entry);
   SmallVector<Type> all(signature.getInputs());
   llvm::append_range(all, signature.getResults());
   SmallVector<llvm::Constant *> types;
@@ -77,6 +91,12 @@ void Descriptors::add(Operation *entry, StringRef name, bool cuda) {
       llvm::GlobalValue::ExternalLinkage, kDescriptorPrefix + name);
 }
 
+void initializeTarget() {
+  [[maybe_unused]] static const bool initialized =
+      !llvm::InitializeNativeTarget() &&
+      !llvm::InitializeNativeTargetAsmPrinter();
+}
+
 static LogicalResult runPipeline(ModuleOp module,
                                  const CompileOptions &options) {
   PassManager passes(module.getContext());
@@ -84,30 +104,22 @@ static LogicalResult runPipeline(ModuleOp module,
                          options.optimize, options.checkFinite});
   if (options.configurePasses && failed(options.configurePasses(passes)))
     return failure();
-  return success(succeeded(verify(module)) && succeeded(passes.run(module)));
+  return success(succeeded(verify(module)) &&
+                 succeeded(addDerivatives(module, options)) &&
+                 succeeded(passes.run(module)));
 }
 
 llvm::Expected<LoweredModule> lowerModule(ModuleOp module,
                                           const CompileOptions &options,
                                           llvm::TargetMachine &machine,
                                           llvm::LLVMContext &context) {
-  std::string errors;
-  ScopedDiagnosticHandler handler(
-      module.getContext(), [&](Diagnostic &diagnostic) {
-        if (diagnostic.getSeverity() != DiagnosticSeverity::Error)
-          return failure();
-        errors += (errors.empty() ? "" : "\n") +
-                  formatSite(diagnostic.getLocation()) +
-                  ": error: " + diagnostic.str();
-        return success();
-      });
+  ErrorCollector errors(module.getContext());
   OwningOpRef<ModuleOp> copy = module.clone();
   LoweredModule lowered;
   if (succeeded(runPipeline(*copy, options)))
     lowered.module = translateModuleToLLVMIR(*copy, context);
   if (!lowered.module)
-    return llvm::createStringError(errors.empty() ? "error: compilation failed"
-                                                  : errors);
+    return errors.takeError();
 
   lowered.module->setDataLayout(machine.createDataLayout());
   lowered.module->setTargetTriple(machine.getTargetTriple());
@@ -122,6 +134,9 @@ llvm::Expected<LoweredModule> lowerModule(ModuleOp module,
         rt::RtDialect::kEntryPrefix.size());
     descriptors.add(&op, name, options.device == runtime::DeviceKind::CUDA);
     lowered.names.push_back(name.str());
+    lowered.signatures.push_back(formatTypes(getSignature(&op).getInputs()) +
+                                 " -> " +
+                                 formatTypes(getSignature(&op).getResults()));
   }
   optimizeModule(*lowered.module, machine, options.optimize);
   return lowered;

@@ -17,7 +17,12 @@ struct LoweredModule {
   std::unique_ptr<llvm::Module> module;
   /// The public functions. Their descriptors are the only external definitions.
   std::vector<std::string> names;
+  /// Their types, for people.
+  std::vector<std::string> signatures;
 };
+
+/// Makes this processor's architecture known to LLVM.
+void initializeTarget();
 
 /// The code needs only the runtime, libm and libmvec. `module` stays as it is.
 llvm::Expected<LoweredModule> lowerModule(mlir::ModuleOp module,

@@ -2,10 +2,10 @@
 
 #include "SparseGrad/JIT/Engine.h"
 #include "Codegen.h"
+#include "Source.h"
 
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
-#include "llvm/Support/TargetSelect.h"
 
 #include <dlfcn.h>
 
@@ -34,8 +34,7 @@ static void linkRuntime(orc::LLJIT &jit) {
 
 Expected<std::unique_ptr<Engine>>
 Engine::compile(mlir::ModuleOp module, const CompileOptions &options) {
-  [[maybe_unused]] static const bool initialized =
-      !InitializeNativeTarget() && !InitializeNativeTargetAsmPrinter();
+  initializeTarget();
   auto host = orc::JITTargetMachineBuilder::detectHost();
   if (!host)
     return host.takeError();
@@ -70,6 +69,15 @@ Engine::compile(mlir::ModuleOp module, const CompileOptions &options) {
   return engine;
 }
 
+Expected<std::unique_ptr<Engine>>
+Engine::compile(StringRef source, StringRef name,
+                const CompileOptions &options) {
+  Expected<ParsedModule> parsed = parseModule(source, name);
+  if (!parsed)
+    return parsed.takeError();
+  return compile(*parsed->module, options);
+}
+
 Expected<const SgradFunction &> Engine::lookup(StringRef name) const {
   std::string names;
   for (const SgradFunction *function : functions) {
@@ -86,8 +94,14 @@ Expected<std::vector<runtime::Tensor>>
 invoke(const SgradFunction &function, runtime::Device &device,
        const std::vector<runtime::Tensor> &arguments,
        const runtime::CallOptions &options) {
+  return attempt(
+      [&] { return runtime::call(function, device, arguments, options); });
+}
+
+Error sgrad::detail::catchErrors(function_ref<void()> fn) {
   try {
-    return runtime::call(function, device, arguments, options);
+    fn();
+    return Error::success();
   } catch (const std::exception &error) {
     return createStringError(Twine(error.what()));
   }

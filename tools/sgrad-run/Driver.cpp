@@ -6,12 +6,11 @@
 #include "Report.h"
 
 #include "SparseGrad/IO/TensorFile.h"
+#include "SparseGrad/IO/Tool.h"
 
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/PrettyStackTrace.h"
 
 #include <chrono>
-#include <csignal>
 #include <iostream>
 
 namespace sgrad::run {
@@ -111,22 +110,7 @@ static void execute(const Options &options) {
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
-  llvm::setBugReportMsg("This is a bug in SparseGrad; please report it.\n");
-  // A file that outgrows its quota is then an error like a full disk.
-  std::signal(SIGXFSZ, SIG_IGN);
-  try {
-    execute(parseCommandLine(argc, argv));
-    return 0;
-  } catch (const Reported &) {
-    return 1;
-  } catch (const std::bad_alloc &) {
-    std::cerr << "error: out of memory\n";
-  } catch (const std::exception &error) {
-    llvm::StringRef message = llvm::StringRef(error.what()).rtrim();
-    std::cerr << (message.contains("error: ") ? "" : "error: ") << message.str()
-              << "\n";
-  }
-  return 1;
+  return io::runTool([&] { execute(parseCommandLine(argc, argv)); });
 }
 
 } // namespace sgrad::run

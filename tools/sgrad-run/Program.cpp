@@ -2,6 +2,7 @@
 
 #include "Program.h"
 
+#include "SparseGrad/IO/Tool.h"
 #include "SparseGrad/InitAll.h"
 #include "SparseGrad/JIT/Engine.h"
 #include "SparseGrad/Transforms/Autodiff.h"
@@ -64,13 +65,6 @@ static Program describe(func::FuncOp entry, const Options &options) {
   return program;
 }
 
-template <typename T>
-static decltype(auto) unwrap(llvm::Expected<T> &value) {
-  if (value)
-    return *value;
-  fail(llvm::toString(value.takeError()));
-}
-
 Program compileProgram(const Options &options) {
   auto file = llvm::MemoryBuffer::getFileOrSTDIN(options.program);
   if (!file)
@@ -86,14 +80,14 @@ Program compileProgram(const Options &options) {
   SourceMgrDiagnosticHandler handler(sources, &context);
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
   if (!module)
-    throw Reported();
+    throw io::Reported();
 
   func::FuncOp entry = findEntry(*module, options);
   Program program = describe(entry, options);
   if (!program.wrt.empty()) {
     FailureOr<func::FuncOp> vjp = addVjpFunction(entry, program.wrt);
     if (failed(vjp))
-      throw Reported();
+      throw io::Reported();
     entry = *vjp;
   }
   for (auto function : module->getOps<func::FuncOp>())
@@ -108,10 +102,9 @@ Program compileProgram(const Options &options) {
     applyDefaultTimingPassManagerCLOptions(passes);
     return applyPassManagerCLOptions(passes);
   };
-  auto engine = Engine::compile(*module, settings);
-  auto function = unwrap(engine)->lookup(entry.getName());
-  program.function = &unwrap(function);
-  program.engine = std::move(*engine);
+  std::unique_ptr<Engine> engine = orThrow(Engine::compile(*module, settings));
+  program.function = &orThrow(engine->lookup(entry.getName()));
+  program.engine = std::move(engine);
   return program;
 }
 

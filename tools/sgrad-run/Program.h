@@ -9,9 +9,6 @@
 
 namespace sgrad::run {
 
-/// Thrown once diagnostics have said all there is to say.
-struct Reported {};
-
 /// With gradients, the function takes the entry point's arguments and then the
 /// cotangents, and gives its results and then the gradients.
 struct Program {

@@ -1,0 +1,117 @@
+//===- Runtime.h - Calling compiled functions from C --------------*- C -*-===//
+//
+// This interface is stable, and needs SparseGrad::Runtime but no LLVM.
+//
+// A function that can fail returns null or an error, which the caller destroys;
+// after a failure its outputs are null. Each destroy function accepts null.
+// Handles are immutable, and may be used from several threads at once.
+//
+// Arrays are DLPack tensors, contiguous and row-major. A function that takes a
+// DLManagedTensor owns it from then on, even if it fails, and calls its deleter
+// once the data is no longer needed. With a null deleter the data is borrowed:
+// it must outlive the tensor, and any result that shares it.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SPARSEGRAD_C_RUNTIME_H
+#define SPARSEGRAD_C_RUNTIME_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct DLManagedTensor;
+
+typedef struct SgradDevice SgradDevice;
+typedef struct SgradError SgradError;
+typedef struct SgradFunction SgradFunction;
+typedef struct SgradTensor SgradTensor;
+
+//===-- Errors ------------------------------------------------------------===//
+
+/// Starts with the source location, if there is one. Lives as long as `error`.
+const char *sgradErrorGetMessage(const SgradError *error);
+void sgradErrorDestroy(SgradError *error);
+
+//===-- Devices -----------------------------------------------------------===//
+
+/// `threads` 0 follows OpenMP's setting. `memoryLimit` is in bytes, 0 for none.
+SgradError *sgradDeviceOpenCpu(int threads, int64_t memoryLimit,
+                               SgradDevice **device);
+/// `stream` is a cudaStream_t, or null for a stream of the device's own.
+SgradError *sgradDeviceOpenCuda(void *stream, int64_t memoryLimit,
+                                SgradDevice **device);
+/// Waits for the calls so far. On a GPU, results are ready in stream order.
+SgradError *sgradDeviceSynchronize(SgradDevice *device);
+/// The device's tensors stay valid.
+void sgradDeviceDestroy(SgradDevice *device);
+
+//===-- Tensors -----------------------------------------------------------===//
+
+/// At rank 0 on the CPU, the tensor also serves as a scalar argument.
+SgradError *sgradTensorFromDense(SgradDevice *device,
+                                 struct DLManagedTensor *values,
+                                 SgradTensor **tensor);
+/// `indices` is [sparse dimensions, n] and `values` [n, block...]. In all three
+/// sparse forms, indices are checked and sorted, and duplicates are summed.
+SgradError *sgradTensorFromCoo(SgradDevice *device, int rank,
+                               const int64_t *shape,
+                               struct DLManagedTensor *indices,
+                               struct DLManagedTensor *values,
+                               SgradTensor **tensor);
+SgradError *sgradTensorFromCsr(SgradDevice *device, int rank,
+                               const int64_t *shape,
+                               struct DLManagedTensor *offsets,
+                               struct DLManagedTensor *columns,
+                               struct DLManagedTensor *values,
+                               SgradTensor **tensor);
+SgradError *sgradTensorFromCsc(SgradDevice *device, int rank,
+                               const int64_t *shape,
+                               struct DLManagedTensor *offsets,
+                               struct DLManagedTensor *rows,
+                               struct DLManagedTensor *values,
+                               SgradTensor **tensor);
+/// Shares the pattern of `sparse` and all that is planned for it. `values` are
+/// in storage order.
+SgradError *sgradTensorWithValues(const SgradTensor *sparse,
+                                  struct DLManagedTensor *values,
+                                  SgradTensor **tensor);
+/// Copies `source` to `device`, or shares it if it is on one of that kind.
+SgradError *sgradTensorTransfer(const SgradTensor *source, SgradDevice *device,
+                                SgradTensor **tensor);
+void sgradTensorDestroy(SgradTensor *tensor);
+
+int sgradTensorGetRank(const SgradTensor *tensor);
+/// -1 if there is no such dimension.
+int64_t sgradTensorGetSize(const SgradTensor *tensor, int dim);
+int sgradTensorIsSparse(const SgradTensor *tensor);
+
+/// These three give a read-only array, which stays valid until the caller calls
+/// its deleter. The values are all elements, or [entries, block...].
+SgradError *sgradTensorGetValues(const SgradTensor *tensor,
+                                 struct DLManagedTensor **values);
+/// int64 [sparse dimensions, entries].
+SgradError *sgradTensorGetIndices(const SgradTensor *sparse,
+                                  struct DLManagedTensor **indices);
+/// int64 [rows + 1], or [columns + 1] of a CSC tensor.
+SgradError *sgradTensorGetOffsets(const SgradTensor *sparse,
+                                  struct DLManagedTensor **offsets);
+
+//===-- Calls -------------------------------------------------------------===//
+
+int sgradFunctionGetNumParameters(const SgradFunction *function);
+int sgradFunctionGetNumResults(const SgradFunction *function);
+
+/// Fills `results` with new tensors. Arguments are only read, and a result may
+/// share storage with one.
+SgradError *sgradCall(const SgradFunction *function, SgradDevice *device,
+                      int numArguments, SgradTensor *const *arguments,
+                      int numResults, SgradTensor **results);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif // SPARSEGRAD_C_RUNTIME_H

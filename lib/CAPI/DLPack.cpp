@@ -1,0 +1,101 @@
+//===- DLPack.cpp - Buffers from and to DLPack tensors --------------------===//
+
+#include "DLPack.h"
+#include "Handles.h"
+
+#include <dlpack/dlpack.h>
+
+namespace sgrad::capi {
+
+using namespace runtime;
+
+static DLDataType getDataType(SgradElement element) {
+  // DLPack's headers name this code only since version 0.8.
+  constexpr uint8_t kBool = 6;
+  bool real = element == SGRAD_F32 || element == SGRAD_F64;
+  uint8_t code =
+      element == SGRAD_I1 ? kBool : uint8_t(real ? kDLFloat : kDLInt);
+  return {code, uint8_t(8 * getElementBytes(element)), 1};
+}
+
+static SgradElement findElement(DLDataType type, const char *name) {
+  for (int i = SGRAD_I1; i <= SGRAD_F64; ++i) {
+    DLDataType known = getDataType(SgradElement(i));
+    if (type.code == known.code && type.bits == known.bits && type.lanes == 1)
+      return SgradElement(i);
+  }
+  fail("'", name, "' has an unsupported type: code ", int(type.code), ", ",
+       int(type.bits), " bits, ", type.lanes, " lanes");
+}
+
+static bool isIn(DLDeviceType memory, DeviceKind kind) {
+  return kind == DeviceKind::CPU
+             ? memory == kDLCPU || memory == kDLCUDAHost
+             : memory == kDLCUDA || memory == kDLCUDAManaged;
+}
+
+static void checkContiguous(const DLTensor &view, const char *name) {
+  int64_t stride = 1;
+  for (int dim = view.ndim; view.strides && dim-- > 0;
+       stride *= view.shape[dim])
+    if (view.shape[dim] > 1 && view.strides[dim] != stride)
+      fail("'", name, "' must be contiguous and row-major, but dimension ", dim,
+           " has the stride ", view.strides[dim], " instead of ", stride);
+}
+
+ForeignArray::~ForeignArray() {
+  if (array && array->deleter)
+    array->deleter(array);
+}
+
+Buffer ForeignArray::take(DeviceKind kind) {
+  const DLTensor &view = require(array, name)->dl_tensor;
+  if (!isIn(view.device.device_type, kind))
+    fail("'", name, "' is not in the device's memory");
+  if (view.ndim < 0 || view.ndim > SGRAD_MAX_RANK || (view.ndim && !view.shape))
+    fail("'", name, "' has no valid shape of ", view.ndim, " dimensions");
+  Shape shape(view.shape, view.shape + view.ndim);
+  SgradElement element = findElement(view.dtype, name);
+  char *data = nullptr;
+  if (checkedProduct(getNumElements(shape), getElementBytes(element)) > 0) {
+    checkContiguous(view, name);
+    data = static_cast<char *>(require(view.data, "data")) + view.byte_offset;
+    if (reinterpret_cast<uintptr_t>(data) % getElementBytes(element) != 0)
+      fail("'", name, "' is not aligned to its elements");
+  }
+
+  struct Owner : Object {
+    ForeignArray held{nullptr, nullptr};
+  };
+  Ref<Owner> owner = array->deleter ? makeRef<Owner>() : nullptr;
+  if (owner)
+    std::swap(owner->held.array, array);
+  return {owner, data, element, shape};
+}
+
+DLManagedTensor *exportBuffer(const Buffer &buffer, DeviceKind kind) {
+  struct Exported {
+    Buffer buffer;
+    Shape shape, strides;
+    DLManagedTensor array;
+  };
+  auto exported = std::make_unique<Exported>();
+  exported->buffer = buffer;
+  exported->shape = buffer.getShape();
+  for (int dim = 1; dim <= buffer.getRank(); ++dim)
+    exported->strides.push_back(buffer.getNumElements(dim, buffer.getRank()));
+  exported->array = {{buffer.getData(),
+                      {kind == DeviceKind::CPU ? kDLCPU : kDLCUDA, 0},
+                      buffer.getRank(),
+                      getDataType(buffer.getElement()),
+                      exported->shape.data(),
+                      exported->strides.data(),
+                      0},
+                     exported.get(),
+                     [](DLManagedTensor *self) {
+                       delete static_cast<Exported *>(self->manager_ctx);
+                     }};
+  return &exported.release()->array;
+}
+
+} // namespace sgrad::capi

@@ -1,0 +1,221 @@
+//===- Runtime.cpp - Calling compiled functions from C --------------------===//
+
+#include "DLPack.h"
+#include "Handles.h"
+
+#include "SparseGrad/Runtime/Call.h"
+#include "SparseGrad/Runtime/Interop.h"
+
+using namespace sgrad::capi;
+using namespace sgrad::runtime;
+
+static SgradError outOfMemory{"out of memory"};
+
+SgradError *sgrad::capi::makeError(const char *message) noexcept {
+  try {
+    return new SgradError{message};
+  } catch (const std::bad_alloc &) {
+    return &outOfMemory;
+  }
+}
+
+const char *sgradErrorGetMessage(const SgradError *error) {
+  return error ? error->message.c_str() : "";
+}
+
+void sgradErrorDestroy(SgradError *error) {
+  if (error != &outOfMemory)
+    delete error;
+}
+
+//===-- Devices -----------------------------------------------------------===//
+
+static Device &unwrap(const SgradDevice *device) {
+  return *require(device, "device")->device;
+}
+
+static SgradError *open(const DeviceOptions &options, SgradDevice **device) {
+  return create(device, [&] { return new SgradDevice{Device::open(options)}; });
+}
+
+SgradError *sgradDeviceOpenCpu(int threads, int64_t memoryLimit,
+                               SgradDevice **device) {
+  return open({DeviceKind::CPU, threads, memoryLimit}, device);
+}
+
+SgradError *sgradDeviceOpenCuda(void *stream, int64_t memoryLimit,
+                                SgradDevice **device) {
+  return open({DeviceKind::CUDA, 0, memoryLimit, stream}, device);
+}
+
+SgradError *sgradDeviceSynchronize(SgradDevice *device) {
+  return guard([&] { unwrap(device).synchronize(); });
+}
+
+void sgradDeviceDestroy(SgradDevice *device) { delete device; }
+
+//===-- Tensors -----------------------------------------------------------===//
+
+/// `make` takes the device and its kind.
+template <typename Make>
+static SgradError *createTensor(SgradDevice *handle, SgradTensor **tensor,
+                                Make &&make) {
+  return create(tensor, [&] {
+    Device &device = unwrap(handle);
+    return new SgradTensor{&device, make(device, device.getOptions().kind)};
+  });
+}
+
+static Shape makeShape(int rank, const int64_t *shape) {
+  if (rank < 1 || rank > SGRAD_MAX_RANK)
+    fail("a sparse tensor has 1 to ", int(SGRAD_MAX_RANK),
+         " dimensions, but got ", rank);
+  require(shape, "shape");
+  return {shape, shape + rank};
+}
+
+SgradError *sgradTensorFromDense(SgradDevice *device, DLManagedTensor *values,
+                                 SgradTensor **tensor) {
+  ForeignArray data(values, "values");
+  return createTensor(device, tensor, [&](Device &on, DeviceKind kind) {
+    return makeDense(on, data.take(kind));
+  });
+}
+
+SgradError *sgradTensorFromCoo(SgradDevice *device, int rank,
+                               const int64_t *shape, DLManagedTensor *indices,
+                               DLManagedTensor *values, SgradTensor **tensor) {
+  ForeignArray coordinates(indices, "indices"), data(values, "values");
+  return createTensor(device, tensor, [&](Device &on, DeviceKind kind) {
+    return makeCoo(on, makeShape(rank, shape), coordinates.take(kind),
+                   data.take(kind));
+  });
+}
+
+static SgradError *
+createCompressed(decltype(makeCsr) *make, SgradDevice *device, int rank,
+                 const int64_t *shape, DLManagedTensor *offsets,
+                 DLManagedTensor *indices, DLManagedTensor *values,
+                 SgradTensor **tensor) {
+  ForeignArray outer(offsets, "offsets"), inner(indices, "indices");
+  ForeignArray data(values, "values");
+  return createTensor(device, tensor, [&](Device &on, DeviceKind kind) {
+    return make(on, makeShape(rank, shape), outer.take(kind), inner.take(kind),
+                data.take(kind));
+  });
+}
+
+SgradError *sgradTensorFromCsr(SgradDevice *device, int rank,
+                               const int64_t *shape, DLManagedTensor *offsets,
+                               DLManagedTensor *columns,
+                               DLManagedTensor *values, SgradTensor **tensor) {
+  return createCompressed(makeCsr, device, rank, shape, offsets, columns,
+                          values, tensor);
+}
+
+SgradError *sgradTensorFromCsc(SgradDevice *device, int rank,
+                               const int64_t *shape, DLManagedTensor *offsets,
+                               DLManagedTensor *rows, DLManagedTensor *values,
+                               SgradTensor **tensor) {
+  return createCompressed(makeCsc, device, rank, shape, offsets, rows, values,
+                          tensor);
+}
+
+SgradError *sgradTensorWithValues(const SgradTensor *sparse,
+                                  DLManagedTensor *values,
+                                  SgradTensor **tensor) {
+  ForeignArray data(values, "values");
+  return create(tensor, [&] {
+    const Tensor &source = require(sparse, "sparse")->tensor;
+    return new SgradTensor{sparse->device,
+                           withValues(source, data.take(source.deviceKind))};
+  });
+}
+
+SgradError *sgradTensorTransfer(const SgradTensor *source, SgradDevice *device,
+                                SgradTensor **tensor) {
+  return createTensor(device, tensor, [&](Device &to, DeviceKind) {
+    require(source, "source");
+    return transfer(source->tensor, *source->device, to);
+  });
+}
+
+void sgradTensorDestroy(SgradTensor *tensor) { delete tensor; }
+
+int sgradTensorGetRank(const SgradTensor *tensor) {
+  return getType(tensor->tensor).rank;
+}
+
+int64_t sgradTensorGetSize(const SgradTensor *tensor, int dim) {
+  SgradType type = getType(tensor->tensor);
+  return dim >= 0 && dim < type.rank ? type.shape[dim] : -1;
+}
+
+int sgradTensorIsSparse(const SgradTensor *tensor) {
+  return bool(tensor->tensor.pattern);
+}
+
+static SgradError *exportPart(Buffer (*get)(const Tensor &, Device &),
+                              const SgradTensor *handle,
+                              DLManagedTensor **array) {
+  return create(array, [&] {
+    const Tensor &tensor = require(handle, "tensor")->tensor;
+    return exportBuffer(get(tensor, *handle->device), tensor.deviceKind);
+  });
+}
+
+SgradError *sgradTensorGetValues(const SgradTensor *tensor,
+                                 DLManagedTensor **values) {
+  return exportPart([](const Tensor &whole, Device &) { return whole.values; },
+                    tensor, values);
+}
+
+SgradError *sgradTensorGetIndices(const SgradTensor *sparse,
+                                  DLManagedTensor **indices) {
+  return exportPart(getIndices, sparse, indices);
+}
+
+SgradError *sgradTensorGetOffsets(const SgradTensor *sparse,
+                                  DLManagedTensor **offsets) {
+  return exportPart(getOffsets, sparse, offsets);
+}
+
+//===-- Calls -------------------------------------------------------------===//
+
+int sgradFunctionGetNumParameters(const SgradFunction *function) {
+  return function->numParameters;
+}
+
+int sgradFunctionGetNumResults(const SgradFunction *function) {
+  return function->numResults;
+}
+
+SgradError *sgradCall(const SgradFunction *function, SgradDevice *device,
+                      int numArguments, SgradTensor *const *arguments,
+                      int numResults, SgradTensor **results) {
+  // `results` may overlap `arguments`, so it is written last.
+  std::vector<std::unique_ptr<SgradTensor>> handles;
+  SgradError *error = guard([&] {
+    if (numResults != require(function, "function")->numResults)
+      fail("@", function->name, " has ", function->numResults,
+           " results, but there is room for ", numResults);
+    if (numResults > 0)
+      require(results, "results");
+    std::vector<Tensor> values;
+    for (int i = 0; i < numArguments; ++i) {
+      Tensor &value = values.emplace_back(
+          require(require(arguments, "arguments")[i], "argument")->tensor);
+      if (i < function->numParameters &&
+          function->types[i].layout == SGRAD_SCALAR &&
+          value.layout == SGRAD_DENSE && value.values.getRank() == 0 &&
+          value.deviceKind == DeviceKind::CPU)
+        value.layout = SGRAD_SCALAR;
+    }
+    for (Tensor &value : call(*function, unwrap(device), values))
+      handles.push_back(std::make_unique<SgradTensor>(
+          SgradTensor{device->device, std::move(value)}));
+  });
+  for (int i = 0; results && i < numResults; ++i)
+    results[i] = error ? nullptr : handles[i].release();
+  return error;
+}

@@ -1,0 +1,28 @@
+//===- Arrays.h - Buffers from and to Python's arrays -----------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_PYTHON_ARRAYS_H
+#define SPARSEGRAD_PYTHON_ARRAYS_H
+
+#include "SparseGrad/Runtime/Device.h"
+
+#include <nanobind/nanobind.h>
+
+namespace sgrad::python {
+
+namespace nb = nanobind;
+
+/// Shares a contiguous array or DLPack capsule, or copies a host one to a GPU.
+/// With a null `device` it must be on the host, and stays there.
+runtime::Buffer importArray(nb::handle array, runtime::Device *device);
+
+/// Whether nothing but the runtime's own allocator is behind `buffer`.
+bool isAllocated(const runtime::Buffer &buffer);
+
+/// A NumPy array, or a PyTorch tensor if the buffer is on a GPU and `toHost`
+/// is not set. A null `device` stands for the host.
+nb::object exportArray(const runtime::Buffer &buffer, runtime::Device *device,
+                       bool toHost);
+
+} // namespace sgrad::python
+
+#endif // SPARSEGRAD_PYTHON_ARRAYS_H

@@ -1,0 +1,270 @@
+//===- Module.cpp - sparsegrad._native ------------------------------------===//
+//
+// Internal. A dense tensor or a scalar is an array here, and a sparse tensor is
+// a pair of a Plan and an array. _native.pyi describes the interface.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Arrays.h"
+
+#include "SparseGrad/JIT/Engine.h"
+#include "SparseGrad/Runtime/Interop.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+using namespace sgrad;
+using namespace sgrad::python;
+using namespace sgrad::runtime;
+
+namespace {
+
+struct DeviceHandle {
+  Ref<Device> device;
+};
+
+/// A pattern, and how the entries that it was made from map to it. A result's
+/// has no positions.
+struct Plan {
+  Ref<Device> device;
+  Coalesced coalesced;
+
+  Tensor getTensor() const {
+    return {SGRAD_COO, device->getOptions().kind, coalesced.pattern, {}};
+  }
+};
+
+struct Function {
+  const SgradFunction *function;
+};
+
+} // namespace
+
+template <typename Fn>
+static auto withoutGil(Fn &&fn) {
+  nb::gil_scoped_release release;
+  return fn();
+}
+
+static Tensor importSparse(const Plan &plan, nb::handle array,
+                           SgradLayout layout, Device &device) {
+  Buffer values = importArray(array, &device);
+  if (!plan.coalesced.wasCanonical)
+    return withoutGil(
+        [&] { return makeSparse(device, layout, plan.coalesced, values); });
+  Tensor tensor = withValues(plan.getTensor(), values);
+  tensor.layout = layout;
+  return tensor;
+}
+
+static Tensor importTensor(nb::handle value, SgradLayout layout,
+                           Device &device) {
+  if (layout == SGRAD_SCALAR)
+    return {layout, DeviceKind::CPU, nullptr, importArray(value, nullptr)};
+  if (layout == SGRAD_DENSE)
+    return makeDense(device, importArray(value, &device));
+  auto pair = nb::cast<nb::tuple>(value);
+  return importSparse(nb::cast<const Plan &>(pair[0]), pair[1], layout, device);
+}
+
+/// Whether `owner` has one holder besides the values of `saved`.
+static bool isUnshared(const Object *owner,
+                       llvm::MutableArrayRef<Tensor> saved) {
+  std::vector<std::pair<Buffer *, SgradBuffer>> released;
+  for (Tensor &tensor : saved)
+    if (tensor.values.getView().owner == owner)
+      released.emplace_back(&tensor.values, tensor.values.getView());
+  for (auto &[buffer, view] : released)
+    *buffer = Buffer();
+  bool unshared = owner->hasOneReference();
+  for (auto &[buffer, view] : released)
+    *buffer = Buffer(&view);
+  return unshared;
+}
+
+/// Python may write to its results, so one that shares storage with an
+/// argument, a constant, a pattern or another result is copied. The tensors
+/// from `numResults` on are saved values, which are only read.
+static void unshareResults(std::vector<Tensor> &tensors, size_t numResults,
+                           Device &device) {
+  auto saved = llvm::MutableArrayRef(tensors).drop_front(numResults);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    Buffer &values = tensors[i].values;
+    if (tensors[i].layout == SGRAD_SCALAR)
+      continue;
+    const Object *owner = values.getView().owner;
+    if (i >= numResults ? owner != nullptr
+                        : isAllocated(values) && isUnshared(owner, saved))
+      continue;
+    Buffer copy = device.allocate(values.getElement(), values.getShape());
+    device.copy(copy.getData(), values.getData(), values.getBytes());
+    values = copy;
+  }
+}
+
+static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
+                             const nb::list &values, size_t numResults,
+                             bool toHost) {
+  const SgradFunction &function = *callee.function;
+  Device &device = *handle.device;
+  std::vector<Tensor> arguments(function.numParameters);
+  if (values.size() != arguments.size())
+    fail("expected ", arguments.size(), " arguments, but got ", values.size());
+  for (size_t i = 0; i < arguments.size(); ++i)
+    arguments[i] = importTensor(values[i], function.types[i].layout, device);
+  std::vector<Tensor> tensors = withoutGil([&] {
+    std::vector<Tensor> results = call(function, device, arguments);
+    unshareResults(results, numResults, device);
+    return results;
+  });
+
+  nb::list results;
+  for (const Tensor &tensor : tensors) {
+    nb::object array =
+        exportArray(tensor.values,
+                    tensor.layout == SGRAD_SCALAR ? nullptr : &device, toHost);
+    if (tensor.pattern)
+      array = nb::make_tuple(Plan{&device, {tensor.pattern, {}, true}}, array);
+    results.append(array);
+  }
+  return results;
+}
+
+static auto describeTypes(const SgradType *types, int count) {
+  static constexpr const char *kLayouts[] = {"scalar", "dense", "coo", "csr",
+                                             "csc"};
+  std::vector<std::tuple<const char *, const char *, std::string,
+                         std::optional<std::string>>>
+      described;
+  for (const SgradType &type : llvm::ArrayRef(types, count))
+    described.emplace_back(kLayouts[type.layout], getElementName(type.element),
+                           formatType(type),
+                           type.name ? std::optional(type.name) : std::nullopt);
+  return described;
+}
+
+static Plan planCoordinates(const DeviceHandle &on, const Shape &shape,
+                            nb::handle array) {
+  Buffer indices = importArray(array, on.device.get());
+  if (indices.getRank() != 2 || shape.empty() ||
+      indices.getSize(0) != int64_t(shape.size()))
+    fail("indices of shape ", formatShape(indices.getShape()), " do not fit ",
+         shape.size(), " sparse dimensions");
+  nb::gil_scoped_release release;
+  return {on.device, on.device->fromCoordinates(indices, shape)};
+}
+
+static Plan planOffsets(const DeviceHandle &on, const Shape &shape,
+                        nb::handle outer, nb::handle inner) {
+  Buffer offsets = importArray(outer, on.device.get());
+  Buffer columns = importArray(inner, on.device.get());
+  nb::gil_scoped_release release;
+  return {on.device, coalesceRows(*on.device, shape, offsets, columns)};
+}
+
+static nb::object readAt(const Plan &plan, const Plan &source,
+                         nb::handle array) {
+  Device &device = *plan.device;
+  const Pattern &pattern = *plan.coalesced.pattern;
+  Tensor from = importSparse(source, array, SGRAD_COO, device);
+  if (from.pattern->getShape() != pattern.getShape())
+    fail("the cotangent has other sparse dimensions than its result");
+  Buffer values = withoutGil(
+      [&] { return device.align(from.values, *from.pattern, pattern); });
+  return exportArray(values, &device, /*toHost=*/false);
+}
+
+static void bindPlan(nb::module_ &module) {
+  auto exporter = [](Buffer (*get)(const Tensor &, Device &)) {
+    return [get](const Plan &plan, bool toHost) {
+      Buffer array =
+          withoutGil([&] { return get(plan.getTensor(), *plan.device); });
+      return exportArray(array, plan.device.get(), toHost);
+    };
+  };
+  nb::class_<Plan>(module, "Plan")
+      .def_static("from_coordinates", planCoordinates)
+      .def_static("from_offsets", planOffsets)
+      .def_prop_ro(
+          "shape",
+          [](const Plan &plan) { return plan.coalesced.pattern->getShape(); })
+      .def_prop_ro("is_canonical",
+                   [](const Plan &plan) { return plan.coalesced.wasCanonical; })
+      .def("indices", exporter(getIndices))
+      .def("offsets", exporter(getOffsets))
+      .def("read", readAt)
+      .def("positions", [](const Plan &plan, bool toHost) {
+        if (!plan.coalesced.positions)
+          fail("a result's entries are in storage order already");
+        return exportArray(plan.coalesced.positions, plan.device.get(), toHost);
+      });
+}
+
+static std::unique_ptr<Engine> compile(const nb::bytes &source,
+                                       const std::string &name, bool cuda,
+                                       bool optimize, bool checkFinite,
+                                       const std::string &function,
+                                       const std::vector<int64_t> &wrt) {
+  CompileOptions options;
+  options.device = cuda ? DeviceKind::CUDA : DeviceKind::CPU;
+  options.optimize = optimize;
+  options.checkFinite = checkFinite;
+  if (!function.empty()) {
+    options.derivatives = {{function, wrt, /*split=*/true}};
+    options.onlyDerivatives = true;
+  }
+  llvm::StringRef text(source.c_str(), source.size());
+  nb::gil_scoped_release release;
+  return orThrow(Engine::compile(text, name, options));
+}
+
+static void bindEngine(nb::module_ &module) {
+  nb::class_<Function>(module, "Function")
+      .def_prop_ro("parameters",
+                   [](const Function &self) {
+                     return describeTypes(self.function->types,
+                                          self.function->numParameters);
+                   })
+      .def_prop_ro("results",
+                   [](const Function &self) {
+                     return describeTypes(self.function->types +
+                                              self.function->numParameters,
+                                          self.function->numResults);
+                   })
+      .def("call", callFunction);
+
+  nb::class_<Engine>(module, "Engine")
+      .def_static("compile", compile)
+      .def_prop_ro("names",
+                   [](const Engine &engine) {
+                     std::vector<std::string> names;
+                     for (const SgradFunction *function : engine.getFunctions())
+                       names.emplace_back(function->name);
+                     return names;
+                   })
+      .def(
+          "lookup",
+          [](const Engine &engine, const std::string &name) {
+            return Function{&orThrow(engine.lookup(name))};
+          },
+          nb::keep_alive<0, 1>());
+}
+
+// NOLINTNEXTLINE
+NB_MODULE(_native, module) {
+  nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  // Daemon threads and cached modules may hold objects until the very end.
+  nb::set_leak_warnings(false);
+
+  nb::class_<DeviceHandle>(module, "Device")
+      .def(nb::new_([](bool cuda, int threads, int64_t limit, intptr_t stream) {
+        return DeviceHandle{
+            Device::open({cuda ? DeviceKind::CUDA : DeviceKind::CPU, threads,
+                          limit, reinterpret_cast<void *>(stream)})};
+      }));
+  bindPlan(module);
+  bindEngine(module);
+}

@@ -1,0 +1,78 @@
+"""Dense arrays of either framework, in the form that the native module takes."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+DTYPE_NAMES = {
+    "i1": "bool",
+    "i8": "int8",
+    "i16": "int16",
+    "i32": "int32",
+    "i64": "int64",
+    "f32": "float32",
+    "f64": "float64",
+}
+
+
+class Type(NamedTuple):
+    """The type of a parameter or a result."""
+
+    layout: str
+    element: str
+    text: str
+    name: str | None
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.layout not in ("scalar", "dense")
+
+    @property
+    def is_float(self) -> bool:
+        return self.element[0] == "f"
+
+
+_DTYPES = {element: np.dtype(name) for element, name in DTYPE_NAMES.items()}
+
+
+def is_torch(value: object) -> bool:
+    """Never imports PyTorch: whoever holds a tensor has done so."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def convert(value: Any, element: str) -> Any:
+    """Gives `value` that element type, in its own framework.
+
+    Numbers may be rounded to a floating-point type, but never to an integer.
+    """
+    if is_torch(value):
+        dtype = getattr(sys.modules["torch"], DTYPE_NAMES[element])
+        if value.dtype is dtype:
+            return value
+        if value.is_complex():
+            raise TypeError("complex numbers are not supported")
+        converted = value.to(dtype)
+    else:
+        value = np.asarray(value)
+        if value.dtype == _DTYPES[element]:
+            return value
+        if value.dtype.kind not in "biuf":
+            raise TypeError(f"expected real numbers, but got the dtype {value.dtype}")
+        with np.errstate(invalid="ignore"):
+            converted = value.astype(_DTYPES[element])
+    if element[0] == "i" and (changed := converted != value).any():
+        raise ValueError(
+            f"the value {value[changed][0].item()} does not fit in {element}"
+        )
+    return converted
+
+
+def share(array: Any) -> Any:
+    """Copies `array` only if it is strided or misaligned."""
+    if isinstance(array, np.ndarray):
+        flags = array.flags
+        return array if flags.c_contiguous and flags.aligned else array.copy("C")
+    to_dlpack = sys.modules["torch"].utils.dlpack.to_dlpack
+    return to_dlpack(array.detach().resolve_neg().contiguous())

@@ -1,0 +1,56 @@
+from typing import Any
+
+# The layout, the element type, the whole type and the `sgrad.name`.
+_Type = tuple[str, str, str, str | None]
+
+class Error(RuntimeError): ...
+
+class Device:
+    def __init__(
+        self, cuda: bool, threads: int, memory_limit: int, stream: int, /
+    ) -> None: ...
+
+class Plan:
+    @staticmethod
+    def from_coordinates(
+        device: Device, shape: tuple[int, ...], indices: Any, /
+    ) -> Plan: ...
+    @staticmethod
+    def from_offsets(
+        device: Device, shape: tuple[int, ...], offsets: Any, columns: Any, /
+    ) -> Plan: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def is_canonical(self) -> bool: ...
+    def indices(self, to_host: bool, /) -> Any: ...
+    def offsets(self, to_host: bool, /) -> Any: ...
+    def positions(self, to_host: bool, /) -> Any: ...
+    def read(self, source: Plan, values: Any, /) -> Any:
+        """The `values` of `source` at this plan's entries, or zeros."""
+
+class Function:
+    @property
+    def parameters(self) -> list[_Type]: ...
+    @property
+    def results(self) -> list[_Type]: ...
+    def call(
+        self, device: Device, arguments: list[Any], num_results: int, to_host: bool, /
+    ) -> list[Any]: ...
+
+class Engine:
+    @staticmethod
+    def compile(
+        source: bytes,
+        name: str,
+        cuda: bool,
+        optimize: bool,
+        check_finite: bool,
+        function: str,
+        wrt: tuple[int, ...],
+        /,
+    ) -> Engine:
+        """With a `function`, compiles only its forward and backward functions."""
+    @property
+    def names(self) -> list[str]: ...
+    def lookup(self, name: str, /) -> Function: ...

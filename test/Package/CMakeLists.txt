@@ -1,0 +1,10 @@
+# The tests build these against the installed tree; here they are only listed,
+# for clang-tidy and for editors.
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples/embedding examples EXCLUDE_FROM_ALL)
+
+if(NOT SGRAD_SANITIZE)
+  sgrad_add_pytest(package .)
+  set_property(TEST package APPEND PROPERTY ENVIRONMENT
+    MLIR_OPT=${LLVM_TOOLS_BINARY_DIR}/mlir-opt MLIR_DIR=${MLIR_DIR})
+  set_tests_properties(package PROPERTIES COST 1000 TIMEOUT 3600)
+endif()
