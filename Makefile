@@ -1,6 +1,7 @@
 # Each target installs what is missing, builds what it needs and goes on.
 #
 #   make run [DATA=DIR] [SEED=n]   train a graph convolutional network
+#   make gat [DATA=DIR] [SEED=n]   train a graph attention network
 #   make unet [DATA=FILE]          train a sparse U-Net on a point cloud
 #   make test                      run all tests
 #   make bench [DATA=DIR] [ARGS=]  time SparseGrad beside its peers
@@ -15,7 +16,7 @@
 # PYTHON names an interpreter to use in place of the project's own .venv.
 
 .PHONY: gpu-kit gpu-check
-.PHONY: build run unet test bench lint format tidy sanitize fuzz install clean
+.PHONY: build run gat unet test bench lint format tidy sanitize fuzz install clean
 .NOTPARALLEL:
 
 WITH := scripts/with-deps
@@ -32,7 +33,8 @@ unexport DATA SEED FILES PREFIX SECONDS
 define train
 @$(WITH) build scripts/build default sgrad-run
 @$(WITH) build sh -c 'exec "$$PYTHON" "$$@"' python examples/$(1)/train.py \
-  --tool build/bin/sgrad-run $(call option,--data,DATA) $(call option,--seed,SEED)
+  --tool build/bin/sgrad-run $(2) \
+  $(call option,--data,DATA) $(call option,--seed,SEED)
 endef
 
 build:
@@ -40,6 +42,9 @@ build:
 
 run:
 	$(call train,gcn)
+
+gat:
+	$(call train,gcn,--model examples/gat/model.mlir)
 
 unet:
 	$(call train,unet)

@@ -12,6 +12,18 @@ if(TARGET SparseGradIO)
     sgrad_add_pytest(python Python)
   endif()
 endif()
+if(TARGET sgrad-opt)
+  # Debian has lit beside FileCheck, and conda-forge has it on the path.
+  find_program(SGRAD_FILECHECK FileCheck REQUIRED
+    HINTS ${LLVM_TOOLS_BINARY_DIR} ${LLVM_TOOLS_BINARY_DIR}/../libexec/llvm)
+  find_program(SGRAD_LIT lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+  get_filename_component(llvm_tools ${SGRAD_FILECHECK} DIRECTORY)
+  add_test(NAME lit COMMAND ${SGRAD_LIT} --succinct --verbose
+    -Dbuild=${PROJECT_BINARY_DIR} -Dllvm=${llvm_tools} ${CMAKE_CURRENT_SOURCE_DIR})
+  foreach(suite against_pytorch docs examples mutations ops programs random_programs)
+    sgrad_add_pytest(${suite} Integration/test_${suite}.py)
+  endforeach()
+endif()
 if(TARGET SparseGradCUDA)
   add_subdirectory(CUDA)
 endif()

@@ -19,7 +19,6 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Transforms/DialectConversion.h"
 
@@ -118,16 +117,14 @@ static LogicalResult expandOps(ModuleOp module,
   ConversionTarget target(*context);
   target.markUnknownOpDynamicallyLegal(
       [](Operation *op) { return !isa<scf::SCFDialect>(op->getDialect()); });
-  target.addIllegalOp<arith::CeilDivSIOp, arith::CeilDivUIOp,
-                      arith::FloorDivSIOp, math::AcosOp, math::AcoshOp,
-                      math::AsinOp, math::AsinhOp, math::AtanOp, math::Atan2Op,
-                      math::AtanhOp, math::CbrtOp, math::ClampFOp, math::CoshOp,
-                      math::ErfOp, math::ErfcOp, math::ExpM1Op, math::Log1pOp,
-                      math::SinhOp, math::TanOp, math::TanhOp>();
+  target.addIllegalOp<
+      arith::CeilDivSIOp, arith::CeilDivUIOp, arith::FloorDivSIOp, math::AcosOp,
+      math::AcoshOp, math::AsinOp, math::AsinhOp, math::AtanOp, math::Atan2Op,
+      math::AtanhOp, math::CbrtOp, math::CoshOp, math::ErfOp, math::ErfcOp,
+      math::ExpM1Op, math::Log1pOp, math::SinhOp, math::TanOp, math::TanhOp>();
   RewritePatternSet patterns(context);
   populateSCFToControlFlowConversionPatterns(patterns);
   arith::populateCeilFloorDivExpandOpsPatterns(patterns);
-  math::populateExpansionPatterns(patterns, {"clampf"});
   populateMathToLibmConversionPatterns(patterns);
   return applyFullConversion(module, target, std::move(patterns), config);
 }

@@ -269,6 +269,9 @@ Value Emitter::infer(StringRef name, ValueRange operands,
                                     getNoneType(), attrs);
   ShapeRule rule(op);
   mlir::cast<ShapeRuleOpInterface>(op).checkShapes(rule);
+  // The error has been reported, and verification will stop the pipeline.
+  if (isa<NoneType>(op->getResult(0).getType()))
+    op->getResult(0).setType(operands.front().getType());
   return op->getResult(0);
 }
 

@@ -2,6 +2,7 @@
 
 #include "SparseGrad/Transforms/Autodiff.h"
 #include "PassSupport.h"
+#include "SinkMasks.h"
 
 #include "SparseGrad/Dialect/Ops/ProgramOps.h"
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
@@ -18,8 +19,9 @@ namespace sgrad {
 namespace {
 class GradientFunctions {
 public:
-  explicit GradientFunctions(ModuleOp module)
-      : symbols(module), inliner(symbols, /*keepCustomGradients=*/true) {}
+  GradientFunctions(ModuleOp module, bool sinksMasks)
+      : symbols(module), inliner(symbols, /*keepCustomGradients=*/true),
+        sinksMasks(sinksMasks) {}
 
   /// Replaces the gradient calls in `function` and in all that it calls.
   LogicalResult expand(func::FuncOp function);
@@ -32,6 +34,7 @@ private:
 
   SymbolTable symbols;
   CallInliner inliner;
+  bool sinksMasks;
   DenseSet<Operation *> visited;
   DenseMap<std::tuple<OperationName, DictionaryAttr, Type>, func::FuncOp>
       derived;
@@ -84,6 +87,8 @@ FailureOr<func::FuncOp> GradientFunctions::derive(Operation *call,
   auto ret = func::ReturnOp::create(
       b, func::CallOp::create(b, callee, arguments).getResults());
   inliner.run(function);
+  if (sinksMasks)
+    sinkMasks(function);
 
   b.setInsertionPoint(ret);
   Values outputs = ret.getOperands(), cotangents(outputs.size());
@@ -183,7 +188,7 @@ struct AutodiffPass : impl::AutodiffPassBase<AutodiffPass> {
     if (failed(prepare(module)) ||
         (!function.empty() && failed(addEntryPoint())))
       return signalPassFailure();
-    GradientFunctions gradients(module);
+    GradientFunctions gradients(module, sinksMasks);
     for (auto original : llvm::to_vector(module.getOps<func::FuncOp>()))
       if (failed(gradients.expand(original)))
         return signalPassFailure();

@@ -140,6 +140,20 @@ static void privatizeDestinations(Operation *op) {
   }
 }
 
+/// Upstream takes a cast between dynamic strides to be safe, but a slice's rows
+/// are further apart than those of a contiguous buffer of its size.
+static void copyIfStrided(memref::CastOp op) {
+  auto from = cast<MemRefType>(op.getSource().getType()),
+       to = cast<MemRefType>(op.getType());
+  if (from.getLayout().isIdentity() || !to.getLayout().isIdentity())
+    return;
+  Emitter b(op);
+  Value copy = memref::AllocOp::create(
+      b, b.getMixed(b.getSizes(op.getSource())), to.getElementType());
+  linalg::CopyOp::create(b, op.getSource(), copy);
+  op.getSourceMutable().assign(copy);
+}
+
 namespace {
 struct BufferizePass : impl::BufferizePassBase<BufferizePass> {
   void runOnOperation() override {
@@ -173,7 +187,8 @@ struct BufferizePass : impl::BufferizePassBase<BufferizePass> {
     };
     BufferizationState state;
     if (failed(runOneShotModuleBufferize(module, options, state)))
-      signalPassFailure();
+      return signalPassFailure();
+    llvm::for_each(collect<memref::CastOp>(module), copyIfStrided);
   }
 };
 } // namespace

@@ -6,7 +6,9 @@
 #include "SparseGrad/Dialect/Ops/ProductOps.h"
 #include "SparseGrad/Dialect/Runtime/SupportOps.h"
 
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 
@@ -80,6 +82,30 @@ static void raiseDenseProduct(Operation *op) {
   replaceOp(op, b.cast(result, op->getResult(0).getType()));
 }
 
+/// Upstream cannot lower a dimension that expands into two dynamic ones.
+static void convertReshape(Operation *op) {
+  Emitter b(op);
+  Value source = op->getOperand(0);
+  Sizes sizes;
+  if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op)) {
+    sizes = b.wrap(getValueOrCreateConstantIndexOp(
+        b, b.getLoc(), expand.getMixedOutputShape()));
+  } else {
+    Sizes parts = b.getSizes(source);
+    for (const ReassociationIndices &group :
+         cast<tensor::CollapseShapeOp>(op).getReassociationIndices())
+      sizes.push_back(product(Exprs(parts).slice(group.front(), group.size())));
+  }
+  replaceOp(op, b.cast(b.view(source, sizes), op->getResult(0).getType()));
+}
+
+/// Upstream's expansion has the bounds the wrong way round.
+static void convertClamp(math::ClampFOp op) {
+  Emitter b(op);
+  Sizes in = b.wrap(op.getOperands());
+  replaceOp(op, min(max(in[0], in[1]), in[2]).getValue());
+}
+
 static void convertUpstreamOp(Operation *op) {
   if (isTensorElementwise(op))
     return convertTensorElementwise(op);
@@ -87,6 +113,8 @@ static void convertUpstreamOp(Operation *op) {
       named && !isa<linalg::GenericOp>(op)) {
     IRRewriter rewriter(op);
     (void)linalg::generalizeNamedOp(rewriter, named);
+  } else if (isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op)) {
+    convertReshape(op);
   } else if (isa<tensor::FromElementsOp>(op) && op->getNumOperands() == 1) {
     // As a fill, the scalar goes straight into the kernel that uses it.
     Emitter b(op);
@@ -112,6 +140,7 @@ struct DecomposePass : impl::DecomposePassBase<DecomposePass> {
         return signalPassFailure();
     for (Operation *op : collect(function))
       convertUpstreamOp(op);
+    llvm::for_each(collect<math::ClampFOp>(function), convertClamp);
     convertTensorConstants(function);
   }
 };

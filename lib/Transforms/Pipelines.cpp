@@ -30,7 +30,9 @@ void buildFrontPipeline(OpPassManager &passes, const PipelineOptions &options) {
     functions.addPass(createFuseAttentionPass());
     functions.addPass(createFoldTransposesPass());
   }
-  passes.addPass(createAutodiffPass());
+  AutodiffPassOptions autodiff;
+  autodiff.sinksMasks = false;
+  passes.addPass(createAutodiffPass(autodiff));
   passes.addPass(createInlinePass());
   passes.addPass(createSymbolDCEPass());
   passes.addNestedPass<func::FuncOp>(createSimplifyPass());

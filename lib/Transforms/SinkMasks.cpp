@@ -1,5 +1,6 @@
 //===- SinkMasks.cpp - Computes masked expressions at the mask only -------===//
 
+#include "SinkMasks.h"
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Ops/ArithmeticOps.h"
@@ -280,6 +281,11 @@ static void sinkInto(Operation *op) {
   replaceOp(op, b.createOrFold<ConvertOp>(type, result));
 }
 
+void sinkMasks(func::FuncOp function) {
+  llvm::for_each(collect(function), sinkInto);
+  eraseDeadOps(function);
+}
+
 static void remarkOnHugeTemporaries(func::FuncOp function) {
   constexpr double kGigabyte = 1e9;
   auto getBytes = [](Type type) {
@@ -310,9 +316,7 @@ static void remarkOnHugeTemporaries(func::FuncOp function) {
 namespace {
 struct SinkMasksPass : impl::SinkMasksPassBase<SinkMasksPass> {
   void runOnOperation() override {
-    for (Operation *op : collect(getOperation()))
-      sinkInto(op);
-    eraseDeadOps(getOperation());
+    sinkMasks(getOperation());
     remarkOnHugeTemporaries(getOperation());
   }
 };

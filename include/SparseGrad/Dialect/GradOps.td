@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef SGRAD_FORWARD_OPS_ONLY
+#ifndef SGRAD_REFERENCE
 foreach op = !instances<Sgrad_OpWithGrad>() in
   def op.gradName : Sgrad_GradOp<op>;
 #endif

@@ -32,8 +32,21 @@ def Sgrad_Any : Sgrad_TensorOf<Sgrad_numbers, "tensor of floats or integers">;
 def Sgrad_AnyDense : Sgrad_TensorOf<Sgrad_numbers,
     "dense tensor of floats or integers", [Neg<Sgrad_isSparse>]>;
 
+#ifdef SGRAD_REFERENCE
+defvar Sgrad_isReference = true;
+#else
+defvar Sgrad_isReference = false;
+#endif
+
+// The reference shows an attribute's default; a diagnostic does not.
+class Sgrad_Summary<string what, string default> {
+  string text = what # !if(!and(Sgrad_isReference, !not(!empty(default))),
+                           ", by default " # default, "");
+}
+
 // An f64 whose accessor gives a `double`.
-class Sgrad_F64<string default> : Attr<F64Attr.predicate, "f64"> {
+class Sgrad_F64<string default>
+    : Attr<F64Attr.predicate, Sgrad_Summary<"f64", default>.text> {
   let storageType = F64Attr.storageType;
   let returnType = "double";
   let convertFromStorage = "$_self.getValueAsDouble()";
@@ -42,7 +55,8 @@ class Sgrad_F64<string default> : Attr<F64Attr.predicate, "f64"> {
 }
 
 // An i64 whose accessor gives a signed number.
-class Sgrad_I64<string default = ""> : Attr<I64Attr.predicate, "i64"> {
+class Sgrad_I64<string default = "">
+    : Attr<I64Attr.predicate, Sgrad_Summary<"i64", default>.text> {
   let storageType = I64Attr.storageType;
   let returnType = "int64_t";
   let convertFromStorage = "$_self.getInt()";
@@ -50,13 +64,17 @@ class Sgrad_I64<string default = ""> : Attr<I64Attr.predicate, "i64"> {
   let defaultValue = !if(!empty(default), ?, default);
 }
 
-class Sgrad_Bool<string default = "false"> : DefaultValuedAttr<BoolAttr, default>;
+class Sgrad_Bool<string default = "false">
+    : DefaultValuedAttr<BoolAttr, default> {
+  let summary = Sgrad_Summary<BoolAttr.summary, default>.text;
+}
 
 class Sgrad_Choice<list<string> choices> : DefaultValuedStrAttr<
     StringBasedAttr<
         And<[StrAttr.predicate, Or<!foreach(choice, choices, CPred<
             "::llvm::cast<::mlir::StringAttr>($_self) == \"" # choice # "\"">)>]>,
-        "one of \"" # !interleave(choices, "\", \"") # "\"">,
+        Sgrad_Summary<"one of \"" # !interleave(choices, "\", \"") # "\"",
+                      "the first">.text>,
     !head(choices)>;
 
 defvar Sgrad_List = OptionalAttr<DenseI64ArrayAttr>;

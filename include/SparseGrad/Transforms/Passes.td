@@ -82,7 +82,9 @@ def AutodiffPass : Sgrad_ModulePass<"autodiff"> {
   let options = [
     Option<"function", "func", "std::string", "", "A function to differentiate">,
     ListOption<"wrt", "wrt", "int64_t",
-               "Its parameters to differentiate; by default all that can be">
+               "Its parameters to differentiate; by default all that can be">,
+    Option<"sinksMasks", "sink-masks", "bool", "true",
+           "Sink masks first, so that no gradient is larger than its mask">
   ];
 }
 

@@ -1,9 +1,9 @@
 //===- Activity.cpp - Which values need gradients -------------------------===//
 
+#include "Activity.h"
 #include "Autodiff.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/SetOperations.h"
 
 using namespace mlir;
@@ -59,8 +59,8 @@ void FlowGraph::addOp(Operation *op) {
     for (OpOperand &operand : op->getOpOperands())
       if (!rule || rule.isDifferentiableOperand(operand.getOperandNumber()))
         connect(operand.get(), op);
-    visitUsedValuesDefinedAbove(
-        op->getRegions(), [&](OpOperand *use) { connect(use->get(), op); });
+    for (Value capture : getCaptures(op))
+      connect(capture, op);
     for (OpResult result : op->getResults())
       if (!rule || rule.isDifferentiableResult(result.getResultNumber()))
         connect(op, Value(result));
@@ -82,6 +82,17 @@ ActiveSet FlowGraph::reach(ValueRange roots, bool forwards) const {
       seen.insert_range(next->second);
   }
   return values;
+}
+
+Values getCaptures(Operation *op) {
+  llvm::SetVector<Value> captures;
+  op->walk([&](Operation *nested) {
+    for (Value operand : nested->getOperands())
+      if (Operation *scope = operand.getParentBlock()->getParentOp();
+          nested != op && !(scope && op->isAncestor(scope)))
+        captures.insert(operand);
+  });
+  return llvm::to_vector(captures);
 }
 
 ActiveSet findActiveValues(ArrayRef<Operation *> ops, ValueRange inputs,

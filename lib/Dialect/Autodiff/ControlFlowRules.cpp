@@ -1,5 +1,6 @@
 //===- ControlFlowRules.cpp - Loops, branches and calls -------------------===//
 
+#include "Activity.h"
 #include "Autodiff.h"
 
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
@@ -16,18 +17,15 @@ namespace sgrad {
 /// Makes `reverse`, whose last carried value stands for a tape, read what it
 /// uses of `forward`'s body from a tape that `forward` writes.
 static void connectByTape(scf::ForOp forward, scf::ForOp reverse) {
-  llvm::SetVector<Value> saved;
-  reverse.getBody()->walk([&](Operation *op) {
-    for (Value operand : op->getOperands())
-      if (operand.getParentBlock() == forward.getBody())
-        saved.insert(operand);
-  });
+  Values saved = getCaptures(reverse);
   Emitter b(reverse.getLoc(), forward.getContext());
   b.setInsertionPointToStart(reverse.getBody());
   auto rewire = [&](Value from, Value to) {
     replaceAllUsesInRegionWith(from, to, reverse.getRegion());
   };
-  saved.remove_if([&](Value value) {
+  llvm::erase_if(saved, [&](Value value) {
+    if (value.getParentBlock() != forward.getBody())
+      return true;
     Operation *op = value.getDefiningOp();
     if (!op || !op->hasTrait<OpTrait::ConstantLike>())
       return false;
@@ -35,7 +33,7 @@ static void connectByTape(scf::ForOp forward, scf::ForOp reverse) {
     return true;
   });
 
-  SmallVector<Type> types(ValueRange(saved.getArrayRef()).getTypes());
+  SmallVector<Type> types(ValueRange(saved).getTypes());
   auto tapeType = b.getType<TapeType>(types);
   Value carried = reverse.getRegionIterArgs().back();
   carried.setType(tapeType);
@@ -51,8 +49,7 @@ static void connectByTape(scf::ForOp forward, scf::ForOp reverse) {
   LoopLikeOpInterface recording = *forward.replaceWithAdditionalYields(
       rewriter, empty, /*replaceInitOperandUsesInLoop=*/false,
       [&](OpBuilder &inner, Location loc, ArrayRef<BlockArgument> tape) {
-        return Values{rt::PushOp::create(inner, loc, tapeType, tape[0],
-                                         saved.getArrayRef())};
+        return Values{rt::PushOp::create(inner, loc, tapeType, tape[0], saved)};
       });
   reverse.getInitArgsMutable()[reverse.getNumResults() - 1].set(
       recording->getResults().back());

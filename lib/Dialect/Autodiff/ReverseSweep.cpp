@@ -1,5 +1,6 @@
 //===- ReverseSweep.cpp - Reverse-mode differentiation --------------------===//
 
+#include "Activity.h"
 #include "Autodiff.h"
 
 #include "SparseGrad/Dialect/Decomposer.h"
@@ -9,7 +10,6 @@
 #include "SparseGrad/Dialect/Runtime/SupportOps.h"
 
 #include "mlir/IR/BuiltinOps.h"
-#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/ScopeExit.h"
 
 using namespace mlir;
@@ -56,10 +56,8 @@ void ReverseSweep::accumulate(Value value, Value gradient) {
 }
 
 Values ReverseSweep::getActiveCaptures(Operation *op) const {
-  llvm::SetVector<Value> captures;
-  getUsedValuesDefinedAbove(op->getRegions(), captures);
-  captures.remove_if([&](Value value) { return !isActive(value); });
-  return llvm::to_vector(captures);
+  return llvm::filter_to_vector(getCaptures(op),
+                                [&](Value value) { return isActive(value); });
 }
 
 LogicalResult ReverseSweep::run(ArrayRef<Operation *> ops) {

@@ -10,27 +10,27 @@
 
 include "SparseGrad/Dialect/OpBase.td"
 
-def Sgrad_ReluOp : Sgrad_UnaryOp<"relu", "max(x, 0)",
+def Sgrad_ReluOp : Sgrad_UnaryOp<"relu", "`max(x, 0)`",
     "select(x <= 0, 0, x)", "y", "select(y <= 0, 0, g)">;
 
 def Sgrad_TanhOp : Sgrad_UnaryOp<"tanh", "Hyperbolic tangent",
     "tanh(x)", "y", "g * (1 - y * y)">;
 
-def Sgrad_SigmoidOp : Sgrad_UnaryOp<"sigmoid", "1 / (1 + exp(-x))",
+def Sgrad_SigmoidOp : Sgrad_UnaryOp<"sigmoid", "`1 / (1 + exp(-x))`",
     "sigmoid(x)", "y", "g * (1 - y) * y", keepsZero = "false">;
 
-def Sgrad_LogSigmoidOp : Sgrad_UnaryOp<"log_sigmoid", "log(sigmoid(x))",
+def Sgrad_LogSigmoidOp : Sgrad_UnaryOp<"log_sigmoid", "`log(sigmoid(x))`",
     "-softplus(-x)", "x", "g * sigmoid(-x)", keepsZero = "false">;
 
 def Sgrad_LeakyReluOp : Sgrad_UnaryOp<"leaky_relu",
-    "x if positive, else negative_slope * x",
+    "`x > 0 ? x : negative_slope * x`",
     "select(x > 0, x, x * getNegativeSlope())", "x",
     "select(x > 0, g, g * getNegativeSlope())"> {
   let attrs = (ins Sgrad_F64<"0.01">:$negative_slope);
 }
 
 def Sgrad_EluOp : Sgrad_UnaryOp<"elu",
-    "scale * (x if positive, else alpha * (exp(input_scale * x) - 1))",
+    "`scale * (x > 0 ? x : alpha * (exp(input_scale * x) - 1))`",
     "select(x > 0, x, expm1(x * getInputScale()) * getAlpha()) * getScale()",
     "x", [{select(x > 0, g, g * exp(select(x > 0, 0, x) * getInputScale()) *
                             (getAlpha() * getInputScale())) * getScale()}]> {
@@ -51,7 +51,7 @@ def Sgrad_HardtanhOp : Sgrad_UnaryOp<"hardtanh",
 }
 
 def Sgrad_SoftplusOp : Sgrad_UnaryOp<"softplus",
-    "log(1 + exp(beta * x)) / beta, or x where beta * x exceeds threshold",
+    "`log(1 + exp(beta * x)) / beta`, or x where `beta * x > threshold`",
     "select(x * getBeta() > getThreshold(), x, softplus(x * getBeta()) / getBeta())",
     "x", "select(x * getBeta() > getThreshold(), g, g * sigmoid(x * getBeta()))",
     keepsZero = "false"> {

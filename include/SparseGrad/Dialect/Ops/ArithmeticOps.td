@@ -20,15 +20,15 @@ defvar unionCases = [{
     share one. A sparse and a dense operand give a dense result.
 }];
 
-def Sgrad_AddOp : Sgrad_BinaryOp<"add", "a + b", unionCases>;
-def Sgrad_SubOp : Sgrad_BinaryOp<"sub", "a - b", unionCases>;
+def Sgrad_AddOp : Sgrad_BinaryOp<"add", "`a + b`", unionCases>;
+def Sgrad_SubOp : Sgrad_BinaryOp<"sub", "`a - b`", unionCases>;
 
-def Sgrad_MulOp : Sgrad_BinaryOp<"mul", "a * b", [{
+def Sgrad_MulOp : Sgrad_BinaryOp<"mul", "`a * b`", [{
     Two sparse operands give the intersection of their patterns. A sparse and a
     dense operand give the sparse one's pattern.
 }]>;
 
-def Sgrad_DivOp : Sgrad_BinaryOp<"div", "a / b", [{
+def Sgrad_DivOp : Sgrad_BinaryOp<"div", "`a / b`", [{
     b is dense. A sparse a keeps its pattern.
 }]>;
 

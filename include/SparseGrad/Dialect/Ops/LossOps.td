@@ -29,9 +29,9 @@ class Sgrad_PointwiseLossOp<string mnemonic, string what, code formula>
 }
 
 def Sgrad_L1LossOp
-    : Sgrad_PointwiseLossOp<"l1_loss", "|x - target|", "abs(x - t)">;
+    : Sgrad_PointwiseLossOp<"l1_loss", "`|x - target|`", "abs(x - t)">;
 
-def Sgrad_MseLossOp : Sgrad_PointwiseLossOp<"mse_loss", "(x - target)^2",
+def Sgrad_MseLossOp : Sgrad_PointwiseLossOp<"mse_loss", "`(x - target)^2`",
     "square(x - t)">;
 
 def Sgrad_SmoothL1LossOp : Sgrad_PointwiseLossOp<"smooth_l1_loss",
@@ -46,10 +46,10 @@ def Sgrad_SmoothL1LossOp : Sgrad_PointwiseLossOp<"smooth_l1_loss",
 }
 
 def Sgrad_SoftMarginLossOp : Sgrad_PointwiseLossOp<"soft_margin_loss",
-    "log(1 + exp(-target * x))", "softplus(-t * x)">;
+    "`log(1 + exp(-target * x))`", "softplus(-t * x)">;
 
 def Sgrad_BinaryCrossEntropyOp : Sgrad_LossOp<"binary_cross_entropy",
-    "-weight * (target * log(x) + (1 - target) * log(1 - x))"> {
+    "`-weight * (target * log(x) + (1 - target) * log(1 - x))`"> {
   let description = [{
     Each logarithm is at least -100. x and `target` are probabilities: one outside
     [0, 1] is an error. `weight` broadcasts to x.
@@ -63,7 +63,7 @@ defvar classInputs = (ins Sgrad_Dense:$x, Sgrad_Indices:$target,
                           Optional<Sgrad_Dense>:$weight);
 
 class Sgrad_NllOp<string mnemonic, string shapes>
-    : Sgrad_LossOp<mnemonic, "-weight[target] * x[target]"> {
+    : Sgrad_LossOp<mnemonic, "`-weight[target] * x[target]`"> {
   let description = shapes # [{
     A target that is neither a class nor `ignore_index` is an error. The mean
     divides by the total weight of the targets.

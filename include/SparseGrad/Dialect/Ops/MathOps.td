@@ -8,34 +8,34 @@ include "SparseGrad/Dialect/OpBase.td"
 def Sgrad_AbsOp : Sgrad_UnaryOp<"abs", "Absolute value",
     "abs(x)", "x", "g * sign(x)">;
 
-def Sgrad_NegOp : Sgrad_UnaryOp<"neg", "-x", "-x", "y", "-g">;
+def Sgrad_NegOp : Sgrad_UnaryOp<"neg", "`-x`", "-x", "y", "-g">;
 
-def Sgrad_SquareOp : Sgrad_UnaryOp<"square", "x * x",
+def Sgrad_SquareOp : Sgrad_UnaryOp<"square", "`x * x`",
     "x * x", "x", "g * (2 * x)">;
 
 def Sgrad_SqrtOp : Sgrad_UnaryOp<"sqrt", "Square root",
     "sqrt(x)", "y", "g / (2 * y)">;
 
-def Sgrad_RsqrtOp : Sgrad_UnaryOp<"rsqrt", "1 / sqrt(x)",
+def Sgrad_RsqrtOp : Sgrad_UnaryOp<"rsqrt", "`1 / sqrt(x)`",
     "1 / sqrt(x)", "y", "-0.5 * g * (y * y * y)", keepsZero = "false">;
 
-def Sgrad_PowOp : Sgrad_UnaryOp<"pow", "x to the power of exponent",
+def Sgrad_PowOp : Sgrad_UnaryOp<"pow", "`x ^ exponent`",
     "pow(x, getExponent())", "x",
     "getExponent() == 0 ? like(g, 0) : g * (getExponent() * pow(x, getExponent() - 1))",
     keepsZero = "getExponent() > 0"> {
   let attrs = (ins Sgrad_F64<"2.0">:$exponent);
 }
 
-def Sgrad_ExpOp : Sgrad_UnaryOp<"exp", "e to the power of x",
+def Sgrad_ExpOp : Sgrad_UnaryOp<"exp", "`e ^ x`",
     "exp(x)", "y", "g * y", keepsZero = "false">;
 
-def Sgrad_Expm1Op : Sgrad_UnaryOp<"expm1", "exp(x) - 1, accurate near zero",
+def Sgrad_Expm1Op : Sgrad_UnaryOp<"expm1", "`exp(x) - 1`, accurate near zero",
     "expm1(x)", "x", "g * exp(x)">;
 
 def Sgrad_LogOp : Sgrad_UnaryOp<"log", "Natural logarithm",
     "log(x)", "x", "g / x", keepsZero = "false">;
 
-def Sgrad_Log1pOp : Sgrad_UnaryOp<"log1p", "log(1 + x), accurate near zero",
+def Sgrad_Log1pOp : Sgrad_UnaryOp<"log1p", "`log(1 + x)`, accurate near zero",
     "log1p(x)", "x", "g / (1 + x)">;
 
 def Sgrad_SinOp : Sgrad_UnaryOp<"sin", "Sine", "sin(x)", "x", "g * cos(x)">;

@@ -21,7 +21,7 @@ def Sgrad_MatmulOp : Sgrad_OpWithGrad<"matmul"> {
 }
 
 def Sgrad_MaskedMatmulOp : Sgrad_OpWithGrad<"masked_matmul"> {
-  let summary = "x times y, at the mask's pattern only";
+  let summary = "The product of x and y, at the mask's pattern only";
   let description = [{
     x is [B..., M, K], y [B..., K, N] and the mask [B..., M, N]. The mask's values
     are ignored. It is fastest when y is a `transpose`, which then costs nothing.
@@ -31,7 +31,7 @@ def Sgrad_MaskedMatmulOp : Sgrad_OpWithGrad<"masked_matmul"> {
 }
 
 def Sgrad_AddmmOp : Sgrad_OpWithGrad<"addmm"> {
-  let summary = "beta * input + alpha * x * y";
+  let summary = "`beta * input + alpha * x * y`";
   let description = [{
     x and y are matrices, at most one of them sparse, and `input` broadcasts to
     their product. With beta = 0, `input` is ignored, NaN included.

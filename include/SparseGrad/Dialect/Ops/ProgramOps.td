@@ -53,7 +53,7 @@ def Sgrad_VjpOp : Sgrad_GradientCallOp<"vjp"> {
 }
 
 def Sgrad_StopGradientOp : Sgrad_RuleOp<"stop_gradient"> {
-  let summary = "x, as a constant to differentiation";
+  let summary = "Gives x, as a constant to differentiation";
   let inputs = (ins Sgrad_Float:$x);
   let structural = [0];
   let vjp = "return mlir::success();";

@@ -54,7 +54,7 @@ class Sgrad_SoftmaxLikeOp<string mnemonic> : Sgrad_OpWithGrad<mnemonic> {
 }
 
 def Sgrad_SoftmaxOp : Sgrad_SoftmaxLikeOp<"softmax"> {
-  let summary = "exp(x) / sum(exp(x)) along `dim`";
+  let summary = "`exp(x) / sum(exp(x)) along `dim``";
   let description = [{
     On a sparse x it runs over the stored entries, each element of a block apart.
     A row of only -inf gives zeros.
@@ -62,7 +62,7 @@ def Sgrad_SoftmaxOp : Sgrad_SoftmaxLikeOp<"softmax"> {
 }
 
 def Sgrad_LogSoftmaxOp : Sgrad_SoftmaxLikeOp<"log_softmax"> {
-  let summary = "x - log(sum(exp(x))) along `dim`";
+  let summary = "`x - log(sum(exp(x))) along `dim``";
   let description = "On a sparse x it runs over the stored entries.";
 }
 

@@ -49,7 +49,7 @@ def Sgrad_IndicesOp : Sgrad_Op<"indices"> {
 
 def Sgrad_WithValuesOp
     : Sgrad_RuleOp<"with_values", [Sgrad_MixesPrecisions]> {
-  let summary = "x's pattern with other values";
+  let summary = "Gives x's pattern with other values";
   let description = [{
     The shape of a block and the element type may change. x gets no gradient.
   }];

@@ -1,0 +1,12 @@
+# ops.md and passes.md are generated from the .td files. `ninja sgrad-docs` brings
+# them up to date, and a test fails when they are not.
+
+set(sgrad_generated)
+sgrad_tablegen(Dialect/Ops.td ops.md -gen-op-doc -DSGRAD_REFERENCE)
+sgrad_tablegen(Transforms/Passes.td passes.md -gen-pass-doc)
+add_custom_target(sgrad-reference ALL DEPENDS ${sgrad_generated})
+
+set(script -DFROM=${PROJECT_BINARY_DIR}/include/SparseGrad
+  -DTO=${CMAKE_CURRENT_SOURCE_DIR} -P ${PROJECT_SOURCE_DIR}/cmake/Reference.cmake)
+add_custom_target(sgrad-docs COMMAND ${CMAKE_COMMAND} ${script} DEPENDS sgrad-reference)
+add_test(NAME reference COMMAND ${CMAKE_COMMAND} -DCHECK=ON ${script})

@@ -1,0 +1,184 @@
+"""Describes tensors and programs, and runs them with sgrad-run."""
+
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("SGRAD_BIN", ROOT / "build/bin"))
+ELEMENTS = {"float32": "f32", "float64": "f64", "int32": "i32", "int64": "i64", "bool": "i1"}
+
+needs_harness = pytest.mark.skipif(
+    not (BIN / "sgrad-run-simt").exists(), reason="the CUDA harness is not built"
+)
+
+
+def encoding(layout, sparse_rank, rank):
+    dims = [f"d{i}" for i in range(rank)]
+    if layout == "coo":
+        kinds = ["compressed"] + ["singleton"] * (sparse_rank - 1)
+        kinds = [f"{kind}(nonunique)" for kind in kinds[:-1]] + kinds[-1:]
+    else:
+        kinds = ["dense"] * (sparse_rank - 1) + ["compressed"]
+    kinds += ["dense"] * (rank - sparse_rank)
+    order = [dims[1], dims[0], *dims[2:]] if layout == "csc" else dims
+    levels = ", ".join(f"{dim}: {kind}" for dim, kind in zip(order, kinds, strict=True))
+    return f"#sparse_tensor.encoding<{{map = ({', '.join(dims)}) -> ({levels})}}>"
+
+
+def tensor_type(shape, element, layout=None, sparse_rank=0):
+    text = "".join(f"{'?' if size is None else size}x" for size in shape) + element
+    suffix = f", {encoding(layout, sparse_rank, len(shape))}" if layout else ""
+    return f"tensor<{text}{suffix}>"
+
+
+PREAMBLE = "".join(f"#{name.upper()} = {encoding(name, 2, 2)}\n" for name in ("coo", "csr", "csc"))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Dense data; a sparse tensor stores the blocks that `mask` selects."""
+
+    data: np.ndarray
+    layout: str | None = None
+    mask: np.ndarray | None = None
+
+    @property
+    def is_float(self):
+        return self.data.dtype.kind == "f"
+
+    def to(self, dtype):
+        return replace(self, data=self.data.astype(dtype)) if self.is_float else self
+
+    def type(self, dynamic=False):
+        # Only a static 1 broadcasts.
+        shape = [None if dynamic and size != 1 else size for size in self.data.shape]
+        rank = self.mask.ndim if self.layout else 0
+        return tensor_type(shape, ELEMENTS[self.data.dtype.name], self.layout, rank)
+
+    def save(self, stem):
+        if not self.layout:
+            np.save(f"{stem}.npy", self.data)
+            return f"{stem}.npy"
+        coords = np.argwhere(self.mask).T
+        np.savez(stem, format=b"coo", shape=self.data.shape, coords=coords, data=self.data[self.mask])
+        return f"{stem}.npz"
+
+
+@dataclass(frozen=True)
+class Scalar:
+    element: str
+    value: int | float
+    is_float = False
+
+    def to(self, dtype):
+        return self
+
+    def type(self, dynamic=False):
+        return self.element
+
+    def save(self, stem):
+        return str(self.value)
+
+
+def load(path):
+    if path.suffix == ".npy":
+        return Tensor(np.load(path))
+    file = np.load(path)
+    layout = file["format"].item().decode()
+    if "indptr" in file:
+        major = np.repeat(np.arange(len(file["indptr"]) - 1), np.diff(file["indptr"]))
+        coords = (major, file["indices"])[:: 1 if layout == "csr" else -1]
+    else:
+        coords = tuple(file["coords"]) if "coords" in file else (file["row"], file["col"])
+    data = np.zeros(file["shape"], file["data"].dtype)
+    mask = np.zeros(data.shape[: len(coords)], bool)
+    data[coords], mask[coords] = file["data"], True
+    return Tensor(data, layout, mask)
+
+
+@dataclass
+class Run:
+    status: int
+    stdout: str
+    stderr: str
+    outputs: dict = field(default_factory=dict)
+
+    def __getitem__(self, name):
+        return self.outputs[name].data
+
+
+def attempt(program, inputs=(), *flags, wrt=(), cotangents=(), cuda=False):
+    """Runs @main. An input is a `Tensor`, a `Scalar`, an array or a literal."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "model.mlir").write_text(PREAMBLE + program)
+        command = [BIN / "sgrad-run-simt", "--device=cuda"] if cuda else [BIN / "sgrad-run"]
+        command += [folder / "model.mlir", f"--output-dir={folder / 'out'}", *flags]
+        if wrt:
+            command.append(f"--wrt={','.join(map(str, wrt))}")
+        for flag, values in (("input", inputs), ("cotangent", cotangents)):
+            for i, value in enumerate(values):
+                if isinstance(value, np.ndarray):
+                    value = Tensor(value)
+                if isinstance(value, Tensor | Scalar):
+                    value = value.save(folder / f"{flag}{i}")
+                command.append(f"--{flag}={value}")
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=300)
+        outputs = {path.stem: load(path) for path in folder.glob("out/*")}
+    return Run(done.returncode, done.stdout, done.stderr, outputs)
+
+
+def run(program, *args, **options):
+    result = attempt(program, *args, **options)
+    assert result.status == 0, f"{result.stderr}\n{program}"
+    return result
+
+
+def refusal(program, *args, **options):
+    """The located message of a run that must fail."""
+    result = attempt(program, *args, **options)
+    assert result.status == 1 and not result.outputs, result.stderr
+    assert "model.mlir:" in result.stderr and "error" in result.stderr, result.stderr
+    return result.stderr
+
+
+def assert_close(actual, expected, tolerance, what=""):
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape, what
+    finite = expected[np.isfinite(expected)].astype(np.float64)
+    scale = max(np.sqrt(np.mean(finite**2)) if finite.size else 0, 0.01)
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * scale, err_msg=what)
+
+
+def assert_same(actual, expected, tolerance):
+    """Of two runs: the same outputs, patterns and, within `tolerance`, values."""
+    assert actual.outputs.keys() == expected.outputs.keys()
+    for name, tensor in expected.outputs.items():
+        np.testing.assert_array_equal(actual.outputs[name].mask, tensor.mask, name)
+        assert_close(actual[name], tensor.data, tolerance, name)
+
+
+class Draw:
+    """Seeded operands, in f64 with values that f32 holds exactly."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+
+    def dense(self, *shape, low=-2.0, high=2.0):
+        values = self.random.uniform(low, high, shape)
+        return Tensor(np.array(values, np.float32).astype(np.float64))
+
+    def sparse(self, layout, *shape, block=(), density=0.45, **bounds):
+        mask = self.random.random(shape) < density
+        data = self.dense(*shape, *block, **bounds).data
+        data[~mask] = 0
+        return Tensor(data, layout, mask)
+
+    def indices(self, size, *shape, dtype=np.int64):
+        return Tensor(np.array(self.random.integers(size, size=shape), dtype))

@@ -1,0 +1,253 @@
+"""One row for each way to use a differentiable op. A new op joins here.
+
+test_ops.py checks each row against finite differences, in first and second order,
+and then in f32, with dynamic sizes, unoptimised and under the CUDA harness.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from harness import Draw, Scalar, Tensor, tensor_type
+
+
+@dataclass(frozen=True)
+class Result:
+    """A result's type; by default it holds the operands' floats."""
+
+    shape: tuple
+    layout: str | None = None
+    sparse_rank: int = 0
+    element: str | None = None
+
+    def type(self, element):
+        return tensor_type(self.shape, self.element or element, self.layout, self.sparse_rank)
+
+
+@dataclass(frozen=True)
+class Row:
+    op: str
+    operands: list
+    results: list
+    attrs: dict
+    # Operands that finite differences would move, but that have no gradient.
+    fixed: tuple = ()
+    # Whether f32 and f64 give the same, as random draws do not.
+    same_in_f32: bool = True
+    # Makes a rulebook for the op from the leading operands.
+    prelude: str = ""
+
+    def to(self, dtype):
+        return replace(self, operands=[operand.to(dtype) for operand in self.operands])
+
+    @property
+    def wrt(self):
+        return [i for i, x in enumerate(self.operands) if x.is_float and i not in self.fixed]
+
+    def result_types(self):
+        floats = [x.data.dtype for x in self.operands if x.is_float]
+        element = "f32" if floats and floats[-1] == np.float32 else "f64"
+        return [r if isinstance(r, str) else r.type(element) for r in self.results]
+
+    def function(self, name="main", dynamic=False):
+        types = [operand.type(dynamic) for operand in self.operands]
+        parameters = ", ".join(f"%a{i}: {t}" for i, t in enumerate(types))
+        operands, results = [f"%a{i}" for i in range(len(types))], self.result_types()
+        body = ""
+        if self.prelude:
+            body = f"  %x, %rules = {self.prelude} : ({', '.join(types[:-1])}) -> ({results[0]}, {RULEBOOK})\n"
+            operands, types = ["%x", operands[-1], "%rules"], [results[0], types[-1], RULEBOOK]
+        attrs = ", ".join(f"{key} = {format_attr(key, value)}" for key, value in self.attrs.items())
+        body += f"  %r:{len(results)} = sgrad.{self.op} {', '.join(operands)} {{{attrs}}}"
+        body += f" : ({', '.join(types)}) -> ({', '.join(results)})\n"
+        returned = ", ".join(t for t in results if t != RULEBOOK)
+        names = ", ".join(f"%r#{i}" for i, t in enumerate(results) if t != RULEBOOK)
+        return f"func.func @{name}({parameters}) -> ({returned}) {{\n{body}  return {names} : {returned}\n}}\n"
+
+
+def format_attr(key, value):
+    if key == "reduction":
+        return f"#sgrad.reduction<{value}>"
+    if isinstance(value, list | tuple):
+        return f"array<i64: {', '.join(map(str, value))}>" if value else "array<i64>"
+    if isinstance(value, float):
+        return f"{value:.17e}"
+    return f'"{value}"' if isinstance(value, str) else str(value).lower()
+
+
+def dense(rank, element=None):
+    return Result((None,) * rank, element=element)
+
+
+def sparse(layout, sparse_rank=2, block=0):
+    return Result((None,) * (sparse_rank + block), layout, sparse_rank)
+
+
+def like(x):
+    if not x.layout:
+        return dense(x.data.ndim)
+    return sparse(x.layout, x.mask.ndim, x.data.ndim - x.mask.ndim)
+
+
+def index(value):
+    return Scalar("index", value)
+
+
+RULEBOOK = "!sgrad.rulebook"
+SEED = Scalar("i64", 7)
+ROWS = []
+draw = Draw(0)
+D, S, K = draw.dense, draw.sparse, draw.indices
+
+
+def row(op, operands, results=None, *, fixed=(), same_in_f32=True, prelude="", **attrs):
+    results = results or like(operands[0])
+    results = results if isinstance(results, list) else [results]
+    ROWS.append(Row(op, operands, results, attrs, fixed, same_in_f32, prelude))
+
+
+# Functions of one number, on a sparse tensor where they keep zero.
+POSITIVE, UNIT = {"low": 0.2, "high": 3.0}, {"low": -0.9, "high": 0.9}
+for name in ("relu", "tanh", "abs", "neg", "square", "expm1", "sin", "sinh", "asinh", "atan"):
+    row(name, [S("csr", 4, 5)])
+for name in ("tan", "asin", "atanh", "log1p"):
+    row(name, [S("coo", 4, 5, **UNIT)])
+for name in ("sigmoid", "log_sigmoid", "exp", "relu"):
+    row(name, [D(3, 5)])
+row("sqrt", [S("csc", 4, 5, block=(2,), **POSITIVE)])
+row("rsqrt", [D(7, **POSITIVE)])
+row("log", [D(7, **POSITIVE)])
+row("pow", [S("csr", 4, 5, **POSITIVE)], exponent=1.7)
+row("pow", [D(7, **POSITIVE)], exponent=-2.0)
+row("elu", [D(3, 5)], alpha=1.5, scale=1.1, input_scale=0.7)
+row("hardtanh", [S("csr", 4, 5)], min_val=-0.5, max_val=1.25)
+row("leaky_relu", [D(3, 5)], negative_slope=0.2)
+row("softplus", [D(3, 5)], beta=2.0, threshold=3.0)
+row("softshrink", [D(3, 5)], lambd=0.4)
+row("glu", [D(4, 3)], dim=0)
+row("rrelu_with_noise", [D(3, 5), SEED], [dense(2), dense(2)], training=True, same_in_f32=False)
+row("dropout", [S("csr", 5, 6), SEED], p=0.3)
+row("dropout", [D(5, 6), SEED, Scalar("i1", 1)])
+row("cast", [S("coo", 4, 5)])
+row("zeros_like", [S("csr", 4, 5)])
+
+# Arithmetic.
+for name in ("add", "sub", "mul"):
+    row(name, [D(3, 1, 4), D(2, 1)])
+    row(name, [S("csr", 4, 5), S("csc", 4, 5)])
+    row(name, [D(1, 5, 1), S("coo", 4, 5, block=(2,))], sparse("coo", 2, 1) if name == "mul" else dense(3))
+row("div", [D(3), D(2, 3, **POSITIVE)], dense(2))
+row("div", [S("csr", 4, 5), D(4, 1, **POSITIVE)])
+row("mul", [S("csr", 4, 5), D()])
+row("bias_add", [D(2, 3), D(3)])
+row("bias_add", [S("csc", 4, 5), D(5)])
+row("bias_add", [S("coo", 3, 4, block=(2,)), D(2)])
+
+# Making and reading sparse tensors.
+row("create_coo", [K(3, 2, 12), D(12, 2), index(3), index(4), index(2)], sparse("coo", 2, 1))
+row("create_csr", [Tensor(np.array([0, 3, 3, 7], np.int32)), K(4, 7), D(7)], Result((3, 4), "csr", 2))
+row("values", [S("csc", 4, 5)], dense(1))
+PATTERN = S("csr", 4, 5)
+row("with_values", [PATTERN, D(PATTERN.mask.sum(), 3)], sparse("csr", 2, 1))
+row("filter", [PATTERN, Tensor(np.arange(PATTERN.mask.sum()) % 3 > 0)])
+row("to_dense", [S("csr", 2, 3, 4)], dense(3))
+row("to_sparse", [D(3, 4, 2)], sparse("csc", 2, 1))
+row("convert", [S("coo", 4, 5)], sparse("csc"))
+row("convert", [S("coo", 4, 5, density=0.2)], sparse("coo", 1, 1))
+row("convert", [S("coo", 5, block=(2, 3))], sparse("csr", 2, 1))
+row("mask_as", [D(4, 5), S("csc", 4, 5)], sparse("csc"))
+row("mask_as", [S("csc", 4, 5), S("coo", 4, 5)], sparse("coo"))
+
+# Products.
+for left, right in [("csr", None), ("csc", None), (None, "coo"), (None, "csc"), (None, None), ("csr", "csc")]:
+    a, b = (S(layout, *shape) if layout else D(*shape) for layout, shape in ((left, (4, 5)), (right, (5, 3))))
+    row("matmul", [a, b], sparse("csr") if left and right else dense(2))
+    if not (left and right):
+        row("addmm", [D(4, 1) if right else D(3), a, b], dense(2), alpha=0.7, beta=-1.2)
+row("matmul", [S("csr", 2, 4, 5), D(2, 5, 3)], dense(3))
+row("matmul", [S("coo", 2, 4, 5), S("coo", 2, 5, 3)])
+row("matmul", [D(2, 4, 5), D(2, 5, 3)])
+row("matmul", [S("csr", 4, 5), D(5)], dense(1))
+row("matmul", [S("csr", 4, 5), S("coo", 5)], sparse("coo", 1))
+row("masked_matmul", [D(4, 3), D(3, 5), S("csc", 4, 5)], sparse("csc"))
+row("masked_matmul", [D(2, 4, 3), D(2, 3, 5), S("csr", 2, 4, 5)], sparse("csr", 3))
+for kind in ("sum", "mean", "max", "min"):
+    row("aggregate", [S("csr", 5, 4, block=(2,)), D(4, 2, 3)], dense(3), kind=kind)
+row("aggregate", [S("csc", 5, 4), D(4, 2, 3)], dense(3), kind="max")
+row("aggregate", [S("csc", 5, 4, block=(2,)), D(4, 3)], dense(3), kind="mean")
+TRAINING = [SEED, Scalar("i1", 1)]
+row("attention", [S("csr", 5, 4), D(5, 2, 3), D(4, 2, 3), D(4, 2, 2), *TRAINING], [dense(3), dense(2)], scale=0.6, p=0.25)
+row("attention", [S("coo", 5, 4), D(5), D(4), D(4, 3), *TRAINING], [dense(2), dense(1)], additive=True, negative_slope=0.2)
+
+# Reductions and normalisation.
+for name in ("sum", "mean", "max", "min"):
+    row(name, [D(3, 4, 2)], dense(3), dims=[0, -1], keep_dims=True)
+    row(name, [D(40, 3)], dense(0))
+for name in ("sum", "mean"):
+    row(name, [S("csc", 4, 5, block=(2,))], dense(1), dims=[0, 2])
+    row(name, [S("coo", 3, 4, 2)], dense(2), dims=[1])
+for name in ("softmax", "log_softmax"):
+    row(name, [D(40, 3)], dim=0)
+    row(name, [S("csr", 4, 5, block=(2,))], dim=0)
+    row(name, [S("csr", 2, 4, 5)])
+    row(name, [S("coo", 4, block=(3,))])
+row("batch_norm", [D(5, 3, 8), D(3), D(3)], [dense(3), dense(1), dense(1)], channel_dim=1)
+row("batch_norm", [S("coo", 3, 4, block=(2,)), D(2), D(2)], [sparse("coo", 2, 1), dense(1), dense(1)])
+row("batch_norm_inference", [S("coo", 3, 4, block=(2,)), D(2), D(2), D(2), D(2, **POSITIVE)])
+
+# Rearranging and indexing.
+row("transpose", [D(2, 3, 4)], perm=[1, 2, 0])
+row("transpose", [S("csr", 4, 5)])
+row("transpose", [S("coo", 2, 3, 4, block=(2, 3))], perm=[2, 0, 1, 4, 3])
+row("reshape", [D(2, 6), index(4)], Result((None, 3)))
+row("reshape", [S("csc", 4, 6, block=(2,))], Result((2, 3, 4, 1, 2), "coo", 3))
+row("concat", [D(2, 3), D(2, 1), D(2, 2)], dim=-1)
+row("concat", [S("csr", 4, 2), S("csc", 4, 3)], dim=1)
+row("concat", [S("coo", 5, block=(2,)), S("coo", 5, block=(1,))], dim=1)
+row("slice", [D(3, 7), index(1), index(6)], dim=1, step=2)
+row("slice", [S("csr", 7, 4), index(2), index(7)], step=2)
+row("gather", [D(3, 4, 2), K(4, 6, dtype=np.int32)], dim=1)
+row("gather", [S("csr", 4, 5), K(4, 6)])
+row("gather", [S("csr", 4, 5, block=(2,)), K(5, 6)], dim=1)
+row("scatter_add", [D(3, 4), K(4, 6), D(3, 6)], dim=1)
+
+# Losses.
+PROBABILITY = {"low": 0.05, "high": 0.95}
+for name in ("l1_loss", "mse_loss", "smooth_l1_loss", "soft_margin_loss"):
+    row(name, [D(3, 4), D(3, 4)], dense(0))
+row("smooth_l1_loss", [D(3, 4), D(3, 4)], reduction="none", beta=0.5)
+row("binary_cross_entropy", [D(3, 4, **PROBABILITY), D(3, 4, **PROBABILITY), D(4)], dense(0))
+row("nll_loss", [D(6, 4), K(4, 6), D(4, **POSITIVE)], dense(0), ignore_index=1)
+row("nll_loss2d", [D(2, 3, 2, 4), K(3, 2, 2, 4)], dense(3), reduction="none")
+row("multi_margin_loss", [D(5, 4), K(4, 5), D(4)], dense(0), p=2, margin=0.7, reduction="sum")
+row("multilabel_margin_loss", [D(2, 4), Tensor(np.array([[3, 0, -1, 1], [2, -1, 0, 0]]))], dense(0))
+
+# Pooling, folding and dense convolutions.
+for rank, image in ((2, (5, 6)), (3, (3, 4, 3))):
+    pool = {"kernel_size": [3], "stride": [2], "padding": [1], "ceil_mode": True}
+    row(f"avg_pool{rank}d", [D(2, *image)], **pool, count_include_pad=rank == 2)
+    row(f"max_pool{rank}d", [D(1, 2, *image)], [dense(rank + 2), dense(rank + 2, "i64")], **pool)
+    places = draw.random.permutation(4**rank)[: 2**rank].reshape(1, *[2] * rank)
+    row(f"max_unpool{rank}d", [D(*places.shape), Tensor(places)], output_size=[4] * rank)
+    window = [2] * rank
+    row(f"conv{rank}d", [D(2, 2, *image), D(3, 2, *window), D(3)], stride=[2], padding=[1])
+    row(f"conv_dilated{rank}d", [D(2, *image), D(3, 2, *window)], dilation=[2], kernel_size=window)
+    row(f"conv_transpose{rank}d", [D(1, 2, *window), D(2, 3, *window), D(3)], stride=[rank - 1], dilation=[2], output_padding=[1])
+row("conv_depthwise2d", [D(2, 2, 5, 6), D(4, 1, 3, 2), D(4)], stride=[1, 2], padding=[1, 0])
+FOLD = {"kernel_size": [2, 3], "stride": [2, 1], "padding": [1, 0], "dilation": [1, 2]}
+row("im2col", [D(2, 2, 5, 6)], dense(3), **FOLD)
+row("col2im", [D(12, 6)], dense(3), output_size=[5, 6], **FOLD)
+
+# Voxels.
+VOXELS = sparse("coo", 4, 1)
+CLOUD = S("coo", 2, 5, 4, 5, block=(4,), density=0.15)
+row("sparse_conv3d", [CLOUD, D(3, 1, 3, 2, 6)], [VOXELS, RULEBOOK], subm=True, groups=2)
+row("sparse_conv3d", [CLOUD, D(2, 2, 3, 4, 3)], [VOXELS, RULEBOOK], stride=[2], padding=[0, 1, 1], ceil_mode=True)
+row("sparse_max_pool3d", [CLOUD], [VOXELS, RULEBOOK], kernel_size=[3], stride=[2], padding=[1])
+POOL = "sgrad.sparse_max_pool3d %a0 {kernel_size = array<i64: 2>}"
+row("sparse_conv_transpose3d", [CLOUD, D(2, 2, 2, 4, 3)], VOXELS, prelude=POOL)
+for kind in ("mean", "sum", "max"):
+    row("global_pool", [CLOUD], dense(2), kind=kind)
+GRID = [Tensor(np.full(3, -1.5)), Tensor(np.array([1.0, 1.5, 2.0]))]
+row("voxelize", [D(30, 3), D(30, 2), K(2, 30), *GRID], [Result((2, 3, 2, 2, 2), "coo", 4), dense(1, "i64")], fixed=(0, 3, 4))
+
+IDS = [f"{i}-{case.op}" for i, case in enumerate(ROWS)]

@@ -1,0 +1,56 @@
+// RUN: sgrad-opt %s --sgrad-tensor-pipeline | FileCheck %s
+
+!x = tensor<64x16xf32>
+!c = tensor<16xf32>
+
+// CHECK-LABEL: @bias_activation_loss
+// CHECK: arith.addf
+// CHECK-NOT: linalg.generic
+// CHECK: math.tanh
+// CHECK-NOT: linalg.generic
+// CHECK: arith.mulf
+// CHECK-NEXT: arith.addf %out
+func.func @bias_activation_loss(%x: !x, %bias: !c, %target: !x) -> tensor<f32> {
+  %0 = sgrad.bias_add %x, %bias : (!x, !c) -> !x
+  %1 = sgrad.tanh %0 : (!x) -> !x
+  %2 = sgrad.mse_loss %1, %target {reduction = #sgrad.reduction<sum>} : (!x, !x) -> tensor<f32>
+  return %2 : tensor<f32>
+}
+
+// As in an optimiser: a value with several uses is computed once, in one pass.
+// CHECK-LABEL: @several_uses
+// CHECK: :2 = linalg.generic
+// CHECK: math.exp
+// CHECK-NOT: {{linalg.generic|math.exp}}
+// CHECK: return
+func.func @several_uses(%x: !x) -> (!x, !x) {
+  %y = sgrad.exp %x : (!x) -> !x
+  %0 = sgrad.mul %y, %y : (!x, !x) -> !x
+  %1 = sgrad.sub %x, %0 : (!x, !x) -> !x
+  return %y, %1 : !x, !x
+}
+
+// CHECK-LABEL: @not_once_per_row
+// CHECK: math.exp
+// CHECK: linalg.generic
+func.func @not_once_per_row(%x: !x, %c: !c) -> !x {
+  %0 = sgrad.exp %c : (!c) -> !c
+  %1 = sgrad.mul %x, %0 : (!x, !c) -> !x
+  return %1 : !x
+}
+
+#V = #sparse_tensor.encoding<{map = (n, c) -> (n: compressed, c: dense)}>
+!v = tensor<99x16xf32, #V>
+
+// Bias, normalisation, residual and activation are one pass over the sites.
+// CHECK-LABEL: @residual_block
+// CHECK: linalg.generic {{.*}} outs(%{{.*}} : tensor<?x16xf32>)
+// CHECK-NOT: outs(%{{.*}} : tensor<?x16xf32>)
+// CHECK: return
+func.func @residual_block(%x: !v, %c: !c) -> !v {
+  %0 = sgrad.bias_add %x, %c : (!v, !c) -> !v
+  %1 = sgrad.batch_norm_inference %0, %c, %c, %c, %c : (!v, !c, !c, !c, !c) -> !v
+  %2 = sgrad.add %1, %x : (!v, !v) -> !v
+  %3 = sgrad.relu %2 : (!v) -> !v
+  return %3 : !v
+}

@@ -1,0 +1,43 @@
+// RUN: sgrad-opt %s --sgrad-prepare --split-input-file --verify-diagnostics | FileCheck %s
+
+#CSR = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed)}>
+
+// CHECK-LABEL: @raised
+// CHECK: %[[A:.*]] = sgrad.to_sparse %arg0
+// CHECK: sgrad.addmm %arg0, %[[A]], %arg0
+func.func @raised(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
+  %a = sparse_tensor.convert %x : tensor<4x4xf32> to tensor<4x4xf32, #CSR>
+  %y = linalg.matmul ins(%a, %x : tensor<4x4xf32, #CSR>, tensor<4x4xf32>) outs(%x : tensor<4x4xf32>) -> tensor<4x4xf32>
+  return %y : tensor<4x4xf32>
+}
+
+// -----
+
+#CSR = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed)}>
+func.func @sparse_operand(%a: tensor<4x4xf32, #CSR>) {
+  // expected-error @+1 {{'math.exp' does not take sparse tensors}}
+  %y = math.exp %a : tensor<4x4xf32, #CSR>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{unsupported type 'tensor<4xf16>'}}
+func.func @element(%a: tensor<4xf16>) {
+  return
+}
+
+// -----
+
+func.func @op() {
+  // expected-error @+1 {{'memref.alloca' is not supported}}
+  %m = memref.alloca() : memref<f32>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{a rulebook cannot cross the entry point 'entry'}}
+func.func @entry(%rules: !sgrad.rulebook) {
+  return
+}
