@@ -27,7 +27,11 @@ def write_layers(count: int) -> str:
 def run(bench: Bench) -> None:
     nodes = 10_000
     x = random_array(nodes, 16)
-    inputs = [scipy.sparse.csr_array(scipy.sparse.eye(nodes, dtype=np.float32)), x, random_array(16, 16) / 100]
+    inputs = [
+        scipy.sparse.csr_array(scipy.sparse.eye(nodes, dtype=np.float32)),
+        x,
+        random_array(16, 16) / 100,
+    ]
 
     table = Table("Compiling a model and its gradient")
     for count in (100, 300, 1000):
@@ -36,7 +40,9 @@ def run(bench: Bench) -> None:
             func.func @main(%a: !a, %x0: !x, %w: !w) -> !x {{{write_layers(count)}
               return %x{count} : !x
             }}"""
-            ms = bench.run(program, inputs, wrt=[2], cotangents=[x], expected_ms=1000).compile_ms
+            ms = bench.run(
+                program, inputs, wrt=[2], cotangents=[x], expected_ms=1000
+            ).compile_ms
             table.add(name, {"compile": ms, "per layer": ms / count})
     table.print()
 
@@ -52,6 +58,8 @@ def run(bench: Bench) -> None:
               }} {attribute}
               return %y : !x
             }}"""
-            result = bench.run(program, [*inputs, 100], wrt=[2], cotangents=[x], expected_ms=1000)
+            result = bench.run(
+                program, [*inputs, 100], wrt=[2], cotangents=[x], expected_ms=1000
+            )
             table.add(name, {"time": result.ms, "peak MB": result.peak_bytes / 1e6})
     table.print()

@@ -47,7 +47,9 @@ def list_cases() -> list[Case]:
     cases.append(single("log_sigmoid", [x], F.logsigmoid))
     cases.append(single("log_softmax", [x], partial(F.log_softmax, dim=-1)))
     cases.append(single("pow", [positive], lambda x: x**1.7, "exponent = 1.7"))
-    for name in "abs neg square sin sinh tan asin asinh atan atanh log1p expm1 exp".split():
+    for (
+        name
+    ) in "abs neg square sin sinh tan asin asinh atan atanh log1p expm1 exp".split():
         cases.append(single(name, [unit], getattr(torch, name)))
     for name in ("log", "sqrt"):
         cases.append(single(name, [positive], getattr(torch, name)))
@@ -68,14 +70,34 @@ def list_cases() -> list[Case]:
             name = f"{kind}_pool{rank}d"
             pool = partial(getattr(F, name), kernel_size=2)
             cases.append(single(name, [data], pool, "kernel_size = array<i64: 2>"))
-        pooled, places = getattr(F, f"max_pool{rank}d")(torch.tensor(data), 2, return_indices=True)
+        pooled, places = getattr(F, f"max_pool{rank}d")(
+            torch.tensor(data), 2, return_indices=True
+        )
         name, size = f"max_unpool{rank}d", ", ".join(map(str, data.shape[2:]))
         unpool = partial(getattr(F, name), kernel_size=2)
-        cases.append(single(name, [pooled.numpy(), places.numpy()], unpool, f"output_size = array<i64: {size}>"))
+        cases.append(
+            single(
+                name,
+                [pooled.numpy(), places.numpy()],
+                unpool,
+                f"output_size = array<i64: {size}>",
+            )
+        )
     window = "kernel_size = array<i64: 3>, padding = array<i64: 1>"
-    cases.append(single("im2col", [image[:2]], partial(F.unfold, kernel_size=3, padding=1), window))
+    cases.append(
+        single(
+            "im2col", [image[:2]], partial(F.unfold, kernel_size=3, padding=1), window
+        )
+    )
     fold = partial(F.fold, output_size=56, kernel_size=3, padding=1)
-    cases.append(single("col2im", [random_array(2, 576, 3136)], fold, f"{window}, output_size = array<i64: 56>"))
+    cases.append(
+        single(
+            "col2im",
+            [random_array(2, 576, 3136)],
+            fold,
+            f"{window}, output_size = array<i64: 56>",
+        )
+    )
     return cases
 
 
@@ -91,7 +113,11 @@ def list_chains() -> list[Case]:
             partial(chain, getattr(F, activation), getattr(F, loss)),
             wrt=(0, 1),
         )
-        for activation, loss in (("relu", "mse_loss"), ("tanh", "l1_loss"), ("elu", "smooth_l1_loss"))
+        for activation, loss in (
+            ("relu", "mse_loss"),
+            ("tanh", "l1_loss"),
+            ("elu", "smooth_l1_loss"),
+        )
     ]
 
 
@@ -110,13 +136,18 @@ def format_type(shape: Sequence[int], element: str) -> str:
 
 
 def measure(bench: Bench, case: Case) -> dict[str, float]:
-    inputs = [torch.tensor(x, requires_grad=i in case.wrt) for i, x in enumerate(case.operands)]
+    inputs = [
+        torch.tensor(x, requires_grad=i in case.wrt)
+        for i, x in enumerate(case.operands)
+    ]
     shape = case.reference(*inputs).shape
     cotangent = torch.tensor(random_array(*shape, 1)[..., 0])
 
     def step() -> tuple[torch.Tensor, ...]:
         y = case.reference(*inputs)
-        return y.detach(), *torch.autograd.grad(y, [inputs[i] for i in case.wrt], cotangent)
+        return y.detach(), *torch.autograd.grad(
+            y, [inputs[i] for i in case.wrt], cotangent
+        )
 
     theirs = bench.time(step)
     names = [f"!a{i}" for i in range(len(inputs))]
@@ -124,16 +155,29 @@ def measure(bench: Bench, case: Case) -> dict[str, float]:
     for name, x in zip(names, case.operands, strict=True):
         aliases[name] = format_type(x.shape, "f32" if x.dtype.kind == "f" else "i64")
     program = "".join(f"{name} = {type_}\n" for name, type_ in aliases.items())
-    program += f"func.func @main({', '.join(f'%{n[1:]}: {n}' for n in names)}) -> !y {{\n"
+    program += (
+        f"func.func @main({', '.join(f'%{n[1:]}: {n}' for n in names)}) -> !y {{\n"
+    )
     program += case.body.replace("TYPES", ", ".join(names)) + "\nreturn %y : !y\n}"
-    ours = bench.run(program, case.operands, wrt=case.wrt, cotangents=[cotangent.numpy()], expected_ms=theirs)
-    for output, expected in zip(["result0", *(f"grad{i}" for i in case.wrt)], step(), strict=True):
+    ours = bench.run(
+        program,
+        case.operands,
+        wrt=case.wrt,
+        cotangents=[cotangent.numpy()],
+        expected_ms=theirs,
+    )
+    for output, expected in zip(
+        ["result0", *(f"grad{i}" for i in case.wrt)], step(), strict=True
+    ):
         check(f"{case.name}: {output}", ours.outputs[output], expected, tolerance=1e-3)
     return {"SparseGrad": ours.ms, "PyTorch": theirs, "vs PyTorch": theirs / ours.ms}
 
 
 def run(bench: Bench) -> None:
-    for title, cases in (("Fused chains", list_chains()), ("Single light ops", list_cases())):
+    for title, cases in (
+        ("Fused chains", list_chains()),
+        ("Single light ops", list_cases()),
+    ):
         table = Table(f"{title}, forward and backward")
         for case in cases:
             if bench.wants(case.name):

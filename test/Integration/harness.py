@@ -11,7 +11,13 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("SGRAD_BIN", ROOT / "build/bin"))
-ELEMENTS = {"float32": "f32", "float64": "f64", "int32": "i32", "int64": "i64", "bool": "i1"}
+ELEMENTS = {
+    "float32": "f32",
+    "float64": "f64",
+    "int32": "i32",
+    "int64": "i64",
+    "bool": "i1",
+}
 
 needs_harness = pytest.mark.skipif(
     not (BIN / "sgrad-run-simt").exists(), reason="the CUDA harness is not built"
@@ -37,7 +43,9 @@ def tensor_type(shape, element, layout=None, sparse_rank=0):
     return f"tensor<{text}{suffix}>"
 
 
-PREAMBLE = "".join(f"#{name.upper()} = {encoding(name, 2, 2)}\n" for name in ("coo", "csr", "csc"))
+PREAMBLE = "".join(
+    f"#{name.upper()} = {encoding(name, 2, 2)}\n" for name in ("coo", "csr", "csc")
+)
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,13 @@ class Tensor:
             np.save(f"{stem}.npy", self.data)
             return f"{stem}.npy"
         coords = np.argwhere(self.mask).T
-        np.savez(stem, format=b"coo", shape=self.data.shape, coords=coords, data=self.data[self.mask])
+        np.savez(
+            stem,
+            format=b"coo",
+            shape=self.data.shape,
+            coords=coords,
+            data=self.data[self.mask],
+        )
         return f"{stem}.npz"
 
 
@@ -95,7 +109,9 @@ def load(path):
         major = np.repeat(np.arange(len(file["indptr"]) - 1), np.diff(file["indptr"]))
         coords = (major, file["indices"])[:: 1 if layout == "csr" else -1]
     else:
-        coords = tuple(file["coords"]) if "coords" in file else (file["row"], file["col"])
+        coords = (
+            tuple(file["coords"]) if "coords" in file else (file["row"], file["col"])
+        )
     data = np.zeros(file["shape"], file["data"].dtype)
     mask = np.zeros(data.shape[: len(coords)], bool)
     data[coords], mask[coords] = file["data"], True
@@ -118,7 +134,9 @@ def attempt(program, inputs=(), *flags, wrt=(), cotangents=(), cuda=False):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "model.mlir").write_text(PREAMBLE + program)
-        command = [BIN / "sgrad-run-simt", "--device=cuda"] if cuda else [BIN / "sgrad-run"]
+        command = (
+            [BIN / "sgrad-run-simt", "--device=cuda"] if cuda else [BIN / "sgrad-run"]
+        )
         command += [folder / "model.mlir", f"--output-dir={folder / 'out'}", *flags]
         if wrt:
             command.append(f"--wrt={','.join(map(str, wrt))}")
@@ -129,7 +147,9 @@ def attempt(program, inputs=(), *flags, wrt=(), cotangents=(), cuda=False):
                 if isinstance(value, Tensor | Scalar):
                     value = value.save(folder / f"{flag}{i}")
                 command.append(f"--{flag}={value}")
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=300)
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=300
+        )
         outputs = {path.stem: load(path) for path in folder.glob("out/*")}
     return Run(done.returncode, done.stdout, done.stderr, outputs)
 
@@ -153,7 +173,9 @@ def assert_close(actual, expected, tolerance, what=""):
     assert actual.shape == expected.shape, what
     finite = expected[np.isfinite(expected)].astype(np.float64)
     scale = max(np.sqrt(np.mean(finite**2)) if finite.size else 0, 0.01)
-    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * scale, err_msg=what)
+    np.testing.assert_allclose(
+        actual, expected, rtol=tolerance, atol=tolerance * scale, err_msg=what
+    )
 
 
 def assert_same(actual, expected, tolerance):

@@ -20,7 +20,9 @@ class Result:
     element: str | None = None
 
     def type(self, element):
-        return tensor_type(self.shape, self.element or element, self.layout, self.sparse_rank)
+        return tensor_type(
+            self.shape, self.element or element, self.layout, self.sparse_rank
+        )
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,9 @@ class Row:
 
     @property
     def wrt(self):
-        return [i for i, x in enumerate(self.operands) if x.is_float and i not in self.fixed]
+        return [
+            i for i, x in enumerate(self.operands) if x.is_float and i not in self.fixed
+        ]
 
     def result_types(self):
         floats = [x.data.dtype for x in self.operands if x.is_float]
@@ -55,9 +59,16 @@ class Row:
         body = ""
         if self.prelude:
             body = f"  %x, %rules = {self.prelude} : ({', '.join(types[:-1])}) -> ({results[0]}, {RULEBOOK})\n"
-            operands, types = ["%x", operands[-1], "%rules"], [results[0], types[-1], RULEBOOK]
-        attrs = ", ".join(f"{key} = {format_attr(key, value)}" for key, value in self.attrs.items())
-        body += f"  %r:{len(results)} = sgrad.{self.op} {', '.join(operands)} {{{attrs}}}"
+            operands, types = (
+                ["%x", operands[-1], "%rules"],
+                [results[0], types[-1], RULEBOOK],
+            )
+        attrs = ", ".join(
+            f"{key} = {format_attr(key, value)}" for key, value in self.attrs.items()
+        )
+        body += (
+            f"  %r:{len(results)} = sgrad.{self.op} {', '.join(operands)} {{{attrs}}}"
+        )
         body += f" : ({', '.join(types)}) -> ({', '.join(results)})\n"
         returned = ", ".join(t for t in results if t != RULEBOOK)
         names = ", ".join(f"%r#{i}" for i, t in enumerate(results) if t != RULEBOOK)
@@ -107,7 +118,18 @@ def row(op, operands, results=None, *, fixed=(), same_in_f32=True, prelude="", *
 
 # Functions of one number, on a sparse tensor where they keep zero.
 POSITIVE, UNIT = {"low": 0.2, "high": 3.0}, {"low": -0.9, "high": 0.9}
-for name in ("relu", "tanh", "abs", "neg", "square", "expm1", "sin", "sinh", "asinh", "atan"):
+for name in (
+    "relu",
+    "tanh",
+    "abs",
+    "neg",
+    "square",
+    "expm1",
+    "sin",
+    "sinh",
+    "asinh",
+    "atan",
+):
     row(name, [S("csr", 4, 5)])
 for name in ("tan", "asin", "atanh", "log1p"):
     row(name, [S("coo", 4, 5, **UNIT)])
@@ -124,7 +146,13 @@ row("leaky_relu", [D(3, 5)], negative_slope=0.2)
 row("softplus", [D(3, 5)], beta=2.0, threshold=3.0)
 row("softshrink", [D(3, 5)], lambd=0.4)
 row("glu", [D(4, 3)], dim=0)
-row("rrelu_with_noise", [D(3, 5), SEED], [dense(2), dense(2)], training=True, same_in_f32=False)
+row(
+    "rrelu_with_noise",
+    [D(3, 5), SEED],
+    [dense(2), dense(2)],
+    training=True,
+    same_in_f32=False,
+)
 row("dropout", [S("csr", 5, 6), SEED], p=0.3)
 row("dropout", [D(5, 6), SEED, Scalar("i1", 1)])
 row("cast", [S("coo", 4, 5)])
@@ -134,7 +162,11 @@ row("zeros_like", [S("csr", 4, 5)])
 for name in ("add", "sub", "mul"):
     row(name, [D(3, 1, 4), D(2, 1)])
     row(name, [S("csr", 4, 5), S("csc", 4, 5)])
-    row(name, [D(1, 5, 1), S("coo", 4, 5, block=(2,))], sparse("coo", 2, 1) if name == "mul" else dense(3))
+    row(
+        name,
+        [D(1, 5, 1), S("coo", 4, 5, block=(2,))],
+        sparse("coo", 2, 1) if name == "mul" else dense(3),
+    )
 row("div", [D(3), D(2, 3, **POSITIVE)], dense(2))
 row("div", [S("csr", 4, 5), D(4, 1, **POSITIVE)])
 row("mul", [S("csr", 4, 5), D()])
@@ -143,8 +175,16 @@ row("bias_add", [S("csc", 4, 5), D(5)])
 row("bias_add", [S("coo", 3, 4, block=(2,)), D(2)])
 
 # Making and reading sparse tensors.
-row("create_coo", [K(3, 2, 12), D(12, 2), index(3), index(4), index(2)], sparse("coo", 2, 1))
-row("create_csr", [Tensor(np.array([0, 3, 3, 7], np.int32)), K(4, 7), D(7)], Result((3, 4), "csr", 2))
+row(
+    "create_coo",
+    [K(3, 2, 12), D(12, 2), index(3), index(4), index(2)],
+    sparse("coo", 2, 1),
+)
+row(
+    "create_csr",
+    [Tensor(np.array([0, 3, 3, 7], np.int32)), K(4, 7), D(7)],
+    Result((3, 4), "csr", 2),
+)
 row("values", [S("csc", 4, 5)], dense(1))
 PATTERN = S("csr", 4, 5)
 row("with_values", [PATTERN, D(PATTERN.mask.sum(), 3)], sparse("csr", 2, 1))
@@ -158,8 +198,18 @@ row("mask_as", [D(4, 5), S("csc", 4, 5)], sparse("csc"))
 row("mask_as", [S("csc", 4, 5), S("coo", 4, 5)], sparse("coo"))
 
 # Products.
-for left, right in [("csr", None), ("csc", None), (None, "coo"), (None, "csc"), (None, None), ("csr", "csc")]:
-    a, b = (S(layout, *shape) if layout else D(*shape) for layout, shape in ((left, (4, 5)), (right, (5, 3))))
+for left, right in [
+    ("csr", None),
+    ("csc", None),
+    (None, "coo"),
+    (None, "csc"),
+    (None, None),
+    ("csr", "csc"),
+]:
+    a, b = (
+        S(layout, *shape) if layout else D(*shape)
+        for layout, shape in ((left, (4, 5)), (right, (5, 3)))
+    )
     row("matmul", [a, b], sparse("csr") if left and right else dense(2))
     if not (left and right):
         row("addmm", [D(4, 1) if right else D(3), a, b], dense(2), alpha=0.7, beta=-1.2)
@@ -175,8 +225,20 @@ for kind in ("sum", "mean", "max", "min"):
 row("aggregate", [S("csc", 5, 4), D(4, 2, 3)], dense(3), kind="max")
 row("aggregate", [S("csc", 5, 4, block=(2,)), D(4, 3)], dense(3), kind="mean")
 TRAINING = [SEED, Scalar("i1", 1)]
-row("attention", [S("csr", 5, 4), D(5, 2, 3), D(4, 2, 3), D(4, 2, 2), *TRAINING], [dense(3), dense(2)], scale=0.6, p=0.25)
-row("attention", [S("coo", 5, 4), D(5), D(4), D(4, 3), *TRAINING], [dense(2), dense(1)], additive=True, negative_slope=0.2)
+row(
+    "attention",
+    [S("csr", 5, 4), D(5, 2, 3), D(4, 2, 3), D(4, 2, 2), *TRAINING],
+    [dense(3), dense(2)],
+    scale=0.6,
+    p=0.25,
+)
+row(
+    "attention",
+    [S("coo", 5, 4), D(5), D(4), D(4, 3), *TRAINING],
+    [dense(2), dense(1)],
+    additive=True,
+    negative_slope=0.2,
+)
 
 # Reductions and normalisation.
 for name in ("sum", "mean", "max", "min"):
@@ -190,9 +252,21 @@ for name in ("softmax", "log_softmax"):
     row(name, [S("csr", 4, 5, block=(2,))], dim=0)
     row(name, [S("csr", 2, 4, 5)])
     row(name, [S("coo", 4, block=(3,))])
-row("batch_norm", [D(5, 3, 8), D(3), D(3)], [dense(3), dense(1), dense(1)], channel_dim=1)
-row("batch_norm", [S("coo", 3, 4, block=(2,)), D(2), D(2)], [sparse("coo", 2, 1), dense(1), dense(1)])
-row("batch_norm_inference", [S("coo", 3, 4, block=(2,)), D(2), D(2), D(2), D(2, **POSITIVE)])
+row(
+    "batch_norm",
+    [D(5, 3, 8), D(3), D(3)],
+    [dense(3), dense(1), dense(1)],
+    channel_dim=1,
+)
+row(
+    "batch_norm",
+    [S("coo", 3, 4, block=(2,)), D(2), D(2)],
+    [sparse("coo", 2, 1), dense(1), dense(1)],
+)
+row(
+    "batch_norm_inference",
+    [S("coo", 3, 4, block=(2,)), D(2), D(2), D(2), D(2, **POSITIVE)],
+)
 
 # Rearranging and indexing.
 row("transpose", [D(2, 3, 4)], perm=[1, 2, 0])
@@ -215,24 +289,67 @@ PROBABILITY = {"low": 0.05, "high": 0.95}
 for name in ("l1_loss", "mse_loss", "smooth_l1_loss", "soft_margin_loss"):
     row(name, [D(3, 4), D(3, 4)], dense(0))
 row("smooth_l1_loss", [D(3, 4), D(3, 4)], reduction="none", beta=0.5)
-row("binary_cross_entropy", [D(3, 4, **PROBABILITY), D(3, 4, **PROBABILITY), D(4)], dense(0))
+row(
+    "binary_cross_entropy",
+    [D(3, 4, **PROBABILITY), D(3, 4, **PROBABILITY), D(4)],
+    dense(0),
+)
 row("nll_loss", [D(6, 4), K(4, 6), D(4, **POSITIVE)], dense(0), ignore_index=1)
 row("nll_loss2d", [D(2, 3, 2, 4), K(3, 2, 2, 4)], dense(3), reduction="none")
-row("multi_margin_loss", [D(5, 4), K(4, 5), D(4)], dense(0), p=2, margin=0.7, reduction="sum")
-row("multilabel_margin_loss", [D(2, 4), Tensor(np.array([[3, 0, -1, 1], [2, -1, 0, 0]]))], dense(0))
+row(
+    "multi_margin_loss",
+    [D(5, 4), K(4, 5), D(4)],
+    dense(0),
+    p=2,
+    margin=0.7,
+    reduction="sum",
+)
+row(
+    "multilabel_margin_loss",
+    [D(2, 4), Tensor(np.array([[3, 0, -1, 1], [2, -1, 0, 0]]))],
+    dense(0),
+)
 
 # Pooling, folding and dense convolutions.
 for rank, image in ((2, (5, 6)), (3, (3, 4, 3))):
     pool = {"kernel_size": [3], "stride": [2], "padding": [1], "ceil_mode": True}
     row(f"avg_pool{rank}d", [D(2, *image)], **pool, count_include_pad=rank == 2)
-    row(f"max_pool{rank}d", [D(1, 2, *image)], [dense(rank + 2), dense(rank + 2, "i64")], **pool)
+    row(
+        f"max_pool{rank}d",
+        [D(1, 2, *image)],
+        [dense(rank + 2), dense(rank + 2, "i64")],
+        **pool,
+    )
     places = draw.random.permutation(4**rank)[: 2**rank].reshape(1, *[2] * rank)
-    row(f"max_unpool{rank}d", [D(*places.shape), Tensor(places)], output_size=[4] * rank)
+    row(
+        f"max_unpool{rank}d", [D(*places.shape), Tensor(places)], output_size=[4] * rank
+    )
     window = [2] * rank
-    row(f"conv{rank}d", [D(2, 2, *image), D(3, 2, *window), D(3)], stride=[2], padding=[1])
-    row(f"conv_dilated{rank}d", [D(2, *image), D(3, 2, *window)], dilation=[2], kernel_size=window)
-    row(f"conv_transpose{rank}d", [D(1, 2, *window), D(2, 3, *window), D(3)], stride=[rank - 1], dilation=[2], output_padding=[1])
-row("conv_depthwise2d", [D(2, 2, 5, 6), D(4, 1, 3, 2), D(4)], stride=[1, 2], padding=[1, 0])
+    row(
+        f"conv{rank}d",
+        [D(2, 2, *image), D(3, 2, *window), D(3)],
+        stride=[2],
+        padding=[1],
+    )
+    row(
+        f"conv_dilated{rank}d",
+        [D(2, *image), D(3, 2, *window)],
+        dilation=[2],
+        kernel_size=window,
+    )
+    row(
+        f"conv_transpose{rank}d",
+        [D(1, 2, *window), D(2, 3, *window), D(3)],
+        stride=[rank - 1],
+        dilation=[2],
+        output_padding=[1],
+    )
+row(
+    "conv_depthwise2d",
+    [D(2, 2, 5, 6), D(4, 1, 3, 2), D(4)],
+    stride=[1, 2],
+    padding=[1, 0],
+)
 FOLD = {"kernel_size": [2, 3], "stride": [2, 1], "padding": [1, 0], "dilation": [1, 2]}
 row("im2col", [D(2, 2, 5, 6)], dense(3), **FOLD)
 row("col2im", [D(12, 6)], dense(3), output_size=[5, 6], **FOLD)
@@ -241,13 +358,32 @@ row("col2im", [D(12, 6)], dense(3), output_size=[5, 6], **FOLD)
 VOXELS = sparse("coo", 4, 1)
 CLOUD = S("coo", 2, 5, 4, 5, block=(4,), density=0.15)
 row("sparse_conv3d", [CLOUD, D(3, 1, 3, 2, 6)], [VOXELS, RULEBOOK], subm=True, groups=2)
-row("sparse_conv3d", [CLOUD, D(2, 2, 3, 4, 3)], [VOXELS, RULEBOOK], stride=[2], padding=[0, 1, 1], ceil_mode=True)
-row("sparse_max_pool3d", [CLOUD], [VOXELS, RULEBOOK], kernel_size=[3], stride=[2], padding=[1])
+row(
+    "sparse_conv3d",
+    [CLOUD, D(2, 2, 3, 4, 3)],
+    [VOXELS, RULEBOOK],
+    stride=[2],
+    padding=[0, 1, 1],
+    ceil_mode=True,
+)
+row(
+    "sparse_max_pool3d",
+    [CLOUD],
+    [VOXELS, RULEBOOK],
+    kernel_size=[3],
+    stride=[2],
+    padding=[1],
+)
 POOL = "sgrad.sparse_max_pool3d %a0 {kernel_size = array<i64: 2>}"
 row("sparse_conv_transpose3d", [CLOUD, D(2, 2, 2, 4, 3)], VOXELS, prelude=POOL)
 for kind in ("mean", "sum", "max"):
     row("global_pool", [CLOUD], dense(2), kind=kind)
 GRID = [Tensor(np.full(3, -1.5)), Tensor(np.array([1.0, 1.5, 2.0]))]
-row("voxelize", [D(30, 3), D(30, 2), K(2, 30), *GRID], [Result((2, 3, 2, 2, 2), "coo", 4), dense(1, "i64")], fixed=(0, 3, 4))
+row(
+    "voxelize",
+    [D(30, 3), D(30, 2), K(2, 30), *GRID],
+    [Result((2, 3, 2, 2, 2), "coo", 4), dense(1, "i64")],
+    fixed=(0, 3, 4),
+)
 
 IDS = [f"{i}-{case.op}" for i, case in enumerate(ROWS)]

@@ -41,7 +41,9 @@ class Random:
         return list(operands) if self.int(0, 1) else []
 
     def image(self, rank, channels, least=1):
-        return self.values(*self.maybe(self.int(1, 3)), channels, *self.ints(rank, least, least + 4))
+        return self.values(
+            *self.maybe(self.int(1, 3)), channels, *self.ints(rank, least, least + 4)
+        )
 
     def reduction(self):
         return self.pick("none", "mean", "sum")
@@ -53,7 +55,20 @@ def case(*names):
     return lambda make: CASES.update(dict.fromkeys(names, make))
 
 
-@case("relu", "sigmoid", "tanh", "abs", "neg", "square", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p")
+@case(
+    "relu",
+    "sigmoid",
+    "tanh",
+    "abs",
+    "neg",
+    "square",
+    "sqrt",
+    "rsqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+)
 def _(r, name):
     return [r.values()], {}, getattr(torch, name), 1
 
@@ -94,7 +109,12 @@ def _(r, name):
 @case("glu")
 def _(r, name):
     dim = r.pick(0, -1)
-    return [r.values(*[2 * n for n in r.ints(2, 1, 5)])], {"dim": dim}, lambda x: F.glu(x, dim), 1
+    return (
+        [r.values(*[2 * n for n in r.ints(2, 1, 5)])],
+        {"dim": dim},
+        lambda x: F.glu(x, dim),
+        1,
+    )
 
 
 @case("rrelu_with_noise")
@@ -116,7 +136,12 @@ def _(r, name):
 @case("l1_loss", "mse_loss", "smooth_l1_loss", "soft_margin_loss")
 def _(r, name):
     x, attrs = r.values(), {"reduction": r.reduction()}
-    return [x, r.values(*x.shape)], attrs, lambda *a: getattr(F, name)(*a, **attrs), 1 + ("soft" not in name)
+    return (
+        [x, r.values(*x.shape)],
+        attrs,
+        lambda *a: getattr(F, name)(*a, **attrs),
+        1 + ("soft" not in name),
+    )
 
 
 @case("binary_cross_entropy")
@@ -131,7 +156,11 @@ def _(r, name):
     count, rest = r.int(2, 6), r.ints(2, 1, 4) if name == "nll_loss2d" else []
     batch = r.int(3, 9)
     attrs = {"reduction": r.reduction(), "ignore_index": r.pick(-100, 1)}
-    operands = [r.values(batch, count, *rest), r.classes(count, batch, *rest), *r.maybe(r.values(count, low=1))]
+    operands = [
+        r.values(batch, count, *rest),
+        r.classes(count, batch, *rest),
+        *r.maybe(r.values(count, low=1)),
+    ]
     return operands, attrs, lambda *a: F.nll_loss(*a, **attrs), 1
 
 
@@ -139,8 +168,17 @@ def _(r, name):
 def _(r, name):
     batch, count = r.ints(2, 1, 7)
     attrs = {"reduction": r.reduction(), "p": r.int(1, 2), "margin": r.pick(0.5, 1.0)}
-    operands = [r.values(batch, count), r.classes(count, batch), *r.maybe(r.values(count))]
-    return operands, attrs, lambda x, t, w=None: F.multi_margin_loss(x, t, weight=w, **attrs), 1
+    operands = [
+        r.values(batch, count),
+        r.classes(count, batch),
+        *r.maybe(r.values(count)),
+    ]
+    return (
+        operands,
+        attrs,
+        lambda x, t, w=None: F.multi_margin_loss(x, t, weight=w, **attrs),
+        1,
+    )
 
 
 @case("multilabel_margin_loss")
@@ -154,14 +192,23 @@ def _(r, name):
 def _(r, name):
     rank = int(name[-2])
     size = r.ints(rank, 1, 3)
-    attrs = {"kernel_size": size, "stride": r.ints(rank, 1, 3), "ceil_mode": r.pick(False, True)}
+    attrs = {
+        "kernel_size": size,
+        "stride": r.ints(rank, 1, 3),
+        "ceil_mode": r.pick(False, True),
+    }
     attrs["padding"] = [r.int(0, k // 2) for k in size]
     if "avg" in name:
         attrs["count_include_pad"] = r.pick(False, True)
     else:
         attrs["dilation"] = r.ints(rank, 1, 2)
     more = {"return_indices": True} if "max" in name else {}
-    return [r.image(rank, r.int(1, 3), 5)], attrs, lambda x: getattr(F, name)(x, **attrs, **more), 1
+    return (
+        [r.image(rank, r.int(1, 3), 5)],
+        attrs,
+        lambda x: getattr(F, name)(x, **attrs, **more),
+        1,
+    )
 
 
 @case("max_unpool2d", "max_unpool3d")
@@ -171,10 +218,23 @@ def _(r, name):
     # Overlapping windows, which repeat positions.
     pooled, places = getattr(F, f"max_pool{rank}d")(image, 2, 1, return_indices=True)
     size = list(image.shape[-rank:])
-    return [pooled.numpy(), places.numpy()], {"output_size": size}, lambda *a: getattr(F, name)(*a, 2, 1), 1
+    return (
+        [pooled.numpy(), places.numpy()],
+        {"output_size": size},
+        lambda *a: getattr(F, name)(*a, 2, 1),
+        1,
+    )
 
 
-@case("conv2d", "conv3d", "conv_dilated2d", "conv_dilated3d", "conv_depthwise2d", "conv_transpose2d", "conv_transpose3d")
+@case(
+    "conv2d",
+    "conv3d",
+    "conv_dilated2d",
+    "conv_dilated3d",
+    "conv_depthwise2d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+)
 def _(r, name):
     rank, (inputs, outputs) = int(name[-2]), r.ints(2, 1, 5)
     attrs, more = {"stride": r.ints(rank, 1, 3), "padding": r.ints(rank, 0, 2)}, {}
@@ -183,18 +243,30 @@ def _(r, name):
     filters = (outputs, inputs)
     if "transpose" in name:
         filters = (inputs, outputs)
-        attrs["output_padding"] = [r.int(0, max(pair) - 1) for pair in zip(attrs["stride"], attrs["dilation"], strict=True)]
+        attrs["output_padding"] = [
+            r.int(0, max(pair) - 1)
+            for pair in zip(attrs["stride"], attrs["dilation"], strict=True)
+        ]
     elif "depthwise" in name:
         outputs, more = inputs * r.int(1, 2), {"groups": inputs}
         filters = (outputs, 1)
     function = getattr(F, name if "transpose" in name else f"conv{rank}d")
-    operands = [r.image(rank, inputs, 5), r.values(*filters, *r.ints(rank, 1, 3)), *r.maybe(r.values(outputs))]
+    operands = [
+        r.image(rank, inputs, 5),
+        r.values(*filters, *r.ints(rank, 1, 3)),
+        *r.maybe(r.values(outputs)),
+    ]
     return operands, attrs, lambda *a: function(*a, **attrs, **more), len(operands)
 
 
 @case("im2col", "col2im")
 def _(r, name):
-    attrs = {"kernel_size": r.ints(2, 1, 3), "dilation": r.ints(2, 1, 2), "padding": r.ints(2, 0, 2), "stride": r.ints(2, 1, 3)}
+    attrs = {
+        "kernel_size": r.ints(2, 1, 3),
+        "dilation": r.ints(2, 1, 2),
+        "padding": r.ints(2, 0, 2),
+        "stride": r.ints(2, 1, 3),
+    }
     image = r.image(2, r.int(1, 3), 5)
     if name == "im2col":
         return [image], attrs, lambda x: F.unfold(x, **attrs), 1
@@ -212,23 +284,57 @@ def compare(name, operands, attrs, function, count, r, dtype, tolerance):
     gradients = torch.autograd.grad(outputs[0], inputs[:count], torch.tensor(weights))
 
     results = [dense(y.ndim, None if y.is_floating_point() else "i64") for y in outputs]
-    row = Row(name, [Tensor(x) if isinstance(x, np.ndarray) else x for x in operands], results, attrs).to(dtype)
+    row = Row(
+        name,
+        [Tensor(x) if isinstance(x, np.ndarray) else x for x in operands],
+        results,
+        attrs,
+    ).to(dtype)
     cotangents = [np.array(weights, dtype) for y in outputs if y.is_floating_point()]
-    ours = run(row.function(dynamic=r.int(0, 1)), row.operands, wrt=range(count), cotangents=cotangents)
+    ours = run(
+        row.function(dynamic=r.int(0, 1)),
+        row.operands,
+        wrt=range(count),
+        cotangents=cotangents,
+    )
     for prefix, expected in (("result", outputs), ("grad", gradients)):
         for i, tensor in enumerate(expected):
-            assert_close(ours[f"{prefix}{i}"], tensor.detach().numpy(), tolerance, f"{prefix}{i} with {attrs}")
+            assert_close(
+                ours[f"{prefix}{i}"],
+                tensor.detach().numpy(),
+                tolerance,
+                f"{prefix}{i} with {attrs}",
+            )
 
 
 @pytest.mark.parametrize("trial", range(TRIALS))
 @pytest.mark.parametrize("name", CASES)
 def test_op(name, trial):
     r = Random([trial, *name.encode()])
-    compare(name, *CASES[name](r, name), r, *((np.float32, 2e-5) if trial % 2 else (np.float64, 1e-11)))
+    compare(
+        name,
+        *CASES[name](r, name),
+        r,
+        *((np.float32, 2e-5) if trial % 2 else (np.float64, 1e-11)),
+    )
 
 
 @pytest.mark.parametrize(
-    "name", ["relu", "tanh", "sigmoid", "log_sigmoid", "elu", "hardtanh", "leaky_relu", "softplus", "softshrink", "abs", "log1p", "asinh"]
+    "name",
+    [
+        "relu",
+        "tanh",
+        "sigmoid",
+        "log_sigmoid",
+        "elu",
+        "hardtanh",
+        "leaky_relu",
+        "softplus",
+        "softshrink",
+        "abs",
+        "log1p",
+        "asinh",
+    ],
 )
 def test_extreme_arguments(name):
     r = Random(0)
@@ -243,4 +349,6 @@ def test_extreme_arguments(name):
     np.testing.assert_allclose(ours["result0"], y.detach(), rtol=1e-13, atol=1e-320)
     # PyTorch's vector and scalar loops disagree on the gradient at NaN.
     numbers = ~x.isnan().numpy()
-    np.testing.assert_allclose(ours["grad0"][numbers], x.grad[numbers], rtol=1e-13, atol=1e-15)
+    np.testing.assert_allclose(
+        ours["grad0"][numbers], x.grad[numbers], rtol=1e-13, atol=1e-15
+    )

@@ -11,23 +11,40 @@ import subprocess
 import pytest
 from harness import BIN, ROOT
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```console" in page.read_text()]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```console" in page.read_text()
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, tmp_path):
     environment = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    for language, text in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
+    for language, text in re.findall(
+        r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
+    ):
         if name := re.search(r"^(?://|%|#) ([\w-]+\.\w+)$", text, re.MULTILINE):
             (tmp_path / name[1]).write_text(text)
         if language != "console":
             continue
-        for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
-            done = subprocess.run(command, shell=True, cwd=tmp_path, env=environment, text=True,
-                                  stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        for command, shown in re.findall(
+            r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE
+        ):
+            done = subprocess.run(
+                command,
+                shell=True,
+                cwd=tmp_path,
+                env=environment,
+                text=True,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
             assert (done.returncode != 0) == ("error" in shown), done.stdout
             pattern = ".*".join(map(re.escape, shown.strip().split("...")))
-            assert re.fullmatch(pattern, done.stdout.strip(), re.DOTALL), f"{command}\n{done.stdout}"
+            assert re.fullmatch(pattern, done.stdout.strip(), re.DOTALL), (
+                f"{command}\n{done.stdout}"
+            )
 
 
 def test_links_lead_somewhere():

@@ -9,7 +9,13 @@ from harness import BIN, ROOT
 
 
 def train(example, *flags):
-    command = [sys.executable, ROOT / "examples" / example / "train.py", "--tool", BIN / "sgrad-run", *flags]
+    command = [
+        sys.executable,
+        ROOT / "examples" / example / "train.py",
+        "--tool",
+        BIN / "sgrad-run",
+        *flags,
+    ]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
@@ -19,14 +25,19 @@ def test_node_classifier(model, tmp_path):
     for name in ("first", "second"):
         printed = train("gcn", *flags, "--output", tmp_path / name)
     assert "epoch 100: loss" in printed
-    assert float(re.fullmatch(r"test accuracy: (\d\.\d\d\d)", printed.splitlines()[-1])[1]) > 0.85
+    assert (
+        float(re.fullmatch(r"test accuracy: (\d\.\d\d\d)", printed.splitlines()[-1])[1])
+        > 0.85
+    )
     for file in (tmp_path / "first").iterdir():
         assert file.read_bytes() == (tmp_path / "second" / file.name).read_bytes()
 
 
 def test_unet(tmp_path):
     picture = tmp_path / "prediction.png"
-    printed, again = (train("unet", "--steps=20", "--picture", picture) for _ in range(2))
+    printed, again = (
+        train("unet", "--steps=20", "--picture", picture) for _ in range(2)
+    )
     majority, learnt = map(float, re.findall(r"mean IoU (\S+)", printed))
     assert majority < 0.3 and learnt > 0.7
     assert printed == again

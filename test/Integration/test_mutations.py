@@ -25,7 +25,11 @@ def resize(x, shape):
     rank = min(x.mask.ndim, len(shape))
     if rank == 0:
         return Tensor(np.resize(x.data, shape))
-    return Tensor(np.resize(x.data, shape), x.layout if rank == x.mask.ndim else "coo", np.resize(x.mask, shape[:rank]))
+    return Tensor(
+        np.resize(x.data, shape),
+        x.layout if rank == x.mask.ndim else "coo",
+        np.resize(x.mask, shape[:rank]),
+    )
 
 
 def mutate_shape(r, shape, sizes):
@@ -43,23 +47,31 @@ def mutate_shape(r, shape, sizes):
 
 def pick_layout(r, rank):
     sparse_rank = r.randint(0, rank)
-    layouts = {0: [None], 1: ["coo"], 2: ["coo", "csr", "csc"]}.get(sparse_rank, ["coo", "csr"])
+    layouts = {0: [None], 1: ["coo"], 2: ["coo", "csr", "csc"]}.get(
+        sparse_rank, ["coo", "csr"]
+    )
     return r.choice(layouts), sparse_rank
 
 
 def mutate_operand(r, x):
     if isinstance(x, Scalar):
-        return Scalar(x.element, r.randint(0, 1) if x.element == "i1" else r.choice(INTEGERS))
+        return Scalar(
+            x.element, r.randint(0, 1) if x.element == "i1" else r.choice(INTEGERS)
+        )
     choice = r.random()
     if choice < 0.4:
         return resize(x, mutate_shape(r, x.data.shape, [0, 0, 1, 2, 3, 5]))
     if choice < 0.6 and x.is_float:
         layout, rank = pick_layout(r, x.data.ndim)
-        mask = Draw(r.randrange(99)).random.random(x.data.shape[:rank]) < r.choice([0, 0.5, 1])
+        mask = Draw(r.randrange(99)).random.random(x.data.shape[:rank]) < r.choice(
+            [0, 0.5, 1]
+        )
         return Tensor(x.data, layout, mask if layout else None)
     if choice < 0.7:
         with np.errstate(all="ignore"):
-            return replace(x, data=x.data.astype(r.choice(["float32", "int32", "int64", "bool"])))
+            return replace(
+                x, data=x.data.astype(r.choice(["float32", "int32", "int64", "bool"]))
+            )
     data = x.data.copy()
     if data.size:
         odd = [np.nan, np.inf, -np.inf, 0, 1e30] if x.is_float else INTEGERS
@@ -74,7 +86,11 @@ def mutate_result(r, result):
         layout, rank = pick_layout(r, len(result.shape))
         return replace(result, layout=layout, sparse_rank=rank)
     shape = mutate_shape(r, result.shape, [None, 0, 1, 2, 3, 4, 5, 2**40])
-    return replace(result, shape=shape) if len(shape) >= result.sparse_rank else Result(shape)
+    return (
+        replace(result, shape=shape)
+        if len(shape) >= result.sparse_rank
+        else Result(shape)
+    )
 
 
 def mutate_attr(r, value):
@@ -91,17 +107,23 @@ def mutate(r, row):
     choice = r.random()
     if choice < 0.25:
         # One size, wherever it occurs, so that the operands still agree.
-        sizes = [size for x in row.operands if isinstance(x, Tensor) for size in x.data.shape]
+        sizes = [
+            size for x in row.operands if isinstance(x, Tensor) for size in x.data.shape
+        ]
         old, new = r.choice(sizes or [1]), r.choice([0, 0, 1, 9])
         operands = [
-            resize(x, [new if size == old else size for size in x.data.shape]) if isinstance(x, Tensor) else x
+            resize(x, [new if size == old else size for size in x.data.shape])
+            if isinstance(x, Tensor)
+            else x
             for x in row.operands
         ]
         return replace(row, operands=operands)
     if choice < 0.5 and row.attrs:
         key = r.choice(list(row.attrs))
         return replace(row, attrs={**row.attrs, key: mutate_attr(r, row.attrs[key])})
-    field, change = ("operands", mutate_operand) if choice < 0.85 else ("results", mutate_result)
+    field, change = (
+        ("operands", mutate_operand) if choice < 0.85 else ("results", mutate_result)
+    )
     items = list(getattr(row, field))
     place = r.randrange(len(items))
     items[place] = change(r, items[place])
@@ -120,9 +142,15 @@ def test_mutant(seed):
     result = attempt(program, row.operands, *flags)
     cotangents = [t for _, t in sorted(result.outputs.items()) if t.is_float]
     if result.status == 0 and row.wrt:
-        result = attempt(program, row.operands, *flags, wrt=row.wrt, cotangents=cotangents)
+        result = attempt(
+            program, row.operands, *flags, wrt=row.wrt, cotangents=cotangents
+        )
     assert result.status in (0, 1), f"{result.stderr}\n{program}"
     if result.status == 1:
-        assert re.search(r"(model\.mlir:\d+:\d+|input\d).*error|error.*input\d", result.stderr), result.stderr
+        assert re.search(
+            r"(model\.mlir:\d+:\d+|input\d).*error|error.*input\d", result.stderr
+        ), result.stderr
         # What the compiler builds must be valid, whatever it was given.
-        assert not re.search(r"'(linalg|memref|tensor|llvm|arith|scf|sgrad_rt)\.", result.stderr), f"{result.stderr}\n{program}"
+        assert not re.search(
+            r"'(linalg|memref|tensor|llvm|arith|scf|sgrad_rt)\.", result.stderr
+        ), f"{result.stderr}\n{program}"

@@ -11,7 +11,15 @@ from op_table import IDS, ROWS, RULEBOOK
 each_row = pytest.mark.parametrize("number", range(len(ROWS)), ids=IDS)
 
 WITHOUT_GRADIENT = {
-    *("argmax", "fold_seed", "indices", "iota", "print", "random_normal", "random_uniform"),
+    *(
+        "argmax",
+        "fold_seed",
+        "indices",
+        "iota",
+        "print",
+        "random_normal",
+        "random_uniform",
+    ),
     *("rulebook_pairs", "stop_gradient", "value_and_grad", "vjp"),
 }
 
@@ -40,7 +48,9 @@ def differentiate(number, *flags, dtype=np.float64, dynamic=False, cuda=False):
     row = ROWS[number].to(dtype)
     cotangents = [cotangent.to(dtype) for cotangent in get_cotangents(number)]
     program = row.function(dynamic=dynamic)
-    return run(program, row.operands, *flags, wrt=row.wrt, cotangents=cotangents, cuda=cuda)
+    return run(
+        program, row.operands, *flags, wrt=row.wrt, cotangents=cotangents, cuda=cuda
+    )
 
 
 @functools.cache
@@ -69,13 +79,17 @@ def test_second_derivative_matches_finite_differences(number):
       return {names} : {", ".join(gradients)}
     }}"""
     wrt = [*row.wrt, len(row.operands)]
-    assert run(program, inputs, "--check-grad", wrt=wrt).stdout.count("agrees") == len(wrt)
+    assert run(program, inputs, "--check-grad", wrt=wrt).stdout.count("agrees") == len(
+        wrt
+    )
 
 
 @each_row
 def test_f32_with_dynamic_sizes(number):
     dtype = np.float32 if ROWS[number].same_in_f32 else np.float64
-    assert_same(differentiate(number, dtype=dtype, dynamic=True), get_checked(number), 2e-5)
+    assert_same(
+        differentiate(number, dtype=dtype, dynamic=True), get_checked(number), 2e-5
+    )
 
 
 @each_row
@@ -86,4 +100,6 @@ def test_unoptimised(number):
 @needs_harness
 @each_row
 def test_cuda_harness(number):
-    assert_same(differentiate(number, cuda=True, dynamic=number % 2), get_checked(number), 1e-11)
+    assert_same(
+        differentiate(number, cuda=True, dynamic=number % 2), get_checked(number), 1e-11
+    )

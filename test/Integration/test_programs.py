@@ -6,10 +6,22 @@ import re
 
 import numpy as np
 import pytest
-from harness import ROOT, Draw, Tensor, assert_close, assert_same, attempt, needs_harness, refusal, run
+from harness import (
+    ROOT,
+    Draw,
+    Tensor,
+    assert_close,
+    assert_same,
+    attempt,
+    needs_harness,
+    refusal,
+    run,
+)
 from op_table import ROWS, Result, Row
 
-devices = pytest.mark.parametrize("cuda", [False, pytest.param(True, marks=needs_harness)], ids=["cpu", "cuda"])
+devices = pytest.mark.parametrize(
+    "cuda", [False, pytest.param(True, marks=needs_harness)], ids=["cpu", "cuda"]
+)
 draw = Draw(1)
 ALIASES = """
 !v = tensor<?xf64>
@@ -50,11 +62,21 @@ BINARY = "arith.addf arith.subf arith.mulf arith.divf arith.remf arith.maximumf 
 @devices
 @pytest.mark.parametrize("type_", ["f64", "!v"])
 def test_arith_and_math(type_, cuda):
-    terms = [f"math.{name} %x" for name in UNARY.split()] + [f"{name} %x, %y" for name in BINARY.split()]
-    terms += ["arith.negf %x", "math.acosh %z", "math.fma %x, %y, %z", "math.clampf %x to [%y, %z]"]
+    terms = [f"math.{name} %x" for name in UNARY.split()] + [
+        f"{name} %x, %y" for name in BINARY.split()
+    ]
+    terms += [
+        "arith.negf %x",
+        "math.acosh %z",
+        "math.fma %x, %y, %z",
+        "math.clampf %x to [%y, %z]",
+    ]
     lines = [f"%r{i} = {term} : {type_}" for i, term in enumerate(terms)]
     lines.append(", ".join(f"%r{i}" for i in range(len(terms))))
-    program = main(f"(%x: {type_}, %y: {type_}, %z: {type_}) -> ({', '.join([type_] * len(terms))})", "\n".join(lines))
+    program = main(
+        f"(%x: {type_}, %y: {type_}, %z: {type_}) -> ({', '.join([type_] * len(terms))})",
+        "\n".join(lines),
+    )
     inputs = [0.37, 0.81, 1.7]
     if type_ == "!v":
         inputs = [draw.dense(9, low=low, high=low + 0.8) for low in (0.1, 0.1, 1.1)]
@@ -170,9 +192,17 @@ def test_higher_derivatives_through_nested_loops(order):
           %r:2 = sgrad.value_and_grad @d{k - 1}(%x, %n) {{wrt = array<i64: 0>}} : (f64, index) -> (f64, f64)
           return %r#1 : f64
         }}"""
-    program = main("(%x: f64, %n: index) -> f64", f"%r = call @d{order}(%x, %n) : (f64, index) -> f64\n%r", helpers)
+    program = main(
+        "(%x: f64, %n: index) -> f64",
+        f"%r = call @d{order}(%x, %n) : (f64, index) -> f64\n%r",
+        helpers,
+    )
     # Four iterations give x to the 7th.
-    assert_close(run(program, [1.1, 4])["result0"], math.perm(7, order) * 1.1 ** (7 - order), 1e-12)
+    assert_close(
+        run(program, [1.1, 4])["result0"],
+        math.perm(7, order) * 1.1 ** (7 - order),
+        1e-12,
+    )
 
 
 @devices
@@ -186,7 +216,9 @@ def test_a_loop_whose_tensor_grows(cuda):
         }
         %r"""
     x = np.array([0.3, 0.9])
-    result = check_gradients(main("(%x: tensor<2xf64>, %n: index) -> !v", body), [x, 3], [0], cuda)
+    result = check_gradients(
+        main("(%x: tensor<2xf64>, %n: index) -> !v", body), [x, 3], [0], cuda
+    )
     for _ in range(3):
         x = np.concatenate([x, np.sin(x)])
     assert_close(result["result0"], x, 1e-14)
@@ -239,7 +271,9 @@ def test_while_and_recursion_run_when_not_differentiated():
         }
         %r#0"""
     a = draw.sparse("csr", 4, 5)
-    assert_close(run(main("(%a: !a) -> !a", body, helpers), [a])["result0"], 16 * a.data, 0)
+    assert_close(
+        run(main("(%a: !a) -> !a", body, helpers), [a])["result0"], 16 * a.data, 0
+    )
 
 
 def test_stop_gradient_and_a_gradient_function():
@@ -257,7 +291,9 @@ def test_stop_gradient_and_a_gradient_function():
         %r = sgrad.mul %rounded, %fixed : (!v, !v) -> !v
         %r"""
     x = np.array([0.3, 1.6, -2.2])
-    result = run(main("(%x: !v) -> !v", body, helpers), [x], wrt=[0], cotangents=[np.ones(3)])
+    result = run(
+        main("(%x: !v) -> !v", body, helpers), [x], wrt=[0], cotangents=[np.ones(3)]
+    )
     assert_close([result["result0"], result["grad0"]], [x.round() * x, x], 0)
 
 
@@ -277,7 +313,9 @@ def test_print_runs_once_in_order_when_differentiated(attribute):
         sgrad.print %a {{format = "a = {{}}."}} : (!a) -> ()
         %r"""
     a = Tensor(np.array([[0, 1.5]]), "csr", np.array([[False, True]]))
-    result = run(main("(%x: !s, %yes: i1, %a: !a) -> !s", body), [np.array(3.0), 1, a], wrt=[0])
+    result = run(
+        main("(%x: !s, %yes: i1, %a: !a) -> !s", body), [np.array(3.0), 1, a], wrt=[0]
+    )
     assert result["grad0"] == 4 * 27
     assert result.stdout.splitlines() == [
         "step 0 of 100%s: 3",
@@ -287,7 +325,9 @@ def test_print_runs_once_in_order_when_differentiated(attribute):
 
 
 def get_peak(program, inputs, **options):
-    return json.loads(run(program, inputs, "--benchmark=1", **options).stdout.splitlines()[-1])["peak_bytes"]
+    return json.loads(
+        run(program, inputs, "--benchmark=1", **options).stdout.splitlines()[-1]
+    )["peak_bytes"]
 
 
 def test_a_checkpoint_saves_memory():
@@ -295,7 +335,12 @@ def test_a_checkpoint_saves_memory():
     body = "%r = scf.for %i = %c0 to %n step %c1 iter_args(%v0 = %x) -> !v {{\n{}\nscf.yield %v8 : !v\n}} {}\n%r"
     x = draw.dense(10_000)
     stored, recomputed = (
-        get_peak(main("(%x: !v, %n: index) -> !v", body.format(layers, attribute)), [x, 50], wrt=[0], cotangents=[x])
+        get_peak(
+            main("(%x: !v, %n: index) -> !v", body.format(layers, attribute)),
+            [x, 50],
+            wrt=[0],
+            cotangents=[x],
+        )
         for attribute in ("", "{sgrad.checkpoint}")
     )
     assert stored > 8 * 50 * x.data.nbytes > 5 * recomputed
@@ -315,9 +360,16 @@ def test_a_training_loop_runs_in_constant_memory():
 
 
 @devices
-@pytest.mark.parametrize("file", ["fuse-attention", "fuse-kernels", "fuse-elementwise", "fold-transposes"])
+@pytest.mark.parametrize(
+    "file", ["fuse-attention", "fuse-kernels", "fuse-elementwise", "fold-transposes"]
+)
 def test_optimisations_keep_the_numbers(file, cuda):
-    program = (ROOT / f"test/Transforms/{file}.mlir").read_text().replace("#CSR", "#Rows").replace("f32", "f64")
+    program = (
+        (ROOT / f"test/Transforms/{file}.mlir")
+        .read_text()
+        .replace("#CSR", "#Rows")
+        .replace("f32", "f64")
+    )
     aliases = dict(re.findall(r"^(!\w+) = (.*)$", program, re.MULTILINE))
     for name, parameters in re.findall(r"func\.func @(\w+)\((.*?)\) ->", program):
         inputs = []
@@ -325,11 +377,21 @@ def test_optimisations_keep_the_numbers(file, cuda):
             type_ = aliases.get(type_, type_)
             shape = [int(size) for size in re.findall(r"(\d+)x", type_)]
             rank = 1 if "#V" in type_ else 2
-            sparse = draw.sparse("coo", *shape[:rank], block=shape[rank:]) if "#" in type_ else None
-            inputs.append(5 if type_ == "i64" else sparse or draw.dense(*shape, low=0.1))
+            sparse = (
+                draw.sparse("coo", *shape[:rank], block=shape[rank:])
+                if "#" in type_
+                else None
+            )
+            inputs.append(
+                5 if type_ == "i64" else sparse or draw.dense(*shape, low=0.1)
+            )
         wrt = [i for i, value in enumerate(inputs) if isinstance(value, Tensor)]
         flags = [f"--entry={name}", "--check-grad"]
-        assert_same(run(program, inputs, *flags, wrt=wrt, cuda=cuda), run(program, inputs, *flags, "-O0", wrt=wrt), 1e-11)
+        assert_same(
+            run(program, inputs, *flags, wrt=wrt, cuda=cuda),
+            run(program, inputs, *flags, "-O0", wrt=wrt),
+            1e-11,
+        )
 
 
 @devices
@@ -352,7 +414,12 @@ def test_a_masked_out_nan_adds_nothing_to_the_gradient():
         %r = sgrad.mask_as %roots, %a : (!m, !a) -> !a
         %r"""
     a = Tensor(np.array([[1.0, 0]]), "csr", np.array([[True, False]]))
-    result = run(main("(%x: !m, %a: !a) -> !a", body), [np.array([[4.0, -1]]), a], wrt=[0], cotangents=[a])
+    result = run(
+        main("(%x: !m, %a: !a) -> !a", body),
+        [np.array([[4.0, -1]]), a],
+        wrt=[0],
+        cotangents=[a],
+    )
     assert_close(result["grad0"], [[0.25, 0]], 0)
 
 
@@ -364,7 +431,10 @@ def test_a_loop_that_does_not_run_reports_no_error():
           scf.yield %w : !v
         }
         %r"""
-    program, inputs = main("(%x: !v, %k: !k, %n: index) -> !v", body), [np.ones(1), np.array([977])]
+    program, inputs = (
+        main("(%x: !v, %k: !k, %n: index) -> !v", body),
+        [np.ones(1), np.array([977])],
+    )
     assert run(program, [*inputs, 0])["result0"] == [1]
     assert "index 977 is outside [0, 1)" in refusal(program, [*inputs, 1])
 
@@ -381,7 +451,11 @@ def test_long_sums_do_not_drift(cuda):
         %wide = sgrad.reshape %x : (tensor<?xf32>) -> tensor<{count // 2}x2xf32>
         %columns = sgrad.mean %wide {{dims = array<i64: 0>}} : (tensor<{count // 2}x2xf32>) -> tensor<2xf32>
         %all, %columns"""
-    result = run(main("(%tenth: f32, %n: index) -> (tensor<f32>, tensor<2xf32>)", body), [0.1, count], cuda=cuda)
+    result = run(
+        main("(%tenth: f32, %n: index) -> (tensor<f32>, tensor<2xf32>)", body),
+        [0.1, count],
+        cuda=cuda,
+    )
     assert_close([result["result0"] / count, *result["result1"]], [0.1] * 3, 1e-7)
 
 
@@ -396,7 +470,10 @@ def test_random_draws(cuda):
         %y, %noise = sgrad.rrelu_with_noise %x, %seed {training = true} : (!v, i64) -> (!v, !v)
         %u, %w, %z, %d, %y"""
     n = 20_000
-    program, ones = main("(%x: !v, %seed: i64, %n: index) -> (!v, !v, !v, !v, !v)", body), np.ones(n)
+    program, ones = (
+        main("(%x: !v, %seed: i64, %n: index) -> (!v, !v, !v, !v, !v)", body),
+        np.ones(n),
+    )
     result = run(program, [-ones, 5, n], wrt=[0], cotangents=[ones] * 5, cuda=cuda)
     uniform, other, normal, dropped, leaked = (result[f"result{i}"] for i in range(5))
 
@@ -411,7 +488,11 @@ def test_random_draws(cuda):
     assert set(dropped) == {0, -1 / 0.7} and abs((dropped == 0).mean() - 0.3) < 0.015
     # The backward pass has the forward pass's draws, and all devices have the same.
     assert_close(result["grad0"], -dropped - leaked, 1e-15)
-    assert_same(result, run(program, [-ones, 5, n], "--threads=1", wrt=[0], cotangents=[ones] * 5), 1e-14)
+    assert_same(
+        result,
+        run(program, [-ones, 5, n], "--threads=1", wrt=[0], cotangents=[ones] * 5),
+        1e-14,
+    )
 
 
 def test_coo_costs_nothing_per_empty_cell():
@@ -423,8 +504,15 @@ def test_coo_costs_nothing_per_empty_cell():
         %sum = sgrad.sum %both : (tensor<?x?xf64, #COO>) -> !s
         %where, %sum"""
     far = 2**50
-    program = main("(%k: tensor<2x?xi64>, %x: !v, %n: index) -> (tensor<2x?xi64>, !s)", body)
-    result = run(program, [np.array([[far], [3]]), np.array([1.5]), far + 1], "--memory-limit=1M", wrt=[1])
+    program = main(
+        "(%k: tensor<2x?xi64>, %x: !v, %n: index) -> (tensor<2x?xi64>, !s)", body
+    )
+    result = run(
+        program,
+        [np.array([[far], [3]]), np.array([1.5]), far + 1],
+        "--memory-limit=1M",
+        wrt=[1],
+    )
     assert result["result0"].tolist() == [[3, far], [far, 3]]
     assert (result["result1"], result["grad1"]) == (3, [2])
 
@@ -447,9 +535,15 @@ def test_voxelize_and_the_pairs_of_a_rulebook(cuda):
         %pairs = sgrad.rulebook_pairs %rules : (!sgrad.rulebook) -> tensor<3x?xi64>
         %values = sgrad.values %x : (!x) -> !m
         %rows, %values, %pairs"""
-    program = main("(%points: !m, %features: !m, %samples: !k) -> (!k, !m, tensor<3x?xi64>)", body, VOXELS)
+    program = main(
+        "(%points: !m, %features: !m, %samples: !k) -> (!k, !m, tensor<3x?xi64>)",
+        body,
+        VOXELS,
+    )
     points = np.array([[0, 0, w] for w in (1.6, 0.1, -0.1, 0.4, 4.0, 0.5, np.nan)])
-    result = run(program, [points, np.arange(7.0)[:, None], np.zeros(7, int)], cuda=cuda)
+    result = run(
+        program, [points, np.arange(7.0)[:, None], np.zeros(7, int)], cuda=cuda
+    )
     assert result["result0"].tolist() == [2, 0, -1, 0, -1, 1, -1]
     assert result["result1"].tolist() == [[2], [5], [0]]
     assert result["result2"].tolist() == [[0, 1, 1], [0, 1, 2], [0, 0, 1]]
@@ -459,22 +553,56 @@ def test_voxelize_and_the_pairs_of_a_rulebook(cuda):
 def test_aggregate_and_global_pool(kind):
     a, x = draw.sparse("csr", 7, 5, density=0.3), draw.dense(5, 3)
     terms = Tensor(a.data[..., None] * x.data, "coo", a.mask)
-    expected = [getattr(np, kind)(row[keep], 0) if keep.any() else np.zeros(3) for row, keep in zip(terms.data, a.mask, strict=True)]
-    program = main("(%a: !a, %x: !m) -> !m", f'%r = sgrad.aggregate %a, %x {{kind = "{kind}"}} : (!a, !m) -> !m\n%r')
+    expected = [
+        getattr(np, kind)(row[keep], 0) if keep.any() else np.zeros(3)
+        for row, keep in zip(terms.data, a.mask, strict=True)
+    ]
+    program = main(
+        "(%a: !a, %x: !m) -> !m",
+        f'%r = sgrad.aggregate %a, %x {{kind = "{kind}"}} : (!a, !m) -> !m\n%r',
+    )
     assert_close(run(program, [a, x])["result0"], expected, 1e-14)
     if kind != "min":
         body = f'%r = sgrad.global_pool %x {{kind = "{kind}"}} : ({terms.type()}) -> !m\n%r'
-        assert_close(run(main(f"(%x: {terms.type()}) -> !m", body), [terms])["result0"], expected, 1e-14)
+        assert_close(
+            run(main(f"(%x: {terms.type()}) -> !m", body), [terms])["result0"],
+            expected,
+            1e-14,
+        )
 
 
 def test_sparse_rearrangements_match_dense_ones():
-    rearranging = ("transpose", "reshape", "concat", "slice", "gather", "convert", "matmul", "sum", "mean")
+    rearranging = (
+        "transpose",
+        "reshape",
+        "concat",
+        "slice",
+        "gather",
+        "convert",
+        "matmul",
+        "sum",
+        "mean",
+    )
     for row in ROWS:
-        if row.op not in rearranging or not any(getattr(x, "layout", None) for x in row.operands):
+        if row.op not in rearranging or not any(
+            getattr(x, "layout", None) for x in row.operands
+        ):
             continue
-        operands = [Tensor(x.data) if isinstance(x, Tensor) else x for x in row.operands]
-        dense = Row(row.op.replace("convert", "cast"), operands, [Result(row.results[0].shape)], row.attrs)
-        assert_close(run(row.function(), row.operands)["result0"], run(dense.function(), operands)["result0"], 1e-14, row.op)
+        operands = [
+            Tensor(x.data) if isinstance(x, Tensor) else x for x in row.operands
+        ]
+        dense = Row(
+            row.op.replace("convert", "cast"),
+            operands,
+            [Result(row.results[0].shape)],
+            row.attrs,
+        )
+        assert_close(
+            run(row.function(), row.operands)["result0"],
+            run(dense.function(), operands)["result0"],
+            1e-14,
+            row.op,
+        )
 
 
 # Errors.
@@ -515,7 +643,9 @@ FAULTS = {
 @pytest.mark.parametrize("message", FAULTS)
 def test_faults_are_located(message, cuda):
     program = main("(%x: !v, %n: index) -> !v", FAULTS[message] + "\n%r")
-    assert message in refusal(program, [np.array([0, 1.0000001, 0]), 977], "--memory-limit=1M", cuda=cuda)
+    assert message in refusal(
+        program, [np.array([0, 1.0000001, 0]), 977], "--memory-limit=1M", cuda=cuda
+    )
 
 
 def test_a_rulebook_must_fit():
@@ -531,12 +661,23 @@ def test_a_rulebook_must_fit():
 
     x, fitting, other = line(1, 0, 0, 0), line(1, 0), line(0, 1)
     assert attempt(program, [x, fitting, np.ones((1, 1, 2, 1, 1))]).status == 0
-    assert "are not the rulebook's 1 output sites" in refusal(program, [x, other, np.ones((1, 1, 2, 1, 1))])
-    assert "is 3, but the rulebook's window has 2" in refusal(program, [x, fitting, np.ones((1, 1, 3, 1, 1))])
+    assert "are not the rulebook's 1 output sites" in refusal(
+        program, [x, other, np.ones((1, 1, 2, 1, 1))]
+    )
+    assert "is 3, but the rulebook's window has 2" in refusal(
+        program, [x, fitting, np.ones((1, 1, 3, 1, 1))]
+    )
 
 
 def test_check_finite_names_the_first_op_backwards_too():
-    program = main("(%x: !v) -> !s", "%y = sgrad.sqrt %x : (!v) -> !v\n%r = sgrad.sum %y : (!v) -> !s\n%r")
-    assert "'sgrad.sqrt' op gives" in refusal(program, [np.array([-1.0])], "--check-finite")
-    assert "'sgrad.sqrt_grad' op gives inf" in refusal(program, [np.zeros(1)], "--check-finite", wrt=[0])
+    program = main(
+        "(%x: !v) -> !s",
+        "%y = sgrad.sqrt %x : (!v) -> !v\n%r = sgrad.sum %y : (!v) -> !s\n%r",
+    )
+    assert "'sgrad.sqrt' op gives" in refusal(
+        program, [np.array([-1.0])], "--check-finite"
+    )
+    assert "'sgrad.sqrt_grad' op gives inf" in refusal(
+        program, [np.zeros(1)], "--check-finite", wrt=[0]
+    )
     assert run(program, [np.ones(1)], "--check-finite", wrt=[0])["grad0"] == [0.5]

@@ -24,17 +24,37 @@ TYPES = {
     "K": "tensor<Nxi64>",
     "i": "i64",
 }
-UNARY = ["tanh", "sin", "relu", "neg", "atan", "elu", "leaky_relu {negative_slope = 0.3}"]
+UNARY = [
+    "tanh",
+    "sin",
+    "relu",
+    "neg",
+    "atan",
+    "elu",
+    "leaky_relu {negative_slope = 0.3}",
+]
 # Each is the result's kind, the op, and the operands' kinds.
 RULES = [
     *((kind, op, kind) for kind in "XMA" for op in UNARY),
     *((kind, op, kind * 2) for kind in "XMA" for op in ("add", "sub", "mul")),
-    *((kind, "mul", kind + other) for kind, others in (("X", "CSB"), ("A", "MCRS"), ("M", "S")) for other in others),
+    *(
+        (kind, "mul", kind + other)
+        for kind, others in (("X", "CSB"), ("A", "MCRS"), ("M", "S"))
+        for other in others
+    ),
     *(("X", "matmul", kinds) for kinds in ("AX", "AX", "ZX", "MX", "XW")),
     *(("X", f'aggregate {{kind = "{kind}"}}', "AX") for kind in ("mean", "max")),
-    *((kind, f"{op} {{dim = {dim}}}", kind) for kind in "XA" for op in ("softmax", "log_softmax") for dim in (0, 1)),
+    *(
+        (kind, f"{op} {{dim = {dim}}}", kind)
+        for kind in "XA"
+        for op in ("softmax", "log_softmax")
+        for dim in (0, 1)
+    ),
     *((to, "transpose", of) for of, to in ("XT", "TX", "AA", "AZ", "MM", "CR")),
-    *(("C", f"{op} {{dims = array<i64: 1>, keep_dims = true}}", of) for op, of in (("sum", "A"), ("mean", "X"), ("max", "X"))),
+    *(
+        ("C", f"{op} {{dims = array<i64: 1>, keep_dims = true}}", of)
+        for op, of in (("sum", "A"), ("mean", "X"), ("max", "X"))
+    ),
     *((kind, "dropout {p = 0.25}", kind + "i") for kind in "XA"),
     ("X", "add", "XB"),
     ("X", "bias_add", "XB"),
@@ -85,11 +105,17 @@ class Generator:
         if kind in "XA" and self.random.random() < 0.2:
             known.append(self.region(kind, depth - 1, scope))
             return known[-1]
-        _, op, kinds = self.random.choice([r for r in rules if depth > 0 or kind not in r[2]])
+        _, op, kinds = self.random.choice(
+            [r for r in rules if depth > 0 or kind not in r[2]]
+        )
         operands = [self.value(other, depth - 1, scope) for other in kinds]
         op, _, attrs = op.partition(" ")
         types = ", ".join(TYPES[other] for other in kinds)
-        known.append(self.emit(f"sgrad.{op} {', '.join(operands)} {attrs} : ({types}) -> {TYPES[kind]}"))
+        known.append(
+            self.emit(
+                f"sgrad.{op} {', '.join(operands)} {attrs} : ({types}) -> {TYPES[kind]}"
+            )
+        )
         return known[-1]
 
     def block(self, kind, depth, scope, carried=None):
@@ -97,13 +123,17 @@ class Generator:
         if carried:
             inner[kind] = [carried]
         # Bounded, so that a loop does not blow up.
-        result = self.emit(f"sgrad.tanh {self.value(kind, depth, inner)} : ({TYPES[kind]}) -> {TYPES[kind]}")
+        result = self.emit(
+            f"sgrad.tanh {self.value(kind, depth, inner)} : ({TYPES[kind]}) -> {TYPES[kind]}"
+        )
         self.lines.append(f"scf.yield {result} : {TYPES[kind]}")
 
     def region(self, kind, depth, scope):
         type_ = TYPES[kind]
         if self.random.random() < 0.4:
-            result = self.emit(f"scf.if {self.random.choice(['%yes', '%no'])} -> ({type_}) {{")
+            result = self.emit(
+                f"scf.if {self.random.choice(['%yes', '%no'])} -> ({type_}) {{"
+            )
             self.block(kind, depth, scope)
             self.lines.append("} else {")
             self.block(kind, depth, scope)
@@ -111,7 +141,9 @@ class Generator:
             return result
         start, carried = self.value(kind, depth - 1, scope), self.name()
         end = self.random.choice(["%c0", "%trips", "%trips"])
-        result = self.emit(f"scf.for {self.name()} = %c0 to {end} step %c1 iter_args({carried} = {start}) -> ({type_}) {{")
+        result = self.emit(
+            f"scf.for {self.name()} = %c0 to {end} step %c1 iter_args({carried} = {start}) -> ({type_}) {{"
+        )
         self.block(kind, depth, scope, carried)
         self.lines.append(self.random.choice(["}", "} {sgrad.checkpoint}"]))
         return result
@@ -121,7 +153,9 @@ class Generator:
         for i, kind in enumerate(PARAMETERS):
             scope.setdefault(kind, []).append(f"%p{i}")
         results = [self.value(kind, 4, scope) for kind in "XA"]
-        parameters = ", ".join(f"%p{i}: {TYPES[kind]}" for i, kind in enumerate(PARAMETERS))
+        parameters = ", ".join(
+            f"%p{i}: {TYPES[kind]}" for i, kind in enumerate(PARAMETERS)
+        )
         body = "\n".join(self.lines)
         text = f"""func.func @main({parameters}, %trips: index, %yes: i1, %no: i1) -> ({TYPES["X"]}, {TYPES["A"]}) {{
             %c0 = arith.constant 0 : index
@@ -134,10 +168,22 @@ class Generator:
 
 def differentiate(seed, *flags, cuda=False):
     draw = Draw(seed)
-    inputs = [draw.sparse("csr", 6, 6), draw.sparse("csr", 6, 6), draw.dense(6, 4), draw.dense(6, 4)]
+    inputs = [
+        draw.sparse("csr", 6, 6),
+        draw.sparse("csr", 6, 6),
+        draw.dense(6, 4),
+        draw.dense(6, 4),
+    ]
     inputs += [draw.dense(4, 4), draw.dense(4), draw.indices(6, 6), seed, 2, 1, 0]
     cotangents = [draw.dense(6, 4), draw.dense(6, 6)]
-    return run(Generator(seed).program(), inputs, *flags, wrt=range(6), cotangents=cotangents, cuda=cuda)
+    return run(
+        Generator(seed).program(),
+        inputs,
+        *flags,
+        wrt=range(6),
+        cotangents=cotangents,
+        cuda=cuda,
+    )
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
