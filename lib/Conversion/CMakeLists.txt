@@ -5,3 +5,8 @@ target_sources(SparseGradTransforms PRIVATE
   Ptx.cpp
   RuntimeCalls.cpp
   RuntimeTypes.cpp)
+
+if(CMAKE_CUDA_COMPILER)
+  set_source_files_properties(Ptx.cpp TARGET_DIRECTORY SparseGradTransforms
+    PROPERTIES COMPILE_DEFINITIONS SGRAD_CUDA_HOME="${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}")
+endif()

@@ -108,6 +108,19 @@ static FailureOr<KernelFields> takeGpuKernels(ArrayRef<func::FuncOp> kernels,
       });
 }
 
+/// Upstream lowers neither of these two tests on every device.
+static void lowerClassTests(ModuleOp module) {
+  IRRewriter rewriter(module.getContext());
+  module.walk([&](Operation *op) {
+    if (!isa<math::IsInfOp, math::IsNormalOp>(op))
+      return;
+    rewriter.setInsertionPoint(op);
+    rewriter.replaceOpWithNewOp<LLVM::IsFPClass>(
+        op, rewriter.getI1Type(), op->getOperand(0),
+        isa<math::IsInfOp>(op) ? llvm::fcInf : llvm::fcNormal);
+  });
+}
+
 /// Leaves only ops that have a direct LLVM form. The functions go to libm,
 /// whose results are right at every argument, and which LLVM can vectorise by
 /// libmvec.
@@ -148,6 +161,7 @@ struct ConvertToLLVMPass : impl::ConvertToLLVMPassBase<ConvertToLLVMPass> {
       return isHandle(type) ? std::optional<Type>(pointer) : std::nullopt;
     });
 
+    lowerClassTests(module);
     SmallVector<func::FuncOp> kernels;
     for (auto function : module.getOps<func::FuncOp>()) {
       if (function->hasAttr(rt::RtDialect::kKernelAttr))

@@ -54,8 +54,10 @@ static void addNvvmPasses(OpPassManager &passes) {
   ConvertGpuOpsToNVVMOpsOptions options;
   options.indexBitwidth = 64;
   options.useBarePtrCallConv = true;
-  options.allowedDialects = {"arith", "cf", "func", "math", "memref", "ub"};
+  options.allowedDialects = {"arith", "cf", "func", "memref", "ub"};
   passes.addPass(createConvertGpuOpsToNVVMOps(options));
+  // The integer functions, which libdevice lacks.
+  passes.addPass(createConvertMathToLLVMPass());
   passes.addPass(createReconcileUnrealizedCastsPass());
 }
 
@@ -68,7 +70,6 @@ void registerGpuDialects(DialectRegistry &registry) {
   cf::registerConvertControlFlowToLLVMInterface(registry);
   ub::registerConvertUBToLLVMInterface(registry);
   registerConvertFuncToLLVMInterface(registry);
-  registerConvertMathToLLVMInterface(registry);
   registerConvertMemRefToLLVMInterface(registry);
   registerBuiltinDialectTranslation(registry);
   registerGPUDialectTranslation(registry);

@@ -162,6 +162,9 @@ Expr Schedule::countChunks(const ReductionNest &nest, unsigned stage) const {
   }
   Expr most = cuda ? nest.reduced.back() : nest.reduced.front();
   Expr wanted = stage == 0 ? wantedTasks / max(tasks, 1) : wantedTasks;
+  // However many long rows there are, a few threads read each one together.
+  if (cuda && !nest.isAcrossRows)
+    wanted = max(wanted, 8);
   if (wanted.is(0) || wanted.is(1))
     return 1;
   return max(min(min(terms / leastTerms, most), wanted), 1);
