@@ -16,7 +16,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+try:
+    import numpy as np
+    import torch
+except ImportError as error:
+    sys.exit(f"error: {sys.executable} lacks {error.name}; name another in PYTHON")
 
 ROOT = Path(__file__).resolve().parent.parent
 KIT = ROOT / "build-gpu-kit"
@@ -72,10 +76,6 @@ def run(name: str, command: Sequence[str | Path], limit: float | None = None) ->
 
 def find_gpu() -> tuple[str, str]:
     """The name and the architecture of the GPU."""
-    try:
-        import torch
-    except ImportError:
-        raise CheckError(f"{sys.executable} has no PyTorch; set PYTHON") from None
     if not torch.cuda.is_available():
         raise CheckError("gpu-check needs an NVIDIA GPU, and PyTorch finds none")
     major, minor = torch.cuda.get_device_capability()
