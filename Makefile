@@ -52,8 +52,10 @@ unet:
 test: build
 	@$(WITH) test ctest --preset default --parallel $(JOBS)
 
-bench: build
+# The Python package is built for the peers' interpreter.
+bench:
 	@scripts/conda-env bench/environment.yml .cache/peers
+	@PYTHON=$(CURDIR)/.cache/peers/bin/python $(WITH) build scripts/build default
 	@scripts/conda-env bench/environment-paddle.yml .cache/paddle
 	.cache/peers/bin/python bench/run.py $(call option,--data,DATA) $(ARGS)
 

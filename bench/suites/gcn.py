@@ -66,7 +66,7 @@ def compare(bench: Bench, folder: Path) -> dict[str, float]:
     labels, train, _, test = map(np.load, files[2:])
     trained = bench.run(MODEL, [*files, 0, EPOCHS], expected_ms=100).outputs
 
-    x = x.multiply(1 / abs(x).sum(1)).tocsr().astype(np.float32)
+    x = scipy.sparse.csr_matrix(x.multiply(1 / abs(x).sum(1)), dtype=np.float32)
     looped: Any = graph + scipy.sparse.eye(len(labels))
     scale: Any = scipy.sparse.diags(np.asarray(looped.sum(1)).ravel() ** -0.5)
     ours = time_step(bench, (scale @ looped @ scale).tocsr(), x, train, labels[train])

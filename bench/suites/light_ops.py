@@ -42,14 +42,36 @@ def list_cases() -> list[Case]:
     image, volume = random_array(16, 64, 56, 56), random_array(4, 32, 16, 32, 32)
     cases = [
         single(name, [x])
-        for name in "relu tanh sigmoid elu glu hardtanh leaky_relu softplus softshrink".split()
+        for name in [
+            "relu",
+            "tanh",
+            "sigmoid",
+            "elu",
+            "glu",
+            "hardtanh",
+            "leaky_relu",
+            "softplus",
+            "softshrink",
+        ]
     ]
     cases.append(single("log_sigmoid", [x], F.logsigmoid))
     cases.append(single("log_softmax", [x], partial(F.log_softmax, dim=-1)))
     cases.append(single("pow", [positive], lambda x: x**1.7, "exponent = 1.7"))
-    for (
-        name
-    ) in "abs neg square sin sinh tan asin asinh atan atanh log1p expm1 exp".split():
+    for name in [
+        "abs",
+        "neg",
+        "square",
+        "sin",
+        "sinh",
+        "tan",
+        "asin",
+        "asinh",
+        "atan",
+        "atanh",
+        "log1p",
+        "expm1",
+        "exp",
+    ]:
         cases.append(single(name, [unit], getattr(torch, name)))
     for name in ("log", "sqrt"):
         cases.append(single(name, [positive], getattr(torch, name)))

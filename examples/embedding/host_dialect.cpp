@@ -26,7 +26,7 @@ struct QuantizeOp : Op<QuantizeOp, OpTrait::OneOperand, OpTrait::OneResult,
   static ArrayRef<StringRef> getAttributeNames() { return {}; }
 
   LogicalResult buildVjp(sgrad::ReverseSweep &sweep) {
-    sweep.accumulate(getOperand(), sweep.getCotangent(getResult()));
+    sweep.accumulate(getOperand(), sweep.getCotangent((*this)->getResult(0)));
     return success();
   }
 

@@ -5,6 +5,8 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/examples/embedding examples EXCLUDE_FROM_
 if(NOT SGRAD_SANITIZE)
   sgrad_add_pytest(package .)
   set_property(TEST package APPEND PROPERTY ENVIRONMENT
-    MLIR_OPT=${LLVM_TOOLS_BINARY_DIR}/mlir-opt MLIR_DIR=${MLIR_DIR})
+    MLIR_OPT=${LLVM_TOOLS_BINARY_DIR}/mlir-opt MLIR_DIR=${MLIR_DIR}
+    # With the same compilers, ccache spares the wheel a second build.
+    CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER})
   set_tests_properties(package PROPERTIES COST 1000 TIMEOUT 3600)
 endif()

@@ -145,7 +145,9 @@ def test_language_server(prefix):
         {"id": 1, "method": "shutdown"},
         {"method": "exit"},
     ]
-    script = "\n// -----\n".join(json.dumps({"jsonrpc": "2.0"} | m) for m in messages)
+    script = "".join(
+        json.dumps({"jsonrpc": "2.0"} | m) + "\n// -----\n" for m in messages
+    )
     output = run(prefix / "bin/sgrad-lsp-server", "--lit-test", input=script)
     assert "'sgrad.relu' op" in output
 
