@@ -3,7 +3,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - nanobind>=2.4,<4
+  - nanobind>=2.4,<3
   - numpy
   - pip
   - pytest

@@ -4,7 +4,7 @@ channels:
 dependencies:
   - python=3.11
   - mkl=2025.3
-  - nanobind>=2.4,<4
+  - nanobind>=2.4,<3
   - numpy
   - pytorch-cpu=2.10
   - pytorch_geometric=2.7
