@@ -4,8 +4,10 @@
 #include "Codegen.h"
 #include "Source.h"
 
+#include "llvm/ExecutionEngine/Orc/CompileUtils.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
+#include "llvm/Transforms/Utils/Cloning.h"
 
 #include <dlfcn.h>
 
@@ -32,6 +34,36 @@ static void linkRuntime(orc::LLJIT &jit) {
               jit.getDataLayout().getGlobalPrefix()));
 }
 
+/// Long host code is marked `optnone`, but only a machine that does not
+/// optimise allocates its registers in linear time. So it is compiled apart.
+static Error addCode(orc::LLJIT &jit, Module &module, TargetMachine &machine) {
+  auto add = [&](Module &part) -> Error {
+    auto object = orc::SimpleCompiler(machine)(part);
+    return object ? jit.addObjectFile(std::move(*object)) : object.takeError();
+  };
+  auto isLong = [](const GlobalValue *value) {
+    const auto *function = dyn_cast<Function>(value);
+    return function && function->hasOptNone();
+  };
+  if (none_of(make_pointer_range(module), isLong))
+    return add(module);
+
+  for (GlobalValue &value : module.global_values()) {
+    value.setLinkage(GlobalValue::ExternalLinkage);
+    if (!value.hasName())
+      value.setName("sgrad.unnamed");
+  }
+  ValueToValueMapTy mapping;
+  std::unique_ptr<Module> host = CloneModule(module, mapping, isLong);
+  for (Function &function : module)
+    if (isLong(&function))
+      function.deleteBody();
+  if (Error error = add(module))
+    return error;
+  machine.setOptLevel(CodeGenOptLevel::None);
+  return add(*host);
+}
+
 Expected<std::unique_ptr<Engine>>
 Engine::compile(mlir::ModuleOp module, const CompileOptions &options) {
   initializeTarget();
@@ -40,6 +72,7 @@ Engine::compile(mlir::ModuleOp module, const CompileOptions &options) {
     return host.takeError();
   host->setCodeGenOptLevel(options.optimize ? CodeGenOptLevel::Default
                                             : CodeGenOptLevel::None);
+  host->setRelocationModel(Reloc::PIC_).setCodeModel(CodeModel::Small);
   auto machine = host->createTargetMachine();
   if (!machine)
     return machine.takeError();
@@ -49,7 +82,6 @@ Engine::compile(mlir::ModuleOp module, const CompileOptions &options) {
       lowerModule(module, options, **machine, *context);
   if (!lowered)
     return lowered.takeError();
-  orc::ThreadSafeModule code(std::move(lowered->module), std::move(context));
 
   std::unique_ptr<Engine> engine(new Engine);
   if (Error error = orc::LLJITBuilder()
@@ -58,7 +90,7 @@ Engine::compile(mlir::ModuleOp module, const CompileOptions &options) {
                         .moveInto(engine->jit))
     return error;
   linkRuntime(*engine->jit);
-  if (Error error = engine->jit->addIRModule(std::move(code)))
+  if (Error error = addCode(*engine->jit, *lowered->module, **machine))
     return error;
   for (const std::string &name : lowered->names) {
     auto address = engine->jit->lookup((kDescriptorPrefix + name).str());

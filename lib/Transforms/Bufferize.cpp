@@ -140,6 +140,26 @@ static void privatizeDestinations(Operation *op) {
   }
 }
 
+/// The analysis compares each use of a tensor with all its others. An argument
+/// is never written, so each of its many uses can have a tensor of its own.
+static void separateUses(BlockArgument argument) {
+  constexpr unsigned kManyUses = 32;
+  if (!isa<TensorType>(argument.getType()) ||
+      !argument.hasNUsesOrMore(kManyUses))
+    return;
+  auto uses = llvm::to_vector(llvm::make_pointer_range(argument.getUses()));
+  auto b = ImplicitLocOpBuilder::atBlockBegin(argument.getLoc(),
+                                              argument.getOwner());
+  Value buffer = ToBufferOp::create(b, getContiguousType(argument.getType()),
+                                    argument, /*read_only=*/true);
+  for (OpOperand *use : uses) {
+    b.setInsertionPoint(
+        argument.getOwner()->findAncestorOpInBlock(*use->getOwner()));
+    use->set(
+        ToTensorOp::create(b, argument.getType(), buffer, /*restrict=*/true));
+  }
+}
+
 /// Upstream takes a cast between dynamic strides to be safe, but a slice's rows
 /// are further apart than those of a contiguous buffer of its size.
 static void copyIfStrided(memref::CastOp op) {
@@ -174,6 +194,8 @@ struct BufferizePass : impl::BufferizePassBase<BufferizePass> {
       if (!op->getParentOfType<linalg::LinalgOp>())
         privatizeDestinations(op);
     eraseDeadOps(module);
+    for (auto function : module.getOps<func::FuncOp>())
+      llvm::for_each(function.getArguments(), separateUses);
 
     OneShotBufferizationOptions options;
     options.bufferizeFunctionBoundaries = true;

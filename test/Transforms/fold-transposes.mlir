@@ -6,7 +6,7 @@
 // CHECK-LABEL: @main(
 // CHECK-NEXT: sgrad_rt.spmm %arg0, %arg1, %arg2 {transposed = true}
 // CHECK-LABEL: @main_vjp(
-// CHECK: sgrad_rt.sddmm %arg0, %arg2, %arg3
+// CHECK: sgrad_rt.spmm %arg0, %arg1, %arg3 :
 func.func @main(%a: tensor<4x5xf32, #CSR>, %x: tensor<4x2xf32>) -> tensor<5x2xf32> {
   %t = sgrad.transpose %a : (tensor<4x5xf32, #CSR>) -> tensor<5x4xf32, #CSR>
   %y = sgrad.matmul %t, %x : (tensor<5x4xf32, #CSR>, tensor<4x2xf32>) -> tensor<5x2xf32>
