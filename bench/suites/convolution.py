@@ -22,6 +22,8 @@ from harness import (
 from peers.convolution import CONVOLUTIONS, Rulebook, on_one_thread, to_spconv
 
 CHANNELS = (16, 64, 128)
+# With twice as many, PaddlePaddle does not finish within a minute.
+MAX_PADDLE_SITES = 30_000
 PROGRAM = PROGRAMS / "convolution.mlir"
 
 
@@ -72,7 +74,7 @@ def time_layer(bench: Bench, sites: Array, channels: int) -> dict[str, float]:
         for name, theirs in zip(("result0", "grad0", "grad1"), results, strict=True):
             check(f"{peer}'s {name}", ours.outputs[name], theirs)
         peers[peer] = bench.time(partial(train, convolve))
-    if bench.paddle.exists():
+    if bench.paddle.exists() and len(x) <= MAX_PADDLE_SITES:
         peers["Paddle"] = run_paddle(bench, sites, channels, ours)
     return {
         "SparseGrad": ours.ms,

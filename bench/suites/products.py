@@ -1,5 +1,6 @@
 """A·X, its gradients and masked_matmul, beside MKL, PyTorch and the sparsifier."""
 
+import math
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -14,9 +15,11 @@ WIDTHS = (16, 64, 256)
 PROGRAM = PROGRAMS / "products.mlir"
 
 
-def to_torch(matrix: Any) -> Any:
-    parts = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
-    return torch.sparse_csr_tensor(*parts, matrix.shape)
+def to_torch(matrix: Any, index: Any = torch.int32) -> Any:
+    pattern = (torch.from_numpy(a).to(index) for a in (matrix.indptr, matrix.indices))
+    return torch.sparse_csr_tensor(
+        *pattern, torch.from_numpy(matrix.data), matrix.shape
+    )
 
 
 def product_peers(bench: Bench, matrix: Any, x: Any) -> dict[str, Callable[[], Any]]:
@@ -85,7 +88,10 @@ class Case:
         )
         kernels = min(self.peers.values()) + transposed_ms + self.sampled_ms
 
-        a, x = to_torch(self.matrix).requires_grad_(), self.x.detach().requires_grad_()
+        # With 32-bit indices, autograd goes wrong on a matrix of 2^31 cells.
+        wide = math.prod(self.matrix.shape) >= 2**31
+        a = to_torch(self.matrix, torch.int64 if wide else torch.int32).requires_grad_()
+        x = self.x.detach().requires_grad_()
 
         def differentiate() -> Any:
             # The form with a reduction has the faster backward pass.
