@@ -74,5 +74,6 @@ def share(array: Any) -> Any:
     if isinstance(array, np.ndarray):
         flags = array.flags
         return array if flags.c_contiguous and flags.aligned else array.copy("C")
-    to_dlpack = sys.modules["torch"].utils.dlpack.to_dlpack
-    return to_dlpack(array.detach().resolve_neg().contiguous())
+    if array.is_neg() or not array.is_contiguous():
+        array = array.detach().resolve_neg().contiguous()
+    return sys.modules["torch"].to_dlpack(array)
