@@ -35,3 +35,11 @@ if(SGRAD_SANITIZE)
 -fno-sanitize-recover=all;-fno-sanitize=vptr;-fno-omit-frame-pointer>")
   add_link_options(-fsanitize=${SGRAD_SANITIZE})
 endif()
+if(SGRAD_SANITIZE MATCHES fuzzer)
+  # libFuzzer needs Clang but no threads, so GCC's OpenMP library will do.
+  execute_process(COMMAND g++ -print-file-name=
+    OUTPUT_VARIABLE gcc_dir OUTPUT_STRIP_TRAILING_WHITESPACE)
+  set(OpenMP_CXX_FLAGS "-fopenmp=libgomp -idirafter${gcc_dir}include")
+  set(OpenMP_CXX_LIB_NAMES gomp)
+  set(OpenMP_gomp_LIBRARY ${gcc_dir}libgomp.so)
+endif()

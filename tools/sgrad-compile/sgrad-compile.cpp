@@ -4,7 +4,6 @@
 #include "SparseGrad/IO/Tool.h"
 #include "SparseGrad/JIT/ObjectFile.h"
 
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -52,7 +51,9 @@ static cl::opt<bool> checkFinite(
 static sgrad::Derivative parseDerivative(StringRef text, bool isSplit) {
   auto [name, list] = text.rsplit(':');
   sgrad::Derivative derivative{name.str(), {}, isSplit};
-  for (StringRef position : split(list, ','))
+  SmallVector<StringRef> positions;
+  list.split(positions, ',');
+  for (StringRef position : positions)
     if (position.getAsInteger(10, derivative.wrt.emplace_back()))
       fail("expected a function and parameters as in 'f:0,1', but got '",
            text.str(), "'");
