@@ -39,7 +39,7 @@ target_include_directories(SparseGradRuntime PRIVATE ..)
 target_include_directories(SparseGradRuntime SYSTEM PRIVATE
   ${SGRAD_OPENBLAS_INCLUDE_DIR})
 target_link_libraries(SparseGradRuntime PRIVATE
-  OpenMP::OpenMP_CXX hwy::hwy ${SGRAD_OPENBLAS_LIBRARY})
+  OpenMP::OpenMP_CXX hwy::hwy ${SGRAD_OPENBLAS_LIBRARY} ${CMAKE_DL_LIBS})
 
 # The kernels keep vectors in arrays, which needs a static size. Of x86's
 # targets, they gain from AVX2 and AVX-512, and SSE4 stands for the older ones.

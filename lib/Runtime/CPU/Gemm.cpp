@@ -12,10 +12,23 @@
 
 #include <algorithm>
 #include <cblas.h>
+#include <dlfcn.h>
 #include <omp.h>
 
 namespace sgrad::runtime::cpu {
 namespace {
+
+/// A host such as PyTorch may export another BLAS, which would take the place
+/// of `linked`, with its own speed, threads and rounding.
+template <typename Fn>
+Fn *findInOpenBlas(Fn *linked, const char *name) {
+  Dl_info info;
+  void *library = dladdr(reinterpret_cast<void *>(openblas_get_config), &info)
+                      ? dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD)
+                      : nullptr;
+  void *own = library ? dlsym(library, name) : nullptr;
+  return own ? reinterpret_cast<Fn *>(own) : linked;
+}
 
 struct Tiling {
   int64_t rows, columns, depth;
@@ -94,11 +107,11 @@ void serialGemm(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
   if (largest > std::numeric_limits<blasint>::max())
     fail("a dense product takes rows of at most ",
          std::numeric_limits<blasint>::max(), " elements, but got ", largest);
-  auto gemm = [] {
+  static const auto gemm = [] {
     if constexpr (std::is_same_v<T, float>)
-      return cblas_sgemm;
+      return findInOpenBlas(cblas_sgemm, "cblas_sgemm");
     else
-      return cblas_dgemm;
+      return findInOpenBlas(cblas_dgemm, "cblas_dgemm");
   }();
   // OpenBLAS takes as many threads as OpenMP would give this one.
   int threads = omp_get_max_threads();
