@@ -3,6 +3,8 @@
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/embedding examples EXCLUDE_FROM_ALL)
 
 if(NOT SGRAD_SANITIZE)
+  # This one includes a header that its build generates.
+  set_target_properties(ahead-of-time PROPERTIES EXCLUDE_FROM_ALL OFF)
   sgrad_add_pytest(package .)
   set_property(TEST package APPEND PROPERTY ENVIRONMENT
     MLIR_OPT=${LLVM_TOOLS_BINARY_DIR}/mlir-opt MLIR_DIR=${MLIR_DIR}
