@@ -16,6 +16,9 @@ sgrad_add_compiler_library(SparseGradDialect
   IndexNotation.cpp
   Layout.cpp
   LinalgUtils.cpp
+  Ops/Attention.cpp
+  Ops/BatchNorm.cpp
+  Ops/Softmax.cpp
   Ops/Window.cpp
   ShapeRule.cpp
   SparseParts.cpp

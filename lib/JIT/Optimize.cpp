@@ -10,6 +10,7 @@
 #include "Codegen.h"
 
 #include "llvm/Analysis/TargetLibraryInfo.h"
+#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -116,6 +117,23 @@ static void hoistAllocas(Function &function) {
         slot->moveBefore(entry, entry.begin());
 }
 
+/// An i1 takes a byte in memory. Read and written as one, it can be vectorised.
+static void widenBooleans(Function &function) {
+  for (Instruction &access : make_early_inc_range(instructions(function))) {
+    if (!isa<LoadInst, StoreInst>(access) ||
+        !getLoadStoreType(&access)->isIntegerTy(1))
+      continue;
+    IRBuilder<> b(&access);
+    Value *address = getLoadStorePointerOperand(&access);
+    if (isa<LoadInst>(access))
+      access.replaceAllUsesWith(
+          b.CreateIsNotNull(b.CreateLoad(b.getInt8Ty(), address)));
+    else
+      b.CreateStore(b.CreateZExt(access.getOperand(0), b.getInt8Ty()), address);
+    access.eraseFromParent();
+  }
+}
+
 void optimizeModule(Module &module, TargetMachine &machine, bool optimize) {
   BumpPtrAllocator allocator;
   StringSaver strings(allocator);
@@ -151,6 +169,7 @@ void optimizeModule(Module &module, TargetMachine &machine, bool optimize) {
   }
   for (Function *function : definitions) {
     hoistAllocas(*function);
+    widenBooleans(*function);
     function->addFnAttr("target-cpu", machine.getTargetCPU());
     function->addFnAttr("target-features", machine.getTargetFeatureString());
     // Errors unwind through host code.

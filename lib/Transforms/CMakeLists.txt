@@ -17,6 +17,7 @@ sgrad_add_compiler_library(SparseGradTransforms
   PassSupport.cpp
   Pipelines.cpp
   PlaceReleases.cpp
+  Preconditions.cpp
   Prepare.cpp
   ReuseBuffers.cpp
   Schedule.cpp

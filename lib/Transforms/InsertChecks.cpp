@@ -1,13 +1,11 @@
 //===- InsertChecks.cpp - Run-time checks for upstream ops ----------------===//
 
 #include "PassSupport.h"
+#include "Preconditions.h"
 
-#include "SparseGrad/Dialect/LinalgUtils.h"
 #include "SparseGrad/Dialect/Runtime/SupportOps.h"
-#include "SparseGrad/Dialect/ShapeRule.h"
 
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
@@ -16,197 +14,7 @@ namespace sgrad {
 #define GEN_PASS_DEF_INSERTCHECKSPASS
 #include "SparseGrad/Transforms/Passes.h.inc"
 
-static bool isDivision(Operation *op) {
-  return isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp,
-             arith::CeilDivSIOp, arith::CeilDivUIOp, arith::FloorDivSIOp>(op);
-}
-
 namespace {
-
-/// States what one op takes on trust. Each condition goes to `require`, with
-/// the number that it is about and the bound that it is held against.
-class Preconditions {
-public:
-  using Require = function_ref<void(Expr, const Twine &, Exprs)>;
-
-  Preconditions(Emitter &b, Require require) : b(b), require(require) {}
-
-  void visit(Operation *op) {
-    TypeSwitch<Operation *>(op)
-        .Case<tensor::CastOp, tensor::DimOp, tensor::EmptyOp,
-              tensor::ExpandShapeOp, scf::ForOp, linalg::LinalgOp>(
-            [&](auto concrete) { state(concrete); })
-        .Case([&](tensor::ExtractOp access) {
-          stateIndices(access.getTensor(), access.getIndices());
-        })
-        .Case([&](tensor::InsertOp access) {
-          stateIndices(access.getDest(), access.getIndices());
-        })
-        .Case([&](tensor::ExtractSliceOp slice) {
-          stateSlice(slice, slice.getSource());
-        })
-        .Case([&](tensor::InsertSliceOp slice) {
-          stateSlice(slice, slice.getDest());
-          stateInserted(slice);
-        })
-        .Default([&](Operation *) {
-          if (isTensorElementwise(op))
-            stateSameSizes(op);
-          else if (isDivision(op))
-            stateDivision(op);
-        });
-  }
-
-private:
-  Expr wrap(OpFoldResult mixed) {
-    std::optional<int64_t> constant = getConstantIntValue(mixed);
-    return constant ? Expr(*constant) : b.wrap(cast<Value>(mixed));
-  }
-
-  void requireWithin(Expr index, Expr size, const Twine &what,
-                     Expr unless = false) {
-    require(unless || (index >= 0 && index < size),
-            what + " {} is outside [0, {})", {index, size});
-  }
-  void requireEqual(Expr size, Expr expected, int64_t dim) {
-    require(size == expected, "has size {} where it needs {}, in dimension {}",
-            {size, expected, dim});
-  }
-
-  void state(tensor::CastOp op) {
-    for (auto [dim, size] :
-         llvm::enumerate(cast<ShapedType>(op.getType()).getShape()))
-      if (ShapedType::isStatic(size))
-        requireEqual(b.getSize(op.getSource(), dim), size, dim);
-  }
-
-  void state(tensor::DimOp op) {
-    requireWithin(b.wrap(op.getIndex()), getRank(op.getSource()), "dimension");
-  }
-
-  void state(tensor::EmptyOp op) {
-    for (Expr size : b.wrap(op.getDynamicSizes()))
-      require(size >= 0, "size {} is negative", size);
-  }
-
-  void state(tensor::ExpandShapeOp op) {
-    SmallVector<OpFoldResult> mixed = op.getMixedOutputShape();
-    for (auto [dim, group] : llvm::enumerate(op.getReassociationIndices())) {
-      Sizes sizes;
-      for (int64_t part : group) {
-        sizes.push_back(wrap(mixed[part]));
-        require(sizes.back() >= 0, "size {} is negative", sizes.back());
-      }
-      requireEqual(b.getSize(op.getSrc(), dim), product(sizes), dim);
-    }
-  }
-
-  void state(scf::ForOp op) {
-    Expr step = b.wrap(op.getStep());
-    require(op.getUnsignedCmp() ? step != 0 : step > 0,
-            "step {} is not positive", step);
-  }
-
-  void state(linalg::LinalgOp op) {
-    Sizes loops = getLoopSizes(b, op);
-    Expr isEmpty = false;
-    for (Expr size : loops)
-      isEmpty = isEmpty || size == 0;
-    for (OpOperand &operand : op->getOpOperands()) {
-      AffineMap map = op.getMatchingIndexingMap(&operand);
-      for (auto [dim, subscript] : llvm::enumerate(map.getResults())) {
-        Expr size = b.getSize(operand.get(), dim);
-        if (auto loop = dyn_cast<AffineDimExpr>(subscript)) {
-          requireEqual(size, loops[loop.getPosition()], dim);
-          continue;
-        }
-        auto [least, most] = bound(subscript, loops);
-        requireWithin(least, size, "subscript", isEmpty);
-        requireWithin(most, size, "subscript", isEmpty);
-      }
-    }
-  }
-
-  /// An interval that holds every value of `expr` over loops of `sizes`.
-  std::pair<Expr, Expr> bound(AffineExpr expr, Exprs sizes) {
-    if (auto loop = dyn_cast<AffineDimExpr>(expr))
-      return {0, sizes[loop.getPosition()] - 1};
-    if (auto constant = dyn_cast<AffineConstantExpr>(expr))
-      return {constant.getValue(), constant.getValue()};
-    auto binary = cast<AffineBinaryOpExpr>(expr);
-    auto [lhsLeast, lhsMost] = bound(binary.getLHS(), sizes);
-    auto [rhsLeast, rhsMost] = bound(binary.getRHS(), sizes);
-    if (expr.getKind() == AffineExprKind::Mod)
-      return {0, select(lhsLeast < 0, rhsMost - 1, min(lhsMost, rhsMost - 1))};
-    AffineMap apply = AffineMap::get(
-        2, 0,
-        getAffineBinaryOpExpr(expr.getKind(), b.getAffineDimExpr(0),
-                              b.getAffineDimExpr(1)));
-    Expr first = evaluate(apply, {lhsLeast, rhsLeast})[0];
-    Expr last = evaluate(apply, {lhsMost, rhsMost})[0];
-    return {min(first, last), max(first, last)};
-  }
-
-  void stateIndices(Value tensor, ValueRange indices) {
-    for (auto [dim, index] : llvm::enumerate(indices))
-      requireWithin(b.wrap(index), b.getSize(tensor, dim), "index");
-  }
-
-  void stateSlice(OffsetSizeAndStrideOpInterface op, Value whole) {
-    for (auto [dim, offset, count, stride] : llvm::enumerate(
-             op.getMixedOffsets(), op.getMixedSizes(), op.getMixedStrides())) {
-      Expr first = wrap(offset), length = wrap(count), step = wrap(stride);
-      Expr size = b.getSize(whole, dim);
-      require(length >= 0 && length <= size, "takes {} positions of {}",
-              {length, size});
-      // This also keeps the last position from overflowing.
-      require(length <= 1 || (step != 0 && step <= size / max(length - 1, 1) &&
-                              step >= -size / max(length - 1, 1)),
-              "stride {} does not fit {} positions in {}",
-              {step, length, size});
-      requireWithin(first, size, "offset", length == 0);
-      requireWithin(first + (length - 1) * step, size, "last position",
-                    length == 0);
-    }
-  }
-
-  void stateInserted(tensor::InsertSliceOp op) {
-    llvm::SmallBitVector dropped = op.getDroppedDims();
-    int64_t dim = 0;
-    for (auto [i, size] : llvm::enumerate(op.getMixedSizes())) {
-      if (dropped[i])
-        continue;
-      requireEqual(b.getSize(op.getSource(), dim), wrap(size), dim);
-      ++dim;
-    }
-  }
-
-  void stateSameSizes(Operation *op) {
-    Sizes sizes = b.getSizes(op->getOperands().back());
-    for (Value operand : op->getOperands().drop_back())
-      if (isa<TensorType>(operand.getType()))
-        for (auto [dim, size] : llvm::enumerate(b.getSizes(operand)))
-          requireEqual(size, sizes[dim], dim);
-  }
-
-  void stateDivision(Operation *op) {
-    Expr dividend = b.wrap(op->getOperand(0)),
-         divisor = b.wrap(op->getOperand(1));
-    Type type = op->getResult(0).getType();
-    Expr isValid = divisor != 0;
-    if (!isa<arith::DivUIOp, arith::RemUIOp, arith::CeilDivUIOp>(op) &&
-        !type.isInteger(1))
-      isValid =
-          isValid &&
-          (divisor != -1 ||
-           dividend != llvm::minIntN(
-                           type.isIndex() ? 64 : type.getIntOrFloatBitWidth()));
-    require(isValid, "cannot divide by {}", divisor);
-  }
-
-  Emitter &b;
-  Require require;
-};
 
 /// A kernel cannot fail. So in a `linalg` body, each op is made harmless, and
 /// the offending number is passed out as one more result.
@@ -231,21 +39,23 @@ private:
 Value BodyGuard::guardOp(Operation *op, Value fault) {
   Emitter b(op);
   Expr isValid = true, updated = b.wrap(fault);
-  Preconditions(b, [&](Expr condition, const Twine &text, Exprs numbers) {
-    if (condition.is(true))
-      return;
-    isValid = isValid && condition;
-    updated = select(condition, updated,
-                     max(convert(b, numbers[0], b.getI64Type()), kNoFault + 1));
-    std::string said =
-        ("'" + op->getName().getStringRef() + "' op " + text).str();
-    said = StringRef(said).split(" [0, {})").first.str() +
-           (numbers.size() > 1 ? " its tensor" : "");
-    message = !location || message == said
-                  ? said
-                  : "an index, a divisor or a step of {} is invalid";
-    location = location.value_or(op->getLoc());
-  }).visit(op);
+  visitPreconditions(
+      b, op, [&](Expr condition, const Twine &text, Exprs numbers) {
+        if (condition.is(true))
+          return;
+        isValid = isValid && condition;
+        updated =
+            select(condition, updated,
+                   max(convert(b, numbers[0], b.getI64Type()), kNoFault + 1));
+        std::string said =
+            ("'" + op->getName().getStringRef() + "' op " + text).str();
+        said = StringRef(said).split(" [0, {})").first.str() +
+               (numbers.size() > 1 ? " its tensor" : "");
+        message = !location || message == said
+                      ? said
+                      : "an index, a divisor or a step of {} is invalid";
+        location = location.value_or(op->getLoc());
+      });
   fault = b.materialize(updated, b.getI64Type());
   if (isValid.is(true))
     return fault;
@@ -312,7 +122,7 @@ FailureOr<Value> BodyGuard::guard(Block &block, Value fault) {
 
 static LogicalResult guardBody(linalg::LinalgOp op) {
   auto isPlain = [](Operation &nested) {
-    return !isDivision(&nested) &&
+    return !isIntegerDivision(&nested) &&
            (nested.hasTrait<OpTrait::Elementwise>() ||
             isa<arith::ConstantOp, linalg::IndexOp, rt::ReadOp>(nested)) &&
            !isTensorElementwise(&nested);
@@ -351,13 +161,14 @@ static LogicalResult guardBody(linalg::LinalgOp op) {
   return success();
 }
 
-static LogicalResult insertChecks(Operation *op) {
+/// Even a check that must fail waits for run time: its branch may not be taken.
+static void insertChecks(Operation *op) {
   Emitter b(op);
-  ShapeRule rule(op, &b);
-  Preconditions(b, [&](Expr condition, const Twine &text, Exprs numbers) {
-    rule.require(condition, text, numbers);
-  }).visit(op);
-  return failure(rule.failed());
+  visitPreconditions(
+      b, op, [&](Expr condition, const Twine &text, Exprs numbers) {
+        b.check(condition, "'" + op->getName().getStringRef() + "' op " + text,
+                numbers);
+      });
 }
 
 namespace {
@@ -366,9 +177,8 @@ struct InsertChecksPass : impl::InsertChecksPassBase<InsertChecksPass> {
     for (Operation *op : collect(getOperation())) {
       if (op->getParentOfType<linalg::LinalgOp>())
         continue;
-      if (failed(insertChecks(op)))
-        return signalPassFailure();
-      if (isDivision(op) && isTensorElementwise(op))
+      insertChecks(op);
+      if (isIntegerDivision(op) && isTensorElementwise(op))
         convertTensorElementwise(op);
     }
     SmallVector<linalg::LinalgOp> outermost;

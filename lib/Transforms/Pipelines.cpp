@@ -22,8 +22,9 @@ void buildFrontPipeline(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createInlinePass({/*keepCustomGradients=*/true}));
   passes.addPass(createSymbolDCEPass());
   OpPassManager &functions = passes.nest<func::FuncOp>();
-  functions.addPass(createSimplifyPass());
+  // Before any folding, which takes these preconditions for granted.
   functions.addPass(createInsertChecksPass());
+  functions.addPass(createSimplifyPass());
   // Before differentiation, so that the gradients are of the sparse forms.
   if (options.optimize) {
     functions.addPass(createSinkMasksPass());

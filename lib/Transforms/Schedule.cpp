@@ -92,7 +92,11 @@ Values Schedule::fold(Exprs sizes, ValueRange state,
 void Schedule::forEach(Exprs sizes, Expr cost, function_ref<void(Exprs)> body) {
   Exprs outer = cuda || sizes.size() < 2 ? sizes : sizes.drop_back();
   Value work = b.materialize(count(sizes) * cost);
-  auto parallel = rt::ParallelOp::create(b, b.materialize(count(outer)), work);
+  // Any number of empty rows is no task.
+  Expr rows = outer.size() < sizes.size()
+                  ? select(sizes.back() == 0, 0, count(outer))
+                  : count(outer);
+  auto parallel = rt::ParallelOp::create(b, b.materialize(rows), work);
 
   OpBuilder::InsertionGuard guard(b);
   Type index = b.getIndexType();

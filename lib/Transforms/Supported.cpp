@@ -93,6 +93,10 @@ static LogicalResult verifyOp(Operation *op) {
     return emitError(op->getLoc())
            << "'" << op->getName() << "' is not supported";
 
+  if (isa<func::FuncOp>(op) != isa<ModuleOp>(op->getParentOp()))
+    return emitError(op->getLoc())
+           << "a module holds functions, and only functions hold other ops";
+
   for (Region &region : op->getRegions()) {
     if (!region.empty() && !region.hasOneBlock())
       return emitError(op->getLoc())

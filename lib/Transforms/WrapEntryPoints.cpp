@@ -11,6 +11,22 @@ namespace sgrad {
 #define GEN_PASS_DEF_WRAPENTRYPOINTSPASS
 #include "SparseGrad/Transforms/Passes.h.inc"
 
+/// Counts the depth of calls in a last argument, so that a recursion without an
+/// end is an error and does not overflow the host's stack.
+static void limitDepth(func::FuncOp function) {
+  constexpr int64_t kMaxDepth = 1000;
+  Emitter b(function);
+  (void)function.insertArgument(function.getNumArguments(), b.getIndexType(),
+                                {}, b.getLoc());
+  for (func::CallOp call : collect<func::CallOp>(function)) {
+    b.setLoc(call.getLoc());
+    b.setInsertionPoint(call);
+    Expr depth = b.wrap(function.getArguments().back());
+    b.check(depth < kMaxDepth, "calls are nested more than {} deep", kMaxDepth);
+    call.getOperandsMutable().append(b.materialize(depth + 1));
+  }
+}
+
 namespace {
 struct WrapEntryPointsPass
     : impl::WrapEntryPointsPassBase<WrapEntryPointsPass> {
@@ -27,6 +43,7 @@ struct WrapEntryPointsPass
       StringRef name = function.getName();
       function.setName(getName(name));
       function.setPrivate();
+      limitDepth(function);
       if (!function->hasAttr(rt::RtDialect::kSignatureAttr))
         continue;
 
@@ -38,10 +55,12 @@ struct WrapEntryPointsPass
            {rt::RtDialect::kSignatureAttr, rt::RtDialect::kNamesAttr})
         entry->setAttr(attr, function->removeAttr(attr));
       b.setInsertionPointToStart(entry.addEntryBlock());
-      auto arguments = rt::ArgumentsOp::create(b, function.getArgumentTypes());
+      Values arguments =
+          rt::ArgumentsOp::create(b, function.getArgumentTypes().drop_back())
+              .getResults();
+      arguments.push_back(b.materialize(0));
       rt::ResultsOp::create(
-          b, func::CallOp::create(b, function, arguments.getResults())
-                 .getResults());
+          b, func::CallOp::create(b, function, arguments).getResults());
       func::ReturnOp::create(b);
     }
   }

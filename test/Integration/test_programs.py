@@ -495,6 +495,30 @@ def test_random_draws(cuda):
     )
 
 
+@devices
+def test_empty_operands(cuda):
+    body = """
+        %y, %mean, %variance = sgrad.batch_norm %x, %c, %c : (!m, !v, !v) -> (!m, !v, !v)
+        %sum = sgrad.sum %y {dims = array<i64: 0>} : (!m) -> !v
+        %soft = sgrad.softmax %a : (!a) -> !a
+        %rows = sgrad.sum %soft {dims = array<i64: 1>} : (!a) -> !v
+        %none = sgrad.gather %c, %k : (!v, !k) -> !v
+        %all = sgrad.concat %mean, %none, %variance, %sum, %rows, %c : (!v, !v, !v, !v, !v, !v) -> !v
+        %all"""
+    program = main("(%x: !m, %c: !v, %a: !a, %k: !k) -> !v", body)
+    inputs = [np.ones((0, 2)), np.array([5.0, 6]), draw.sparse("csr", 3, 4, density=0), np.zeros(0, int)]
+    result = run(program, inputs, wrt=[0, 1, 2], cotangents=[np.ones(11)], cuda=cuda)
+    assert result["result0"].tolist() == [0] * 9 + [5, 6]
+    assert result["grad0"].shape == (0, 2) and result["grad1"].tolist() == [1, 1]
+    assert not result.outputs["grad2"].mask.any()
+
+
+def test_many_empty_rows_take_no_time():
+    body = "%r = sgrad.iota %rows, %columns {dim = 0} : (index, index) -> !m\n%r"
+    result = run(main("(%rows: index, %columns: index) -> !m", body), [2**50, 0])
+    assert result["result0"].shape == (2**50, 0)
+
+
 def test_coo_costs_nothing_per_empty_cell():
     body = """
         %a = sgrad.create_coo %k, %x, %n, %n : (tensor<2x?xi64>, !v, index, index) -> tensor<?x?xf64, #COO>
@@ -646,6 +670,26 @@ def test_faults_are_located(message, cuda):
     assert message in refusal(
         program, [np.array([0, 1.0000001, 0]), 977], "--memory-limit=1M", cuda=cuda
     )
+
+
+def test_endless_recursion_is_an_error():
+    program = main("(%x: !v) -> !v", "%r = call @main(%x) : (!v) -> !v\n%r")
+    assert "nested more than 1000 deep" in refusal(program, [np.ones(1)])
+
+
+def test_a_fault_in_a_branch_that_is_not_taken_is_none():
+    body = """
+        %r = scf.if %far -> f64 {
+          %e = tensor.extract %x[%c2] : tensor<2xf64>
+          scf.yield %e : f64
+        } else {
+          %e = tensor.extract %x[%c1] : tensor<2xf64>
+          scf.yield %e : f64
+        }
+        %r"""
+    program, x = main("(%x: tensor<2xf64>, %far: i1) -> f64", body), np.array([3.0, 4])
+    assert run(program, [x, 0])["result0"] == 4
+    assert "index 2 is outside [0, 2)" in refusal(program, [x, 1])
 
 
 def test_a_rulebook_must_fit():

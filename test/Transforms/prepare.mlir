@@ -37,6 +37,11 @@ func.func @op() {
 
 // -----
 
+// expected-error @+1 {{a module holds functions, and only functions hold other ops}}
+sgrad.print {format = "nowhere"} : () -> ()
+
+// -----
+
 // expected-error @+1 {{a rulebook cannot cross the entry point 'entry'}}
 func.func @entry(%rules: !sgrad.rulebook) {
   return

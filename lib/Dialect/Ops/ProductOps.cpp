@@ -1,10 +1,8 @@
-//===- ProductOps.cpp - Matrix products and attention ---------------------===//
+//===- ProductOps.cpp - Matrix products and aggregation -------------------===//
 
 #include "SparseGrad/Dialect/Ops/ProductOps.h"
 #include "OpSupport.h"
-#include "SparseGrad/Dialect/Ops/ArithmeticOps.h"
-#include "SparseGrad/Dialect/Ops/RandomOps.h"
-#include "SparseGrad/Dialect/Ops/ReductionOps.h"
+#include "Products.h"
 #include "SparseGrad/Dialect/Ops/ShapeOps.h"
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
 #include "SparseGrad/Dialect/Runtime/KernelOps.h"
@@ -21,16 +19,14 @@ static void requireNoBlocks(ShapeRule &rule, Value operand) {
                                        "'sgrad.aggregate' for those");
 }
 
-/// alpha * a * x + beta * addend, where a may be stored by columns.
-static Value buildSpmm(Emitter &b, const SparseParts &a, Value x, Exprs sizes,
-                       double alpha = 1, Value addend = {}, double beta = 1) {
+Value buildSpmm(Emitter &b, const SparseParts &a, Value x, Exprs sizes,
+                double alpha, Value addend, double beta) {
   return rt::SpmmOp::create(b, getTensorType(sizes, getElementType(x)),
                             a.pattern, a.values, x, addend, a.columnMajor,
                             alpha, beta);
 }
 
-/// The dot products of x's and y's rows, at the mask's entries.
-static Value buildSddmm(Emitter &b, const SparseParts &mask, Value x, Value y) {
+Value buildSddmm(Emitter &b, const SparseParts &mask, Value x, Value y) {
   Sizes sizes = b.getSizes(x);
   Sizes stored =
       join({Expr(), Exprs(sizes).drop_front(mask.rank - 1).drop_back()});
@@ -206,90 +202,6 @@ Values AggregateOp::decompose(Decomposer &b) {
         sizes, [&](Exprs i) { return b.at(result, i) / b.at(counts, i[0]); });
   }
   return {b.view(result, b.getResultSizes())};
-}
-
-//===----------------------------------------------------------------------===//
-// Attention
-//===----------------------------------------------------------------------===//
-
-void AttentionOp::checkShapes(ShapeRule &rule) {
-  rule.require(getP() >= 0 && getP() <= 1, "'p' is {}, which is outside [0, 1]",
-               {getP()});
-  rule.require(getSparseRank(getMask().getType()) >= 2,
-               "'mask' must have sparse rows and columns");
-  // Only the pattern matters, so the mask's blocks are matched but not used.
-  std::string maskDims = "B* N M";
-  for (int64_t dim : llvm::seq<int64_t>(getSparseRank(getMask().getType()),
-                                        getRank(getMask())))
-    maskDims += " block" + std::to_string(dim);
-  rule.match(getMask(), maskDims);
-  rule.match(getValue(), "B* M H* F");
-  rule.match(getQuery(), getAdditive() ? "B* N H*" : "B* N H* K");
-  rule.match(getKey(), getAdditive() ? "B* M H*" : "B* M H* K");
-  rule.yield(rule.get("B* N H* F"));
-  rule.yield(rule.get("B* N H*"));
-}
-
-template <typename Op>
-static Value getDropout(Emitter &b, Op op) {
-  return b.materialize(select(b.wrap(op.getTraining()), op.getP(), 0.0));
-}
-
-/// Attention as its separate steps, each of which can be differentiated.
-static Value buildUnfused(Decomposer &b, AttentionOp op, SparseParts mask) {
-  Values inputs{op.getQuery(), op.getKey()};
-  if (op.getAdditive()) {
-    int64_t rank = getRank(op.getQuery());
-    for (auto [side, input] : llvm::enumerate(inputs)) {
-      auto dims = llvm::to_vector(llvm::seq(rank + 1));
-      dims.erase(dims.begin() + mask.rank - 1 - side);
-      input = mask.sample(b, input, dims, rank + 1);
-    }
-  } else {
-    inputs = {buildSddmm(b, mask, inputs[0], inputs[1])};
-  }
-  mask.values = b.map(inputs, [&](Exprs in) {
-    Expr score = (in.size() == 2 ? in[0] + in[1] : in[0]) * op.getScale();
-    return select(score > 0, score, score * op.getNegativeSlope());
-  });
-
-  Sizes sizes = b.getSizes(op.getMask()), stored = b.getSizes(mask.values);
-  sizes =
-      join({Exprs(sizes).take_front(mask.rank), Exprs(stored).drop_front()});
-  Type type = getSparseType(getStaticShape(sizes), getElementType(mask.values),
-                            {Layout::COO, mask.rank});
-  Value weights =
-      SoftmaxOp::create(b, type, mask.assemble(b, type), mask.rank - 1);
-  weights = DropoutOp::create(b, type, weights, op.getSeed(), op.getTraining(),
-                              op.getP());
-  return buildSpmm(b, SparseParts::of(b, weights), op.getValue(),
-                   b.getResultSizes());
-}
-
-Values AttentionOp::decompose(Decomposer &b) {
-  SparseParts mask = SparseParts::of(b, getMask()).inRowOrder(b);
-  Values results =
-      rt::AttentionOp::create(
-          b, getResult().getType(), getLogSumExp().getType(), mask.pattern,
-          getQuery(), getKey(), getValue(), getSeed(), getDropout(b, *this),
-          getAdditive(), getScale(), getNegativeSlope())
-          .getResults();
-  if (b.isForAutodiff())
-    results[0] = buildUnfused(b, *this, mask);
-  return results;
-}
-
-Values AttentionGradOp::decompose(Decomposer &b) {
-  if (b.isForAutodiff())
-    return differentiateForwardOp(b, *this, kInfo);
-  auto kernel = rt::AttentionBackwardOp::create(
-      b, getQuery().getType(), getKey().getType(), getValue().getType(),
-      SparseParts::of(b, getMask()).inRowOrder(b).pattern, getQuery(), getKey(),
-      getValue(), getSeed(), getDropout(b, *this), getResult(), getLogSumExp(),
-      getCotangent(), getAdditive(), getScale(), getNegativeSlope());
-  Values gradients{Value()};
-  llvm::append_range(gradients, kernel.getResults());
-  return selectGradients(getWrt(), gradients);
 }
 
 void SgradDialect::addProductOps() {

@@ -1,0 +1,116 @@
+//===- Softmax.cpp - softmax and log_softmax ------------------------------===//
+
+#include "Axes.h"
+#include "OpSupport.h"
+#include "SparseGrad/Dialect/Ops/ReductionOps.h"
+
+using namespace mlir;
+
+namespace sgrad {
+
+namespace {
+/// The sets of stored elements that a softmax normalises together.
+class Groups {
+public:
+  Groups(Emitter &b, Value x, int64_t dim) : b(b) {
+    dim = normalizeDim(dim, x);
+    int64_t sparseRank = getSparseRank(x.getType());
+    int64_t axis = dim < sparseRank ? 0 : getStoredAxis(x, dim);
+    axes.emplace(getStoredAxis(x, getRank(x)), ArrayRef(axis));
+    if (dim >= sparseRank || sparseRank == 1)
+      return;
+
+    SparseParts parts = SparseParts::of(b, x);
+    Values coordinates = parts.getCoordinates(b);
+    Sizes sizes = b.getSizes(x);
+    sizes.resize(sparseRank);
+    coordinates.erase(coordinates.begin() + dim);
+    sizes.erase(sizes.begin() + dim);
+    ids = coordinates.front();
+    count = sizes.front();
+    if (sparseRank > 2) {
+      std::tie(parts.pattern, ids) = buildPattern(b, coordinates, sizes);
+      count = parts.getNumEntries(b);
+    }
+  }
+
+  Value reduce(Combiner combiner, Value stored) const {
+    return ids ? b.scatter(ids, stored, count, 0, combiner)
+               : axes->reduce(b, combiner, stored);
+  }
+
+  /// Applies `formula` to elements of `stored`, then their groups'
+  /// `statistics`.
+  Value map(ValueRange stored, ValueRange statistics,
+            function_ref<Expr(Exprs)> formula) const {
+    Values taken;
+    for (Value statistic : statistics)
+      taken.push_back(ids ? b.take(statistic, ids) : statistic);
+    return b.generate(b.getSizes(stored.front()), [&](Exprs i) {
+      Sizes in;
+      for (Value tensor : stored)
+        in.push_back(b.at(tensor, i));
+      for (Value statistic : taken)
+        in.push_back(ids ? b.at(statistic, i) : axes->at(b, statistic, i));
+      return formula(in);
+    });
+  }
+
+  /// x less its group's maximum, so that no exponential overflows.
+  Value shift(Value x) const {
+    return map(x, reduce(Combiner::Max, x), [](Exprs in) {
+      return in[0] - select(in[1] == -INFINITY, 0, in[1]);
+    });
+  }
+
+private:
+  Emitter &b;
+  std::optional<Axes> axes;
+  /// Each entry's group, where the groups run along a sparse dimension.
+  Value ids;
+  Expr count;
+};
+} // namespace
+
+Values SoftmaxOp::decompose(Decomposer &b) {
+  Groups groups(b, getX(), getDim());
+  return {transformStored(b, getType(), getX(), [&](Values x) {
+    Value powers =
+        b.map(groups.shift(x[0]), [](Exprs in) { return exp(in[0]); });
+    return groups.map(
+        powers, groups.reduce(Combiner::Sum, powers),
+        [](Exprs in) { return in[0] / select(in[1] == 0, 1, in[1]); });
+  })};
+}
+
+Values SoftmaxGradOp::decompose(Decomposer &b) {
+  Groups groups(b, getResult(), getDim());
+  return {transformStored(
+      b, getType(0), {getResult(), getCotangent()}, [&](Values stored) {
+        Value terms = b.map(stored, [](Exprs in) { return in[0] * in[1]; });
+        return groups.map(stored, groups.reduce(Combiner::Sum, terms),
+                          [](Exprs in) { return in[0] * (in[1] - in[2]); });
+      })};
+}
+
+Values LogSoftmaxOp::decompose(Decomposer &b) {
+  Groups groups(b, getX(), getDim());
+  return {transformStored(b, getType(), getX(), [&](Values x) {
+    Value shifted = groups.shift(x[0]);
+    Value sums = groups.reduce(
+        Combiner::Sum, b.map(shifted, [](Exprs in) { return exp(in[0]); }));
+    return groups.map(shifted, b.map(sums, [](Exprs in) { return log(in[0]); }),
+                      [](Exprs in) { return in[0] - in[1]; });
+  })};
+}
+
+Values LogSoftmaxGradOp::decompose(Decomposer &b) {
+  Groups groups(b, getResult(), getDim());
+  return {transformStored(
+      b, getType(0), {getResult(), getCotangent()}, [&](Values stored) {
+        return groups.map(stored, groups.reduce(Combiner::Sum, stored[1]),
+                          [](Exprs in) { return in[1] - exp(in[0]) * in[2]; });
+      })};
+}
+
+} // namespace sgrad
