@@ -12,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# Nearly all of the time for one of their files would go to MLIR's headers.
+BATCHES = ("lib/Dialect", "lib/Transforms")
 
 
 def select_commands(build: Path, pattern: str) -> dict[str, dict[str, str]]:
@@ -32,6 +34,23 @@ def select_commands(build: Path, pattern: str) -> dict[str, dict[str, str]]:
     return commands
 
 
+def join_sources(commands: dict[str, dict[str, str]], folder: Path) -> None:
+    """Replaces the sources of each of `BATCHES` by one file that includes them."""
+    for batch in BATCHES:
+        sources = [name for name in commands if Path(name).is_relative_to(ROOT / batch)]
+        if not sources:
+            continue
+        joined = folder / f"{Path(batch).name}.cpp"
+        include = '#include "{}" // NOLINT(bugprone-suspicious-include)\n'
+        joined.write_text("".join(map(include.format, sources)))
+        entry = commands[sources[0]]
+        entry["command"] = entry["command"].replace(sources[0], str(joined))
+        entry["file"] = str(joined)
+        for name in sources:
+            del commands[name]
+        commands[str(joined)] = entry
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
@@ -45,12 +64,14 @@ def main() -> int:
     gcc = subprocess.check_output(["g++", "-print-file-name=include"], text=True)
     flags = [
         "--quiet",
+        f"--config-file={ROOT / '.clang-tidy'}",
         "--header-filter",
         headers,
         f"--extra-arg=-idirafter{gcc.strip()}",
     ]
 
     with tempfile.TemporaryDirectory() as database:
+        join_sources(commands, Path(database))
         Path(database, "compile_commands.json").write_text(
             json.dumps(list(commands.values()))
         )

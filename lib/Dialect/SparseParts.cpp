@@ -176,7 +176,7 @@ Value transformStored(Emitter &b, Type type, ValueRange operands,
 Value mapStored(Emitter &b, Type type, ValueRange operands,
                 function_ref<Expr(Exprs)> formula) {
   return transformStored(b, type, operands,
-                         [&](Values stored) { return b.map(stored, formula); });
+                         [&](const Values &stored) { return b.map(stored, formula); });
 }
 
 /// The operand whose pattern `op`'s result has, or null.

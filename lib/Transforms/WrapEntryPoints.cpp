@@ -22,7 +22,8 @@ static void limitDepth(func::FuncOp function) {
     b.setLoc(call.getLoc());
     b.setInsertionPoint(call);
     Expr depth = b.wrap(function.getArguments().back());
-    b.check(depth < kMaxDepth, "calls are nested more than {} deep", kMaxDepth);
+    b.check(depth < kMaxDepth, "calls are nested more than {} deep",
+            Expr(kMaxDepth));
     call.getOperandsMutable().append(b.materialize(depth + 1));
   }
 }

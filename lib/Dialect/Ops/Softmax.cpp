@@ -86,7 +86,7 @@ Values SoftmaxOp::decompose(Decomposer &b) {
 Values SoftmaxGradOp::decompose(Decomposer &b) {
   Groups groups(b, getResult(), getDim());
   return {transformStored(
-      b, getType(0), {getResult(), getCotangent()}, [&](Values stored) {
+      b, getType(0), {getResult(), getCotangent()}, [&](const Values &stored) {
         Value terms = b.map(stored, [](Exprs in) { return in[0] * in[1]; });
         return groups.map(stored, groups.reduce(Combiner::Sum, terms),
                           [](Exprs in) { return in[0] * (in[1] - in[2]); });
