@@ -175,8 +175,9 @@ Value transformStored(Emitter &b, Type type, ValueRange operands,
 
 Value mapStored(Emitter &b, Type type, ValueRange operands,
                 function_ref<Expr(Exprs)> formula) {
-  return transformStored(b, type, operands,
-                         [&](const Values &stored) { return b.map(stored, formula); });
+  return transformStored(b, type, operands, [&](const Values &stored) {
+    return b.map(stored, formula);
+  });
 }
 
 /// The operand whose pattern `op`'s result has, or null.

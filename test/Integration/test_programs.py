@@ -506,7 +506,12 @@ def test_empty_operands(cuda):
         %all = sgrad.concat %mean, %none, %variance, %sum, %rows, %c : (!v, !v, !v, !v, !v, !v) -> !v
         %all"""
     program = main("(%x: !m, %c: !v, %a: !a, %k: !k) -> !v", body)
-    inputs = [np.ones((0, 2)), np.array([5.0, 6]), draw.sparse("csr", 3, 4, density=0), np.zeros(0, int)]
+    inputs = [
+        np.ones((0, 2)),
+        np.array([5.0, 6]),
+        draw.sparse("csr", 3, 4, density=0),
+        np.zeros(0, int),
+    ]
     result = run(program, inputs, wrt=[0, 1, 2], cotangents=[np.ones(11)], cuda=cuda)
     assert result["result0"].tolist() == [0] * 9 + [5, 6]
     assert result["grad0"].shape == (0, 2) and result["grad1"].tolist() == [1, 1]
