@@ -152,8 +152,8 @@ public:
   virtual Buffer sddmm(const Pattern &pattern, const Buffer &x, const Buffer &y,
                        double alpha) = 0;
   /// i64, shaped like `spmm`'s result: the entry of each row whose term is the
-  /// largest or the smallest, or -1 in an empty row. The first NaN wins, or else
-  /// the first of a tie. Absent `values` are ones.
+  /// largest or the smallest, or -1 in an empty row. The first NaN wins, or
+  /// else the first of a tie. Absent `values` are ones.
   virtual Buffer spmmArgBest(const Pattern &pattern, const Buffer &values,
                              const Buffer &x, bool largest) = 0;
   /// The product of two sparse matrices without heads, at the entries of any
@@ -186,8 +186,8 @@ public:
   /// i64 [3, pairs] of (tap, input row, output row), in lexicographic order.
   virtual Buffer getPairs(const Rulebook &rulebook) = 0;
   /// Takes x [input sites, C] to [output sites, O], or the other way if
-  /// `reversed`. `kernel` is [kD, kH, kW, C / groups, O], or with `adjoint` that
-  /// of the convolution from O to C channels, [kD, kH, kW, O / groups, C].
+  /// `reversed`. `kernel` is [kD, kH, kW, C / groups, O], or with `adjoint`
+  /// that of the convolution from O to C, [kD, kH, kW, O / groups, C].
   virtual Buffer sparseConv(const Rulebook &rulebook, const Buffer &x,
                             const Buffer &kernel, int64_t groups, bool reversed,
                             bool adjoint) = 0;
