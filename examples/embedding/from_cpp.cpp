@@ -41,7 +41,7 @@ int main(int argc, char **argv) {
   std::vector<Tensor> gradients =
       check(sgrad::invoke(backward, *device, saved));
 
-  for (auto [name, tensor] :
+  for (const auto &[name, tensor] :
        {std::pair("Y", outputs[0]), std::pair("dA", gradients[0]),
         std::pair("dW", gradients[1])}) {
     std::cout << name << " =";

@@ -71,7 +71,7 @@ static void addVectorMath(TargetLibraryInfoImpl &info, TargetMachine &machine,
         StringRef scalar = strings.save(name + (width == 32 ? "f" : ""));
         StringRef vector =
             strings.save("_ZGV" + Twine(variant.isa) + shape + "_" + scalar);
-        if (!dlsym(getVectorMathLibrary(), vector.data()))
+        if (!dlsym(getVectorMathLibrary(), vector.str().c_str()))
           continue;
         std::optional<CallingConv::ID> convention;
         if (triple.isAArch64())

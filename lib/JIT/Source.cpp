@@ -25,7 +25,7 @@ ErrorCollector::ErrorCollector(MLIRContext *context)
 
 llvm::Error ErrorCollector::takeError() {
   return llvm::createStringError(errors.empty() ? "error: compilation failed"
-                                                : std::move(errors));
+                                                : errors);
 }
 
 llvm::Expected<ParsedModule> parseModule(StringRef source, StringRef name) {

@@ -83,7 +83,8 @@ TEST_F(MatrixMarket, KeepsIntegersExact) {
 }
 
 TEST_F(MatrixMarket, NamesTheLineAndTheCause) {
-  for (auto [text, cause] : std::vector<std::pair<std::string, std::string>>{
+  for (const auto &[text, cause] :
+       std::vector<std::pair<std::string, std::string>>{
            {"", "empty"},
            {"2 2 1\n1 1 1\n", "starts with '%%MatrixMarket'"},
            {file("coordinate complex general", "1 1 0"), "complex"},

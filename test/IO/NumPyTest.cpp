@@ -103,7 +103,8 @@ TEST_F(NumPy, SplitsStoredBlocks) {
 
 TEST_F(NumPy, NamesTheBadMember) {
   EXPECT_THAT(parseDense(npz({})), ElementsAre(8, 0, 7, 0, 9, 0));
-  for (auto [changes, cause] : std::vector<std::pair<Members, std::string>>{
+  for (const auto &[changes, cause] :
+       std::vector<std::pair<Members, std::string>>{
            {{{"format", ""}}, "save_npz"},
            {{{"format", formatNpyHeader("|S3", {}) + "dia"}}, "'dia'"},
            {{{"indptr", ""}}, "'indptr': the archive has no such member"},

@@ -49,5 +49,6 @@ def test_page(page, tmp_path):
 
 def test_links_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http|#)([^)#\s]+)", page.read_text()):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        for target in re.findall(r"\]\((?!http|#)([^)#\s]+)", prose):
             assert (page.parent / target).exists(), f"{page.name}: {target}"

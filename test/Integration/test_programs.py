@@ -518,6 +518,14 @@ def test_empty_operands(cuda):
     assert not result.outputs["grad2"].mask.any()
 
 
+def test_functions_give_the_same_bits_at_any_thread_count():
+    program = main("(%x: !v) -> !v", "%r = sgrad.tanh %x : (!v) -> !v\n%r")
+    x = draw.dense(100_003)
+    first, *others = (run(program, [x], f"--threads={count}") for count in (1, 2, 7))
+    for other in others:
+        assert_same(other, first, 0)
+
+
 def test_many_empty_rows_take_no_time():
     body = "%r = sgrad.iota %rows, %columns {dim = 0} : (index, index) -> !m\n%r"
     result = run(main("(%rows: index, %columns: index) -> !m", body), [2**50, 0])

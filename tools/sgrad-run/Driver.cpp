@@ -92,6 +92,7 @@ static void execute(const Options &options) {
   int64_t peakBytes = device->getMemoryUse().peak;
 
   std::vector<io::NamedTensor> outputs;
+  outputs.reserve(results.size());
   for (size_t k = 0; k < results.size(); ++k)
     outputs.push_back(
         {program.outputNames[k], transfer(results[k], *device, *host)});

@@ -2,6 +2,7 @@
 
 #include "CPU/CPUDevice.h"
 
+#include <algorithm>
 #include <cstring>
 #include <omp.h>
 
@@ -55,8 +56,17 @@ void CPUDevice::launch(const SgradKernel &kernel, int64_t tasks, int64_t work,
                        const int64_t *slots, int64_t numSlots) {
   if (!kernel.run)
     fail("this function was compiled for a GPU, but is called on the CPU");
-  parallelFor(tasks, work, [&](int64_t begin, int64_t end) {
-    kernel.run(slots, begin, end);
+  // A function's vector and scalar forms round differently, so where a loop's
+  // scalar remainder falls must depend on the sizes alone.
+  constexpr int64_t kWorkPerBlock = 1 << 15, kMaxBlocks = 1024, kVector = 64;
+  int64_t block = std::max<int64_t>(
+      1, divideCeil(tasks,
+                    std::clamp<int64_t>(work / kWorkPerBlock, 1, kMaxBlocks)));
+  if (block > kVector)
+    block = divideCeil(block, kVector) * kVector;
+  parallelFor(divideCeil(tasks, block), work, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i)
+      kernel.run(slots, i * block, std::min(tasks, (i + 1) * block));
   });
 }
 

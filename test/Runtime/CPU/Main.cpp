@@ -18,7 +18,8 @@ class TargetSelector : public testing::EmptyTestEventListener {
 public:
   void OnTestIterationStart(const testing::UnitTest &, int round) override {
     int64_t target = targets[round % targets.size()];
-    std::cout << "Instruction set: " << hwy::TargetName(target) << std::endl;
+    std::cout << "Instruction set: " << hwy::TargetName(target) << '\n'
+              << std::flush;
     hwy::SetSupportedTargetsForTest(target);
   }
 
