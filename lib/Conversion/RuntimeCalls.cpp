@@ -13,6 +13,7 @@
 #include "mlir/Conversion/LLVMCommon/Pattern.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 
 using namespace mlir;
 
@@ -63,16 +64,22 @@ Value RuntimeSymbols::getAddress(ImplicitLocOpBuilder &b, Attribute constant) {
     } else {
       auto elements = cast<ElementsAttr>(constant);
       Type element = elements.getElementType();
-      if (auto dense = dyn_cast<DenseElementsAttr>(constant))
-        constant =
-            dense.reshape(dense.getType().clone({dense.getNumElements()}));
       if (element.isIndex())
-        constant = cast<DenseElementsAttr>(constant).mapValues(
-            element = b.getI64Type(), [](const APInt &value) { return value; });
-      type = element;
-      for (int64_t size : llvm::reverse(
-               cast<ElementsAttr>(constant).getShapedType().getShape()))
-        type = LLVM::LLVMArrayType::get(type, size);
+        element = b.getI64Type();
+      if (auto resource = dyn_cast<DenseResourceElementsAttr>(constant)) {
+        // A resource has a byte for each boolean already.
+        if (element.isInteger(1))
+          element = b.getI8Type();
+        constant = DenseResourceElementsAttr::get(
+            RankedTensorType::get(elements.size(), element),
+            resource.getRawHandle());
+      } else {
+        auto dense = cast<DenseElementsAttr>(constant);
+        constant = DenseElementsAttr::getFromRawBuffer(
+            RankedTensorType::get(elements.size(), element),
+            dense.getRawData());
+      }
+      type = LLVM::LLVMArrayType::get(element, elements.size());
     }
     auto top = OpBuilder::atBlockBegin(module.getBody());
     global = LLVM::GlobalOp::create(

@@ -30,6 +30,18 @@ RankedTensorType getTensorType(Exprs sizes, Type element) {
 
 Type getElementType(Value value) { return getElementTypeOrSelf(value); }
 
+bool isTensorElementwise(Operation *op) {
+  // With a scalar condition, a select picks a whole tensor.
+  return op && OpTrait::hasElementwiseMappableTraits(op) &&
+         isa<TensorType>(op->getOperand(0).getType());
+}
+
+SmallVector<int64_t> getMatrixTransposition(int64_t rank) {
+  auto order = llvm::to_vector(llvm::seq(rank));
+  std::swap(order[rank - 2], order[rank - 1]);
+  return order;
+}
+
 std::string formatMessage(StringRef text, Exprs numbers, Sizes *dynamic) {
   std::string message;
   llvm::raw_string_ostream out(message);
@@ -59,6 +71,11 @@ Sizes Emitter::wrap(ValueRange values) {
   for (Value value : values)
     exprs.push_back(wrap(value));
   return exprs;
+}
+
+Expr Emitter::wrapMixed(OpFoldResult mixed) {
+  std::optional<int64_t> constant = getConstantIntValue(mixed);
+  return constant ? Expr(*constant) : wrap(mlir::cast<Value>(mixed));
 }
 
 Value Emitter::materialize(Expr expr, Type type) {
@@ -97,13 +114,31 @@ SmallVector<OpFoldResult> Emitter::getMixed(Exprs exprs) {
   return mixed;
 }
 
-static bool isElementwise(Operation *op) {
-  return op && OpTrait::hasElementwiseMappableTraits(op) &&
-         isa<TensorType>(op->getOperand(0).getType());
+/// The operand that has the sizes of `tensor`, or null.
+static Value getSizeOperand(Value tensor) {
+  Operation *op = tensor.getDefiningOp();
+  if (auto filled = dyn_cast_if_present<DestinationStyleOpInterface>(op))
+    return filled.getTiedOpOperand(cast<OpResult>(tensor))->get();
+  auto castOp = dyn_cast_if_present<tensor::CastOp>(op);
+  if (isTensorElementwise(op) ||
+      (castOp && castOp.getSource().getType().hasRank()))
+    return op->getOperand(0);
+  return {};
+}
+
+Value Emitter::findSizeSource(Value tensor, int64_t dim) {
+  constexpr int kMaxSteps = 64;
+  for (int step = 0; step < kMaxSteps; ++step) {
+    Value operand = getSizeOperand(tensor);
+    if (!operand || !mlir::cast<ShapedType>(tensor.getType()).isDynamicDim(dim))
+      return tensor;
+    tensor = operand;
+  }
+  return {};
 }
 
 bool Emitter::passesSizesOn(Operation *op) {
-  return isElementwise(op) ||
+  return isTensorElementwise(op) ||
          isa_and_present<tensor::EmptyOp, rt::ViewOp,
                          DestinationStyleOpInterface, rt::DisassembleOp>(op);
 }
@@ -119,19 +154,13 @@ Expr Emitter::getSize(Value shaped, int64_t dim) {
   if (isa<MemRefType>(type))
     return wrap(createOrFold<memref::DimOp>(shaped, dim));
 
+  if (Value source = findSizeSource(shaped, dim); source && source != shaped)
+    return getSize(source, dim);
   Operation *op = shaped.getDefiningOp();
-  if (auto castOp = dyn_cast_if_present<tensor::CastOp>(op);
-      castOp && castOp.getSource().getType().hasRank())
-    return getSize(castOp.getSource(), dim);
-  if (isElementwise(op))
-    return getSize(op->getOperand(0), dim);
   if (auto emptyOp = dyn_cast_if_present<tensor::EmptyOp>(op))
     return wrap(emptyOp.getDynamicSize(dim));
   if (auto viewOp = dyn_cast_if_present<rt::ViewOp>(op))
     return wrap(viewOp.getSizes()[dim]);
-  if (auto filled = dyn_cast_if_present<DestinationStyleOpInterface>(op))
-    return getSize(filled.getTiedOpOperand(mlir::cast<OpResult>(shaped))->get(),
-                   dim);
   if (auto parts = dyn_cast_if_present<rt::DisassembleOp>(op)) {
     if (dim == 0)
       return wrap(
@@ -201,9 +230,7 @@ Value Emitter::transpose(Value tensor, ArrayRef<int64_t> order) {
 }
 
 Value Emitter::transposeMatrix(Value tensor) {
-  auto order = llvm::to_vector(llvm::seq(getRank(tensor)));
-  std::swap(order.end()[-1], order.end()[-2]);
-  return transpose(tensor, order);
+  return transpose(tensor, getMatrixTransposition(getRank(tensor)));
 }
 
 Value Emitter::slice(Value tensor, int64_t dim, Expr begin, Expr size,

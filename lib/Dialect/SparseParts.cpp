@@ -130,10 +130,7 @@ Value SparseParts::sample(Emitter &b, Value dense, ArrayRef<int64_t> dims,
   SmallVector<int64_t> varying;
   for (int64_t i : order) {
     sizes[dims[i]] = b.getSize(dense, i);
-    if (dims[i] < rank && !cast<ShapedType>(dense.getType()).isDynamicDim(i) &&
-        sizes[dims[i]].is(1))
-      continue;
-    if (dims[i] < rank)
+    if (dims[i] < rank && cast<ShapedType>(dense.getType()).getDimSize(i) != 1)
       varying.push_back(dims[i]);
   }
   dense = b.transpose(dense, order);

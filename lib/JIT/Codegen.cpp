@@ -5,6 +5,7 @@
 
 #include "SparseGrad/Conversion/RuntimeTypes.h"
 #include "SparseGrad/Dialect/Dialect.h"
+#include "SparseGrad/Parser.h"
 #include "SparseGrad/Transforms/Passes.h"
 
 #include "mlir/IR/Verifier.h"
@@ -114,10 +115,13 @@ llvm::Expected<LoweredModule> lowerModule(ModuleOp module,
                                           llvm::TargetMachine &machine,
                                           llvm::LLVMContext &context) {
   ErrorCollector errors(module.getContext());
-  OwningOpRef<ModuleOp> copy = module.clone();
+  OwningOpRef<ModuleOp> copy;
   LoweredModule lowered;
-  if (succeeded(runPipeline(*copy, options)))
-    lowered.module = translateModuleToLLVMIR(*copy, context);
+  runOnDeepStack([&] {
+    copy = module.clone();
+    if (succeeded(runPipeline(*copy, options)))
+      lowered.module = translateModuleToLLVMIR(*copy, context);
+  });
   if (!lowered.module)
     return errors.takeError();
 

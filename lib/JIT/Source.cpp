@@ -4,10 +4,8 @@
 
 #include "SparseGrad/Conversion/RuntimeTypes.h"
 #include "SparseGrad/InitAll.h"
+#include "SparseGrad/Parser.h"
 #include "SparseGrad/Transforms/Autodiff.h"
-
-#include "mlir/Parser/Parser.h"
-#include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
 
@@ -35,12 +33,9 @@ llvm::Expected<ParsedModule> parseModule(StringRef source, StringRef name) {
   auto context =
       std::make_unique<MLIRContext>(registry, MLIRContext::Threading::DISABLED);
   ErrorCollector errors(context.get());
-  // The copy ends in the null that the lexer needs.
   llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(source, name),
-                             llvm::SMLoc());
   OwningOpRef<ModuleOp> module =
-      parseSourceFile<ModuleOp>(sources, context.get());
+      parseProgram(source, name, sources, context.get());
   if (!module)
     return errors.takeError();
   return ParsedModule{std::move(context), std::move(module)};

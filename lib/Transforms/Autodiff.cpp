@@ -86,7 +86,8 @@ FailureOr<func::FuncOp> GradientFunctions::derive(Operation *call,
   ValueRange given = function.getArguments().drop_front(arguments.size());
   auto ret = func::ReturnOp::create(
       b, func::CallOp::create(b, callee, arguments).getResults());
-  inliner.run(function);
+  if (failed(inliner.run(function)))
+    return failure();
   if (sinksMasks)
     sinkMasks(function);
 

@@ -3,6 +3,7 @@ sgrad_add_compiler_library(SparseGradTransforms
   Bufferize.cpp
   CheckFinite.cpp
   Decompose.cpp
+  DropAssumptions.cpp
   FoldTransposes.cpp
   FuseAttention.cpp
   FuseElementwise.cpp
@@ -13,7 +14,9 @@ sgrad_add_compiler_library(SparseGradTransforms
   InitAll.cpp
   Inline.cpp
   InsertChecks.cpp
+  Normalize.cpp
   OutlineKernels.cpp
+  Parser.cpp
   PassSupport.cpp
   Pipelines.cpp
   PlaceReleases.cpp

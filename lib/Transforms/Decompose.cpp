@@ -17,12 +17,6 @@ namespace sgrad {
 #define GEN_PASS_DEF_DECOMPOSEPASS
 #include "SparseGrad/Transforms/Passes.h.inc"
 
-bool isTensorElementwise(Operation *op) {
-  // With a scalar condition, a select picks a whole tensor.
-  return OpTrait::hasElementwiseMappableTraits(op) &&
-         isa<TensorType>(op->getOperand(0).getType());
-}
-
 void convertTensorElementwise(Operation *op) {
   Emitter b(op);
   auto types = llvm::map_to_vector(op->getResultTypes(), [](Type type) {
@@ -42,6 +36,36 @@ void convertTensorElementwise(Operation *op) {
   replaceOp(op, results);
 }
 
+/// Scattered at run time, since the tensor may be far larger than its list.
+static Value buildListedConstant(Emitter &b, SparseElementsAttr listed,
+                                 Exprs sizes) {
+  SmallVector<int64_t> positions;
+  SmallVector<Attribute> values;
+  DenseSet<int64_t> seen;
+  auto index = listed.getIndices().value_begin<int64_t>();
+  for (Attribute value : listed.getValues().getValues<Attribute>()) {
+    int64_t position = 0;
+    for (int64_t size : listed.getType().getShape())
+      position = position * size + *index++;
+    // As upstream, the first of a repeated index counts.
+    if (!seen.insert(position).second)
+      continue;
+    positions.push_back(position);
+    values.push_back(value);
+  }
+  if (values.empty())
+    return b.fill(sizes, listed.getElementType(), 0);
+  Sizes count{values.size()};
+  auto copy = [&](ElementsAttr list) -> Value {
+    return rt::ConstantOp::create(b, list.getType(),
+                                  b.materializeIndices(count), list);
+  };
+  Value indices = copy(b.getI64TensorAttr(positions));
+  Value updates = copy(DenseElementsAttr::get(
+      getTensorType(count, listed.getElementType()), values));
+  return b.view(b.scatter(indices, updates, product(sizes)), sizes);
+}
+
 void convertTensorConstants(Operation *root) {
   for (arith::ConstantOp op : collect<arith::ConstantOp>(root)) {
     auto elements = dyn_cast<ElementsAttr>(op.getValue());
@@ -56,6 +80,8 @@ void convertTensorConstants(Operation *root) {
       Value scalar =
           arith::ConstantOp::create(b, splat.getSplatValue<TypedAttr>());
       replaceOp(op, b.fill(sizes, element, b.wrap(scalar)));
+    } else if (auto listed = dyn_cast<SparseElementsAttr>(elements)) {
+      replaceOp(op, buildListedConstant(b, listed, sizes));
     } else {
       replaceOp(op, rt::ConstantOp::create(
                         b, op.getType(), b.materializeIndices(sizes), elements)

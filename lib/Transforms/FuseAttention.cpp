@@ -149,8 +149,7 @@ bool Scores::match(Value value) {
 
   if (auto product = value.getDefiningOp<MaskedMatmulOp>();
       product && block.empty()) {
-    auto swap = llvm::to_vector(llvm::seq(sparseRank));
-    std::swap(swap.end()[-1], swap.end()[-2]);
+    SmallVector<int64_t> swap = getMatrixTransposition(sparseRank);
     query = product.getX();
     key = b.infer<TransposeOp>(
         product.getY(), b.getNamedAttr("perm", b.getDenseI64ArrayAttr(swap)));

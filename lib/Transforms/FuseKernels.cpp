@@ -33,8 +33,7 @@ static Value matchTranspose(Operation *op) {
   if (!generic || generic.getNumDpsInputs() != 1 || generic.getNumLoops() < 2 ||
       getYielded(generic) != generic.getBody()->getArgument(0))
     return {};
-  auto order = llvm::to_vector(llvm::seq(generic.getNumLoops()));
-  std::swap(order.end()[-1], order.end()[-2]);
+  SmallVector<int64_t> order = getMatrixTransposition(generic.getNumLoops());
   bool swaps = generic.getIndexingMapsArray().front() ==
                AffineMap::getPermutationMap(order, op->getContext());
   return swaps ? generic.getInputs().front() : Value();

@@ -29,7 +29,10 @@ bool CallInliner::isRecursive(func::FuncOp function) {
   return recursive[function] = reached.contains(function);
 }
 
-void CallInliner::run(func::FuncOp function) {
+LogicalResult CallInliner::run(func::FuncOp function) {
+  // A few functions that each call the next twice would fill any memory.
+  constexpr int64_t kMaxInlinedOps = 1 << 20;
+  int64_t numInlined = 0;
   SmallVector<func::CallOp> calls = collect<func::CallOp>(function);
   while (!calls.empty()) {
     func::CallOp call = calls.pop_back_val();
@@ -40,14 +43,26 @@ void CallInliner::run(func::FuncOp function) {
     OpBuilder builder(call);
     IRMapping mapping;
     mapping.map(callee.getArguments(), call.getOperands());
+
+    auto visit = [&](Operation *inner) -> WalkResult {
+      ++numInlined;
+      if (auto innerCall = dyn_cast<func::CallOp>(inner))
+        calls.push_back(innerCall);
+      return inner->getNumRegions() ? verifyNesting(inner) : success();
+    };
     for (Operation &op : callee.front().without_terminator())
-      builder.clone(op, mapping)->walk([&](func::CallOp inner) {
-        calls.push_back(inner);
-      });
+      if (builder.clone(op, mapping)->walk(visit).wasInterrupted())
+        return failure();
+    if (numInlined > kMaxInlinedOps)
+      return emitError(function.getLoc())
+             << "with its calls written out, '" << function.getName()
+             << "' has more than " << kMaxInlinedOps
+             << " ops; repeat them in an 'scf.for'";
     replaceOp(call, llvm::map_to_vector(
                         callee.front().getTerminator()->getOperands(),
                         [&](Value value) { return mapping.lookup(value); }));
   }
+  return success();
 }
 
 namespace {
@@ -58,7 +73,8 @@ struct InlinePass : impl::InlinePassBase<InlinePass> {
     SymbolTable symbols(getOperation());
     CallInliner inliner(symbols, keepCustomGradients);
     for (auto function : getOperation().getOps<func::FuncOp>())
-      inliner.run(function);
+      if (failed(inliner.run(function)))
+        return signalPassFailure();
   }
 };
 } // namespace

@@ -66,11 +66,17 @@ Value BodyGuard::guardOp(Operation *op, Value fault) {
                   .getValue());
     return fault;
   }
-  // A step, a divisor or a dimension.
-  OpOperand &operand = op->getOpOperand(isa<scf::ForOp>(op) ? 2 : 1);
-  operand.set(b.materialize(
-      select(isValid, b.wrap(operand.get()), isa<tensor::DimOp>(op) ? 0 : 1),
-      operand.get().getType()));
+  auto replace = [&](OpOperand &operand, Expr harmless) {
+    operand.set(b.materialize(select(isValid, b.wrap(operand.get()), harmless),
+                              operand.get().getType()));
+  };
+  if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    replace(loop.getStepMutable(), 1);
+    replace(loop.getUpperBoundMutable(), b.wrap(loop.getLowerBound()));
+  } else {
+    // A dimension or a divisor.
+    replace(op->getOpOperand(1), isa<tensor::DimOp>(op) ? 0 : 1);
+  }
   return fault;
 }
 
@@ -121,6 +127,11 @@ FailureOr<Value> BodyGuard::guard(Block &block, Value fault) {
 }
 
 static LogicalResult guardBody(linalg::LinalgOp op) {
+  // Without outputs, a fault would have no way out.
+  if (op->getNumResults() == 0 && isMemoryEffectFree(op)) {
+    op.erase();
+    return success();
+  }
   auto isPlain = [](Operation &nested) {
     return !isIntegerDivision(&nested) &&
            (nested.hasTrait<OpTrait::Elementwise>() ||
@@ -134,6 +145,11 @@ static LogicalResult guardBody(linalg::LinalgOp op) {
   auto generic = dyn_cast<linalg::GenericOp>(*op);
   if (!generic)
     generic = *linalg::generalizeNamedOp(rewriter, op);
+  // The body of a named op has no locations.
+  generic.walk([&](Operation *nested) {
+    if (isa<UnknownLoc>(nested->getLoc()))
+      nested->setLoc(generic.getLoc());
+  });
   Emitter b(generic);
   Block *body = generic.getBody();
   BodyGuard guard;

@@ -45,9 +45,13 @@ mlir::Value matchFill(mlir::Operation *op);
 mlir::LogicalResult prepare(mlir::Operation *root);
 /// Refuses the ops and types under `root` that cannot run.
 mlir::LogicalResult verifySupported(mlir::Operation *root);
+/// Refuses an op that lies within more than `kMaxNesting` others.
+mlir::LogicalResult verifyNesting(mlir::Operation *op);
+/// Rewrites an upstream op as others, which spares later passes from knowing
+/// it. Leaves most ops as they are.
+mlir::LogicalResult normalize(mlir::Operation *op);
 
 /// An op of `arith` or `math` on tensors, as a `linalg.generic`.
-bool isTensorElementwise(mlir::Operation *op);
 void convertTensorElementwise(mlir::Operation *op);
 /// Turns tensor constants into fills and runtime calls.
 void convertTensorConstants(mlir::Operation *root);
@@ -57,7 +61,7 @@ class CallInliner {
 public:
   CallInliner(mlir::SymbolTable &symbols, bool keepCustomGradients)
       : symbols(symbols), keepCustomGradients(keepCustomGradients) {}
-  void run(mlir::func::FuncOp function);
+  mlir::LogicalResult run(mlir::func::FuncOp function);
 
 private:
   bool isRecursive(mlir::func::FuncOp function);

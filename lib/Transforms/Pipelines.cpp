@@ -45,6 +45,7 @@ static void buildTensorPipeline(OpPassManager &passes,
   if (options.checkFinite)
     passes.addNestedPass<func::FuncOp>(createCheckFinitePass());
   passes.addNestedPass<func::FuncOp>(createDecomposePass());
+  passes.addNestedPass<func::FuncOp>(createDropAssumptionsPass());
   passes.addPass(createSplitPatternsPass());
   OpPassManager &functions = passes.nest<func::FuncOp>();
   functions.addPass(createSimplifyPass());

@@ -48,16 +48,16 @@ public:
   }
 
 private:
-  Expr wrap(OpFoldResult mixed) {
-    std::optional<int64_t> constant = getConstantIntValue(mixed);
-    return constant ? Expr(*constant) : b.wrap(cast<Value>(mixed));
-  }
-
   void requireWithin(Expr index, Expr size, const Twine &what,
                      Expr unless = false) {
     require(unless || (index >= 0 && index < size),
             what + " {} is outside [0, {})", {index, size});
   }
+  void requireSmall(Expr term, Expr largest, Expr unless) {
+    require(unless || (term >= -largest && term <= largest),
+            "subscript overflows at the term {}", term);
+  }
+
   void requireEqual(Expr size, Expr expected, int64_t dim) {
     require(size == expected, "has size {} where it needs {}, in dimension {}",
             {size, expected, dim});
@@ -84,7 +84,7 @@ private:
     for (auto [dim, group] : llvm::enumerate(op.getReassociationIndices())) {
       Sizes sizes;
       for (int64_t part : group) {
-        sizes.push_back(wrap(mixed[part]));
+        sizes.push_back(b.wrapMixed(mixed[part]));
         require(sizes.back() >= 0, "size {} is negative", sizes.back());
       }
       requireEqual(b.getSize(op.getSrc(), dim), product(sizes), dim);
@@ -95,6 +95,27 @@ private:
     Expr step = b.wrap(op.getStep());
     require(op.getUnsignedCmp() ? step != 0 : step > 0,
             "step {} is not positive", step);
+    if (matchPattern(op.getStep(), m_One()))
+      return;
+    // A counter that wraps round starts again, and never reaches the bound.
+    auto isBelow = [&](Value lhs, Value rhs) {
+      return b.wrap(b.createOrFold<arith::CmpIOp>(
+          op.getUnsignedCmp() ? arith::CmpIPredicate::ult
+                              : arith::CmpIPredicate::slt,
+          lhs, rhs));
+    };
+    auto apply = [&](auto kind, Value lhs, Value rhs) {
+      return b.createOrFold<decltype(kind)>(lhs, rhs);
+    };
+    Value first = op.getLowerBound(), end = op.getUpperBound();
+    Value one = b.materialize(1, end.getType());
+    Value limit = apply(arith::SubIOp(), end, one);
+    Value spare = apply(arith::RemUIOp(), apply(arith::SubIOp(), limit, first),
+                        apply(arith::MaxUIOp(), op.getStep(), one));
+    Value last = apply(arith::SubIOp(), limit, spare);
+    Value next = apply(arith::AddIOp(), last, op.getStep());
+    require(!isBelow(first, end) || !isBelow(next, last),
+            "step {} makes the counter overflow", step);
   }
 
   void state(linalg::LinalgOp op) {
@@ -110,7 +131,7 @@ private:
           requireEqual(size, loops[loop.getPosition()], dim);
           continue;
         }
-        auto [least, most] = bound(subscript, loops);
+        auto [least, most] = bound(subscript, loops, isEmpty);
         requireWithin(least, size, "subscript", isEmpty);
         requireWithin(most, size, "subscript", isEmpty);
       }
@@ -118,14 +139,22 @@ private:
   }
 
   /// An interval that holds every value of `expr` over loops of `sizes`.
-  std::pair<Expr, Expr> bound(AffineExpr expr, Exprs sizes) {
+  std::pair<Expr, Expr> bound(AffineExpr expr, Exprs sizes, Expr isEmpty) {
     if (auto loop = dyn_cast<AffineDimExpr>(expr))
       return {0, sizes[loop.getPosition()] - 1};
     if (auto constant = dyn_cast<AffineConstantExpr>(expr))
       return {constant.getValue(), constant.getValue()};
     auto binary = cast<AffineBinaryOpExpr>(expr);
-    auto [lhsLeast, lhsMost] = bound(binary.getLHS(), sizes);
-    auto [rhsLeast, rhsMost] = bound(binary.getRHS(), sizes);
+    auto [lhsLeast, lhsMost] = bound(binary.getLHS(), sizes, isEmpty);
+    auto [rhsLeast, rhsMost] = bound(binary.getRHS(), sizes, isEmpty);
+    // Within this range the operation cannot overflow.
+    Expr largest = INT64_MAX / 2;
+    for (Expr end : {rhsLeast, rhsMost})
+      requireSmall(end, largest, isEmpty);
+    if (expr.getKind() == AffineExprKind::Mul)
+      largest = largest / max(max(rhsMost, -rhsLeast), 1);
+    for (Expr end : {lhsLeast, lhsMost})
+      requireSmall(end, largest, isEmpty);
     if (expr.getKind() == AffineExprKind::Mod)
       return {0, select(lhsLeast < 0, rhsMost - 1, min(lhsMost, rhsMost - 1))};
     AffineMap apply = AffineMap::get(
@@ -145,7 +174,8 @@ private:
   void stateSlice(OffsetSizeAndStrideOpInterface op, Value whole) {
     for (auto [dim, offset, count, stride] : llvm::enumerate(
              op.getMixedOffsets(), op.getMixedSizes(), op.getMixedStrides())) {
-      Expr first = wrap(offset), length = wrap(count), step = wrap(stride);
+      Expr first = b.wrapMixed(offset), length = b.wrapMixed(count),
+           step = b.wrapMixed(stride);
       Expr size = b.getSize(whole, dim);
       require(length >= 0 && length <= size, "takes {} positions of {}",
               {length, size});
@@ -166,7 +196,7 @@ private:
     for (auto [i, size] : llvm::enumerate(op.getMixedSizes())) {
       if (dropped[i])
         continue;
-      requireEqual(b.getSize(op.getSource(), dim), wrap(size), dim);
+      requireEqual(b.getSize(op.getSource(), dim), b.wrapMixed(size), dim);
       ++dim;
     }
   }

@@ -22,7 +22,8 @@ static LogicalResult resolveSize(tensor::DimOp op, PatternRewriter &rewriter) {
   std::optional<int64_t> dim = op.getConstantIndex();
   Operation *source = op.getSource().getDefiningOp();
   if (!dim || uint64_t(*dim) >= uint64_t(getRank(op.getSource())) ||
-      !Emitter::passesSizesOn(source))
+      !Emitter::passesSizesOn(source) ||
+      !Emitter::findSizeSource(op.getSource(), *dim))
     return failure();
   Emitter b(op.getLoc(), rewriter);
   rewriter.replaceOp(op, b.materialize(b.getSize(op.getSource(), *dim)));

@@ -11,6 +11,8 @@
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "llvm/Support/ProgramStack.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <map>
 
@@ -59,6 +61,7 @@ private:
   Emitter &b;
   Value mask;
   int64_t sparseRank;
+  unsigned depth = 0;
   std::map<std::tuple<void *, SmallVector<int64_t>, int64_t>, Value> samples;
 };
 
@@ -94,7 +97,14 @@ Value Sampler::sample(Value x, const Placement &placement) {
     sampled = sinkSparse(x, placement);
     x = sampled ? x : b.infer<ToDenseOp>(x);
   } else {
-    sampled = sink(x, placement);
+    // A chain of ops may be longer than any one stack is deep.
+    constexpr unsigned kLevelsPerStack = 256, kStackBytes = 4 << 20;
+    llvm::SaveAndRestore deeper(depth, depth + 1);
+    auto descend = [&] { sampled = sink(x, placement); };
+    if (depth % kLevelsPerStack == 0)
+      llvm::runOnNewStack(kStackBytes, descend);
+    else
+      descend();
   }
   if (!sampled)
     sampled = SampleOp::create(b, getSampledType(x, placement), x, mask,
@@ -115,13 +125,12 @@ Value Sampler::sinkPointwise(Operation *op, const Placement &placement) {
 }
 
 Value Sampler::sinkProduct(Value lhs, Value rhs, const Placement &placement) {
-  SmallVector<int64_t> swap = llvm::to_vector(llvm::seq(sparseRank));
   if (sparseRank < 2 || placement.rank != sparseRank ||
       getRank(mask) != sparseRank || getRank(lhs) != sparseRank ||
       getRank(rhs) != sparseRank || isSparse(lhs) || isSparse(rhs) ||
       getElementType(lhs) != getElementType(mask))
     return {};
-  std::swap(swap.end()[-1], swap.end()[-2]);
+  SmallVector<int64_t> swap = getMatrixTransposition(sparseRank);
   if (placement.dims == swap) {
     NamedAttribute perm = b.getNamedAttr("perm", b.getDenseI64ArrayAttr(swap));
     std::swap(lhs, rhs);

@@ -2,9 +2,13 @@
 
 #include "PassSupport.h"
 
+#include "SparseGrad/Parser.h"
+
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
@@ -79,7 +83,81 @@ static bool takesSparse(Operation *op) {
          isa<tensor::DimOp, linalg::MatmulOp, sparse_tensor::ConvertOp>(op);
 }
 
+static LogicalResult verifyConstant(arith::ConstantOp op) {
+  auto resource = dyn_cast<DenseResourceElementsAttr>(op.getValue());
+  if (!resource) {
+    auto listed = dyn_cast<SparseElementsAttr>(op.getValue());
+    if (isa<IntegerAttr, FloatAttr, DenseIntOrFPElementsAttr>(
+            listed ? listed.getValues() : Attribute(op.getValue())))
+      return success();
+    return emitError(op.getLoc()) << "a constant must hold numbers";
+  }
+  Type element = resource.getElementType();
+  size_t bytes = resource.size() *
+                 (element.isIndex()
+                      ? 8
+                      : llvm::divideCeil(element.getIntOrFloatBitWidth(), 8));
+  if (resource.getData().size() == bytes)
+    return success();
+  return emitError(op.getLoc())
+         << "the resource '" << resource.getRawHandle().getKey()
+         << "' must hold " << bytes << " bytes, but the file has "
+         << resource.getData().size();
+}
+
+static LogicalResult verifyDivisors(linalg::LinalgOp op) {
+  for (AffineMap map : op.getIndexingMapsArray()) {
+    bool isValid = true;
+    for (AffineExpr subscript : map.getResults())
+      subscript.walk([&](AffineExpr term) {
+        auto binary = dyn_cast<AffineBinaryOpExpr>(term);
+        if (!binary || term.getKind() == AffineExprKind::Add ||
+            term.getKind() == AffineExprKind::Mul)
+          return;
+        auto divisor = dyn_cast<AffineConstantExpr>(binary.getRHS());
+        isValid &= divisor && divisor.getValue() > 0;
+      });
+    if (!isValid)
+      return emitError(op.getLoc())
+             << "a divisor in " << AffineMapAttr::get(map)
+             << " is not positive";
+  }
+  return success();
+}
+
+static LogicalResult verifyFunction(func::FuncOp function) {
+  if (function.getName().contains('\0'))
+    return emitError(function.getLoc())
+           << "a function's name cannot hold a null character";
+  if (function.isPublic() &&
+      (llvm::any_of(function.getArgumentTypes(), isHandle) ||
+       llvm::any_of(function.getResultTypes(), isHandle)))
+    return emitError(function.getLoc())
+           << "a rulebook cannot cross the entry point '" << function.getName()
+           << "'; make it private";
+  return success();
+}
+
+static LogicalResult verifyRounding(arith::TruncFOp op) {
+  if (op.getRoundingmode().value_or(arith::RoundingMode::to_nearest_even) ==
+      arith::RoundingMode::to_nearest_even)
+    return success();
+  return emitError(op.getLoc())
+         << "the only rounding mode is 'to_nearest_even'";
+}
+
+LogicalResult verifyNesting(Operation *op) {
+  int64_t depth = 0;
+  for (Operation *outer = op; outer; outer = outer->getParentOp())
+    if (++depth > kMaxNesting)
+      return emitError(op->getLoc())
+             << "ops are nested more than " << kMaxNesting << " deep";
+  return success();
+}
+
 static LogicalResult verifyOp(Operation *op) {
+  if (op->getNumRegions() && failed(verifyNesting(op)))
+    return failure();
   SmallVector<Type> types(op->getOperandTypes());
   llvm::append_range(types, op->getResultTypes());
   if (op->getDialect() &&
@@ -108,14 +186,12 @@ static LogicalResult verifyOp(Operation *op) {
     if (failed(verifyType(type, op->getLoc())))
       return failure();
 
-  auto function = dyn_cast<func::FuncOp>(op);
-  if (function && function.isPublic() &&
-      (llvm::any_of(function.getArgumentTypes(), isHandle) ||
-       llvm::any_of(function.getResultTypes(), isHandle)))
-    return emitError(op->getLoc())
-           << "a rulebook cannot cross the entry point '" << function.getName()
-           << "'; make it private";
-  return success();
+  return TypeSwitch<Operation *, LogicalResult>(op)
+      .Case(verifyConstant)
+      .Case(verifyDivisors)
+      .Case(verifyFunction)
+      .Case(verifyRounding)
+      .Default(success());
 }
 
 LogicalResult verifySupported(Operation *root) {

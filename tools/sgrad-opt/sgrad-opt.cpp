@@ -1,12 +1,36 @@
 //===- sgrad-opt.cpp - mlir-opt with SparseGrad's dialects and passes -----===//
 
 #include "SparseGrad/InitAll.h"
+#include "SparseGrad/Parser.h"
 
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/InitAllPasses.h"
+#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/ToolOutputFile.h"
+
+static mlir::LogicalResult optimize(llvm::StringRef inputName,
+                                    llvm::StringRef outputName,
+                                    mlir::DialectRegistry &registry,
+                                    const mlir::MlirOptMainConfig &config) {
+  std::string error;
+  auto input = mlir::openInputFile(inputName, &error);
+  auto output = input ? mlir::openOutputFile(outputName, &error) : nullptr;
+  if (!output) {
+    llvm::errs() << error << "\n";
+    return mlir::failure();
+  }
+  if (failed(mlir::MlirOptMain(
+          output->os(),
+          sgrad::copySource(input->getBuffer(), input->getBufferIdentifier()),
+          registry, config)))
+    return mlir::failure();
+  output->keep();
+  return mlir::success();
+}
 
 int main(int argc, char **argv) {
   mlir::DialectRegistry registry;
@@ -15,6 +39,11 @@ int main(int argc, char **argv) {
   mlir::registerAllPasses();
   sgrad::registerDialects(registry);
   sgrad::registerPasses();
-  return mlir::asMainReturnCode(
-      mlir::MlirOptMain(argc, argv, "SparseGrad optimiser\n", registry));
+  auto [input, output] = mlir::registerAndParseCLIOptions(
+      argc, argv, "SparseGrad optimiser\n", registry);
+  auto config = mlir::MlirOptMainConfig::createFromCLOptions();
+  if (config.shouldShowDialects() || config.shouldListPasses())
+    return failed(mlir::MlirOptMain(argc, argv, input, output, registry));
+  llvm::InitLLVM init(argc, argv);
+  return failed(optimize(input, output, registry, config));
 }

@@ -2,18 +2,18 @@
 
 #include "Program.h"
 
+#include "SparseGrad/Dialect/Dialect.h"
 #include "SparseGrad/IO/Tool.h"
 #include "SparseGrad/InitAll.h"
 #include "SparseGrad/JIT/Engine.h"
+#include "SparseGrad/Parser.h"
 #include "SparseGrad/Transforms/Autodiff.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
 
@@ -41,12 +41,12 @@ static func::FuncOp findEntry(ModuleOp module, const Options &options) {
 }
 
 static Program describe(func::FuncOp entry, const Options &options) {
-  constexpr StringLiteral kName = "sgrad.name";
+
   Program program;
   program.entry = entry.getName();
   program.wrt = options.wrt;
   for (auto [i, type] : llvm::enumerate(entry.getArgumentTypes())) {
-    auto name = entry.getArgAttrOfType<StringAttr>(i, kName);
+    auto name = entry.getArgAttrOfType<StringAttr>(i, SgradDialect::kNameAttr);
     program.parameterNames.push_back(name ? name.str() : "");
     if (options.checkGrad && options.wrt.empty() &&
         isa<FloatType>(getElementTypeOrSelf(type)))
@@ -56,7 +56,8 @@ static Program describe(func::FuncOp entry, const Options &options) {
     fail("--check-grad needs a floating-point parameter");
 
   for (unsigned k = 0; k < entry.getNumResults(); ++k) {
-    auto name = entry.getResultAttrOfType<StringAttr>(k, kName);
+    auto name =
+        entry.getResultAttrOfType<StringAttr>(k, SgradDialect::kNameAttr);
     program.outputNames.push_back(name ? name.str()
                                        : "result" + std::to_string(k));
   }
@@ -71,14 +72,14 @@ Program compileProgram(const Options &options) {
     fail(options.program,
          ": cannot read the file: ", file.getError().message());
   llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(std::move(*file), llvm::SMLoc());
 
   DialectRegistry registry;
   registerDialects(registry);
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.printOpOnDiagnostic(false);
   SourceMgrDiagnosticHandler handler(sources, &context);
-  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
+  OwningOpRef<ModuleOp> module = parseProgram(
+      (*file)->getBuffer(), (*file)->getBufferIdentifier(), sources, &context);
   if (!module)
     throw io::Reported();
 

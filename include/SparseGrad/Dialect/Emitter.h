@@ -31,6 +31,7 @@ public:
 
   Expr wrap(mlir::Value value) { return {*this, value}; }
   Sizes wrap(mlir::ValueRange values);
+  Expr wrapMixed(mlir::OpFoldResult mixed);
   /// Converts to `type`. Without one, a literal is an i1, an index or an f64.
   mlir::Value materialize(Expr expr, mlir::Type type = {});
   Values materializeIndices(Exprs exprs);
@@ -41,6 +42,9 @@ public:
   Sizes getSizes(mlir::Value shaped);
   /// Whether `getSize` looks through `op` to its operands.
   static bool passesSizesOn(mlir::Operation *op);
+  /// The earliest tensor that passes its size `dim` on to `tensor`. Null at the
+  /// end of a long chain, where searching from every op would be quadratic.
+  static mlir::Value findSizeSource(mlir::Value tensor, int64_t dim);
 
   /// Fails at run time unless `condition` holds. Each `{}` takes a number.
   void check(Expr condition, const llvm::Twine &message, Exprs numbers = {});
@@ -117,6 +121,11 @@ inline int64_t getRank(mlir::Value value) {
   return mlir::cast<mlir::ShapedType>(value.getType()).getRank();
 }
 mlir::Type getElementType(mlir::Value value);
+
+/// Whether `op` is one of `arith` or `math` on each element of tensors.
+bool isTensorElementwise(mlir::Operation *op);
+/// The permutation of `rank` dimensions that swaps the last two.
+llvm::SmallVector<int64_t> getMatrixTransposition(int64_t rank);
 
 Expr combine(Combiner combiner, Expr lhs, Expr rhs);
 

@@ -97,6 +97,16 @@ def DecomposePass : Sgrad_FunctionPass<"decompose"> {
   let description = "Each op's run-time checks come before its decomposition.";
 }
 
+def DropAssumptionsPass : Sgrad_FunctionPass<"drop-assumptions"> {
+  let summary = "Leaves LLVM nothing to assume about a user's values";
+  let description = [{
+    LLVM would delete the check of an index that comes from an undefined result. So
+    a shift by the width or more moves every bit out, a conversion to an integer
+    saturates and takes NaN to 0, and promises are dropped: `nsw`, `nuw`, `exact`,
+    `nnan`, `ninf` and all discardable attributes. Runs after `sgrad-decompose`.
+  }];
+}
+
 def SplitPatternsPass : Sgrad_ModulePass<"split-patterns"> {
   let summary = "Passes each sparse tensor as a pattern and its values";
   let description = "Runs after `sgrad-decompose`, and leaves no sparse type.";

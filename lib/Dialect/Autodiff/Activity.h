@@ -12,6 +12,9 @@ namespace sgrad {
 /// values, and may be in a block that has no region yet.
 Values getCaptures(mlir::Operation *op);
 
+ActiveSet findActiveValues(llvm::ArrayRef<mlir::Operation *> ops,
+                           mlir::ValueRange inputs, mlir::ValueRange outputs);
+
 } // namespace sgrad
 
 #endif // SPARSEGRAD_DIALECT_AUTODIFF_ACTIVITY_H

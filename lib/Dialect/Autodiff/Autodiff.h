@@ -9,9 +9,6 @@ namespace sgrad {
 
 class Decomposer;
 
-ActiveSet findActiveValues(llvm::ArrayRef<mlir::Operation *> ops,
-                           mlir::ValueRange inputs, mlir::ValueRange outputs);
-
 /// The rule of an op that has a backward op.
 mlir::LogicalResult addGradOp(ReverseSweep &sweep, mlir::Operation *op,
                               const GradOpInfo &info);

@@ -8,6 +8,8 @@
 #include "SparseGrad/Dialect/Runtime/KernelOps.h"
 #include "SparseGrad/Dialect/Runtime/PatternOps.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
 using namespace mlir;
 
 namespace sgrad {
@@ -80,8 +82,8 @@ Values MatmulOp::decompose(Decomposer &b) {
   SparseParts right = SparseParts::of(b, rhs);
   if (!isSparse(lhs)) {
     // x * a is the transpose of a' * x'.
-    Sizes swapped(sizes);
-    std::swap(swapped.end()[-1], swapped.end()[-2]);
+    auto swapped =
+        applyPermutation(sizes, getMatrixTransposition(getRank(lhs)));
     right.columnMajor = !right.columnMajor;
     return {b.transposeMatrix(
         buildSpmm(b, right, b.transposeMatrix(lhs), swapped))};

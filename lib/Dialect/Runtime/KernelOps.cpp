@@ -48,10 +48,8 @@ LogicalResult SddmmOp::buildVjp(ReverseSweep &sweep) {
 LogicalResult SpgemmOp::buildVjp(ReverseSweep &sweep) {
   Value g = sweep.lookup(*this);
   auto transpose = [&](Value pattern, Value values) {
-    auto order = llvm::to_vector(llvm::seq(getRank()));
-    std::swap(order.end()[-1], order.end()[-2]);
     return SparseParts{pattern, values, unsigned(getRank())}.permuteLevels(
-        sweep.getEmitter(), order);
+        sweep.getEmitter(), getMatrixTransposition(getRank()));
   };
   if (sweep.isActive(getLhsValues())) {
     SparseParts rhs = transpose(getRhs(), getRhsValues());
