@@ -8,14 +8,26 @@ namespace sgrad::runtime {
 
 void throwError(const std::string &message) { throw Error(message); }
 
+void checkRank(const Shape &shape) {
+  if (shape.size() > SGRAD_MAX_RANK)
+    fail("a tensor has at most ", int(SGRAD_MAX_RANK),
+         " dimensions, but this has ", shape.size());
+}
+
+void checkSizes(const Shape &shape) {
+  for (int64_t size : shape)
+    if (size < 0)
+      fail("a size must not be negative, but got ", size);
+}
+
 int64_t getNumElements(const Shape &shape) {
+  checkSizes(shape);
   // The other sizes of an empty array must multiply too: strides are made of
   // them.
   int64_t count = 1;
   bool empty = false;
   for (int64_t size : shape) {
-    if (size < 0)
-      fail("a size must not be negative, but got ", size);
+
     empty |= size == 0;
     count = checkedProduct(count, std::max<int64_t>(size, 1));
   }
@@ -51,9 +63,7 @@ Buffer::Buffer(const SgradBuffer *view) {
 Buffer::Buffer(Ref<Object> owner, void *data, SgradElement element,
                const Shape &shape)
     : owner(std::move(owner)) {
-  if (shape.size() > SGRAD_MAX_RANK)
-    fail("a tensor has at most ", int(SGRAD_MAX_RANK),
-         " dimensions, but this has ", shape.size());
+  checkRank(shape);
   view = {this->owner.get(), data, element, int32_t(shape.size()), {}};
   std::copy(shape.begin(), shape.end(), view.shape);
 }

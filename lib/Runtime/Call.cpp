@@ -24,9 +24,7 @@ void CostScope::end() {
 
 SgradType getType(const Tensor &tensor) {
   Shape shape = tensor.getShape();
-  if (shape.size() > SGRAD_MAX_RANK)
-    fail("a tensor has at most ", int(SGRAD_MAX_RANK),
-         " dimensions, but this has ", shape.size());
+  checkRank(shape);
   SgradType type{tensor.layout,
                  tensor.values.getElement(),
                  int32_t(shape.size()),

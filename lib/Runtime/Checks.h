@@ -8,15 +8,9 @@
 namespace sgrad::runtime {
 
 inline void checkListSizes(const Shape &shape, int64_t count) {
-  if (shape.size() > SGRAD_MAX_RANK)
-    fail("a tensor has at most ", int(SGRAD_MAX_RANK),
-         " dimensions, but this has ", shape.size());
-  for (int64_t size : shape)
-    if (size < 0)
-      fail("a size must not be negative, but got ", size);
-  if (count > kMaxEntries)
-    fail("a pattern holds at most ", kMaxEntries, " entries, but this has ",
-         count);
+  checkRank(shape);
+  checkSizes(shape);
+  checkNumEntries(count);
 }
 
 inline void checkCoordinateList(const Buffer &coordinates, const Shape &shape) {

@@ -19,9 +19,7 @@ static Shape getLevels(const Shape &shape, int64_t count,
       !std::equal(sizes.rbegin(), sizes.rend() - 1, shape.rbegin()))
     fail("values of shape ", formatShape(sizes),
          " do not fit a sparse tensor of shape ", formatShape(shape));
-  for (int64_t size : shape)
-    if (size < 0)
-      fail("a size must not be negative, but got ", size);
+  checkSizes(shape);
   return {shape.begin(), shape.end() - (values.getRank() - 1)};
 }
 
@@ -55,9 +53,7 @@ Tensor makeCoo(Device &device, const Shape &shape, const Buffer &indices,
                const Buffer &values) {
   checkIndices("indices", indices, 2);
   Shape levels = getLevels(shape, indices.getSize(1), values);
-  if (indices.getSize(0) != int64_t(levels.size()))
-    fail("expected a row of indices for each of ", levels.size(),
-         " sparse dimensions, but got ", indices.getSize(0));
+
   return makeSparse(device, SGRAD_COO, device.fromCoordinates(indices, levels),
                     values);
 }
@@ -66,13 +62,7 @@ Coalesced coalesceRows(Device &device, const Shape &levels,
                        const Buffer &offsets, const Buffer &columns) {
   checkIndices("offsets", offsets, 1);
   checkIndices("indices", columns, 1);
-  if (levels.size() < 2)
-    fail("a compressed layout needs two sparse dimensions, but got ",
-         levels.size());
-  int64_t rows = getNumElements({levels.begin(), levels.end() - 1});
-  if (offsets.getSize(0) - 1 != rows)
-    fail("expected one offset more than ", rows, ", but got ",
-         offsets.getSize(0));
+
   return device.fromOffsets(offsets, columns, levels);
 }
 

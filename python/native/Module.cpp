@@ -149,10 +149,8 @@ static auto describeTypes(const SgradType *types, int count) {
 static Plan planCoordinates(const DeviceHandle &on, const Shape &shape,
                             nb::handle array) {
   Buffer indices = importArray(array, on.device.get());
-  if (indices.getRank() != 2 || shape.empty() ||
-      indices.getSize(0) != int64_t(shape.size()))
-    fail("indices of shape ", formatShape(indices.getShape()), " do not fit ",
-         shape.size(), " sparse dimensions");
+  if (shape.empty())
+    fail("a pattern needs a sparse dimension");
   nb::gil_scoped_release release;
   return {on.device, on.device->fromCoordinates(indices, shape)};
 }

@@ -112,7 +112,7 @@ Options parseCommandLine(int argc, char **argv) {
   options.cotangents = cotangents;
   options.wrt = wrt;
   options.device.kind = device;
-  options.device.threads = getCount(threads, 4096);
+  options.device.threads = getCount(threads, runtime::kMaxThreads);
   if (memoryLimit.getNumOccurrences())
     options.device.memoryLimit = parseBytes(memoryLimit);
   options.benchmark = getCount(benchmark, 100'000'000);

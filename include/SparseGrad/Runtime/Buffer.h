@@ -14,6 +14,10 @@ namespace sgrad::runtime {
 
 using Shape = std::vector<int64_t>;
 
+/// Fails if `shape` has more than `SGRAD_MAX_RANK` sizes.
+void checkRank(const Shape &shape);
+/// Fails on a negative size.
+void checkSizes(const Shape &shape);
 /// The product of `shape`. Fails on a negative size or an overflow.
 int64_t getNumElements(const Shape &shape);
 int64_t getElementBytes(SgradElement element);

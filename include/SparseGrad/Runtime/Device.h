@@ -17,6 +17,8 @@
 
 namespace sgrad::runtime {
 
+constexpr int kMaxThreads = 1024;
+
 struct DeviceOptions {
   DeviceKind kind = DeviceKind::CPU;
   /// 0 follows OpenMP's setting.

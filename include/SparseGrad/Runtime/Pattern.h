@@ -18,6 +18,12 @@ enum class DeviceKind { CPU, CUDA };
 /// Kernels index entries, and the rows and columns of a product, in 32 bits.
 constexpr int64_t kMaxEntries = std::numeric_limits<int32_t>::max();
 
+inline void checkNumEntries(int64_t count) {
+  if (count > kMaxEntries)
+    fail("a pattern holds at most ", kMaxEntries, " entries, but this has ",
+         count);
+}
+
 /// An immutable object that remembers what is derived from it.
 class Memoizing : public Object {
 public:
@@ -54,9 +60,7 @@ protected:
   Pattern(DeviceKind deviceKind, Shape shape, int64_t numEntries)
       : deviceKind(deviceKind), shape(std::move(shape)),
         numEntries(numEntries) {
-    if (numEntries > kMaxEntries)
-      fail("a pattern holds at most ", kMaxEntries, " entries, but this has ",
-           numEntries);
+    checkNumEntries(numEntries);
   }
 
 private:

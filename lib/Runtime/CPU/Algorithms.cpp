@@ -46,6 +46,21 @@ void sortByKey(CPUDevice &device, Array<uint64_t> &keys,
   }
 }
 
+void sumPartials(CPUDevice &device, const Buffer &partials,
+                 const Buffer &result) {
+  int64_t size = result.getNumElements();
+  int64_t count = partials.getNumElements() / size;
+  dispatchFloat(result.getElement(), [&](auto zero) {
+    using T = decltype(zero);
+    device.forEach(size, count, [&](int64_t i) {
+      double sum = 0;
+      for (int64_t part = 0; part < count; ++part)
+        sum += partials.getData<T>()[part * size + i];
+      result.getData<T>()[i] = T(sum);
+    });
+  });
+}
+
 int64_t CPUDevice::findOutside(const Buffer &buffer, double low, double high,
                                double exempt) {
   return dispatchElement(buffer.getElement(), [&](auto zero) {

@@ -80,10 +80,10 @@ int64_t findPartition(int64_t begin, int64_t end, const Test &isBefore) {
   return begin;
 }
 
-/// How many bits hold every number below `size`.
-inline int countBits(int64_t size) {
-  return size < 2 ? 0 : 64 - __builtin_clzll(size - 1);
-}
+/// Sets `result` to the sum, in order and in f64, of the arrays of its size
+/// that `partials` holds.
+void sumPartials(CPUDevice &device, const Buffer &partials,
+                 const Buffer &result);
 
 /// Sorts `keys`, which have `bits` bits, and `payload` with them. It is stable.
 void sortByKey(CPUDevice &device, Array<uint64_t> &keys,

@@ -74,9 +74,7 @@ Attended CPUDevice::attention(const Pattern &pattern, const Buffer &query,
                               const AttentionOptions &options) {
   AttentionProblem problem =
       describe(*this, pattern, query, key, value, options);
-  int rowDim = pattern.getRank() - 2;
-  Shape shape = value.getShape();
-  shape[rowDim] = pattern.getShape()[rowDim];
+  Shape shape = getProductShape(pattern, value);
   problem.forward.result = allocate(value.getElement(), shape);
   shape.pop_back();
   problem.forward.logSumExp = allocate(value.getElement(), shape);

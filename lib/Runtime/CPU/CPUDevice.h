@@ -10,6 +10,7 @@
 #include "CPU/Array.h"
 #include "CPU/MemoryPool.h"
 #include "CPU/Parallel.h"
+#include "Shapes.h"
 
 namespace sgrad::runtime::cpu {
 

@@ -26,13 +26,6 @@ inline const Levels &getLevels(const Pattern &pattern) {
   return static_cast<const CPUPattern &>(pattern).levels;
 }
 
-/// Refuses a pattern that is too large before its memory is asked for.
-inline void checkNumEntries(int64_t count) {
-  if (count > kMaxEntries)
-    fail("a pattern holds at most ", kMaxEntries, " entries, but this has ",
-         count);
-}
-
 /// Orders entry `i` of `lhs` against entry `j` of `rhs`: -1, 0 or 1.
 inline int compareEntries(const Levels &lhs, int64_t i, const Levels &rhs,
                           int64_t j) {

@@ -153,6 +153,7 @@ PatternRef CPUDevice::fromMask(const Buffer &mask) {
   const auto *flags = mask.getData<uint8_t>();
   Array<int64_t> positions = findAll(*this, mask.getNumElements(),
                                      [=](int64_t i) { return flags[i] != 0; });
+  checkNumEntries(positions.size());
   Shape shape = mask.getShape();
   return makeRef<CPUPattern>(shape, positions.size(),
                              unravel(*this, positions, shape));

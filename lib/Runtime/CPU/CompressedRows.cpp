@@ -7,18 +7,6 @@
 namespace sgrad::runtime::cpu {
 namespace {
 
-/// The size of dimension `dim` over all batches.
-int64_t countLines(const Shape &shape, size_t dim) {
-  Shape sizes(shape.begin(), shape.end() - 2);
-  sizes.push_back(shape[dim]);
-  int64_t count = getNumElements(sizes);
-  if (count > kMaxEntries)
-    fail("a sparse product takes at most ", kMaxEntries,
-         dim + 1 == shape.size() ? " columns" : " rows", ", but its ",
-         formatShape(shape), " matrix has ", count);
-  return count;
-}
-
 /// Each entry's coordinate in dimension `dim` over all batches, padded.
 Array<int32_t> getLines(CPUDevice &device, const Pattern &pattern, size_t dim) {
   const Levels &levels = getLevels(pattern);
@@ -43,8 +31,8 @@ CompressedRows compressRows(CPUDevice &device, const Pattern &pattern,
   if (transposed)
     std::swap(rowDim, columnDim);
   CompressedRows matrix;
-  matrix.numRows = countLines(shape, rowDim);
-  matrix.numColumns = countLines(shape, columnDim);
+  matrix.numRows = countLines(shape, /*columns=*/transposed);
+  matrix.numColumns = countLines(shape, /*columns=*/!transposed);
   matrix.offsets =
       Array<int32_t>(device.allocateZeros(SGRAD_I32, {matrix.numRows + 1}));
   matrix.columns = getLines(device, pattern, columnDim);

@@ -4,21 +4,6 @@
 
 namespace sgrad::runtime::cpu {
 
-void sumPartials(CPUDevice &device, const Buffer &partials,
-                 const Buffer &result) {
-  int64_t size = result.getNumElements();
-  int64_t count = partials.getNumElements() / size;
-  dispatchFloat(result.getElement(), [&](auto zero) {
-    using T = decltype(zero);
-    device.forEach(size, count, [&](int64_t i) {
-      double sum = 0;
-      for (int64_t part = 0; part < count; ++part)
-        sum += partials.getData<T>()[part * size + i];
-      result.getData<T>()[i] = T(sum);
-    });
-  });
-}
-
 /// Fills the one of `x`, `weight` and `y` that `pass` computes, and returns it.
 static Buffer convolve(CPUDevice &device, ConvPass pass, const Buffer &x,
                        const Buffer &weight, const Buffer &y,
@@ -53,13 +38,7 @@ static Buffer convolve(CPUDevice &device, ConvPass pass, const Buffer &x,
 
 Buffer CPUDevice::conv(const Buffer &x, const Buffer &weight,
                        const ConvOptions &options) {
-  Shape shape{x.getSize(0), weight.getSize(0)};
-  for (int dim = 2; dim < x.getRank(); ++dim) {
-    int64_t slack =
-        x.getSize(dim) + checkedProduct(2, options.padding[dim - 2]) - 1 -
-        checkedProduct(options.dilation[dim - 2], weight.getSize(dim) - 1);
-    shape.push_back(slack < 0 ? 0 : slack / options.stride[dim - 2] + 1);
-  }
+  Shape shape = getConvShape(x, weight, options);
   return convolve(*this, ConvPass::Output, x, weight,
                   allocate(x.getElement(), shape), options);
 }

@@ -41,10 +41,6 @@ struct ConvProblem {
 void convolveByGemm(CPUDevice &device, const ConvProblem &problem);
 void convolveDepthwise(CPUDevice &device, const ConvProblem &problem);
 
-/// Sets `result` to the sum of the arrays of its size that `partials` holds.
-void sumPartials(CPUDevice &device, const Buffer &partials,
-                 const Buffer &result);
-
 /// Calls `fn(i, i * stride)` for each i below `count`. The usual strides get
 /// loops of their own, which vectorise.
 template <typename Fn>

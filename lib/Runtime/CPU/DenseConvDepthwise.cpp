@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "CPU/Algorithms.h"
 #include "CPU/DenseConv.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "CPU/Algorithms.h"
 #include "CPU/DenseConv.h"
 #include "CPU/Gemm.h"
 

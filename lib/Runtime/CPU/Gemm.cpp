@@ -8,6 +8,7 @@
 
 #include "CPU/Gemm.h"
 
+#include "CPU/Algorithms.h"
 #include "CPU/CPUDevice.h"
 
 #include <algorithm>
@@ -64,14 +65,15 @@ Tiling chooseTiling(int64_t batches, int64_t m, int64_t n, int64_t k) {
 
 template <typename T>
 void multiplyTiles(CPUDevice &device, int64_t batches, int64_t m, int64_t n,
-                   int64_t k, MatrixRef<T> lhs, MatrixRef<T> rhs, T *result) {
+                   int64_t k, MatrixRef<T> lhs, MatrixRef<T> rhs,
+                   const Buffer &result) {
   Tiling tile = chooseTiling(batches, m, n, k);
   int64_t down = divideCeil(m, tile.rows), across = divideCeil(n, tile.columns);
   int64_t layers = divideCeil(k, tile.depth), size = batches * m * n;
   Array<T> partials;
   if (layers > 1)
     partials = device.allocateArray<T>(checkedProduct(layers, size));
-  T *out = partials ? partials.data() : result;
+  T *out = partials ? partials.data() : result.getData<T>();
 
   double cost = double(tile.rows) * tile.columns * tile.depth + 512;
   device.forEach(layers * batches * down * across, cost, [&](int64_t task) {
@@ -88,12 +90,7 @@ void multiplyTiles(CPUDevice &device, int64_t batches, int64_t m, int64_t n,
                out + layer * size + (batch * m + row) * n + column, n);
   });
   if (partials)
-    device.forEach(size, layers, [&](int64_t i) {
-      double sum = 0;
-      for (int64_t layer = 0; layer < layers; ++layer)
-        sum += partials[layer * size + i];
-      result[i] = T(sum);
-    });
+    sumPartials(device, partials.getBuffer(), result);
 }
 
 } // namespace
@@ -143,8 +140,7 @@ Buffer CPUDevice::gemm(const Buffer &lhs, const Buffer &rhs, bool transposeLhs,
     using T = decltype(zero);
     multiplyTiles<T>(*this, lhs.getNumElements(0, lhs.getRank() - 2), m, n, k,
                      {lhs.getData<T>(), lhs.getSize(-1), transposeLhs},
-                     {rhs.getData<T>(), rhs.getSize(-1), transposeRhs},
-                     result.getData<T>());
+                     {rhs.getData<T>(), rhs.getSize(-1), transposeRhs}, result);
   });
   return result;
 }

@@ -7,8 +7,6 @@
 
 namespace sgrad::runtime::cpu {
 
-constexpr int kMaxThreads = 1024;
-
 /// Refers to a callable that runs the tasks [begin, end).
 class TaskRange {
 public:

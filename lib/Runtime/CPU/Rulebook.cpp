@@ -144,18 +144,6 @@ Neighbours searchSubmanifold(CPUDevice &device, const Pattern &sites,
   return neighbours;
 }
 
-Shape getOutputGrid(const Shape &grid, const Window &window) {
-  Shape output = grid;
-  for (int dim = 0; dim < 3; ++dim) {
-    int64_t span = window.dilation[dim] * (window.size[dim] - 1) + 1;
-    int64_t room = grid[dim + 1] + 2 * window.padding[dim] - span;
-    if (window.ceilMode)
-      room += window.stride[dim] - 1;
-    output[dim + 1] = room < 0 ? 0 : room / window.stride[dim] + 1;
-  }
-  return output;
-}
-
 /// The input sites, grouped by where they fall within a stride. Each tap reads
 /// from one such group only.
 class StridedSites {
@@ -294,11 +282,8 @@ int64_t countPairs(const std::vector<TapPairs> &taps) {
 
 Ref<const Rulebook> CPUDevice::getRulebook(const Pattern &sites,
                                            const Window &window) {
-  Shape key{window.submanifold, window.ceilMode};
-  for (const Triple &part :
-       {window.size, window.stride, window.padding, window.dilation})
-    key.insert(key.end(), part.begin(), part.end());
-  const auto &neighbours = sites.memoize<Neighbours>(key, [&] {
+
+  const auto &neighbours = sites.memoize<Neighbours>(getMemoKey(window), [&] {
     checkWindow(window);
     return window.submanifold ? searchSubmanifold(*this, sites, window)
                               : searchRegular(*this, sites, window);

@@ -28,9 +28,7 @@ Buffer CPUDevice::sddmm(const Pattern &pattern, const Buffer &x,
                         const Buffer &y, double alpha) {
   Product product = describeProduct(
       pattern, getSchedule(*this, pattern, /*transposed=*/false), y);
-  Shape shape{pattern.getNumEntries()};
-  for (int dim = pattern.getRank() - 1; dim + 1 < y.getRank(); ++dim)
-    shape.push_back(y.getSize(dim));
+  Shape shape = getSddmmShape(pattern, y);
   Buffer result = product.width ? allocate(y.getElement(), shape)
                                 : allocateZeros(y.getElement(), shape);
   product.own = x.getData();

@@ -29,10 +29,8 @@ Buffer CPUDevice::spmm(const Pattern &pattern, const Buffer &values,
                        const SpmmOptions &options) {
   Product product = describeProduct(
       pattern, getSchedule(*this, pattern, options.transposed), x);
-  int rowDim = pattern.getRank() - 2;
-  Shape shape = x.getShape();
-  shape[rowDim] = pattern.getShape()[rowDim + options.transposed];
-  Buffer result = allocate(x.getElement(), shape);
+  Buffer result =
+      allocate(x.getElement(), getProductShape(pattern, x, options.transposed));
   product.values = values.getData();
   product.sums = result.getData();
   product.epilogue = options;

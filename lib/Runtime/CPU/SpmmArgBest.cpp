@@ -80,11 +80,8 @@ HWY_EXPORT(findBestInRows);
 Buffer CPUDevice::spmmArgBest(const Pattern &pattern, const Buffer &values,
                               const Buffer &x, bool largest) {
   const CompressedRows &matrix = getCompressedRows(*this, pattern);
-  int rowDim = pattern.getRank() - 2;
-  Shape shape = x.getShape();
-  shape[rowDim] = pattern.getShape()[rowDim];
-  Buffer result = allocate(SGRAD_I64, shape);
-  int64_t heads = x.getNumElements(rowDim + 1, x.getRank() - 1);
+  Buffer result = allocate(SGRAD_I64, getProductShape(pattern, x));
+  int64_t heads = x.getNumElements(pattern.getRank() - 1, x.getRank() - 1);
   parallelForRows(*this, matrix, 2.0 * heads * x.getSize(-1),
                   [&](int64_t begin, int64_t end) {
                     HWY_DYNAMIC_DISPATCH(findBestInRows)

@@ -8,12 +8,6 @@
 namespace sgrad::runtime::cuda {
 
 struct Axis {
-  /// How many windows fit, counting a partial last one if `roundUp`.
-  int64_t countWindows(bool roundUp = false) const {
-    int64_t room = inputs + 2 * padding - checkedProduct(dilation, taps - 1) -
-                   1 + (roundUp ? stride - 1 : 0);
-    return room < 0 ? 0 : room / stride + 1;
-  }
 
   /// The input that `tap` of `out` reads, which may be in the padding.
   __host__ __device__ int64_t getInput(int64_t out, int64_t tap) const {

@@ -25,7 +25,7 @@ Array<int32_t> sortList(Stream &stream, const Buffer &list, const Shape &shape,
   Array<uint64_t> keys = stream.allocate<uint64_t>({from.count});
   PerLevel widths(shape);
   for (int64_t &width : widths.at)
-    width = getIndexBits(width);
+    width = countBits(width);
   for (int end = levels, begin = levels; end > 0; end = begin) {
     int64_t bits = 0;
     while (begin > 0 && bits + widths.at[begin - 1] <= 64)

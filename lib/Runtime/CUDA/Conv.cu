@@ -121,12 +121,7 @@ bool isAnyEmpty(const Buffer &lhs, const Buffer &rhs, const Shape &result) {
 Buffer CudaDevice::conv(const Buffer &x, const Buffer &weight,
                         const ConvOptions &options) {
   SgradElement element = x.getElement();
-  Shape shape = {x.getSize(0), weight.getSize(0)};
-  for (int i = 0; i < x.getRank() - 2; ++i)
-    shape.push_back(Axis{x.getSize(i + 2), 0, weight.getSize(i + 2),
-                         options.stride[i], options.padding[i],
-                         options.dilation[i]}
-                        .countWindows());
+  Shape shape = getConvShape(x, weight, options);
   if (isAnyEmpty(x, weight, shape))
     return stream.allocateFilled(element, shape);
   Buffer y = stream.allocate(element, shape);

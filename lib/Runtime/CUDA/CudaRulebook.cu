@@ -32,16 +32,13 @@ struct Grid {
   Axis d, h, w;
 };
 
-Axis makeAxis(const Window &window, int axis, int64_t inputs) {
-  Axis result{inputs,
-              inputs,
-              window.size[axis],
-              window.stride[axis],
-              window.padding[axis],
-              window.dilation[axis]};
-  if (!window.submanifold)
-    result.outputs = result.countWindows(window.ceilMode);
-  return result;
+Grid makeGrid(const Shape &inputs, const Window &window) {
+  Shape outputs = getOutputGrid(inputs, window);
+  auto makeAxis = [&](int axis) -> Axis {
+    return {inputs[axis + 1],    outputs[axis + 1],    window.size[axis],
+            window.stride[axis], window.padding[axis], window.dilation[axis]};
+  };
+  return {makeAxis(0), makeAxis(1), makeAxis(2)};
 }
 
 /// Gives the number of cells.
@@ -132,8 +129,7 @@ Ref<const Neighbours> search(Stream &stream, const Pattern &sites,
   const Shape &shape = sites.getShape();
   checkWindow(window);
   checkKeysFit(shape);
-  Grid grid{makeAxis(window, 0, shape[1]), makeAxis(window, 1, shape[2]),
-            makeAxis(window, 2, shape[3])};
+  Grid grid = makeGrid(shape, window);
   PatternRef output;
   if (!window.submanifold)
     output = findOutputs(stream, sites, grid);
@@ -203,14 +199,11 @@ const Neighbours &getNeighbours(const Rulebook &rulebook) {
 
 Ref<const Rulebook> CudaDevice::getRulebook(const Pattern &sites,
                                             const Window &window) {
-  Shape key = {window.submanifold, window.ceilMode};
-  for (const auto &list :
-       {window.size, window.stride, window.padding, window.dilation})
-    key.insert(key.end(), list.begin(), list.end());
-  return makeRef<CudaRulebook>(window, sites,
-                               sites.memoize<Ref<const Neighbours>>(key, [&] {
-                                 return search(stream, sites, window);
-                               }));
+
+  return makeRef<CudaRulebook>(
+      window, sites,
+      sites.memoize<Ref<const Neighbours>>(
+          getMemoKey(window), [&] { return search(stream, sites, window); }));
 }
 
 Buffer CudaDevice::getPairs(const Rulebook &rulebook) {

@@ -87,6 +87,7 @@ Selection CudaDevice::selectRows(const Pattern &pattern, const Buffer &rows) {
     start[i] = range.begin;
     return range.getSize();
   });
+  checkNumEntries(slices.total);
   Buffer list = allocateList(stream, from.rank, slices.total);
   Array<int64_t> sources = stream.allocate<int64_t>({slices.total});
   Coordinates to(list);

@@ -7,11 +7,6 @@
 
 namespace sgrad::runtime::cuda {
 
-/// The bits that any number in [0, size) fits in.
-inline int getIndexBits(int64_t size) {
-  return size <= 1 ? 0 : 64 - __builtin_clzll(size - 1);
-}
-
 /// 0, 1, ..., count - 1, as i32 or i64.
 template <typename T>
 Array<T> iota(Stream &stream, int64_t count);

@@ -282,9 +282,7 @@ SpmmGradients CudaDevice::spmmBackward(const Pattern &pattern,
 
 Buffer CudaDevice::sddmm(const Pattern &pattern, const Buffer &x,
                          const Buffer &y, double alpha) {
-  Shape resultShape = {pattern.getNumEntries()};
-  for (int dim = pattern.getRank() - 1; dim < x.getRank() - 1; ++dim)
-    resultShape.push_back(x.getSize(dim));
+  Shape resultShape = getSddmmShape(pattern, x);
   RowShape shape(pattern, x);
   if (shape.width == 0 || getNumElements(resultShape) == 0)
     return stream.allocateFilled(x.getElement(), resultShape);

@@ -43,7 +43,7 @@ Array<int32_t> compressRows(Stream &stream, const Pattern &pattern,
           [=] __device__(int64_t i) { row[i] = flatten(rowLevel, i); });
   if (transposed) {
     plan.sources = iota<int32_t>(stream, from.count);
-    sortPairs(stream, rows, plan.sources, getIndexBits(numRows));
+    sortPairs(stream, rows, plan.sources, countBits(numRows));
     row = rows.get();
   }
 
@@ -88,7 +88,7 @@ void divideIntoTasks(Stream &stream, const int32_t *offset, int64_t numRows,
     int64_t slack = longest - (offset[row + 1] - offset[row]);
     key[row] = slack < 0 ? hubKey : row / kSortWindow * classes + slack / 4;
   });
-  sortPairs(stream, keys, order, getIndexBits(hubKey + 1));
+  sortPairs(stream, keys, order, countBits(hubKey + 1));
 
   plan.tasks = stream.allocate(SGRAD_I8, {plan.numTasks, sizeof(Task)});
   plan.hubs = stream.allocate(SGRAD_I8, {numHubs, sizeof(Hub)});
@@ -120,15 +120,9 @@ const RowPlan &getRowPlan(Stream &stream, const Pattern &pattern,
                           bool transposed) {
   return pattern.memoize<RowPlan>({transposed}, [&] {
     const Shape &shape = pattern.getShape();
-    int64_t batches = getNumElements(Shape(shape.begin(), shape.end() - 2));
-    int64_t rows = checkedProduct(batches, shape.end()[-2]);
-    int64_t columns = checkedProduct(batches, shape.back());
-    if (greatest(rows, columns) > kMaxEntries)
-      fail("a sparse product takes at most ", kMaxEntries,
-           " rows and columns, but the matrix is ", formatShape(shape));
-    int64_t numRows = transposed ? columns : rows;
+    int64_t numRows = countLines(shape, /*columns=*/transposed);
     RowPlan plan;
-    plan.numColumns = transposed ? rows : columns;
+    plan.numColumns = countLines(shape, /*columns=*/!transposed);
     Array<int32_t> offsets =
         compressRows(stream, pattern, transposed, numRows, plan);
     divideIntoTasks(stream, offsets.get(), numRows, plan);

@@ -274,14 +274,6 @@ struct RowShape {
   int64_t heads, width;
 };
 
-/// The shape of `pattern`, or its transpose, times `dense`.
-inline Shape getProductShape(const Pattern &pattern, const Buffer &dense,
-                             bool transposed = false) {
-  Shape shape = dense.getShape();
-  shape[pattern.getRank() - 2] = pattern.getShape().end()[transposed ? -1 : -2];
-  return shape;
-}
-
 } // namespace sgrad::runtime::cuda
 
 #endif // SPARSEGRAD_RUNTIME_CUDA_ROWWALK_CUH

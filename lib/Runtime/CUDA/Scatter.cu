@@ -30,7 +30,7 @@ Runs sortIntoRuns(Stream &stream, const Buffer &indices, int64_t size) {
   forEach(stream, count, [=] __device__(int64_t i) {
     slices[i] = least<uint64_t>(index[i], size);
   });
-  sortPairs(stream, runs.slices, runs.order, getIndexBits(size + 1));
+  sortPairs(stream, runs.slices, runs.order, countBits(size + 1));
   return runs;
 }
 

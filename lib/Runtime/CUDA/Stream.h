@@ -9,6 +9,8 @@
 #ifndef SPARSEGRAD_RUNTIME_CUDA_STREAM_H
 #define SPARSEGRAD_RUNTIME_CUDA_STREAM_H
 
+#include "Shapes.h"
+
 #include "SparseGrad/Runtime/Device.h"
 
 #include <cuda_runtime.h>

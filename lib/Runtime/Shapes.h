@@ -1,0 +1,84 @@
+//===- Shapes.h - Sizes that all devices work out alike ---------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_RUNTIME_SHAPES_H
+#define SPARSEGRAD_RUNTIME_SHAPES_H
+
+#include "SparseGrad/Runtime/Device.h"
+
+namespace sgrad::runtime {
+
+/// How many bits hold every number below `size`.
+inline int countBits(int64_t size) {
+  return size < 2 ? 0 : 64 - __builtin_clzll(size - 1);
+}
+
+/// The rows or the columns of a matrix pattern's `shape`, over all batches.
+inline int64_t countLines(const Shape &shape, bool columns) {
+  Shape sizes(shape.begin(), shape.end() - 2);
+  sizes.push_back(shape.end()[columns ? -1 : -2]);
+  int64_t count = getNumElements(sizes);
+  if (count > kMaxEntries)
+    fail("a sparse product takes at most ", kMaxEntries,
+         columns ? " columns" : " rows", ", but its ", formatShape(shape),
+         " matrix has ", count);
+  return count;
+}
+
+/// Of `pattern`, or its transpose, times `dense`.
+inline Shape getProductShape(const Pattern &pattern, const Buffer &dense,
+                             bool transposed = false) {
+  Shape shape = dense.getShape();
+  shape[pattern.getRank() - 2] = pattern.getShape().end()[transposed ? -1 : -2];
+  return shape;
+}
+
+/// [entries, H], for a dense operand [B, rows, H, K].
+inline Shape getSddmmShape(const Pattern &pattern, const Buffer &dense) {
+  Shape shape{pattern.getNumEntries()};
+  for (int dim = pattern.getRank() - 1; dim + 1 < dense.getRank(); ++dim)
+    shape.push_back(dense.getSize(dim));
+  return shape;
+}
+
+/// How many windows fit along one axis, with a partial last one if `roundUp`.
+inline int64_t countWindows(int64_t inputs, int64_t taps, int64_t stride,
+                            int64_t padding, int64_t dilation,
+                            bool roundUp = false) {
+  int64_t room = inputs + checkedProduct(2, padding) -
+                 checkedProduct(dilation, taps - 1) - 1 +
+                 (roundUp ? stride - 1 : 0);
+  return room < 0 ? 0 : room / stride + 1;
+}
+
+inline Shape getConvShape(const Buffer &x, const Buffer &weight,
+                          const ConvOptions &options) {
+  Shape shape{x.getSize(0), weight.getSize(0)};
+  for (int axis = 0; axis + 2 < x.getRank(); ++axis)
+    shape.push_back(countWindows(x.getSize(axis + 2), weight.getSize(axis + 2),
+                                 options.stride[axis], options.padding[axis],
+                                 options.dilation[axis]));
+  return shape;
+}
+
+/// [N, D, H, W] of the sites that `window` makes of those in `grid`.
+inline Shape getOutputGrid(const Shape &grid, const Window &window) {
+  Shape output = grid;
+  for (int axis = 0; axis < 3 && !window.submanifold; ++axis)
+    output[axis + 1] = countWindows(grid[axis + 1], window.size[axis],
+                                    window.stride[axis], window.padding[axis],
+                                    window.dilation[axis], window.ceilMode);
+  return output;
+}
+
+/// What a search with `window` is memoised under.
+inline Shape getMemoKey(const Window &window) {
+  Shape key{window.submanifold, window.ceilMode};
+  for (const auto &list :
+       {window.size, window.stride, window.padding, window.dilation})
+    key.insert(key.end(), list.begin(), list.end());
+  return key;
+}
+
+} // namespace sgrad::runtime
+
+#endif // SPARSEGRAD_RUNTIME_SHAPES_H
