@@ -20,7 +20,8 @@ if(TARGET sgrad-opt)
   get_filename_component(llvm_tools ${SGRAD_FILECHECK} DIRECTORY)
   add_test(NAME lit COMMAND ${SGRAD_LIT} --succinct --verbose
     -Dbuild=${PROJECT_BINARY_DIR} -Dllvm=${llvm_tools} ${CMAKE_CURRENT_SOURCE_DIR})
-  foreach(suite against_pytorch docs examples mutations ops programs random_programs)
+  foreach(suite against_pytorch docs examples faults limits mutations ops programs
+      random_programs upstream)
     sgrad_add_pytest(${suite} Integration/test_${suite}.py)
   endforeach()
 endif()

@@ -1,4 +1,4 @@
-"""Whatever is done to an op's types, attributes and data, it runs or is refused.
+"""Whatever is done to a program's types, attributes and data, it runs or is refused.
 
 For a long run, set SGRAD_MUTATIONS to a larger count, and SGRAD_FIRST to a new seed.
 """
@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 from harness import Draw, Scalar, Tensor, attempt
 from op_table import ROWS, Result
+from programs import UPSTREAM, UPSTREAM_INPUTS, upstream_program
 
 FIRST = int(os.environ.get("SGRAD_FIRST", 0))
-MUTATIONS = int(os.environ.get("SGRAD_MUTATIONS", 250))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("SGRAD_MUTATIONS", 250)))
 INTEGERS = [0, 0, 1, 2, 3, 7, -1, -2, 977, 2**30, 2**31, 2**62, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -1.0, 1.0, 1e-300, 1e300]
 
@@ -130,27 +131,79 @@ def mutate(r, row):
     return replace(row, **{field: items})
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + MUTATIONS))
-def test_mutant(seed):
-    r = random.Random(seed)
-    row = r.choice(ROWS)
-    for _ in range(r.choice([1, 1, 2])):
-        row = mutate(r, row)
-    program = row.function(dynamic=r.random() < 0.5)
+SIBLINGS = [
+    "arith.addf arith.mulf arith.divf arith.remf arith.maximumf math.powf",
+    "arith.addi arith.muli arith.divsi arith.remui arith.ceildivsi arith.shli arith.shrsi",
+    "linalg.matmul linalg.add linalg.div linalg.conv_2d",
+    "affine.min affine.max",
+    "floordiv ceildiv mod",
+    "parallel reduction",
+    "!v !m !a tensor<4x4xf64> tensor<0x?xf64>",
+    "f64 f32 i32 i1 index",
+]
+
+
+def mutate_text(r, program):
+    """Changes one word of @main's body, or every occurrence of it."""
+    start = program.index("{", program.index("@main"))
+    words = list(re.finditer(r"[%!]?[\w.]+", program[start:]))
+    while True:
+        word = r.choice(words)
+        if word[0].isdigit():
+            others = [str(number) for number in INTEGERS]
+        elif word[0].startswith("%"):
+            others = [w[0] for w in words[: words.index(word)] if w[0].startswith("%")]
+        else:
+            others = [
+                w for kin in map(str.split, SIBLINGS) if word[0] in kin for w in kin
+            ]
+        if others and not program[start + word.end() :].startswith(" ="):
+            break
+    head, tail = program[: start + word.start()], program[start + word.start() :]
+    count = r.choice([1, 1, 1, 0])
+    return head + re.sub(
+        re.escape(word[0]) + r"\b", r.choice(others), tail, count=count
+    )
+
+
+def run_or_refuse(r, program, inputs, wrt):
+    """The message of a refusal, or an empty one."""
     flags = ["--memory-limit=64M", *r.choice([[], [], ["-O0"]])]
     # Each result is its own cotangent, which needs no knowledge of its shape.
-    result = attempt(program, row.operands, *flags)
+    result = attempt(program, inputs, *flags)
     cotangents = [t for _, t in sorted(result.outputs.items()) if t.is_float]
-    if result.status == 0 and row.wrt:
-        result = attempt(
-            program, row.operands, *flags, wrt=row.wrt, cotangents=cotangents
-        )
+    if result.status == 0 and wrt:
+        result = attempt(program, inputs, *flags, wrt=wrt, cotangents=cotangents)
     assert result.status in (0, 1), f"{result.stderr}\n{program}"
     if result.status == 1:
         assert re.search(
             r"(model\.mlir:\d+:\d+|input\d).*error|error.*input\d", result.stderr
         ), result.stderr
-        # What the compiler builds must be valid, whatever it was given.
-        assert not re.search(
-            r"'(linalg|memref|tensor|llvm|arith|scf|sgrad_rt)\.", result.stderr
-        ), f"{result.stderr}\n{program}"
+    return result.stderr
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_op(seed):
+    r = random.Random(seed)
+    row = r.choice(ROWS)
+    for _ in range(r.choice([1, 1, 2])):
+        row = mutate(r, row)
+    program = row.function(dynamic=r.random() < 0.5)
+    message = run_or_refuse(r, program, row.operands, row.wrt)
+    # What the compiler builds must be valid, whatever it was given.
+    assert not re.search(
+        r"'(linalg|memref|tensor|llvm|arith|scf|sgrad_rt)\.", message
+    ), f"{message}\n{program}"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_upstream_program(seed):
+    r = random.Random(seed)
+    program = mutate_text(r, upstream_program(r.choice(list(UPSTREAM))))
+    inputs = list(UPSTREAM_INPUTS)
+    if r.random() < 0.2:
+        inputs[0] = resize(inputs[0], [r.choice([0, 1, 4, 5]) for _ in range(2)])
+    message = run_or_refuse(r, program, inputs, [0, 1])
+    assert not re.search(r"'(memref|llvm|sgrad_rt)\.|legalize", message), (
+        f"{message}\n{program}"
+    )

@@ -1,4 +1,4 @@
-"""Whole programs: control flow, upstream ops, optimisations and run-time errors."""
+"""Whole programs: control flow, optimisations and numbers."""
 
 import json
 import math
@@ -12,158 +12,18 @@ from harness import (
     Tensor,
     assert_close,
     assert_same,
-    attempt,
-    needs_harness,
     refusal,
     run,
 )
 from op_table import ROWS, Result, Row
-
-devices = pytest.mark.parametrize(
-    "cuda", [False, pytest.param(True, marks=needs_harness)], ids=["cpu", "cuda"]
+from programs import (
+    VOXELS,
+    check_gradients,
+    devices,
+    main,
 )
+
 draw = Draw(1)
-ALIASES = """
-!v = tensor<?xf64>
-!m = tensor<?x?xf64>
-!a = tensor<?x?xf64, #CSR>
-!s = tensor<f64>
-!k = tensor<?xi64>
-#row = affine_map<(i) -> (i)>
-"""
-
-
-def main(signature, body, helpers=""):
-    """The body's last line is its result, which has the signature's type."""
-    *lines, last = body.strip().splitlines()
-    return f"""{ALIASES}{helpers}
-    func.func @main{signature} {{
-      %c0 = arith.constant 0 : index
-      %c1 = arith.constant 1 : index
-      %c2 = arith.constant 2 : index
-      {chr(10).join(lines)}
-      return {last} : {signature.rpartition("->")[2].strip(" ()")}
-    }}"""
-
-
-def check_gradients(program, inputs, wrt, cuda=False):
-    checked = run(program, inputs, "--check-grad", wrt=wrt, cuda=cuda)
-    assert checked.stdout.count("agrees") == len(wrt)
-    assert_same(checked, run(program, inputs, "--check-grad", "-O0", wrt=wrt), 1e-11)
-    return checked
-
-
-# Differentiating upstream ops.
-
-UNARY = "absf acos asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 floor log log10 log1p log2 round roundeven rsqrt sin sinh sqrt tan tanh trunc"
-BINARY = "arith.addf arith.subf arith.mulf arith.divf arith.remf arith.maximumf arith.minimumf arith.maxnumf arith.minnumf math.atan2 math.copysign math.powf"
-
-
-@devices
-@pytest.mark.parametrize("type_", ["f64", "!v"])
-def test_arith_and_math(type_, cuda):
-    terms = [f"math.{name} %x" for name in UNARY.split()] + [
-        f"{name} %x, %y" for name in BINARY.split()
-    ]
-    terms += [
-        "arith.negf %x",
-        "math.acosh %z",
-        "math.fma %x, %y, %z",
-        "math.clampf %x to [%y, %z]",
-    ]
-    lines = [f"%r{i} = {term} : {type_}" for i, term in enumerate(terms)]
-    lines.append(", ".join(f"%r{i}" for i in range(len(terms))))
-    program = main(
-        f"(%x: {type_}, %y: {type_}, %z: {type_}) -> ({', '.join([type_] * len(terms))})",
-        "\n".join(lines),
-    )
-    inputs = [0.37, 0.81, 1.7]
-    if type_ == "!v":
-        inputs = [draw.dense(9, low=low, high=low + 0.8) for low in (0.1, 0.1, 1.1)]
-    check_gradients(program, inputs, [0, 1, 2], cuda)
-
-
-UPSTREAM = {
-    "slices": """
-        %a = tensor.extract_slice %x[1, 0] [2, 2] [2, 3] : !m to tensor<2x2xf64>
-        %b = tensor.extract_slice %x[0, 1] [4, 1] [1, 1] : !m to tensor<4xf64>
-        %c = tensor.insert_slice %a into %x[0, 1] [2, 2] [1, 1] : tensor<2x2xf64> into !m
-        %d = tensor.insert_slice %b into %c[3, 0] [1, 4] [1, 1] : tensor<4xf64> into !m
-        %r = arith.mulf %d, %x : !m""",
-    "elements": """
-        %a = tensor.extract %x[%c1, %c2] : !m
-        %b = arith.mulf %a, %t : f64
-        %c = tensor.from_elements %a, %b, %t, %a : tensor<2x2xf64>
-        %d = tensor.insert %b into %x[%c0, %c0] : !m
-        %e = tensor.insert_slice %c into %d[1, 1] [2, 2] [1, 1] : tensor<2x2xf64> into !m
-        %f = tensor.splat %b : tensor<4x4xf64>
-        %g = tensor.cast %f : tensor<4x4xf64> to !m
-        %r = arith.mulf %e, %g : !m""",
-    "reshapes": """
-        %a = tensor.collapse_shape %x [[0, 1]] : !m into !v
-        %n = arith.constant 8 : index
-        %b = tensor.expand_shape %a [[0, 1]] output_shape [%c2, %n] : !v into !m
-        %shape = arith.constant dense<[8, 2]> : tensor<2xi32>
-        %c = tensor.reshape %b(%shape) : (!m, tensor<2xi32>) -> !m
-        %d = tensor.concat dim(1) %c, %c : (!m, !m) -> !m
-        %r = tensor.pad %d low[1, 0] high[%c2, 1] {
-        ^bb0(%i: index, %j: index):
-          tensor.yield %t : f64
-        } : !m to !m""",
-    "named": """
-        %a = linalg.transpose ins(%x : !m) outs(%x : !m) permutation = [1, 0]
-        %b = linalg.matmul ins(%a, %x : !m, !m) outs(%x : !m) -> !m
-        %n = tensor.dim %x, %c0 : !m
-        %e = tensor.empty(%n) : !v
-        %f = linalg.fill ins(%t : f64) outs(%e : !v) -> !v
-        %c = linalg.reduce { arith.addf } ins(%b : !m) outs(%f : !v) dimensions = [0]
-        %g = linalg.matvec ins(%x, %c : !m, !v) outs(%c : !v) -> !v
-        %d = linalg.broadcast ins(%g : !v) outs(%x : !m) dimensions = [1]
-        %h = linalg.map { arith.mulf } ins(%d, %x : !m, !m) outs(%x : !m)
-        %i = linalg.softmax dimension(1) ins(%x : !m) outs(%x : !m) -> !m
-        %r = linalg.add ins(%h, %i : !m, !m) outs(%x : !m) -> !m""",
-    "convolution": """
-        %w = tensor.extract_slice %x[0, 0] [%c2, %c2] [1, 1] : !m to !m
-        %n = arith.constant 3 : index
-        %init = tensor.splat %t[%n, %n] : !m
-        %r = linalg.conv_2d ins(%x, %w : !m, !m) outs(%init : !m) -> !m""",
-    "generate": """
-        %r = tensor.generate %c2, %c2 {
-        ^bb0(%i: index, %j: index):
-          %k = arith.addi %i, %j : index
-          %a = tensor.extract %x[%k, %i] : !m
-          %b = arith.mulf %a, %t : f64
-          %c = math.fpowi %b, %three : f64, i32
-          tensor.yield %c : f64
-        } : !m""",
-    "regions in a body": """
-        %r = linalg.map ins(%x : !m) outs(%x : !m) (%a: f64, %unused: f64) {
-          %less = arith.cmpf olt, %a, %t : f64
-          %b = scf.if %less -> f64 {
-            %square = arith.mulf %a, %a : f64
-            scf.yield %square : f64
-          } else {
-            %product = arith.mulf %a, %t : f64
-            scf.yield %product : f64
-          }
-          linalg.yield %b : f64
-        }""",
-    "select": """
-        %a = math.sin %x : !m
-        %less = arith.cmpf olt, %a, %x : !m
-        %b = arith.select %less, %a, %x : tensor<?x?xi1>, !m
-        %small = tensor.extract_slice %x[0, 0] [%c1, %c2] [1, 1] : !m to !m
-        %zero = arith.constant 0.0 : f64
-        %positive = arith.cmpf ogt, %t, %zero : f64
-        %r = arith.select %positive, %b, %small : !m""",
-}
-
-
-@devices
-@pytest.mark.parametrize("name", UPSTREAM)
-def test_tensor_and_linalg(name, cuda):
-    program = main("(%x: !m, %t: f64, %three: i32) -> !m", UPSTREAM[name] + "\n%r")
-    check_gradients(program, [draw.dense(4, 4), 0.7, 3], [0, 1], cuda)
 
 
 # Control flow and higher derivatives.
@@ -554,12 +414,6 @@ def test_coo_costs_nothing_per_empty_cell():
     assert (result["result1"], result["grad1"]) == (3, [2])
 
 
-VOXELS = """
-#V = #sparse_tensor.encoding<{map = (n, d, h, w, c) -> (n: compressed(nonunique), d: singleton(nonunique), h: singleton(nonunique), w: singleton, c: dense)}>
-!x = tensor<1x1x1x?x1xf64, #V>
-"""
-
-
 @devices
 def test_voxelize_and_the_pairs_of_a_rulebook(cuda):
     body = """
@@ -640,101 +494,3 @@ def test_sparse_rearrangements_match_dense_ones():
             1e-14,
             row.op,
         )
-
-
-# Errors.
-
-FAULTS = {
-    "index 977 is outside [0, 3)": "%e = tensor.extract %x[%n] : !v\n%r = tensor.splat %e[%c1] : !v",
-    "index 977 is outside its tensor": """
-        %r = tensor.generate %c2 {
-        ^bb0(%i: index):
-          %is = arith.cmpi eq, %i, %c1 : index
-          %e = scf.if %is -> f64 {
-            %far = tensor.extract %x[%n] : !v
-            scf.yield %far : f64
-          } else {
-            %near = tensor.extract %x[%i] : !v
-            scf.yield %near : f64
-          }
-          tensor.yield %e : f64
-        } : !v""",
-    "offset 977 is outside [0, 3)": "%r = tensor.extract_slice %x[%n] [%c1] [1] : !v to !v",
-    "has size 3 where it needs 977": "%y = tensor.empty(%n) : !v\n%r = arith.addf %x, %y : !v",
-    "has size 3 where it needs 2": "%y = tensor.cast %x : !v to tensor<2xf64>\n%r = sgrad.neg %y : (tensor<2xf64>) -> !v",
-    "size -977 is negative": "%m = arith.subi %c0, %n : index\n%r = tensor.empty(%m) : !v",
-    "cannot divide by 0": "%z = arith.divui %c1, %n : index\n%m = arith.divsi %n, %z : index\n%r = tensor.empty(%m) : !v",
-    "step 0 is not positive": """
-        %z = arith.divui %c1, %n : index
-        %r = scf.for %i = %c0 to %n step %z iter_args(%v = %x) -> !v {
-          %w = sgrad.neg %v : (!v) -> !v
-          scf.yield %w : !v
-        }""",
-    "[1, 977) is not a range within dimension 0, of size 3": "%r = sgrad.slice %x, %c1, %n : (!v, index, index) -> !v",
-    "'x' holds 1.0000001, which is not a probability": "%r = sgrad.binary_cross_entropy %x, %x {reduction = #sgrad.reduction<none>} : (!v, !v) -> !v",
-    "7636232": "%m = arith.muli %n, %n : index\n%r = sgrad.iota %m : (index) -> !v",
-}
-
-
-@devices
-@pytest.mark.parametrize("message", FAULTS)
-def test_faults_are_located(message, cuda):
-    program = main("(%x: !v, %n: index) -> !v", FAULTS[message] + "\n%r")
-    assert message in refusal(
-        program, [np.array([0, 1.0000001, 0]), 977], "--memory-limit=1M", cuda=cuda
-    )
-
-
-def test_endless_recursion_is_an_error():
-    program = main("(%x: !v) -> !v", "%r = call @main(%x) : (!v) -> !v\n%r")
-    assert "nested more than 1000 deep" in refusal(program, [np.ones(1)])
-
-
-def test_a_fault_in_a_branch_that_is_not_taken_is_none():
-    body = """
-        %r = scf.if %far -> f64 {
-          %e = tensor.extract %x[%c2] : tensor<2xf64>
-          scf.yield %e : f64
-        } else {
-          %e = tensor.extract %x[%c1] : tensor<2xf64>
-          scf.yield %e : f64
-        }
-        %r"""
-    program, x = main("(%x: tensor<2xf64>, %far: i1) -> f64", body), np.array([3.0, 4])
-    assert run(program, [x, 0])["result0"] == 4
-    assert "index 2 is outside [0, 2)" in refusal(program, [x, 1])
-
-
-def test_a_rulebook_must_fit():
-    body = """
-        %y, %rules = sgrad.sparse_max_pool3d %x {kernel_size = array<i64: 1, 1, 2>} : (!x) -> (!x, !sgrad.rulebook)
-        %r = sgrad.sparse_conv_transpose3d %z, %k, %rules : (!x, tensor<1x1x?x1x1xf64>, !sgrad.rulebook) -> !x
-        %r"""
-    program = main("(%x: !x, %z: !x, %k: tensor<1x1x?x1x1xf64>) -> !x", body, VOXELS)
-
-    def line(*stored):
-        mask = np.array(stored, bool).reshape(1, 1, 1, -1)
-        return Tensor(mask[..., None] * 1.0, "coo", mask)
-
-    x, fitting, other = line(1, 0, 0, 0), line(1, 0), line(0, 1)
-    assert attempt(program, [x, fitting, np.ones((1, 1, 2, 1, 1))]).status == 0
-    assert "are not the rulebook's 1 output sites" in refusal(
-        program, [x, other, np.ones((1, 1, 2, 1, 1))]
-    )
-    assert "is 3, but the rulebook's window has 2" in refusal(
-        program, [x, fitting, np.ones((1, 1, 3, 1, 1))]
-    )
-
-
-def test_check_finite_names_the_first_op_backwards_too():
-    program = main(
-        "(%x: !v) -> !s",
-        "%y = sgrad.sqrt %x : (!v) -> !v\n%r = sgrad.sum %y : (!v) -> !s\n%r",
-    )
-    assert "'sgrad.sqrt' op gives" in refusal(
-        program, [np.array([-1.0])], "--check-finite"
-    )
-    assert "'sgrad.sqrt_grad' op gives inf" in refusal(
-        program, [np.zeros(1)], "--check-finite", wrt=[0]
-    )
-    assert run(program, [np.ones(1)], "--check-finite", wrt=[0])["grad0"] == [0.5]

@@ -69,10 +69,8 @@ func.func @main(%x: !x, %n: index) -> !x {
 // -----
 
 func.func private @no_rule(%x: f32, %i: index) -> f32 {
-  // expected-error @+1 {{cannot differentiate 'scf.index_switch': it has no derivative rule}}
-  %0 = scf.index_switch %i -> f32 default {
-    scf.yield %x : f32
-  }
+  // expected-error @+1 {{cannot differentiate 'arith.bitcast': it has no derivative rule}}
+  %0 = arith.bitcast %x : f32 to f32
   return %0 : f32
 }
 
