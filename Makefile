@@ -10,13 +10,14 @@
 #   make lint, make format         check or mend the code's style
 #   make tidy [FILES=regex]        run clang-tidy alone
 #   make sanitize                  run the tests under ASan and UBSan
+#   make races                     run the tests of threads under TSan
 #   make fuzz [SECONDS=n]          fuzz the tensor file readers
 #   make install [PREFIX=DIR]      install libraries, headers and tools
 #
 # PYTHON names an interpreter to use in place of the project's own .venv.
 
 .PHONY: gpu-kit gpu-check
-.PHONY: build run gat unet test bench lint format tidy sanitize fuzz install clean
+.PHONY: build run gat unet test bench lint format tidy sanitize races fuzz install clean
 .NOTPARALLEL:
 
 WITH := scripts/with-deps
@@ -81,6 +82,10 @@ tidy: build
 sanitize:
 	@$(WITH) test scripts/build sanitize
 	@$(WITH) test ctest --preset sanitize --parallel $(JOBS)
+
+races:
+	@$(WITH) test scripts/build thread sgrad-cpu-tests
+	build-thread/bin/sgrad-cpu-tests --gtest_filter='Threads*'
 
 fuzz:
 	@$(WITH) fuzz scripts/build fuzz sgrad-fuzz-files

@@ -40,13 +40,18 @@ function(sgrad_tablegen source output)
 endfunction()
 
 # A library on MLIR's headers, which take most of its compile time. The hot code
-# is in MLIR and in the runtime, so these are optimised only lightly.
+# is in MLIR and in the runtime, so these are optimised only lightly, and under a
+# sanitizer not at all.
 function(sgrad_add_compiler_library name)
   add_library(${name} SHARED ${ARGN})
   target_link_libraries(${name} PUBLIC SparseGradMLIR)
   add_dependencies(${name} SparseGradGenerated)
   set_property(GLOBAL APPEND PROPERTY SGRAD_COMPILER_LIBRARIES ${name})
-  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>
+  set(level -O1)
+  if(SGRAD_SANITIZE)
+    set(level -O0)
+  endif()
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:${level}>
     -fvisibility-inlines-hidden -fno-semantic-interposition
     $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
   set_target_properties(${name} PROPERTIES DEFINE_SYMBOL "")

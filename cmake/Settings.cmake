@@ -34,6 +34,9 @@ if(SGRAD_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${SGRAD_SANITIZE};\
 -fno-sanitize-recover=all;-fno-sanitize=vptr;-fno-omit-frame-pointer>")
   add_link_options(-fsanitize=${SGRAD_SANITIZE})
+  # Instrumented kernels compile slowly, so only this machine's are built.
+  add_compile_options(-march=native)
+  add_compile_definitions(HWY_COMPILE_ONLY_STATIC)
 endif()
 if(SGRAD_SANITIZE MATCHES fuzzer)
   # libFuzzer needs Clang but no threads, so GCC's OpenMP library will do.

@@ -21,6 +21,11 @@ void runOnDeepStack(llvm::function_ref<void()> fn);
 std::unique_ptr<llvm::MemoryBuffer> copySource(llvm::StringRef source,
                                                llvm::StringRef name);
 
+/// The first text in the main buffer that is known to crash MLIR's parser or a
+/// verifier.
+std::optional<llvm::SMDiagnostic>
+findParserHazard(const llvm::SourceMgr &sources);
+
 /// Adds text or bytecode to `sources`, and parses it. Null after an error,
 /// which goes to the context's handlers.
 mlir::OwningOpRef<mlir::ModuleOp> parseProgram(llvm::StringRef source,

@@ -134,6 +134,23 @@ static void widenBooleans(Function &function) {
   }
 }
 
+/// Has AddressSanitizer check each access, as it does in the compiled runtime.
+static void sanitizeAccesses(Function &function) {
+  Module &module = *function.getParent();
+  for (Instruction &access : instructions(function)) {
+    if (!isa<LoadInst, StoreInst>(access))
+      continue;
+    IRBuilder<> b(&access);
+    FunctionCallee check = module.getOrInsertFunction(
+        isa<LoadInst>(access) ? "__asan_loadN" : "__asan_storeN", b.getVoidTy(),
+        b.getPtrTy(), b.getInt64Ty());
+    uint64_t bytes =
+        module.getDataLayout().getTypeStoreSize(getLoadStoreType(&access));
+    b.CreateCall(check,
+                 {getLoadStorePointerOperand(&access), b.getInt64(bytes)});
+  }
+}
+
 void optimizeModule(Module &module, TargetMachine &machine, bool optimize) {
   BumpPtrAllocator allocator;
   StringSaver strings(allocator);
@@ -170,6 +187,8 @@ void optimizeModule(Module &module, TargetMachine &machine, bool optimize) {
   for (Function *function : definitions) {
     hoistAllocas(*function);
     widenBooleans(*function);
+    if (LLVM_ADDRESS_SANITIZER_BUILD)
+      sanitizeAccesses(*function);
     function->addFnAttr("target-cpu", machine.getTargetCPU());
     function->addFnAttr("target-features", machine.getTargetFeatureString());
     // Errors unwind through host code.

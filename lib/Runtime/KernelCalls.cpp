@@ -130,6 +130,12 @@ void sgrad_rt_scatter(SGRAD_CALL, int64_t axis, int64_t maximum) {
                            maximum ? Combiner::Max : Combiner::Sum));
 }
 
+void sgrad_rt_put(SGRAD_CALL) {
+  KernelFrame f(SGRAD_FRAME);
+  f.yield(f.device.scatter(f.getBuffer(0), f.getBuffer(1), /*axis=*/0,
+                           f.getScalar(2), Combiner::Last));
+}
+
 void sgrad_rt_uniform(SGRAD_CALL) {
   KernelFrame f(SGRAD_FRAME);
   f.yield(

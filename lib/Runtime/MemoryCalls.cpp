@@ -15,10 +15,26 @@ struct TapeNode : Object {
 
   Ref<TapeNode> rest;
   int64_t length = 1;
-  std::vector<SgradBuffer> boxes;
+  /// An `SgradBuffer` for each of `owners`.
+  Buffer boxes;
   std::vector<Ref<Object>> owners;
 };
+
+struct HostStorage : Object {
+  std::vector<SgradBuffer> boxes;
+};
 } // namespace
+
+/// On the CPU they count towards the memory limit, or a long loop over scalars
+/// would outgrow it unseen.
+static Buffer allocateBoxes(Device &device, int64_t count) {
+  Shape shape{count, sizeof(SgradBuffer)};
+  if (device.getOptions().kind == DeviceKind::CPU)
+    return device.allocate(SGRAD_I8, shape);
+  auto storage = makeRef<HostStorage>();
+  storage->boxes.resize(count);
+  return {storage, storage->boxes.data(), SGRAD_I8, shape};
+}
 
 static TapeNode *getTape(const Frame &f) {
   return static_cast<TapeNode *>(f.getBox(0).owner);
@@ -74,6 +90,7 @@ void sgrad_rt_push(SGRAD_CALL) {
   node->rest = getTape(f);
   if (node->rest)
     node->length += node->rest->length;
+  node->boxes = allocateBoxes(f.device, numOperands - 1);
   for (int64_t index = 1; index < numOperands; ++index) {
     SgradBuffer box = f.getBox(index);
     Buffer copy;
@@ -85,7 +102,7 @@ void sgrad_rt_push(SGRAD_CALL) {
       f.device.copy(copy.getData(), box.data, copy.getBytes());
       box = copy.getView();
     }
-    node->boxes.push_back(box);
+    node->boxes.getData<SgradBuffer>()[index - 1] = box;
     node->owners.emplace_back(box.owner);
   }
   f.yield(node);
@@ -97,8 +114,8 @@ void sgrad_rt_pop(SGRAD_CALL) {
   if (!node)
     fail("a tape is empty");
   f.yield(node->rest);
-  for (const SgradBuffer &box : node->boxes)
-    f.yield(box);
+  for (size_t index = 0; index < node->owners.size(); ++index)
+    f.yield(node->boxes.getData<SgradBuffer>()[index]);
 }
 
 void sgrad_rt_tape_length(SGRAD_CALL) {

@@ -26,8 +26,24 @@ std::unique_ptr<llvm::MemoryBuffer> copySource(StringRef source,
   return copy;
 }
 
-/// The first bracket at which MLIR's parser would recurse too deep, or null.
-static const char *findDeepBracket(StringRef text) {
+static bool startsWith(StringRef text, ArrayRef<StringRef> tokens) {
+  for (StringRef token : tokens) {
+    if (!text.consume_front(token))
+      return false;
+    text = text.ltrim();
+  }
+  return true;
+}
+
+std::optional<llvm::SMDiagnostic>
+findParserHazard(const llvm::SourceMgr &sources) {
+  const llvm::MemoryBuffer &buffer =
+      *sources.getMemoryBuffer(sources.getMainFileID());
+  StringRef text = isBytecode(buffer) ? "" : buffer.getBuffer();
+  auto describe = [&](const Twine &message) {
+    return sources.GetMessage(llvm::SMLoc::getFromPointer(text.data()),
+                              llvm::SourceMgr::DK_Error, message);
+  };
   int64_t depth = 0;
   while (!text.empty()) {
     if (text.starts_with("//")) {
@@ -35,28 +51,31 @@ static const char *findDeepBracket(StringRef text) {
     } else if (text.consume_front("\"")) {
       while (!text.empty() && !text.consume_front("\""))
         text = text.substr(text.front() == '\\' ? 2 : 1);
+    } else if (startsWith(text, {"array", "<", "index"})) {
+      return describe("an array cannot hold 'index'; write 'array<i64: ...>'");
+    } else if (startsWith(text, {"dim", "(", "-"})) {
+      return describe("this dimension cannot be negative; 'sgrad.concat' takes "
+                      "one that counts from the end");
     } else if (!text.consume_front("->")) {
       depth += StringRef("([{<").contains(text.front());
       depth -= StringRef(")]}>").contains(text.front()) && depth > 0;
       if (depth > kMaxNesting)
-        return text.data();
+        return describe("brackets are nested more than " + Twine(kMaxNesting) +
+                        " deep");
       text = text.drop_front();
     }
   }
-  return nullptr;
+  return std::nullopt;
 }
 
 OwningOpRef<ModuleOp> parseProgram(StringRef source, StringRef name,
                                    llvm::SourceMgr &sources,
                                    MLIRContext *context) {
-  const llvm::MemoryBuffer &buffer = *sources.getMemoryBuffer(
-      sources.AddNewSourceBuffer(copySource(source, name), llvm::SMLoc()));
-  if (const char *bracket =
-          isBytecode(buffer) ? nullptr : findDeepBracket(buffer.getBuffer())) {
-    auto [line, column] =
-        sources.getLineAndColumn(llvm::SMLoc::getFromPointer(bracket));
-    emitError(FileLineColLoc::get(context, name, line, column))
-        << "brackets are nested more than " << kMaxNesting << " deep";
+  sources.AddNewSourceBuffer(copySource(source, name), llvm::SMLoc());
+  if (std::optional<llvm::SMDiagnostic> hazard = findParserHazard(sources)) {
+    emitError(FileLineColLoc::get(context, name, hazard->getLineNo(),
+                                  hazard->getColumnNo() + 1),
+              hazard->getMessage());
     return nullptr;
   }
   OwningOpRef<ModuleOp> module;

@@ -138,6 +138,30 @@ static LogicalResult verifyFunction(func::FuncOp function) {
   return success();
 }
 
+/// The smallest i64 is what marks an operand's place in a static list.
+static LogicalResult verifyPadding(tensor::PadOp op) {
+  auto agrees = [](ArrayRef<int64_t> list, ValueRange operands) {
+    return llvm::count(list, ShapedType::kDynamic) == int64_t(operands.size());
+  };
+  if (agrees(op.getStaticLow(), op.getLow()) &&
+      agrees(op.getStaticHigh(), op.getHigh()))
+    return success();
+  return emitError(op.getLoc())
+         << "the padding " << ShapedType::kDynamic << " is negative";
+}
+
+/// Upstream checks only the low 32 bits of each.
+template <typename Op>
+static LogicalResult verifyGroups(Op op) {
+  int64_t next = 0;
+  for (const ReassociationIndices &group : op.getReassociationIndices())
+    for (int64_t dim : group)
+      if (dim != next++)
+        return emitError(op.getLoc())
+               << "dimension " << dim << " does not exist";
+  return success();
+}
+
 static LogicalResult verifyRounding(arith::TruncFOp op) {
   if (op.getRoundingmode().value_or(arith::RoundingMode::to_nearest_even) ==
       arith::RoundingMode::to_nearest_even)
@@ -190,6 +214,9 @@ static LogicalResult verifyOp(Operation *op) {
       .Case(verifyConstant)
       .Case(verifyDivisors)
       .Case(verifyFunction)
+      .Case(verifyGroups<tensor::CollapseShapeOp>)
+      .Case(verifyGroups<tensor::ExpandShapeOp>)
+      .Case(verifyPadding)
       .Case(verifyRounding)
       .Default(success());
 }

@@ -69,6 +69,17 @@ FAULTS = {
     "'__elided__' must hold 16 bytes, but the file has 0": """
         %w = arith.constant dense_resource<__elided__> : tensor<2xf64>
         %r = tensor.cast %w : tensor<2xf64> to !v""",
+    "padding -9223372036854775808 is negative": """
+        %r = tensor.pad %x low[0] high[-9223372036854775808] {
+        ^bb0(%i: index):
+          %zero = arith.constant 0.0 : f64
+          tensor.yield %zero : f64
+        } : !v to !v""",
+    "an array cannot hold 'index'": "%r = sgrad.transpose %x {perm = array< index: 0>} : (!v) -> !v",
+    "this dimension cannot be negative": "%r = tensor.concat dim(-1) %x, %x : (!v, !v) -> !v",
+    "dimension 4294967296 does not exist": """
+        %m = tensor.expand_shape %x [[4294967296, 1]] output_shape [%c1, %n] : !v into !m
+        %r = tensor.collapse_shape %m [[0, 1]] : !m into !v""",
     "the only rounding mode is 'to_nearest_even'": """
         %y = arith.truncf %x downward : !v to tensor<?xf32>
         %r = arith.extf %y : tensor<?xf32> to !v""",

@@ -17,6 +17,17 @@ def test_endless_recursion_is_an_error():
     assert "nested more than 1000 deep" in refusal(program, [np.ones(1)])
 
 
+def test_the_memory_limit_covers_a_tape_of_scalars():
+    body = """
+        %r = scf.for %i = %c0 to %n step %c1 iter_args(%y = %x) -> f64 {
+          %z = math.sin %y : f64
+          scf.yield %z : f64
+        }
+        %r"""
+    program = main("(%x: f64, %n: index) -> f64", body)
+    assert "out of memory" in refusal(program, [1, 10**7], "--memory-limit=1M", wrt=[0])
+
+
 def nest(depth, innermost):
     """Defines %r0 by `innermost`, which defines %r, inside `depth` branches."""
     opening = "".join(f"%r{i} = scf.if %go -> f64 {{\n" for i in range(depth))

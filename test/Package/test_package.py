@@ -217,6 +217,15 @@ def test_pytorch_example_learns(examples, installed):
     assert float(output.split()[-1]) > 0.95
 
 
+def test_pytorch_example_repeats(examples, installed):
+    torch = pytest.importorskip("torch")
+    for name in ("first.pt", "second.pt"):
+        flags = ["--steps=10", f"--save-gradients={name}"]
+        run(sys.executable, "from_pytorch.py", *flags, cwd=examples, env=installed)
+    first, second = (torch.load(examples / name) for name in ("first.pt", "second.pt"))
+    torch.testing.assert_close(second, first, rtol=0, atol=0)
+
+
 def test_two_processes_match_one(examples, installed):
     torch = pytest.importorskip("torch")
     with socket.create_server(("127.0.0.1", 0)) as probe:

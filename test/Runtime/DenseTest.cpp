@@ -47,7 +47,7 @@ TEST_F(DenseTest, ScattersAlongAnyAxis) {
         index = int64_t(random() % kSize) - 1;
       resultShape[axis] = kSize;
       int64_t inner = getNumElements({shape.begin() + axis + 1, shape.end()});
-      Dense updates = randomDense(shape), sums(resultShape);
+      Dense updates = randomDense(shape), sums(resultShape), last = sums;
       Dense maxima(resultShape, std::vector<double>(sums.size(), -kInfinity));
       for (int64_t i = 0; i < updates.size(); ++i) {
         int64_t index = indices[i / inner % shape[axis]];
@@ -56,6 +56,7 @@ TEST_F(DenseTest, ScattersAlongAnyAxis) {
         int64_t to =
             (i / inner / shape[axis] * kSize + index) * inner + i % inner;
         sums[to] += updates[i];
+        last[to] = updates[i];
         maxima[to] = std::max(maxima[to], updates[i]);
       }
       for (SgradElement element : kFloats) {
@@ -65,6 +66,8 @@ TEST_F(DenseTest, ScattersAlongAnyAxis) {
             isClose(device->scatter(at, in, axis, kSize, Combiner::Sum), sums));
         EXPECT_TRUE(isClose(device->scatter(at, in, axis, kSize, Combiner::Max),
                             maxima));
+        EXPECT_TRUE(isClose(
+            device->scatter(at, in, axis, kSize, Combiner::Last), last));
       }
     }
   }

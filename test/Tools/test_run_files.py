@@ -2,6 +2,8 @@
 
 import os
 import resource
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -145,6 +147,50 @@ def test_a_full_disk_changes_no_file(run, large):
     assert "out/result1.np" in message
     assert os.listdir("out") == ["result0.npy"]
     assert Path("out/result0.npy").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_run_changes_no_file(stop):
+    Path("f.mlir").write_text("""
+    func.func @main(%x: f32) -> (f32, tensor<100000000xf32>) {
+      %large = tensor.splat %x : tensor<100000000xf32>
+      return %x, %large : f32, tensor<100000000xf32>
+    }""")
+    Path("out").mkdir()
+    Path("out/result0.npy").write_text("earlier")
+    tool = Path(os.environ["SGRAD_BIN"], "sgrad-run")
+    with subprocess.Popen([tool, "f.mlir", "--input=1", "--output-dir=out"]) as process:
+        # The first result is written, and the second is under way.
+        while len(os.listdir("out")) < 3 and process.poll() is None:
+            pass
+        process.send_signal(stop)
+    assert process.returncode == -stop
+    left = os.listdir("out")
+    if stop == signal.SIGKILL:
+        left = [name for name in left if not name.startswith(".sgrad-")]
+    assert left == ["result0.npy"]
+    assert Path("out/result0.npy").read_text() == "earlier"
+
+
+def test_names_stay_text(run):
+    name = "$(touch a) `touch b`; 'c' %%.npy"
+    np.save(name, np.ones(2))
+    run(identity(["tensor<2xf64>"]), f"--input={name}", f"--output-dir={name}.d")
+    assert sorted(os.listdir()) == [name, f"{name}.d", "f.mlir"]
+    assert np.load(f"{name}.d/result0.npy").tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["sgrad-run", "sgrad-opt", "sgrad-compile"])
+def test_a_program_as_windows_saves_it(name):
+    program = "// A comment.\nfunc.func @main() { return }\n"
+    flags = ["-o", "f.o"] if name == "sgrad-compile" else []
+    command = [Path(os.environ["SGRAD_BIN"], name), "f.mlir", *flags]
+    outputs = []
+    for encoding, newline in (("utf-8", "\n"), ("utf-8-sig", "\r\n")):
+        Path("f.mlir").write_text(program, encoding, newline=newline)
+        printed = subprocess.run(command, check=True, capture_output=True).stdout
+        outputs.append(Path("f.o").read_bytes() if flags else printed)
+    assert outputs[0] == outputs[1]
 
 
 def test_the_memory_limit_covers_files(run):

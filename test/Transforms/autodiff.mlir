@@ -131,3 +131,21 @@ func.func @main(%x: tensor<4xf32>, %init: tensor<f32>) {
       : (tensor<4xf32>, tensor<f32>) -> (tensor<f32>, tensor<4xf32>)
   return
 }
+
+// -----
+
+func.func private @opaque(f32) -> f32
+
+func.func private @calls_in_a_body(%x: f32) -> tensor<f32> {
+  %0 = tensor.generate {
+    // expected-error @+1 {{'func.call' is not supported in a 'linalg' body}}
+    %y = func.call @opaque(%x) : (f32) -> f32
+    tensor.yield %y : f32
+  } : tensor<f32>
+  return %0 : tensor<f32>
+}
+
+func.func @main(%x: f32) {
+  %r:2 = sgrad.value_and_grad @calls_in_a_body(%x) {wrt = array<i64: 0>} : (f32) -> (tensor<f32>, f32)
+  return
+}

@@ -23,10 +23,17 @@ static mlir::LogicalResult optimize(llvm::StringRef inputName,
     llvm::errs() << error << "\n";
     return mlir::failure();
   }
-  if (failed(mlir::MlirOptMain(
-          output->os(),
-          sgrad::copySource(input->getBuffer(), input->getBufferIdentifier()),
-          registry, config)))
+  input = sgrad::copySource(input->getBuffer(), input->getBufferIdentifier());
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(*input),
+                             llvm::SMLoc());
+  if (std::optional<llvm::SMDiagnostic> hazard =
+          sgrad::findParserHazard(sources)) {
+    hazard->print(nullptr, llvm::errs());
+    return mlir::failure();
+  }
+  if (failed(
+          mlir::MlirOptMain(output->os(), std::move(input), registry, config)))
     return mlir::failure();
   output->keep();
   return mlir::success();

@@ -49,7 +49,7 @@ struct SpmmGradients {
   Buffer values, x;
 };
 
-enum class Combiner { Sum, Max };
+enum class Combiner { Sum, Max, Last };
 
 struct AttentionOptions {
   /// Additive scores are query + key, both [B, N or M, H]. Otherwise they are
@@ -221,6 +221,7 @@ public:
   /// result that has `size` slices and starts as zeros, or as -inf for `Max`.
   /// Indices are i32 or i64 and below `size`; negative ones are skipped. Long
   /// f32 sums do not drift, and `Max` propagates NaN. `Sum` takes integers too.
+  /// `Last` keeps the last of a repeated index.
   virtual Buffer scatter(const Buffer &indices, const Buffer &updates, int axis,
                          int64_t size, Combiner combiner) = 0;
   /// The position of the first element that is NaN, or outside [low, high] and

@@ -171,6 +171,10 @@ struct CallRule
       return SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(op, name);
     };
     func::FuncOp callee = lookup(cast<func::CallOp>(op).getCalleeAttr());
+    // A loop body that is being built lies in no module yet.
+    if (!callee)
+      return emitError(op->getLoc())
+             << "'func.call' is not supported in a 'linalg' body";
     auto name =
         callee->getAttrOfType<FlatSymbolRefAttr>(SgradDialect::kGradientAttr);
     if (!name)

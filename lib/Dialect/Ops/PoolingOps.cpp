@@ -2,6 +2,7 @@
 
 #include "SparseGrad/Dialect/Ops/PoolingOps.h"
 #include "OpSupport.h"
+#include "SparseGrad/Dialect/Runtime/KernelOps.h"
 #include "Window.h"
 
 using namespace mlir;
@@ -206,15 +207,12 @@ template <typename Op>
 static Values buildMaxUnpool(Decomposer &b, Op op, unsigned rank) {
   Exprs sizes = b.getResultSizes();
   Value positions = getUnpoolPositions(b, op, sizes, rank);
-  Sizes count = b.getSizes(positions);
-  Value order = b.generate(
-      count, [&](Exprs i) { return convert(b, i[0], b.getF64Type()); });
-  Value last = b.scatter(positions, order, product(sizes), 0, Combiner::Max);
-  Value sources = b.map(last, [&](Exprs in) {
-    return convert(b, select(in[0] < 0, -1, in[0]), b.getI64Type());
-  });
-  return {b.view(b.take(b.view(op.getX(), count), sources, 0, /*guarded=*/true),
-                 sizes)};
+  Value updates = b.view(op.getX(), b.getSizes(positions));
+  Expr count = product(sizes);
+  Value flat =
+      rt::PutOp::create(b, getTensorType(count, getElementType(updates)),
+                        positions, updates, b.materialize(count));
+  return {b.view(flat, sizes)};
 }
 
 template <typename GradOp>

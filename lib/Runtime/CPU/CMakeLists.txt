@@ -50,5 +50,7 @@ target_compile_definitions(SparseGradRuntime PRIVATE
   "HWY_DISABLED_TARGETS=(${unused_targets})")
 target_compile_options(SparseGradRuntime PRIVATE -fno-semantic-interposition)
 # These are vectorised by hand, and -O3 would only triple their compile time.
-set_source_files_properties(Attention.cpp DenseConvDepthwise.cpp
-  TARGET_DIRECTORY SparseGradRuntime PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+if(NOT SGRAD_SANITIZE)
+  set_source_files_properties(Attention.cpp DenseConvDepthwise.cpp TARGET_DIRECTORY
+    SparseGradRuntime PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+endif()

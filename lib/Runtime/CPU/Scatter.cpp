@@ -70,6 +70,9 @@ void scatterSlices(CPUDevice &device, Extents extents, const Index *indices,
     if (combiner == Combiner::Sum)
       return combineSlices(device, extents, indices, updates, result, 0.0,
                            [](double sum, T x) { return sum + x; });
+    if (combiner == Combiner::Last)
+      return combineSlices(device, extents, indices, updates, result, T(0),
+                           [](T, T x) { return x; });
     combineSlices(device, extents, indices, updates, result,
                   -std::numeric_limits<T>::infinity(), [](T max, T x) {
                     return x > max || std::isnan(x) ? x : max;

@@ -42,11 +42,11 @@ struct Reduction {
     if constexpr (std::is_integral_v<T>)
       return 0;
     else
-      return takeMax ? -HUGE_VAL : 0.0;
+      return combiner == Combiner::Max ? -HUGE_VAL : 0.0;
   }
   __device__ Total combine(Total total, Total value) const {
-    if (!takeMax)
-      return total + value;
+    if (combiner != Combiner::Max)
+      return combiner == Combiner::Sum ? total + value : value;
     return value > total || isnan(double(value)) ? value : total;
   }
   /// Adds the sorted updates [begin, end) of one outer and inner position.
@@ -62,7 +62,7 @@ struct Reduction {
   const T *updates;
   const int32_t *order;
   int64_t count, inner;
-  bool takeMax;
+  Combiner combiner;
 };
 
 template <typename T>
@@ -73,7 +73,7 @@ void combineRuns(Stream &stream, const Runs &runs, const Buffer &updates,
   int64_t count = updates.getSize(axis);
   int64_t inner = updates.getNumElements(axis + 1, updates.getRank());
   Reduction<T> reduction{updates.getData<T>(), runs.order.get(), count, inner,
-                         combiner == Combiner::Max};
+                         combiner};
   const uint64_t *slices = runs.slices.get();
 
   int64_t length = greatest<int64_t>(32, int64_t(std::sqrt(count)) / 2);
@@ -134,7 +134,7 @@ Buffer CudaDevice::scatter(const Buffer &indices, const Buffer &updates,
   auto combine = [&](auto zero) {
     combineRuns<decltype(zero)>(stream, runs, updates, axis, combiner, result);
   };
-  if (combiner == Combiner::Max)
+  if (combiner != Combiner::Sum)
     dispatchFloat(updates.getElement(), combine);
   else
     dispatchElement(updates.getElement(), combine);

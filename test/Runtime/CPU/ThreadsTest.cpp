@@ -42,6 +42,7 @@ protected:
     PatternRef square = on.multiply(*few.pattern, *few.pattern);
     SpmmGradients gradients = on.spmmBackward(matrix, values, x, y, 2);
     Buffer columns = on.getCoordinates(matrix, 1);
+    Buffer updates = on.uniform(3, SGRAD_F32, {values.getSize(0), 28});
     Results results{
         {"coalesce", on.fromCoordinates(edges, {kNodes, kNodes}).positions},
         {"permute", transpose.sources},
@@ -55,19 +56,46 @@ protected:
         {"spgemm",
          on.spgemm(*few.pattern, fewValues, *few.pattern, fewValues, *square)},
         {"gemm", on.gemm(x, y, true, false)},
-        {"scatter",
-         on.scatter(columns, on.uniform(3, SGRAD_F32, {values.getSize(0), 28}),
-                    0, kNodes, Combiner::Sum)}};
+        {"scatter", on.scatter(columns, updates, 0, kNodes, Combiner::Sum)}};
 
-    AttentionOptions options{false, 0.5, 1, 0.25, 6};
-    Buffer query = x.reshape({kNodes, 3, 7}), key = y.reshape({kNodes, 3, 7});
-    Attended attended = on.attention(matrix, query, key, query, options);
-    AttentionGradients back =
-        on.attentionBackward(matrix, query, key, query, attended, key, options);
-    results.insert({{"attention", attended.result},
-                    {"query's gradient", back.query},
-                    {"key's gradient", back.key},
-                    {"attended value's gradient", back.value}});
+    Buffer rows = on.getCoordinates(*few.pattern, 1);
+
+    PatternRef common = on.intersect(matrix, *transpose.pattern);
+    PatternRef masked = on.fromMask(on.keepMask(8, 0.9, {500, 500}));
+    results.insert(
+        {{"intersect", on.getCoordinates(*common, 1)},
+         {"from a mask", on.getCoordinates(*masked, 1)},
+         {"filter", few.sources},
+         {"align", fewValues},
+         {"select rows", on.selectRows(*few.pattern, rows).sources},
+         {"multiply", on.getCoordinates(*square, 1)},
+         {"maxima", on.scatter(columns, updates, 0, kNodes, Combiner::Max)},
+         {"last", on.scatter(columns, updates, 0, kNodes, Combiner::Last)}});
+
+    // Wide rows go band by band, and their two gradients share one walk.
+    Buffer wide = on.uniform(9, SGRAD_F64, {kNodes, 70});
+    Buffer weights = on.uniform(10, SGRAD_F64, values.getShape());
+    SpmmGradients fused = on.spmmBackward(matrix, weights, wide, wide, 1);
+    results.insert({{"wide spmm", on.spmm(matrix, weights, wide, {}, {})},
+                    {"wide sddmm", on.sddmm(matrix, wide, wide, 1)},
+                    {"fused values' gradient", fused.values},
+                    {"fused x's gradient", fused.x}});
+
+    for (bool additive : {false, true}) {
+      std::string name = additive ? " of additive attention" : " of attention";
+      AttentionOptions options{additive, 0.5, 0.2, 0.25, 6};
+      Buffer value = x.reshape({kNodes, 3, 7}),
+             other = y.reshape({kNodes, 3, 7});
+      Buffer query = additive ? x.reshape({kNodes, 3}) : value;
+      Buffer key = additive ? y.reshape({kNodes, 3}) : other;
+      Attended attended = on.attention(matrix, query, key, value, options);
+      AttentionGradients back = on.attentionBackward(matrix, query, key, value,
+                                                     attended, other, options);
+      results.insert({{"result" + name, attended.result},
+                      {"query's gradient" + name, back.query},
+                      {"key's gradient" + name, back.key},
+                      {"value's gradient" + name, back.value}});
+    }
 
     for (bool submanifold : {true, false}) {
       int64_t stride = submanifold ? 1 : 2;
@@ -77,6 +105,7 @@ protected:
                                            {1, 1, 1},
                                            {1, 1, 1},
                                            submanifold});
+      results["pairs of " + std::to_string(stride)] = on.getPairs(*rulebook);
       Buffer in =
           on.uniform(4, SGRAD_F32, {patterns.sites->getNumEntries(), 8});
       for (int64_t groups : {1, 8}) {

@@ -102,6 +102,11 @@ def Rt_ScatterOp : Rt_KernelOp<"scatter", "Sums or maximises slices by index"> {
                        Sgrad_I64<"0">:$axis, Sgrad_Bool<>:$maximum);
 }
 
+def Rt_PutOp : Rt_KernelOp<"put", "Puts elements among zeros by index", []> {
+  let description = "Of a repeated index, the last one stays.";
+  let arguments = (ins Rt_Buffer:$indices, Rt_Buffer:$updates, Index:$size);
+}
+
 def Rt_UniformOp : Rt_KernelOp<"uniform", "Uniform draws in [0, 1)", []> {
   let arguments = (ins I64:$seed, Variadic<Index>:$sizes);
 }
