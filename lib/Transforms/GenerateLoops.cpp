@@ -219,10 +219,9 @@ bool NestGenerator::isAcrossRows() {
     if (!buffers.contains(input->get()) ||
         !map.isFunctionOfDim(reduced.back().dim))
       return false;
-    for (auto [subscript, size] : llvm::reverse(llvm::to_vector(
-             llvm::zip_equal(map.getResults(), op.getShape(input)))))
-      if (size != 1)
-        return subscript == b.getAffineDimExpr(parallel.back().dim);
+    for (unsigned dim : llvm::reverse(llvm::seq(map.getNumResults())))
+      if (op.getShape(input)[dim] != 1)
+        return map.getResult(dim) == b.getAffineDimExpr(parallel.back().dim);
     return false;
   });
 }

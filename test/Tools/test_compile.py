@@ -19,6 +19,8 @@ def test_a_library_loads_by_itself(tool, flags):
     tool("sgrad-compile", PROGRAM, "-o", "a b;$c/lib2-d.so", "--vjp=my.exp:0", *flags)
     assert sorted(os.listdir("a b;$c")) == ["lib2-d.h", "lib2-d.so"]
     assert "SgradFunction _2_d_my_exp_vjp;" in Path("a b;$c/lib2-d.h").read_text()
+    if "ASAN_OPTIONS" in os.environ:
+        pytest.skip("Python cannot load a library that is built with AddressSanitizer")
     library = ctypes.CDLL(str(Path("a b;$c/lib2-d.so").resolve()))
     assert library.sgradFunctionGetNumResults(library._2_d_my_exp_vjp) == 2
 

@@ -22,7 +22,6 @@ public:
       : output(std::move(output)), numInputs(numInputs),
         table(std::move(table)) {}
 
-  int64_t getNumTaps() const { return table.getSize(0); }
   /// [taps, output sites]: the input site that each reads, or -1. If
   /// `reversed`, inputs and outputs change places.
   const Array<int32_t> &getTable(Stream &stream, bool reversed) const;
