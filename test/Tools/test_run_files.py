@@ -159,7 +159,11 @@ def test_an_interrupted_run_changes_no_file(stop):
     Path("out").mkdir()
     Path("out/result0.npy").write_text("earlier")
     tool = Path(os.environ["SGRAD_BIN"], "sgrad-run")
-    with subprocess.Popen([tool, "f.mlir", "--input=1", "--output-dir=out"]) as process:
+    with subprocess.Popen(
+        [tool, "f.mlir", "--input=1", "--output-dir=out"],
+        # A shell starts its background jobs with SIGINT ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         # The first result is written, and the second is under way.
         while len(os.listdir("out")) < 3 and process.poll() is None:
             pass
