@@ -1,5 +1,6 @@
 """Describes tensors and programs, and runs them with sgrad-run."""
 
+import math
 import os
 import subprocess
 import tempfile
@@ -100,10 +101,24 @@ class Scalar:
         return str(self.value)
 
 
+@dataclass(frozen=True)
+class Vast:
+    """The file of a sparse tensor that is too large to hold as dense data."""
+
+    content: bytes
+    is_float = True
+
+    def save(self, stem):
+        Path(f"{stem}.npz").write_bytes(self.content)
+        return f"{stem}.npz"
+
+
 def load(path):
     if path.suffix == ".npy":
         return Tensor(np.load(path))
     file = np.load(path)
+    if math.prod(max(size, 1) for size in file["shape"].tolist()) >= 2**30:
+        return Vast(path.read_bytes())
     layout = file["format"].item().decode()
     if "indptr" in file:
         major = np.repeat(np.arange(len(file["indptr"]) - 1), np.diff(file["indptr"]))
@@ -144,7 +159,7 @@ def attempt(program, inputs=(), *flags, wrt=(), cotangents=(), cuda=False):
             for i, value in enumerate(values):
                 if isinstance(value, np.ndarray):
                     value = Tensor(value)
-                if isinstance(value, Tensor | Scalar):
+                if isinstance(value, Tensor | Scalar | Vast):
                     value = value.save(folder / f"{flag}{i}")
                 command.append(f"--{flag}={value}")
         done = subprocess.run(
