@@ -41,7 +41,7 @@ findParserHazard(const llvm::SourceMgr &sources) {
       *sources.getMemoryBuffer(sources.getMainFileID());
   StringRef text = isBytecode(buffer) ? "" : buffer.getBuffer();
   auto describe = [&](const Twine &message) {
-    return sources.GetMessage(llvm::SMLoc::getFromPointer(text.data()),
+    return sources.GetMessage(llvm::SMLoc::getFromPointer(text.begin()),
                               llvm::SourceMgr::DK_Error, message);
   };
   int64_t depth = 0;
