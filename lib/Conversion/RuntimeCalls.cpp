@@ -7,7 +7,7 @@
 #include "RuntimeCalls.h"
 
 #include "SparseGrad/Conversion/RuntimeTypes.h"
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Conversion/LLVMCommon/Pattern.h"

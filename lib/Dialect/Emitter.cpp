@@ -1,9 +1,9 @@
 //===- Emitter.cpp - Scalars, sizes and whole-tensor operations -----------===//
 
 #include "SparseGrad/Dialect/Emitter.h"
-#include "SparseGrad/Dialect/Runtime/KernelOps.h"
-#include "SparseGrad/Dialect/Runtime/PatternOps.h"
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
+#include "SparseGrad/Dialect/Rt/PatternOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 #include "SparseGrad/Dialect/ShapeRule.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -2,7 +2,7 @@
 
 #include "SparseGrad/Dialect/Emitter.h"
 #include "SparseGrad/Dialect/LinalgUtils.h"
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"

@@ -5,7 +5,7 @@
 #include "SparseGrad/Dialect/Ops/RandomOps.h"
 #include "SparseGrad/Dialect/Ops/ReductionOps.h"
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
-#include "SparseGrad/Dialect/Runtime/PatternOps.h"
+#include "SparseGrad/Dialect/Rt/PatternOps.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 

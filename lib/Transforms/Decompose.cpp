@@ -4,7 +4,7 @@
 
 #include "SparseGrad/Dialect/Decomposer.h"
 #include "SparseGrad/Dialect/Ops/ProductOps.h"
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"

@@ -8,7 +8,7 @@
 
 #include "PassSupport.h"
 
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 

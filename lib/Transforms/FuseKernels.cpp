@@ -2,7 +2,7 @@
 
 #include "PassSupport.h"
 
-#include "SparseGrad/Dialect/Runtime/KernelOps.h"
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
 
 using namespace mlir;
 

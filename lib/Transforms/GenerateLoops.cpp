@@ -4,7 +4,7 @@
 #include "Schedule.h"
 
 #include "SparseGrad/Dialect/LinalgUtils.h"
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"

@@ -7,7 +7,7 @@
 
 #include "PassSupport.h"
 
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Transforms/RegionUtils.h"
 

@@ -2,7 +2,7 @@
 
 #include "PassSupport.h"
 
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 

@@ -2,8 +2,8 @@
 
 #include "PassSupport.h"
 
-#include "SparseGrad/Dialect/Runtime/PatternOps.h"
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/PatternOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/Func/Transforms/FuncConversions.h"
 #include "mlir/Dialect/SCF/Transforms/Patterns.h"

@@ -32,7 +32,7 @@ mlir::LogicalResult verifyShapes(mlir::Operation *op);
 mlir::LogicalResult verifyNoUnknownAttributes(mlir::Operation *op);
 } // namespace detail
 
-// OpBase.td and Runtime/OpBase.td describe the traits.
+// OpBase.td and Rt/OpBase.td describe the traits.
 
 template <typename Op>
 struct NoUnknownAttributes : mlir::OpTrait::TraitBase<Op, NoUnknownAttributes> {

@@ -4,7 +4,7 @@
 #include "Autodiff.h"
 
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

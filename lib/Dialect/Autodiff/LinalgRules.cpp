@@ -9,7 +9,7 @@
 #include "Autodiff.h"
 
 #include "SparseGrad/Dialect/LinalgUtils.h"
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"

@@ -7,7 +7,7 @@
 #include "SparseGrad/Dialect/Ops/ArithmeticOps.h"
 #include "SparseGrad/Dialect/Ops/ProgramOps.h"
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/ADT/ScopeExit.h"

@@ -7,7 +7,7 @@
 
 #include "Autodiff.h"
 
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 

@@ -4,7 +4,7 @@
 #include "OpSupport.h"
 #include "SparseGrad/Dialect/Ops/MathOps.h"
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
-#include "SparseGrad/Dialect/Runtime/PatternOps.h"
+#include "SparseGrad/Dialect/Rt/PatternOps.h"
 
 using namespace mlir;
 

@@ -5,7 +5,7 @@
 #include "SparseGrad/Dialect/Ops/ProductOps.h"
 #include "SparseGrad/Dialect/Ops/RandomOps.h"
 #include "SparseGrad/Dialect/Ops/ReductionOps.h"
-#include "SparseGrad/Dialect/Runtime/KernelOps.h"
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
 
 using namespace mlir;
 

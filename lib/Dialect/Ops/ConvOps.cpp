@@ -2,7 +2,7 @@
 
 #include "SparseGrad/Dialect/Ops/ConvOps.h"
 #include "OpSupport.h"
-#include "SparseGrad/Dialect/Runtime/KernelOps.h"
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
 #include "Window.h"
 
 using namespace mlir;

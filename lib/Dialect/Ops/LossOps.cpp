@@ -3,7 +3,7 @@
 #include "SparseGrad/Dialect/Ops/LossOps.h"
 #include "OpSupport.h"
 #include "SparseGrad/Dialect/Ops/ReductionOps.h"
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 using namespace mlir;
 

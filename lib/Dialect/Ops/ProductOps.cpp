@@ -5,8 +5,8 @@
 #include "Products.h"
 #include "SparseGrad/Dialect/Ops/ShapeOps.h"
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
-#include "SparseGrad/Dialect/Runtime/KernelOps.h"
-#include "SparseGrad/Dialect/Runtime/PatternOps.h"
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
+#include "SparseGrad/Dialect/Rt/PatternOps.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 

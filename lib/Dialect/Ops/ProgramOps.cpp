@@ -3,7 +3,7 @@
 #include "SparseGrad/Dialect/Ops/ProgramOps.h"
 #include "OpSupport.h"
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 

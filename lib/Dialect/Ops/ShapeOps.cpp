@@ -2,7 +2,7 @@
 
 #include "SparseGrad/Dialect/Ops/ShapeOps.h"
 #include "OpSupport.h"
-#include "SparseGrad/Dialect/Runtime/PatternOps.h"
+#include "SparseGrad/Dialect/Rt/PatternOps.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 

@@ -2,7 +2,7 @@
 
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
 #include "OpSupport.h"
-#include "SparseGrad/Dialect/Runtime/PatternOps.h"
+#include "SparseGrad/Dialect/Rt/PatternOps.h"
 
 using namespace mlir;
 

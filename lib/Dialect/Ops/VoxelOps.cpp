@@ -2,9 +2,9 @@
 
 #include "SparseGrad/Dialect/Ops/VoxelOps.h"
 #include "OpSupport.h"
-#include "SparseGrad/Dialect/Runtime/KernelOps.h"
-#include "SparseGrad/Dialect/Runtime/PatternOps.h"
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
+#include "SparseGrad/Dialect/Rt/PatternOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 #include "Window.h"
 
 #include <cfloat>

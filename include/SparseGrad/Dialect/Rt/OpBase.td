@@ -1,7 +1,7 @@
 //===- OpBase.td - Base classes of sgrad_rt ops ------------*- tablegen -*-===//
 
-#ifndef SPARSEGRAD_DIALECT_RUNTIME_OPBASE_TD
-#define SPARSEGRAD_DIALECT_RUNTIME_OPBASE_TD
+#ifndef SPARSEGRAD_DIALECT_RT_OPBASE_TD
+#define SPARSEGRAD_DIALECT_RT_OPBASE_TD
 
 include "SparseGrad/Dialect/OpBase.td"
 
@@ -41,4 +41,4 @@ class Rt_EffectOp<string mnemonic, string what>
       "operands attr-dict `:` functional-type(operands, results)";
 }
 
-#endif // SPARSEGRAD_DIALECT_RUNTIME_OPBASE_TD
+#endif // SPARSEGRAD_DIALECT_RT_OPBASE_TD

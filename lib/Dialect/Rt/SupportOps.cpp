@@ -1,6 +1,6 @@
 //===- SupportOps.cpp - Buffers, checks and loops -------------------------===//
 
-#include "SparseGrad/Dialect/Runtime/SupportOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 #include "../Ops/OpSupport.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -56,11 +56,11 @@ LogicalResult TakeOp::buildVjp(ReverseSweep &sweep) {
 void rt::RtDialect::addSupportOps() {
   addOperations<
 #define GET_OP_LIST
-#include "SparseGrad/Dialect/Runtime/SupportOps.cpp.inc"
+#include "SparseGrad/Dialect/Rt/SupportOps.cpp.inc"
       >();
 }
 
 } // namespace sgrad
 
 #define GET_OP_CLASSES
-#include "SparseGrad/Dialect/Runtime/SupportOps.cpp.inc"
+#include "SparseGrad/Dialect/Rt/SupportOps.cpp.inc"

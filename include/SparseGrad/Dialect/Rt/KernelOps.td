@@ -5,10 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef SPARSEGRAD_DIALECT_RUNTIME_KERNELOPS_TD
-#define SPARSEGRAD_DIALECT_RUNTIME_KERNELOPS_TD
+#ifndef SPARSEGRAD_DIALECT_RT_KERNELOPS_TD
+#define SPARSEGRAD_DIALECT_RT_KERNELOPS_TD
 
-include "SparseGrad/Dialect/Runtime/OpBase.td"
+include "SparseGrad/Dialect/Rt/OpBase.td"
 
 class Rt_KernelOp<string mnemonic, string what, list<Trait> traits = [Rt_Rule]>
     : Rt_CallOp<mnemonic, what, traits> {
@@ -120,4 +120,4 @@ def Rt_FoldSeedOp : Rt_CallOp<"fold_seed", "Derives a seed"> {
   let results = (outs I64:$result);
 }
 
-#endif // SPARSEGRAD_DIALECT_RUNTIME_KERNELOPS_TD
+#endif // SPARSEGRAD_DIALECT_RT_KERNELOPS_TD

@@ -1,6 +1,6 @@
 //===- PatternOps.cpp - Ops on patterns -----------------------------------===//
 
-#include "SparseGrad/Dialect/Runtime/PatternOps.h"
+#include "SparseGrad/Dialect/Rt/PatternOps.h"
 #include "SparseGrad/Dialect/ReverseSweep.h"
 #include "SparseGrad/Dialect/SparseParts.h"
 
@@ -79,11 +79,11 @@ OpFoldResult WindowSizeOp::fold(FoldAdaptor) {
 void rt::RtDialect::addPatternOps() {
   addOperations<
 #define GET_OP_LIST
-#include "SparseGrad/Dialect/Runtime/PatternOps.cpp.inc"
+#include "SparseGrad/Dialect/Rt/PatternOps.cpp.inc"
       >();
 }
 
 } // namespace sgrad
 
 #define GET_OP_CLASSES
-#include "SparseGrad/Dialect/Runtime/PatternOps.cpp.inc"
+#include "SparseGrad/Dialect/Rt/PatternOps.cpp.inc"

@@ -1,9 +1,9 @@
 //===- SupportOps.td - Buffers, checks and loops -----------*- tablegen -*-===//
 
-#ifndef SPARSEGRAD_DIALECT_RUNTIME_SUPPORTOPS_TD
-#define SPARSEGRAD_DIALECT_RUNTIME_SUPPORTOPS_TD
+#ifndef SPARSEGRAD_DIALECT_RT_SUPPORTOPS_TD
+#define SPARSEGRAD_DIALECT_RT_SUPPORTOPS_TD
 
-include "SparseGrad/Dialect/Runtime/OpBase.td"
+include "SparseGrad/Dialect/Rt/OpBase.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 
@@ -132,4 +132,4 @@ def Rt_LaunchOp : Op<Rt_Dialect, "launch"> {
   }];
 }
 
-#endif // SPARSEGRAD_DIALECT_RUNTIME_SUPPORTOPS_TD
+#endif // SPARSEGRAD_DIALECT_RT_SUPPORTOPS_TD

@@ -4,10 +4,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef SPARSEGRAD_DIALECT_RUNTIME_PATTERNOPS_TD
-#define SPARSEGRAD_DIALECT_RUNTIME_PATTERNOPS_TD
+#ifndef SPARSEGRAD_DIALECT_RT_PATTERNOPS_TD
+#define SPARSEGRAD_DIALECT_RT_PATTERNOPS_TD
 
-include "SparseGrad/Dialect/Runtime/OpBase.td"
+include "SparseGrad/Dialect/Rt/OpBase.td"
 
 def Rt_DisassembleOp : Rt_Op<"disassemble", [Rt_Rule]> {
   let summary = "The pattern and the values of a sparse tensor";
@@ -126,4 +126,4 @@ def Rt_PairsOp : Rt_CallOp<"pairs", "Lists a rulebook", [Rt_SharedResults]> {
   let results = (outs Rt_Buffer:$result);
 }
 
-#endif // SPARSEGRAD_DIALECT_RUNTIME_PATTERNOPS_TD
+#endif // SPARSEGRAD_DIALECT_RT_PATTERNOPS_TD

@@ -1,6 +1,6 @@
 //===- KernelOps.cpp - The gradients of the hand-tuned kernels ------------===//
 
-#include "SparseGrad/Dialect/Runtime/KernelOps.h"
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
 #include "../Autodiff/Autodiff.h"
 #include "SparseGrad/Dialect/SparseParts.h"
 
@@ -147,11 +147,11 @@ LogicalResult ScatterOp::buildVjp(ReverseSweep &sweep) {
 void rt::RtDialect::addKernelOps() {
   addOperations<
 #define GET_OP_LIST
-#include "SparseGrad/Dialect/Runtime/KernelOps.cpp.inc"
+#include "SparseGrad/Dialect/Rt/KernelOps.cpp.inc"
       >();
 }
 
 } // namespace sgrad
 
 #define GET_OP_CLASSES
-#include "SparseGrad/Dialect/Runtime/KernelOps.cpp.inc"
+#include "SparseGrad/Dialect/Rt/KernelOps.cpp.inc"
