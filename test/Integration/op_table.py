@@ -1,7 +1,8 @@
-"""One row for each way to use a differentiable op. A new op joins here.
+"""One row for each way to use an op. A new op joins here, and in the folder oracle.
 
-test_ops.py checks each row against finite differences, in first and second order,
-and then in f32, with dynamic sizes, unoptimised and under the CUDA harness.
+test_ops.py checks each row's values against the op's NumPy reference and its
+gradients against finite differences, in first and second order. It then repeats the
+row in f32, with dynamic sizes, unoptimised and under the CUDA harness.
 """
 
 from dataclasses import dataclass, replace
@@ -35,8 +36,8 @@ class Row:
     fixed: tuple = ()
     # Whether f32 and f64 give the same, as random draws do not.
     same_in_f32: bool = True
-    # Makes a rulebook for the op from the leading operands.
-    prelude: str = ""
+    # The op and attributes that make a rulebook from the first operand.
+    prelude: tuple = ()
 
     def to(self, dtype):
         return replace(self, operands=[operand.to(dtype) for operand in self.operands])
@@ -58,17 +59,12 @@ class Row:
         operands, results = [f"%a{i}" for i in range(len(types))], self.result_types()
         body = ""
         if self.prelude:
-            body = f"  %x, %rules = {self.prelude} : ({', '.join(types[:-1])}) -> ({results[0]}, {RULEBOOK})\n"
-            operands, types = (
-                ["%x", operands[-1], "%rules"],
-                [results[0], types[-1], RULEBOOK],
-            )
-        attrs = ", ".join(
-            f"{key} = {format_attr(key, value)}" for key, value in self.attrs.items()
-        )
-        body += (
-            f"  %r:{len(results)} = sgrad.{self.op} {', '.join(operands)} {{{attrs}}}"
-        )
+            op, attrs = self.prelude
+            pooled = results[0] if types[1:] else VOXELS.type("f64")
+            body = f"  %x, %rules = sgrad.{op} %a0 {format_attrs(attrs)} : ({types[0]}) -> ({pooled}, {RULEBOOK})\n"
+            operands = ["%x", *operands[1:], "%rules"] if types[1:] else ["%rules"]
+            types = [pooled, *types[1:], RULEBOOK] if types[1:] else [RULEBOOK]
+        body += f"  %r:{len(results)} = sgrad.{self.op} {', '.join(operands)} {format_attrs(self.attrs)}"
         body += f" : ({', '.join(types)}) -> ({', '.join(results)})\n"
         returned = ", ".join(t for t in results if t != RULEBOOK)
         names = ", ".join(f"%r#{i}" for i, t in enumerate(results) if t != RULEBOOK)
@@ -83,6 +79,11 @@ def format_attr(key, value):
     if isinstance(value, float):
         return f"{value:.17e}"
     return f'"{value}"' if isinstance(value, str) else str(value).lower()
+
+
+def format_attrs(attrs):
+    pairs = [f"{key} = {format_attr(key, value)}" for key, value in attrs.items()]
+    return f"{{{', '.join(pairs)}}}"
 
 
 def dense(rank, element=None):
@@ -105,15 +106,19 @@ def index(value):
 
 RULEBOOK = "!sgrad.rulebook"
 SEED = Scalar("i64", 7)
-ROWS = []
+ROWS, ROWS_WITHOUT_GRADIENT = [], []
 draw = Draw(0)
 D, S, K = draw.dense, draw.sparse, draw.indices
 
 
-def row(op, operands, results=None, *, fixed=(), same_in_f32=True, prelude="", **attrs):
+def row(op, operands, results=None, *, fixed=(), same_in_f32=True, prelude=(), **attrs):
     results = results or like(operands[0])
     results = results if isinstance(results, list) else [results]
     ROWS.append(Row(op, operands, results, attrs, fixed, same_in_f32, prelude))
+
+
+def row_without_gradient(op, operands, result, *, prelude=(), **attrs):
+    ROWS_WITHOUT_GRADIENT.append(Row(op, operands, [result], attrs, prelude=prelude))
 
 
 # Functions of one number, on a sparse tensor where they keep zero.
@@ -374,7 +379,7 @@ row(
     stride=[2],
     padding=[1],
 )
-POOL = "sgrad.sparse_max_pool3d %a0 {kernel_size = array<i64: 2>}"
+POOL = ("sparse_max_pool3d", {"kernel_size": [2]})
 row("sparse_conv_transpose3d", [CLOUD, D(2, 2, 2, 4, 3)], VOXELS, prelude=POOL)
 for kind in ("mean", "sum", "max"):
     row("global_pool", [CLOUD], dense(2), kind=kind)
@@ -386,4 +391,17 @@ row(
     fixed=(0, 3, 4),
 )
 
-IDS = [f"{i}-{case.op}" for i, case in enumerate(ROWS)]
+# Ops that no gradient flows through.
+row_without_gradient("stop_gradient", [D(3, 5)], dense(2))
+row_without_gradient("argmax", [D(4, 5)], dense(1, "i64"))
+row_without_gradient("argmax", [K(3, 9, 4)], dense(2, "i64"), dim=0, keep_dims=True)
+row_without_gradient("indices", [S("csr", 4, 5)], dense(2, "i64"))
+row_without_gradient("indices", [S("csc", 4, 5, block=(2,))], dense(2, "i64"))
+row_without_gradient("iota", [index(4)], Result((None, 3), element="i64"))
+row_without_gradient("iota", [index(4)], Result((None, 3), element="i32"), dim=0)
+row_without_gradient("rulebook_pairs", [CLOUD], dense(2, "i64"), prelude=POOL)
+row_without_gradient("fold_seed", [SEED, index(3)], "i64")
+row_without_gradient("fold_seed", [Scalar("i64", -(2**40)), Scalar("i32", -5)], "i64")
+for name in ("random_uniform", "random_normal"):
+    row_without_gradient(name, [SEED, index(5)], Result((None, 3), element="f32"))
+    row_without_gradient(name, [Scalar("i64", -(2**40))], Result((67,)))

@@ -1,11 +1,13 @@
 """The dense network ops beside PyTorch, over seeded shapes and attributes.
 
-Values are multiples of 1/4, so that many lie exactly at a kink or tie.
+Values are multiples of 1/4, so that many lie exactly at a kink or tie. The NumPy
+references are checked here too.
 """
 
 import os
 
 import numpy as np
+import oracle
 import pytest
 from harness import Tensor, assert_close, run
 from op_table import SEED, Row, dense
@@ -289,7 +291,10 @@ def compare(name, operands, attrs, function, count, r, dtype, tolerance):
         [Tensor(x) if isinstance(x, np.ndarray) else x for x in operands],
         results,
         attrs,
-    ).to(dtype)
+    )
+    for y, expected in zip(oracle.evaluate(row), outputs, strict=True):
+        assert_close(y.data, expected.detach().numpy(), 1e-11, f"NumPy with {attrs}")
+    row = row.to(dtype)
     cotangents = [np.array(weights, dtype) for y in outputs if y.is_floating_point()]
     ours = run(
         row.function(dynamic=r.int(0, 1)),

@@ -4,38 +4,77 @@ import functools
 import re
 
 import numpy as np
+import oracle
 import pytest
-from harness import ROOT, Draw, Tensor, assert_same, needs_harness, run
-from op_table import IDS, ROWS, RULEBOOK
-
-each_row = pytest.mark.parametrize("number", range(len(ROWS)), ids=IDS)
-
-WITHOUT_GRADIENT = {
-    *(
-        "argmax",
-        "fold_seed",
-        "indices",
-        "iota",
-        "print",
-        "random_normal",
-        "random_uniform",
-    ),
-    *("rulebook_pairs", "stop_gradient", "value_and_grad", "vjp"),
-}
+from harness import ROOT, Draw, Run, Tensor, assert_same, needs_harness, run
+from op_table import ROWS, ROWS_WITHOUT_GRADIENT, RULEBOOK
 
 
-def test_the_table_has_every_differentiable_op():
+def get_ids(rows):
+    return [f"{i}-{row.op}" for i, row in enumerate(rows)]
+
+
+each_row = pytest.mark.parametrize("number", range(len(ROWS)), ids=get_ids(ROWS))
+
+
+def test_the_table_has_every_op():
     reference = (ROOT / "docs/ops.md").read_text()
     documented = set(re.findall(r"^### `sgrad\.(\w+)`", reference, re.MULTILINE))
-    internal = {"sample"}
-    assert documented - WITHOUT_GRADIENT - internal == {row.op for row in ROWS}
+    tested_elsewhere = {"print", "sample", "value_and_grad", "vjp"}
+    tabled = {row.op for row in ROWS + ROWS_WITHOUT_GRADIENT}
+    assert documented - tested_elsewhere == tabled == set(oracle.REFERENCES)
+
+
+@pytest.mark.parametrize(
+    ("counter", "key", "words"),
+    [
+        (0, 0, "6627e8d5 e169c58d bc57ac4c 9b00dbd8"),
+        (2**128 - 1, 2**64 - 1, "408f276d 41c83b0e a20bc7c6 6d5451fd"),
+        (
+            0x03707344_13198A2E_85A308D3_243F6A88,
+            0x299F31D0_A4093822,
+            "d16cfe09 94fdcceb 5001e420 24126ea1",
+        ),
+    ],
+)
+def test_the_reference_philox_gives_the_published_answers(counter, key, words):
+    assert oracle.draws.philox(counter, key) == [int(w, 16) for w in words.split()]
+
+
+def assert_matches_reference(outputs, row):
+    expected = {f"result{i}": y for i, y in enumerate(oracle.evaluate(row))}
+    results = {name: y for name, y in outputs.items() if name.startswith("result")}
+    tolerance = 2e-5 if outputs["result0"].data.dtype == np.float32 else 1e-11
+    assert_same(Run(0, "", "", results), Run(0, "", "", expected), tolerance)
+    for name, y in results.items():
+        assert y.is_float or np.array_equal(y.data, expected[name].data), name
+
+
+@functools.cache
+def get_results(number):
+    return run(ROWS[number].function(), ROWS[number].operands).outputs
+
+
+@each_row
+def test_values_match_the_reference(number):
+    """Both alone and beside the gradients, which are compiled differently."""
+    assert_matches_reference(get_results(number), ROWS[number])
+    assert_matches_reference(get_checked(number).outputs, ROWS[number])
+
+
+@pytest.mark.parametrize("cuda", [False, pytest.param(True, marks=needs_harness)])
+@pytest.mark.parametrize(
+    "row", ROWS_WITHOUT_GRADIENT, ids=get_ids(ROWS_WITHOUT_GRADIENT)
+)
+def test_values_without_a_gradient_match_the_reference(row, cuda):
+    assert_matches_reference(run(row.function(), row.operands, cuda=cuda).outputs, row)
 
 
 @functools.cache
 def get_cotangents(number):
     """At each result's pattern. A byproduct gets zeros: it has no gradient."""
     row, draw = ROWS[number], Draw(number)
-    results = sorted(run(row.function(), row.operands).outputs.items())
+    results = sorted(get_results(number).items())
     floats = [tensor for _, tensor in results if tensor.is_float]
     weights = [1] * len(floats) if row.op == "batch_norm" else [1, 0]
     return [

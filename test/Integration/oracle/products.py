@@ -1,0 +1,59 @@
+"""Matrix products, message passing and attention."""
+
+import numpy as np
+
+from .draws import drop
+from .registry import (
+    at,
+    densify,
+    is_sparse,
+    reference,
+    values,
+    widen,
+    with_values,
+)
+
+
+def multiply(a, b):
+    return a @ b if a.ndim == b.ndim else (a @ b[..., None])[..., 0]
+
+
+@reference("matmul")
+def _(a, b):
+    y = multiply(densify(a), densify(b))
+    return at(multiply(a.mask, b.mask), y) if is_sparse(a) and is_sparse(b) else y
+
+
+@reference("masked_matmul")
+def _(x, y, mask):
+    return at(mask.mask, x @ y)
+
+
+@reference("addmm")
+def _(addend, x, y, alpha=1, beta=1):
+    product = alpha * densify(x) @ densify(y)
+    return product + beta * densify(addend) if beta else product
+
+
+@reference("aggregate")
+def _(a, x, kind="sum"):
+    if x.ndim < a.data.ndim:
+        x = x[:, None]  # The heads share their features.
+    messages = widen(a.data, x.ndim + 1) * x
+    y = np.zeros_like(messages[:, 0])
+    for i, neighbours in enumerate(a.mask):
+        if neighbours.any():
+            y[i] = getattr(np, kind)(messages[i, neighbours], 0)
+    return y
+
+
+@reference("attention")
+def _(mask, q, k, v, seed, training, additive=False, scale=1, negative_slope=1, p=0):
+    pairs = q[:, None] + k if additive else (q[:, None] * k).sum(-1)
+    scores = scale * pairs
+    scores = np.where(scores > 0, scores, negative_slope * scores)
+    powers = at(mask.mask, np.exp(scores)).data
+    total = powers.sum(1)
+    weights = at(mask.mask, powers / total[:, None])
+    weights = with_values(weights, drop(values(weights), seed, p if training else 0))
+    return (weights.data[..., None] * v).sum(1), np.log(total)
