@@ -3,6 +3,7 @@
 For a long run, set SGRAD_MUTATIONS to a larger count, and SGRAD_FIRST to a new seed.
 """
 
+import functools
 import os
 import random
 import re
@@ -179,31 +180,51 @@ def run_or_refuse(r, program, inputs, wrt):
         assert re.search(
             r"(model\.mlir:\d+:\d+|input\d).*error|error.*input\d", result.stderr
         ), result.stderr
-    return result.stderr
+    return result.stderr if result.status else ""
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_op(seed):
+@functools.cache
+def try_op(seed):
     r = random.Random(seed)
     row = r.choice(ROWS)
     for _ in range(r.choice([1, 1, 2])):
         row = mutate(r, row)
     program = row.function(dynamic=r.random() < 0.5)
-    message = run_or_refuse(r, program, row.operands, row.wrt)
+    return program, run_or_refuse(r, program, row.operands, row.wrt)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_op(seed):
+    program, message = try_op(seed)
     # What the compiler builds must be valid, whatever it was given.
     assert not re.search(
         r"'(linalg|memref|tensor|llvm|arith|scf|sgrad_rt)\.", message
     ), f"{message}\n{program}"
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_upstream_program(seed):
+@functools.cache
+def try_upstream_program(seed):
     r = random.Random(seed)
     program = mutate_text(r, upstream_program(r.choice(list(UPSTREAM))))
     inputs = list(UPSTREAM_INPUTS)
     if r.random() < 0.2:
         inputs[0] = resize(inputs[0], [r.choice([0, 1, 4, 5]) for _ in range(2)])
-    message = run_or_refuse(r, program, inputs, [0, 1])
+    return program, run_or_refuse(r, program, inputs, [0, 1])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_upstream_program(seed):
+    program, message = try_upstream_program(seed)
     assert not re.search(r"'(memref|llvm|sgrad_rt)\.|legalize", message), (
         f"{message}\n{program}"
     )
+
+
+@pytest.mark.parametrize(
+    ("mutant", "share"), [(try_op, 0.4), (try_upstream_program, 0.2)]
+)
+def test_enough_mutants_run(mutant, share):
+    """A compiler that refused everything would pass the tests above. About half of
+    the op mutants are valid, and over a quarter of the others."""
+    ran = sum(not mutant(seed)[1] for seed in SEEDS)
+    assert ran >= share * len(SEEDS), f"only {ran} of {len(SEEDS)} ran"
