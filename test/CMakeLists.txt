@@ -21,7 +21,7 @@ if(TARGET sgrad-opt)
   add_test(NAME lit COMMAND ${SGRAD_LIT} --succinct --verbose
     -Dbuild=${PROJECT_BINARY_DIR} -Dllvm=${llvm_tools} ${CMAKE_CURRENT_SOURCE_DIR})
   foreach(suite against_pytorch docs examples faults limits mutations ops programs
-      random_programs upstream)
+      random_programs stored_programs upstream)
     sgrad_add_pytest(${suite} Integration/test_${suite}.py)
   endforeach()
 endif()

@@ -145,10 +145,15 @@ class Run:
 
 
 def attempt(program, inputs=(), *flags, wrt=(), cotangents=(), cuda=False):
-    """Runs @main. An input is a `Tensor`, a `Scalar`, an array or a literal."""
+    """Runs @main of a text or a file. An input is a `Tensor`, a `Scalar`, an array
+    or a literal."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        (folder / "model.mlir").write_text(PREAMBLE + program)
+        (folder / "model.mlir").write_bytes(
+            program.read_bytes()
+            if isinstance(program, Path)
+            else (PREAMBLE + program).encode()
+        )
         command = (
             [BIN / "sgrad-run-simt", "--device=cuda"] if cuda else [BIN / "sgrad-run"]
         )
