@@ -2,6 +2,7 @@
 target_sources(SparseGradTransforms PRIVATE
   ConvertToLLVM.cpp
   GpuKernels.cpp
+  InterruptPolls.cpp
   Ptx.cpp
   RuntimeCalls.cpp
   RuntimeTypes.cpp)

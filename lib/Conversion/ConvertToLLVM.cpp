@@ -1,5 +1,6 @@
 //===- ConvertToLLVM.cpp - Lowers to the LLVM dialect ---------------------===//
 
+#include "InterruptPolls.h"
 #include "RuntimeCalls.h"
 
 #include "SparseGrad/Conversion/GpuKernels.h"
@@ -162,14 +163,16 @@ struct ConvertToLLVMPass : impl::ConvertToLLVMPassBase<ConvertToLLVMPass> {
     });
 
     lowerClassTests(module);
+    RuntimeSymbols symbols(module);
     SmallVector<func::FuncOp> kernels;
     for (auto function : module.getOps<func::FuncOp>()) {
-      if (function->hasAttr(rt::RtDialect::kKernelAttr))
+      if (function->hasAttr(rt::RtDialect::kKernelAttr)) {
         kernels.push_back(function);
-      else
-        threadContext(function);
+        continue;
+      }
+      threadContext(function);
+      insertInterruptPolls(function, symbols);
     }
-    RuntimeSymbols symbols(module);
     FailureOr<KernelFields> kernelFields =
         cuda ? takeGpuKernels(kernels, symbols)
              : addRunners(kernels, converter);

@@ -32,7 +32,8 @@ static constexpr StringLiteral kKernelPasses =
     "inject-tli-mappings,loop-vectorize,instcombine<no-verify-fixpoint>,"
     "simplifycfg,"
     "slp-vectorizer,vector-combine,loop-mssa(licm),instsimplify,adce";
-static constexpr StringLiteral kHostPasses = "early-cse,adce,simplifycfg";
+static constexpr StringLiteral kHostPasses =
+    "lower-expect,mem2reg,early-cse,adce,simplifycfg";
 
 void *getVectorMathLibrary() {
   static void *library = dlopen("libmvec.so.1", RTLD_NOW);

@@ -35,6 +35,7 @@ inline Shape toShape(List list) { return {list + 1, list + 1 + list[0]}; }
 class CostScope {
 public:
   explicit CostScope(Context &context) : context(context) {
+    context.poll();
     if (context.options.profile)
       begin();
   }

@@ -4,6 +4,7 @@ add_library(SparseGradRuntime SHARED
   Buffer.cpp
   Call.cpp
   CudaLoader.cpp
+  ForkGuard.cpp
   Interop.cpp
   KernelCalls.cpp
   MemoryCalls.cpp

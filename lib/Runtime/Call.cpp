@@ -1,10 +1,23 @@
 //===- Call.cpp - Calling a compiled function -----------------------------===//
 
 #include "ABI.h"
+#include "CoarseClock.h"
 
 #include <algorithm>
 
 namespace sgrad::runtime {
+
+void Context::askHostIfDue() {
+  // Asking may be slow: Python has to take its interpreter lock.
+  constexpr std::chrono::milliseconds kInterval(100);
+  if (getCoarseTime() < nextQuestion)
+    return;
+  if (nextQuestion.count() != 0 && options.isInterrupted())
+    fail("the call was interrupted");
+  nextQuestion = getCoarseTime() + kInterval;
+}
+
+extern "C" void sgrad_rt_poll(Context *context) { context->poll(); }
 
 void CostScope::begin() {
   context.device.synchronize();

@@ -5,6 +5,7 @@
 
 #include "SparseGrad/Runtime/Call.h"
 
+#include <chrono>
 #include <unordered_map>
 
 namespace sgrad::runtime {
@@ -32,6 +33,12 @@ public:
       held.erase(found);
   }
 
+  /// Fails if the host wants the call to end.
+  void poll() {
+    if (options.isInterrupted)
+      askHostIfDue();
+  }
+
   Device &device;
   const std::vector<Tensor> &arguments;
   const CallOptions &options;
@@ -39,6 +46,11 @@ public:
   std::vector<Tensor> results;
 
 private:
+  void askHostIfDue();
+
+  /// Zero until the first poll.
+  std::chrono::nanoseconds nextQuestion{0};
+
   struct Hold {
     Ref<const Object> object;
     int64_t count = 0;

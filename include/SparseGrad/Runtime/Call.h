@@ -5,6 +5,7 @@
 
 #include "SparseGrad/Runtime/Tensor.h"
 
+#include <functional>
 #include <iosfwd>
 
 namespace sgrad::runtime {
@@ -24,6 +25,9 @@ struct CallOptions {
   std::ostream *output = nullptr;
   /// If set, every kernel is waited for, and its cost is added here.
   Profile *profile = nullptr;
+  /// If set, a long call asks this about ten times a second, on the calling
+  /// thread, between kernels or loop iterations. True makes the call fail.
+  std::function<bool()> isInterrupted = nullptr;
 };
 
 /// Checks `arguments` against the function's signature and runs it. Throws an

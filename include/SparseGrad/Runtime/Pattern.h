@@ -4,6 +4,7 @@
 #define SPARSEGRAD_RUNTIME_PATTERN_H
 
 #include "SparseGrad/Runtime/Buffer.h"
+#include "SparseGrad/Runtime/ForkGuard.h"
 
 #include <limits>
 #include <map>
@@ -31,6 +32,7 @@ public:
   /// must not hold a reference to this object.
   template <typename T, typename Build>
   const T &memoize(const Shape &key, Build &&build) const {
+    ForkGuard guard;
     std::lock_guard<std::recursive_mutex> lock(mutex);
     std::shared_ptr<const void> &slot = derived[{typeid(T), key}];
     if (!slot)

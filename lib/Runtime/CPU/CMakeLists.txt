@@ -7,6 +7,7 @@ target_sources(SparseGradRuntime PRIVATE
   DenseConv.cpp
   DenseConvDepthwise.cpp
   DenseConvGemm.cpp
+  ForkHandlers.cpp
   Gemm.cpp
   MemoryPool.cpp
   Merge.cpp

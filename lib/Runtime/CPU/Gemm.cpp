@@ -104,6 +104,7 @@ void serialGemm(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
   if (largest > std::numeric_limits<blasint>::max())
     fail("a dense product takes rows of at most ",
          std::numeric_limits<blasint>::max(), " elements, but got ", largest);
+  ForkGuard guard;
   static const auto gemm = [] {
     if constexpr (std::is_same_v<T, float>)
       return findInOpenBlas(cblas_sgemm, "cblas_sgemm");

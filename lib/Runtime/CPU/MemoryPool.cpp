@@ -3,10 +3,12 @@
 #include "CPU/MemoryPool.h"
 
 #include "CPU/Array.h"
+#include "CoarseClock.h"
 
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <list>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -25,7 +27,7 @@ constexpr int64_t kMinPooledBytes = 16 << 10;
 #endif
 
 constexpr int64_t kCacheLine = 64, kPage = 4 << 10, kHugePage = 2 << 20;
-/// The pool holds up to a quarter more than the peak of use, and this.
+/// The process holds up to a quarter more than the peak of use, and this.
 constexpr int64_t kSpareBytes = 64 << 20;
 constexpr std::chrono::seconds kMaxIdleTime(10);
 
@@ -96,6 +98,62 @@ public:
   int64_t bytes = 0;
 };
 
+struct MemoryPool::Cache {
+  struct IdleBlock {
+    Block block;
+    /// It used the block last, and evicts it at the latest when it closes.
+    MemoryPool *pool;
+    std::chrono::nanoseconds since;
+  };
+  using Position = std::list<IdleBlock>::iterator;
+
+  /// Of the best fits, the one freed last is the likeliest to be in the
+  /// processor's cache.
+  Position find(int64_t minCapacity, int64_t maxCapacity) {
+    auto best = idle.end();
+    for (auto it = idle.begin(); it != idle.end(); ++it) {
+      int64_t capacity = it->block.capacity;
+      if (capacity >= minCapacity && capacity <= maxCapacity) {
+        best = it;
+        maxCapacity = capacity;
+      }
+    }
+    return best;
+  }
+
+  Position evict(Position position) {
+    auto [data, capacity] = position->block;
+    freeBlock(data, capacity);
+    position->pool->held -= capacity;
+    held -= capacity;
+    return idle.erase(position);
+  }
+
+  /// Frees stale blocks, and more until at most `budget` bytes are held.
+  void trim(int64_t budget) {
+    while (
+        !idle.empty() &&
+        (held > budget || idle.front().since + kMaxIdleTime < getCoarseTime()))
+      evict(idle.begin());
+  }
+
+  std::mutex mutex;
+  /// The oldest comes first.
+  std::list<IdleBlock> idle;
+  /// The capacity of all pools' blocks, idle or not.
+  int64_t held = 0;
+  /// The bytes in all pools' buffers.
+  int64_t inUse = 0, peak = 0;
+};
+
+MemoryPool::Cache &MemoryPool::getCache() {
+  // Never destroyed, since other threads may still run while the process exits.
+  static Cache &cache = *new Cache;
+  return cache;
+}
+
+std::mutex &MemoryPool::getMutex() { return getCache().mutex; }
+
 MemoryPool::MemoryPool(int64_t limit)
     : limit(limit ? std::min(limit, getMachineBytes()) : getMachineBytes()) {}
 
@@ -108,7 +166,8 @@ Buffer MemoryPool::allocate(SgradElement element, const Shape &shape) {
   };
   auto storage = makeRef<Storage>(this);
   {
-    std::lock_guard<std::mutex> lock(mutex);
+    Cache &cache = getCache();
+    std::lock_guard<std::mutex> lock(cache.mutex);
     if (bytes > limit - use.current)
       refuse(limit < getMachineBytes() ? "the memory limit is "
                                        : "the machine's memory is ",
@@ -120,6 +179,8 @@ Buffer MemoryPool::allocate(SgradElement element, const Shape &shape) {
     use.current += bytes;
     use.total += bytes;
     use.peak = std::max(use.peak, use.current);
+    cache.inUse += bytes;
+    cache.peak = std::max(cache.peak, cache.inUse);
   }
   return {storage, storage->block.data, element, shape};
 }
@@ -128,60 +189,61 @@ MemoryPool::Block MemoryPool::take(int64_t bytes) {
   if (bytes < kMinPooledBytes)
     return {allocateAligned(bytes), 0};
 
-  // Of the best fits, the one freed last is the likeliest to be in cache.
-  int64_t capacity = getCapacity(bytes);
-  auto best = idle.end();
-  int64_t bestCapacity = capacity + capacity / 4;
-  for (auto it = idle.begin(); it != idle.end(); ++it) {
-    if (it->block.capacity >= capacity && it->block.capacity <= bestCapacity) {
-      best = it;
-      bestCapacity = it->block.capacity;
-    }
-  }
-  if (best != idle.end()) {
-    Block block = best->block;
-    idle.erase(best);
+  Cache &cache = getCache();
+  Block block{nullptr, getCapacity(bytes)};
+  auto found = cache.find(block.capacity, block.capacity + block.capacity / 4);
+  if (found != cache.idle.end()) {
+    block = found->block;
+    found->pool->held -= block.capacity;
+    cache.idle.erase(found);
+    held += block.capacity;
+    trim(limit);
     return block;
   }
 
-  int64_t peak = std::max(use.peak, use.current + bytes);
-  trim(std::min(limit, peak + peak / 4 + kSpareBytes) - capacity);
-  void *data = allocateBlock(capacity);
-  if (!data) {
-    trim(0);
-    data = allocateBlock(capacity);
+  int64_t peak = std::max(cache.peak, cache.inUse + bytes);
+  trim(limit - block.capacity);
+  cache.trim(std::min(getMachineBytes(), peak + peak / 4 + kSpareBytes) -
+             block.capacity);
+  block.data = allocateBlock(block.capacity);
+  if (!block.data) {
+    cache.trim(0);
+    block.data = allocateBlock(block.capacity);
   }
-  if (data)
-    held += capacity;
-  return {data, capacity};
+  if (block.data) {
+    held += block.capacity;
+    cache.held += block.capacity;
+  }
+  return block;
 }
 
 void MemoryPool::giveBack(Block block, int64_t bytes) {
-  std::lock_guard<std::mutex> lock(mutex);
+  Cache &cache = getCache();
+  std::lock_guard<std::mutex> lock(cache.mutex);
   use.current -= bytes;
-  if (!block.capacity)
-    return std::free(block.data);
-  idle.push_back({block, Clock::now()});
-  trim(closed ? 0 : limit);
+  cache.inUse -= bytes;
+  if (block.capacity) {
+    cache.idle.push_back({block, this, getCoarseTime()});
+    trim(closed ? 0 : limit);
+  } else {
+    std::free(block.data);
+  }
+  cache.trim(getMachineBytes());
 }
 
 void MemoryPool::trim(int64_t budget) {
-  Clock::time_point stale = Clock::now() - kMaxIdleTime;
-  while (!idle.empty() && (held > budget || idle.front().since < stale)) {
-    Block block = idle.front().block;
-    idle.pop_front();
-    freeBlock(block.data, block.capacity);
-    held -= block.capacity;
-  }
+  Cache &cache = getCache();
+  for (auto it = cache.idle.begin(); held > budget && it != cache.idle.end();)
+    it = it->pool == this ? cache.evict(it) : std::next(it);
 }
 
 MemoryUse MemoryPool::getUse() const {
-  std::lock_guard<std::mutex> lock(mutex);
+  std::lock_guard<std::mutex> lock(getMutex());
   return use;
 }
 
 void MemoryPool::close() {
-  std::lock_guard<std::mutex> lock(mutex);
+  std::lock_guard<std::mutex> lock(getMutex());
   closed = true;
   trim(0);
 }

@@ -5,13 +5,13 @@
 
 #include "SparseGrad/Runtime/Device.h"
 
-#include <chrono>
-#include <list>
+#include <mutex>
 
 namespace sgrad::runtime::cpu {
 
-/// Keeps large blocks for reuse, since touching fresh pages costs as much as a
-/// kernel. It lives until its last buffer is freed.
+/// The memory of one device. Touching fresh pages costs as much as a kernel, so
+/// freed blocks are kept for reuse, in one cache that all pools of the process
+/// share. A pool lives until its last buffer is freed.
 class MemoryPool : public Object {
 public:
   /// A `limit` of 0 is the machine's memory.
@@ -20,35 +20,35 @@ public:
   /// Aligned to a cache line.
   Buffer allocate(SgradElement element, const Shape &shape);
   MemoryUse getUse() const;
-  /// Frees the idle blocks, and keeps none from now on.
+  /// Frees the idle blocks that this pool used last, and keeps none from now
+  /// on.
   void close();
+
+  /// Guards all pools and their cache.
+  static std::mutex &getMutex();
 
 private:
   class Storage;
-  using Clock = std::chrono::steady_clock;
+  struct Cache;
 
   struct Block {
     void *data;
+    /// 0 for a block that is too small to be worth keeping.
     int64_t capacity;
   };
-  struct IdleBlock {
-    Block block;
-    Clock::time_point since;
-  };
+
+  static Cache &getCache();
 
   /// `data` is null if the system has no memory left.
   Block take(int64_t bytes);
   void giveBack(Block block, int64_t bytes);
-  /// Frees stale blocks, and more until at most `budget` bytes are held.
+  /// Frees this pool's idle blocks until it holds at most `budget` bytes.
   void trim(int64_t budget);
 
   const int64_t limit;
-  mutable std::mutex mutex;
   MemoryUse use{0, 0, 0};
-  /// The capacity of all pooled blocks, idle or not.
+  /// The capacity of its blocks in use, and of the idle ones that it used last.
   int64_t held = 0;
-  /// The oldest comes first.
-  std::list<IdleBlock> idle;
   bool closed = false;
 };
 

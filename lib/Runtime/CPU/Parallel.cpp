@@ -2,6 +2,7 @@
 //
 // Each thread starts on its own share of the tasks, so that successive kernels
 // find their data in the same core's cache, and then helps with the others'.
+// A forked child cannot use OpenMP, and starts new threads for each large loop.
 //
 //===----------------------------------------------------------------------===//
 
@@ -9,8 +10,11 @@
 
 #include "CPU/Array.h"
 
+#include "SparseGrad/Runtime/ForkGuard.h"
+
 #include <algorithm>
 #include <chrono>
+#include <future>
 #include <mutex>
 #include <omp.h>
 
@@ -18,17 +22,21 @@
 #define __has_feature(feature) 0
 #endif
 
-#if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
-#include <thread>
-#define SGRAD_PLAIN_THREADS
-#endif
-
 namespace sgrad::runtime::cpu {
 namespace {
 
 /// Less work than this does not repay waking a thread.
 constexpr double kMinWorkPerThread = 1 << 15;
+/// Nor does less than this repay starting one.
+constexpr double kMinWorkPerNewThread = 1 << 20;
 constexpr int64_t kMaxRangesPerThread = 32;
+
+/// ThreadSanitizer does not see how libgomp synchronises.
+#if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
+constexpr bool kSanitizesThreads = true;
+#else
+constexpr bool kSanitizesThreads = false;
+#endif
 
 using Clock = std::chrono::steady_clock;
 
@@ -66,19 +74,21 @@ private:
   Clock::time_point until = Clock::time_point::min();
 };
 
+/// Calls `fn` with each number below `count`, each on a thread of its own.
 template <typename Fn>
-void runOnThreads(int threads, const Fn &fn) {
-#ifdef SGRAD_PLAIN_THREADS
-  // ThreadSanitizer does not see how libgomp synchronises.
-  std::vector<std::thread> team;
-  for (int thread = 0; thread < threads; ++thread)
-    team.emplace_back(fn, thread);
-  for (std::thread &member : team)
-    member.join();
-#else
-#pragma omp parallel num_threads(threads)
-  fn(omp_get_thread_num());
-#endif
+void runOnThreads(int count, int teamSize, const Fn &fn) {
+  if (kSanitizesThreads || isForkedChild()) {
+    // Each future waits for its thread when it is destroyed.
+    std::vector<std::future<void>> others;
+    for (int thread = 1; thread < count; ++thread)
+      others.push_back(std::async(std::launch::async, fn, thread));
+    return fn(0);
+  }
+  // The team keeps its size, since libgomp ends the threads that one leaves
+  // out.
+#pragma omp parallel num_threads(teamSize)
+  if (int thread = omp_get_thread_num(); thread < count)
+    fn(thread);
 }
 
 } // namespace
@@ -86,7 +96,8 @@ void runOnThreads(int threads, const Fn &fn) {
 void parallelFor(int threads, int64_t tasks, double work, TaskRange body) {
   if (tasks <= 0)
     return;
-  double useful = std::min(work / kMinWorkPerThread, double(tasks));
+  double minWork = isForkedChild() ? kMinWorkPerNewThread : kMinWorkPerThread;
+  double useful = std::min(work / minWork, double(tasks));
   if (threads < 2 || useful < 2)
     return body(0, tasks);
   static thread_local Contention contention;
@@ -94,8 +105,6 @@ void parallelFor(int threads, int64_t tasks, double work, TaskRange body) {
   if (contention.forbids(work, start))
     return body(0, tasks);
 
-  // The team keeps its size, since libgomp ends the threads that one leaves
-  // out.
   int numShares = int(std::min<double>(threads, useful));
   int64_t grain = divideCeil(
       tasks,
@@ -124,9 +133,7 @@ void parallelFor(int threads, int64_t tasks, double work, TaskRange body) {
       }
     }
   };
-  runOnThreads(threads, [&](int thread) {
-    if (thread >= numShares)
-      return;
+  runOnThreads(numShares, threads, [&](int thread) {
     Clock::time_point joined = Clock::now();
     for (int i = 0; i < numShares; ++i)
       drain(shares[(thread + i) % numShares]);
