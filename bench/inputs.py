@@ -48,6 +48,10 @@ def matrices(bench: Bench) -> dict[str, Callable[[], Any]]:
     return {path.stem: partial(load, path) for path in bench.files("matrices/*.npz")}
 
 
+def matrices_or_generated(bench: Bench) -> dict[str, Callable[[], Any]]:
+    return matrices(bench) or {"power-law-500k": partial(power_law_graph, 500_000)}
+
+
 def voxelize(points: Array) -> Array:
     """The sorted sites [4, n] over N, D, H and W that hold a point."""
     cells = np.unique(points.astype(np.int64), axis=0)

@@ -30,9 +30,10 @@ def _call(name: str, *arguments: Any) -> None:
 
 
 class Product:
-    """A CSR matrix times `x`, inspected beforehand, into a reused array."""
+    """A CSR matrix times `x`, into a reused array. Inspecting the matrix pays
+    only if the product is repeated."""
 
-    def __init__(self, matrix: Any, x: Array, out: Array) -> None:
+    def __init__(self, matrix: Any, x: Array, out: Array, inspect: bool = True) -> None:
         self.matrix, self.x, self.out = matrix, x, out
         self.handle = c_void_p()
         self.general = _Description(_GENERAL, 0, 0)
@@ -40,8 +41,9 @@ class Product:
         arrays = (offsets, offsets[1:], matrix.indices, matrix.data)
         _call("s_create_csr", byref(self.handle), 0, *matrix.shape, *arrays)
         hint = (_NON_TRANSPOSE, self.general, _ROW_MAJOR, x.shape[1], _EXPECTED_CALLS)
-        _call("set_mm_hint", self.handle, *hint)
-        _call("optimize", self.handle)
+        if inspect:
+            _call("set_mm_hint", self.handle, *hint)
+            _call("optimize", self.handle)
 
     def __call__(self) -> Array:
         width = self.x.shape[1]

@@ -1,17 +1,15 @@
 """Usage: paddle_convolution.py FILE.npz
 
 Times PaddlePaddle's submanifold convolution with both gradients, in a process
-of its own, and replaces the file's operands with the results.
+of its own. It prints the second call's time in ms, and saves the forward result
+as FILE.npy.
 """
 
-import statistics
 import sys
 import time
 
 import numpy as np
 import paddle
-
-CALLS = 3
 
 
 def main(path: str) -> None:
@@ -27,13 +25,13 @@ def main(path: str) -> None:
     # A rulebook is kept by the result, for the next layer with the same key.
     x = convolve(x, kernel, padding=1, key="level")
     x.stop_gradient = kernel.stop_gradient = False
-    times = []
-    for _ in range(CALLS):
+    for _ in range(2):
         start = time.perf_counter()
         y = convolve(x, kernel, padding=1, key="level").values()
         paddle.grad([y], [x, kernel], [cotangent])
-        times.append(1000 * (time.perf_counter() - start))
-    np.savez(path, ms=statistics.median(times), y=x.values().numpy())
+        ms = 1000 * (time.perf_counter() - start)
+    np.save(path.removesuffix(".npz"), x.values().numpy())
+    print(ms)
 
 
 if __name__ == "__main__":

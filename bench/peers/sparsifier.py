@@ -2,7 +2,6 @@
 vector instructions."""
 
 import ctypes
-import shutil
 import sys
 import tempfile
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from string import Template
 from typing import Any
 
 from harness import PROGRAMS, Array, Bench, run_command
+from machine import llvm_tools
 
 _PASSES = (
     "--linalg-generalize-named-ops",
@@ -30,12 +30,6 @@ _PASSES = (
 )
 
 
-@cache
-def _tools() -> Path:
-    config = shutil.which("llvm-config-22") or "llvm-config"
-    return Path(run_command([config, "--bindir"]).strip())
-
-
 def compile_product(
     bench: Bench, matrix: Any, x: Array, out: Array
 ) -> Callable[[], Array]:
@@ -49,10 +43,10 @@ def compile_product(
     peers = f"{sys.base_prefix}/lib"
     native = ("-O3", "-mcpu=native", f"-mtriple={_triple()}")
     stages: list[list[str | Path]] = [
-        [_tools() / "mlir-opt", *_PASSES],
-        [_tools() / "mlir-translate", "--mlir-to-llvmir"],
-        [_tools() / "opt", "-S", *native],
-        [_tools() / "llc", *native, "-fp-contract=fast", "-relocation-model=pic"],
+        [llvm_tools() / "mlir-opt", *_PASSES],
+        [llvm_tools() / "mlir-translate", "--mlir-to-llvmir"],
+        [llvm_tools() / "opt", "-S", *native],
+        [llvm_tools() / "llc", *native, "-fp-contract=fast", "-relocation-model=pic"],
         ["cc", "-shared", "-xassembler", "-", "-o", library, f"-L{peers}", "-lomp"],
     ]
     for stage in stages:
@@ -69,4 +63,4 @@ def compile_product(
 
 @cache
 def _triple() -> str:
-    return run_command([_tools() / "llvm-config", "--host-target"]).strip()
+    return run_command([llvm_tools() / "llvm-config", "--host-target"]).strip()

@@ -12,3 +12,12 @@ func.func @sampled(%mask: !sparse, %left: !dense, %right: !dense) -> !sparse {
   %y = sgrad.masked_matmul %left, %flipped, %mask : (!dense, !dense, !sparse) -> !sparse
   return %y : !sparse
 }
+
+// Each call makes a new pattern, which must be checked and planned.
+func.func @product_new(%offsets: tensor<?xi32>, %columns: tensor<?xi32>, %values: tensor<?xf32>,
+                       %x: !dense, %n: index, %m: index) -> !dense {
+  %a = sgrad.create_csr %offsets, %columns, %values, %n, %m
+      : (tensor<?xi32>, tensor<?xi32>, tensor<?xf32>, index, index) -> !sparse
+  %y = sgrad.matmul %a, %x : (!sparse, !dense) -> !dense
+  return %y : !dense
+}

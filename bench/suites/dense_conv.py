@@ -1,9 +1,12 @@
 """Dense convolutions and both their gradients, beside PyTorch."""
 
+from functools import partial
 from typing import Any
 
 import torch
-from harness import Bench, Table, check, random_array
+from harness import Bench, Peers, Run, Side, check_outputs, random_array
+from peers.pytorch import compiled, step
+from tables import Table
 
 Shape = tuple[int, ...]
 
@@ -41,39 +44,51 @@ def write_program(op: str, tensors: list[Any], options: dict[str, int]) -> str:
 
 
 def compare(
-    bench: Bench, op: str, shapes: tuple[Shape, Shape], options: dict[str, int]
-) -> dict[str, float]:
+    bench: Bench,
+    table: Table,
+    case: str,
+    op: str,
+    shapes: tuple[Shape, Shape],
+    options: dict[str, int],
+) -> None:
     arrays = [random_array(*shape) for shape in shapes]
-    x, weight = (torch.tensor(array, requires_grad=True) for array in arrays)
-    peer = getattr(torch, op.replace("_depthwise", "").replace("_dilated", ""))
-    groups = x.shape[1] if "depthwise" in op else 1
-    g = torch.tensor(
-        random_array(*peer(x, weight, groups=groups, **options).shape, seed=1)
-    )
+    function = getattr(torch, op.replace("_depthwise", "").replace("_dilated", ""))
+    groups = shapes[0][1] if "depthwise" in op else 1
+    convolve = partial(function, groups=groups, **options)
+    shape = convolve(*(torch.empty(s, device="meta") for s in shapes)).shape
+    g = random_array(*shape, seed=1)
 
-    def step() -> tuple[Any, ...]:
-        y = peer(x, weight, groups=groups, **options)
-        return y.detach(), *torch.autograd.grad(y, (x, weight), g)
+    def peers(ours: Run) -> Peers:
+        def peer(function: Any, layout: Any) -> Side:
+            """The operands are in the layout beforehand, and the results stay in it."""
+            *leaves, cotangent = (
+                torch.tensor(a).to(memory_format=layout) for a in (*arrays, g)
+            )
+            leaves = [leaf.requires_grad_() for leaf in leaves]
+            return bench.peer(
+                partial(step, function, leaves, leaves, cotangent),
+                partial(check_outputs, ours, "result0 grad0 grad1"),
+            )
 
-    def verify(theirs: tuple[Any, ...]) -> None:
-        for name, expected in zip(("result0", "grad0", "grad1"), theirs, strict=True):
-            check(f"{op}'s {name}", ours.outputs[name], expected)
+        last = torch.channels_last if g.ndim == 4 else torch.channels_last_3d
+        return {
+            "eager": peer(convolve, torch.contiguous_format),
+            "channels_last": peer(convolve, last),
+            "compiled": peer(compiled(convolve), last),
+        }
 
-    program = write_program(op, [x, weight, g], options)
-    ours = bench.run(
-        program, arrays, wrt=(0, 1), cotangents=[g.numpy()], expected_ms=25
-    )
-    theirs = bench.time(step, verify)
-    return {"SparseGrad": ours.ms, "PyTorch": theirs, "vs it": theirs / ours.ms}
+    program = write_program(op, [*arrays, g], options)
+    call = bench.call(program, arrays, wrt=(0, 1), cotangents=[g])
+    bench.compare(table, case, call, peers)
 
 
 def run(bench: Bench) -> None:
-    table = Table("Dense convolutions, forward and both gradients")
+    title = "Dense convolutions, forward and both gradients"
+    table = bench.add_table("dense-conv", title, "eager")
     for op, x, weight, stride, padding, dilation in CASES:
         options = {"stride": stride, "padding": padding}
         if dilation > 1:
             options["dilation"] = dilation
         case = f"{op} {spell(x)} by {spell(weight)}, stride {stride}"
-        if bench.wants(case):
-            table.add(case, compare(bench, op, (x, weight), options))
-    table.print()
+        if bench.wants(table, case):
+            compare(bench, table, case, op, (x, weight), options)

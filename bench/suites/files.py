@@ -5,12 +5,14 @@ Each figure is that of a whole process, less what it takes for a one-entry file.
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import inputs
 import numpy as np
 import scipy.io
-from harness import Array, Bench, Table, check, random_array, run_command
+from harness import Array, Bench, check, random_array, run_command
+from tables import OURS, median
 
 PROGRAM = """
 !a = tensor<?x?xf32, #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed)}>>
@@ -28,13 +30,16 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 """
 
 
-def measure(command: Sequence[str | Path]) -> Array:
-    """The sum that it prints, and the least of three runs' ms and peak MB."""
-    runs = [
-        run_command([sys.executable, "-S", "-c", MEASURE, *command]).split()[-3:]
-        for _ in range(3)
-    ]
-    return np.asarray(np.array(runs, float).min(0) * [1, 1000, 1024 / 1e6])
+def measure(
+    command: Sequence[str | Path], large: Path, tiny: Path, is_peer: bool = False
+) -> Array:
+    """The sum that the command prints, its time in ms and its peak in MB."""
+    launch = [sys.executable, "-S", "-c", MEASURE, *command]
+    whole, overhead = (
+        np.array(run_command([*launch, path], is_peer=is_peer).split()[-3:], float)
+        for path in (large, tiny)
+    )
+    return np.asarray((whole - overhead) * [1, 1000, 1024 / 1e6])
 
 
 def run(bench: Bench) -> None:
@@ -43,28 +48,27 @@ def run(bench: Bench) -> None:
     )
     program.write_text(PROGRAM)
     tiny.write_text("%%MatrixMarket matrix coordinate real general\n1 1 1\n1 1 0\n")
-    readers: list[list[str | Path]] = [
-        [bench.tool, program, f"--threads={bench.threads}", "--input"],
-        [sys.executable, "-c", SCIPY],
-    ]
-    table = Table("Reading a .mtx file into CSR")
-    for millions, order in [(2, "rows"), (20, "rows"), (2, "columns"), (20, "columns")]:
-        case = f"{millions} million entries, by {order}"
-        if not bench.wants(case):
+    flags = [str(program), f"--threads={bench.threads}", "--input"]
+    sides = {
+        name: partial(measure, [build / "bin/sgrad-run", *flags], large, tiny)
+        for name, build in bench.builds.items()
+    }
+    if not bench.against:
+        # Kept pages may make SciPy faster, but they also count towards its peak.
+        scipy_side = partial(measure, [sys.executable, "-c", SCIPY], large, tiny)
+        sides["SciPy"] = partial(scipy_side, is_peer=True)
+        sides["SciPy, default malloc"] = scipy_side
+
+    table = bench.add_table("files", "Reading a .mtx file into CSR")
+    for order in ("rows", "columns"):
+        if not bench.wants(table, case := f"10 million entries, by {order}"):
             continue
-        matrix = inputs.power_law_graph(millions * 1_000_000)
+        matrix = inputs.power_law_graph(10_000_000)
         matrix.data = random_array(matrix.nnz) + 1
         scipy.io.mmwrite(large, matrix if order == "rows" else matrix.T)
-        ours, theirs = (measure([*r, large]) - measure([*r, tiny]) for r in readers)
-        check("the sum of the values", ours[0], theirs[0])
-        table.add(
-            case,
-            {
-                "SparseGrad": ours[1],
-                "SciPy": theirs[1],
-                "vs its time": theirs[1] / ours[1],
-                "SparseGrad, MB": ours[2],
-                "SciPy, MB": theirs[2],
-            },
-        )
-    table.print()
+        results = {n: np.array(r).T for n, r in bench.alternate(sides).items()}
+        row = bench.make_row({name: ms for name, (_, ms, _) in results.items()})
+        for name, (sums, _, peaks) in results.items():
+            check(f"the sum of the values in {name}", results[OURS][0], sums)
+            row[f"{name}, MB"] = median(peaks)
+        table.rows[case] = row

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from harness import Array, Bench, Table, check, random_array
+from harness import Array, Bench, Peers, Run, Side, check_outputs, random_array
+from peers.pytorch import compiled, step
+from tables import Table
 
 ROWS, COLUMNS = 4096, 1024
 
@@ -157,22 +160,8 @@ def format_type(shape: Sequence[int], element: str) -> str:
     return f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
 
 
-def measure(bench: Bench, case: Case) -> dict[str, float]:
-    inputs = [
-        torch.tensor(x, requires_grad=i in case.wrt)
-        for i, x in enumerate(case.operands)
-    ]
-    shape = case.reference(*inputs).shape
-    cotangent = torch.tensor(random_array(*shape, 1)[..., 0])
-
-    def step() -> tuple[torch.Tensor, ...]:
-        y = case.reference(*inputs)
-        return y.detach(), *torch.autograd.grad(
-            y, [inputs[i] for i in case.wrt], cotangent
-        )
-
-    theirs = bench.time(step)
-    names = [f"!a{i}" for i in range(len(inputs))]
+def write_program(case: Case, shape: Sequence[int]) -> str:
+    names = [f"!a{i}" for i in range(len(case.operands))]
     aliases = {"!y": format_type(shape, "f32"), "!i": format_type(shape, "i64")}
     for name, x in zip(names, case.operands, strict=True):
         aliases[name] = format_type(x.shape, "f32" if x.dtype.kind == "f" else "i64")
@@ -180,28 +169,48 @@ def measure(bench: Bench, case: Case) -> dict[str, float]:
     program += (
         f"func.func @main({', '.join(f'%{n[1:]}: {n}' for n in names)}) -> !y {{\n"
     )
-    program += case.body.replace("TYPES", ", ".join(names)) + "\nreturn %y : !y\n}"
-    ours = bench.run(
-        program,
-        case.operands,
-        wrt=case.wrt,
-        cotangents=[cotangent.numpy()],
-        expected_ms=theirs,
+    return (
+        program + case.body.replace("TYPES", ", ".join(names)) + "\nreturn %y : !y\n}"
     )
-    for output, expected in zip(
-        ["result0", *(f"grad{i}" for i in case.wrt)], step(), strict=True
-    ):
-        check(f"{case.name}: {output}", ours.outputs[output], expected, tolerance=1e-3)
-    return {"SparseGrad": ours.ms, "PyTorch": theirs, "vs PyTorch": theirs / ours.ms}
+
+
+def compare(bench: Bench, table: Table, case: Case) -> None:
+    shape = case.reference(*map(torch.from_numpy, case.operands)).shape
+    g = random_array(*shape, 1)[..., 0]
+    outputs = " ".join(["result0", *(f"grad{i}" for i in case.wrt)])
+
+    def peers(ours: Run) -> Peers:
+        def peer(function: Any, layout: Any = torch.contiguous_format) -> Side:
+            tensors = map(torch.tensor, (*case.operands, g))
+            *inputs, cotangent = (
+                t.to(memory_format=layout) if t.ndim > 3 else t for t in tensors
+            )
+            leaves = [inputs[i].requires_grad_() for i in case.wrt]
+            return bench.peer(
+                partial(step, function, inputs, leaves, cotangent),
+                partial(check_outputs, ours, outputs, tolerance=1e-3),
+            )
+
+        sides = {
+            "eager": peer(case.reference),
+            "compiled": peer(compiled(case.reference)),
+        }
+        if "pool" in case.name:
+            last = torch.channels_last if g.ndim == 4 else torch.channels_last_3d
+            sides["channels_last"] = peer(case.reference, last)
+        return sides
+
+    program = write_program(case, shape)
+    call = bench.call(program, case.operands, wrt=case.wrt, cotangents=[g])
+    bench.compare(table, case.name, call, peers)
 
 
 def run(bench: Bench) -> None:
-    for title, cases in (
-        ("Fused chains", list_chains()),
-        ("Single light ops", list_cases()),
+    for key, title, cases in (
+        ("chains", "Fused chains", list_chains()),
+        ("single-ops", "Single ops", list_cases()),
     ):
-        table = Table(f"{title}, forward and backward")
+        table = bench.add_table(key, f"{title}, forward and backward", "eager")
         for case in cases:
-            if bench.wants(case.name):
-                table.add(case.name, measure(bench, case))
-        table.print()
+            if bench.wants(table, case.name):
+                compare(bench, table, case)

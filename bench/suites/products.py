@@ -1,29 +1,26 @@
 """A·X, its gradients and masked_matmul, beside MKL, PyTorch and the sparsifier."""
 
 import math
-import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import inputs
 import torch
-from harness import PROGRAMS, Bench, Table, check, random_array
+from harness import PROGRAMS, Bench, Peers, Run, check, check_outputs, random_array
 from peers import mkl, sparsifier
+from peers.pytorch import to_csr
+from tables import OURS, Row, Table, divide
 
 WIDTHS = (16, 64, 256)
+NEW_PATTERN_WIDTH = 64
 PROGRAM = PROGRAMS / "products.mlir"
 
-
-def to_torch(matrix: Any, index: Any = torch.int32) -> Any:
-    pattern = (torch.from_numpy(a).to(index) for a in (matrix.indptr, matrix.indices))
-    return torch.sparse_csr_tensor(
-        *pattern, torch.from_numpy(matrix.data), matrix.shape
-    )
+Products = dict[str, Callable[[], Any]]
 
 
-def product_peers(bench: Bench, matrix: Any, x: Any) -> dict[str, Callable[[], Any]]:
-    a = to_torch(matrix)
+def list_products(bench: Bench, matrix: Any, x: Any) -> Products:
+    a = to_csr(matrix)
     out = torch.empty(matrix.shape[0], x.shape[1]).numpy()
     return {
         "MKL": mkl.Product(matrix, x.numpy(), out),
@@ -36,96 +33,139 @@ def product_peers(bench: Bench, matrix: Any, x: Any) -> dict[str, Callable[[], A
 class Case:
     """One matrix at one width."""
 
-    def __init__(self, bench: Bench, matrix: Any, width: int) -> None:
-        self.bench, self.matrix = bench, matrix
+    def __init__(self, bench: Bench, name: str, matrix: Any, width: int) -> None:
+        self.bench, self.name, self.matrix = bench, name, matrix
         # PyTorch's own arrays are aligned, which the peers gain from.
         self.x = torch.tensor(random_array(matrix.shape[1], width))
         self.g = torch.tensor(random_array(matrix.shape[0], width, seed=1))
         self.a_file = bench.save("a", matrix)
         self.x_file = bench.save("x", self.x.numpy())
         self.g_file = bench.save("g", self.g.numpy())
-        self.expected_ms = matrix.nnz * width / 1e7
+        self.products: Products = {}
 
-    def run(self, entry: str, *files: Any, **options: Any) -> Any:
-        return self.bench.run(
-            PROGRAM, files, entry=entry, expected_ms=self.expected_ms, **options
-        )
+    def compare(
+        self, table: Table, peers: Callable[[Run], Peers], *operands: Any, **how: Any
+    ) -> Row:
+        call = self.bench.call(PROGRAM, operands, **how)
+        return self.bench.compare(table, self.name, call, peers)[1]
 
-    def forward(self) -> dict[str, float]:
-        ours = self.run("product", self.a_file, self.x_file)
-        self.peers = {
-            name: self.bench.time(call, partial(check, name, ours.outputs["result0"]))
-            for name, call in product_peers(self.bench, self.matrix, self.x).items()
-        }
-        best = min(self.peers.values())
-        return {"SparseGrad": ours.ms, **self.peers, "vs best": best / ours.ms}
-
-    def sampled(self) -> dict[str, float]:
-        ours = self.run("sampled", self.a_file, self.g_file, self.x_file)
-        a = to_torch(self.matrix)
-        self.sampled_ms = self.bench.time(
-            lambda: torch.sparse.sampled_addmm(a, self.g, self.x.T, beta=0).values(),
-            partial(check, "sampled_addmm", ours.outputs["result0"]),
-        )
+    def as_peers(self, products: Products, expected: Any) -> Peers:
         return {
-            "SparseGrad": ours.ms,
-            "sampled_addmm": self.sampled_ms,
-            "vs it": self.sampled_ms / ours.ms,
+            name: self.bench.peer(call, partial(check, name, expected))
+            for name, call in products.items()
         }
 
-    def training(self) -> dict[str, float]:
-        """Needs the peers' times from `forward` and `sampled`."""
-        ours = self.run(
-            "product", self.a_file, self.x_file, wrt=(0, 1), cotangents=[self.g_file]
+    def fastest(self, products: Products, expected: Any) -> Callable[[], Any]:
+        sides = self.as_peers(products, expected)
+        return products[min(sides, key=lambda name: sides[name]())]
+
+    def sample(self, a: Any) -> Any:
+        return torch.sparse.sampled_addmm(a, self.g, self.x.T, beta=0).values()
+
+    def forward(self, table: Table) -> None:
+        def peers(ours: Run) -> Peers:
+            self.products = list_products(self.bench, self.matrix, self.x)
+            return self.as_peers(self.products, ours.outputs["result0"])
+
+        row = self.compare(table, peers, self.a_file, self.x_file, entry="product")
+        if timed := self.products.keys() & row.keys():
+            best = min(timed, key=lambda name: row[name].value)
+            self.products = {best: self.products[best]}
+
+    def new_pattern(self, table: Table) -> None:
+        matrix, x = self.matrix, self.x
+
+        def peers(ours: Run) -> Peers:
+            out = torch.empty_like(self.g).numpy()
+            products: Products = {
+                "MKL": lambda: mkl.Product(matrix, x.numpy(), out, inspect=False)(),
+                "A @ X": lambda: to_csr(matrix) @ x,
+                "reduce=sum": lambda: torch.sparse.mm(to_csr(matrix), x, "sum"),
+                "sparsifier": sparsifier.compile_product(
+                    self.bench, matrix, x.numpy(), out
+                ),
+            }
+            return self.as_peers(products, ours.outputs["result0"])
+
+        operands = (matrix.indptr, matrix.indices, matrix.data, self.x_file)
+        self.compare(table, peers, *operands, *matrix.shape, entry="product_new")
+
+    def sampled(self, table: Table) -> None:
+        def peers(ours: Run) -> Peers:
+            call = partial(self.sample, to_csr(self.matrix))
+            return self.as_peers({"sampled_addmm": call}, ours.outputs["result0"])
+
+        operands = (self.a_file, self.g_file, self.x_file)
+        self.compare(table, peers, *operands, entry="sampled")
+
+    def training_peers(self, ours: Run) -> Peers:
+        bench, matrix = self.bench, self.matrix
+        forward = self.fastest(
+            self.products or list_products(bench, matrix, self.x),
+            ours.outputs["result0"],
         )
-        transposed = product_peers(self.bench, self.matrix.T.tocsr(), self.g)
-        # To keep the run short, the two fastest on A are tried on its transpose.
-        transposed_ms = min(
-            self.bench.time(
-                transposed[name], partial(check, name, ours.outputs["grad1"])
-            )
-            for name in sorted(self.peers, key=self.peers.__getitem__)[:2]
+        backward = self.fastest(
+            list_products(bench, matrix.T.tocsr(), self.g), ours.outputs["grad1"]
         )
-        kernels = min(self.peers.values()) + transposed_ms + self.sampled_ms
+        mask = to_csr(matrix)
 
         # With 32-bit indices, autograd goes wrong on a matrix of 2^31 cells.
-        wide = math.prod(self.matrix.shape) >= 2**31
-        a = to_torch(self.matrix, torch.int64 if wide else torch.int32).requires_grad_()
+        wide = math.prod(matrix.shape) >= 2**31
+        a = to_csr(matrix, torch.int64 if wide else torch.int32).requires_grad_()
         x = self.x.detach().requires_grad_()
 
-        def differentiate() -> Any:
+        def differentiate() -> tuple[Any, ...]:
             # The form with a reduction has the faster backward pass.
-            return torch.autograd.grad(torch.sparse.mm(a, x, "sum"), (a, x), self.g)
+            y = torch.sparse.mm(a, x, "sum")
+            a_grad, x_grad = torch.autograd.grad(y, (a, x), self.g)
+            return y.detach(), a_grad.values(), x_grad
 
-        def check_gradients(gradients: Any) -> None:
-            check("A's gradient", ours.outputs["grad0"], gradients[0].values())
-            check("X's gradient", ours.outputs["grad1"], gradients[1])
-
-        autograd = self.bench.time(differentiate, check_gradients)
+        verify = partial(check_outputs, ours, "result0 grad0 grad1")
         return {
-            "SparseGrad": ours.ms,
-            "best kernels": kernels,
-            "autograd": autograd,
-            "vs kernels": kernels / ours.ms,
-            "vs autograd": autograd / ours.ms,
+            "best kernels": bench.peer(
+                lambda: (forward(), self.sample(mask), backward()), verify
+            ),
+            "autograd": bench.peer(differentiate, verify),
         }
+
+    def training(self, table: Table) -> None:
+        row = self.compare(
+            table,
+            self.training_peers,
+            self.a_file,
+            self.x_file,
+            entry="product",
+            wrt=(0, 1),
+            cotangents=[self.g_file],
+        )
+        if row.pop("vs best", None):
+            for peer in ("best kernels", "autograd"):
+                row[f"vs {peer}"] = divide(row[peer], row[OURS])
 
 
 def run(bench: Bench) -> None:
-    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-    tables = {
-        Case.forward: Table("A·X"),
-        Case.sampled: Table("masked_matmul"),
-        Case.training: Table("A·X with both gradients"),
-    }
+    add = bench.add_table
+    measurements = [
+        (Case.forward, add("product", "A·X", "A @ X"), WIDTHS),
+        (Case.training, add("training", "A·X with both gradients", "autograd"), WIDTHS),
+        (Case.sampled, add("sampled", "masked_matmul", "sampled_addmm"), WIDTHS),
+        (
+            Case.new_pattern,
+            add("new-pattern", "A·X on a new pattern", "A @ X"),
+            [NEW_PATTERN_WIDTH],
+        ),
+    ]
     loaders = inputs.matrices(bench)
-    loaders["power-law-20M"] = partial(inputs.power_law_graph, 20_000_000)
+    loaders["power-law-10M"] = partial(inputs.power_law_graph, 10_000_000)
     for name, load in loaders.items():
-        widths = [width for width in WIDTHS if bench.wants(f"{name} {width}")]
-        matrix = load() if widths else None
-        for width in widths:
-            case = Case(bench, matrix, width)
-            for measure, table in tables.items():
-                table.add(f"{name} {width}", measure(case))
-    for table in tables.values():
-        table.print()
+        matrix = cache(load)
+        for width in WIDTHS:
+            wanted = [
+                (measure, table)
+                for measure, table, widths in measurements
+                if width in widths and bench.wants(table, f"{name} {width}")
+            ]
+            if wanted:
+                case = Case(bench, f"{name} {width}", matrix(), width)
+                for measure, table in wanted:
+                    measure(case, table)

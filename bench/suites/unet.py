@@ -9,8 +9,10 @@ import inputs
 import numpy as np
 import torch
 import torch.nn.functional as F
-from harness import ROOT, Array, Bench, Table, check, random_array
-from peers.convolution import CONVOLUTIONS, Rulebook, on_one_thread
+from harness import ROOT, Array, Bench, Peers, Run, Side, check_outputs, random_array
+from peers.convolution import CONVOLUTIONS, Rulebook, on_one_thread, spconv
+from peers.pytorch import compiled, vary
+from tables import Table
 
 MODEL = ROOT / "examples/unet/model.mlir"
 CHANNELS, CLASSES, SEED = 4, 5, 1
@@ -52,14 +54,19 @@ def voxelize(points: Any, features: Any) -> tuple[Any, list[int], Any, Any]:
     return sites, grid, sums / counts[:, None], rows
 
 
-def step(convolve: Any, weights: Any, points: Any, features: Any, labels: Any) -> Any:
+def normalize(x: Any, scale: Any, bias: Any) -> Any:
+    return F.batch_norm(x, None, None, scale + 1, bias, training=True).relu_()
+
+
+def step(
+    convolve: Any, norm: Any, weights: Any, points: Any, features: Any, labels: Any
+) -> Any:
     parts = weights.split([math.prod(shape) for shape in SHAPES])
     parameters = map(torch.reshape, parts, SHAPES)
 
     def layer(x: Any, rulebook: Rulebook, reverse: bool = False) -> Any:
         x = convolve(x, next(parameters), rulebook, reverse)
-        scale, bias = next(parameters) + 1, next(parameters)
-        return F.batch_norm(x, None, None, scale, bias, training=True).relu_()
+        return norm(vary(x), next(parameters), next(parameters))
 
     sites, grid, x, rows = voxelize(points, features)
     top, fine = Rulebook(sites, grid, True), Rulebook(sites, grid, False)
@@ -76,32 +83,40 @@ def step(convolve: Any, weights: Any, points: Any, features: Any, labels: Any) -
     return loss.detach(), torch.autograd.grad(loss, weights)[0]
 
 
-def time_step(bench: Bench, points: Array, shift: Array) -> dict[str, float]:
+def compare(
+    bench: Bench, table: Table, name: str, points: Array, norms: dict[str, Any]
+) -> None:
+    shift = bench.run(bench.call(SHIFT, [SEED])).outputs["result0"]
     weights = 0.1 * random_array(sum(map(math.prod, SHAPES)))
     features = random_array(len(points), CHANNELS)
     labels = points[:, 0].astype(np.int64) // 8 % CLASSES
-    ours = bench.run(
-        MODEL,
-        [weights, points, features, labels, CLASSES, SEED],
-        entry="step",
-        expected_ms=len(points) / 2000,
-    )
     operands = [torch.tensor(weights, requires_grad=True)]
     operands += map(torch.tensor, (points + shift, features, labels))
-    peers = {}
-    for peer, convolve in CONVOLUTIONS.items():
-        loss, gradient = on_one_thread(partial(step, convolve, *operands))
-        check(f"{peer}'s loss", ours.outputs["result0"], loss)
-        # Rounding flips a few of the millions of ReLUs.
-        check(f"{peer}'s gradient", ours.outputs["result1"], gradient, tolerance=1e-2)
-        peers[peer] = bench.time(partial(step, convolve, *operands))
-    return {"SparseGrad": ours.ms, **peers, "vs best": min(peers.values()) / ours.ms}
+
+    def peer(ours: Run, convolve: Any, norm: Any) -> Side:
+        def verify(theirs: Any) -> None:
+            if convolve is spconv:
+                theirs = on_one_thread(partial(step, spconv, normalize, *operands))
+            check_outputs(ours, "result0", theirs[:1])
+            # Rounding flips a few of the millions of ReLUs.
+            check_outputs(ours, "result1", theirs[1:], tolerance=1e-2)
+
+        return bench.peer(partial(step, convolve, norm, *operands), verify)
+
+    def peers(ours: Run) -> Peers:
+        return {
+            library + mode: peer(ours, convolve, norm)
+            for library, convolve in CONVOLUTIONS.items()
+            for mode, norm in norms.items()
+        }
+
+    arguments = [weights, points, features, labels, CLASSES, SEED]
+    bench.compare(table, name, bench.call(MODEL, arguments, entry="step"), peers)
 
 
 def run(bench: Bench) -> None:
-    shift = bench.run(SHIFT, [SEED]).outputs["result0"]
-    table = Table("A U-Net step on a new cloud")
+    table = bench.add_table("unet", "A U-Net step on a new cloud")
+    norms = {"": normalize, ", compiled": compiled(normalize)}
     for name, points in inputs.clouds(bench).items():
-        if bench.wants(name):
-            table.add(name, time_step(bench, points, shift))
-    table.print()
+        if bench.wants(table, name):
+            compare(bench, table, name, points, norms)
