@@ -3,6 +3,8 @@ project(SparseGrad VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SGRAD_BUILD_COMPILER "Build the compiler, which needs MLIR 22" ON)
 option(SGRAD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SGRAD_ASSERTIONS "Check the project's own invariants" ${SGRAD_BUILD_TESTS})
+option(SGRAD_UNITY_BUILD "Compile each group of the compiler's sources as one" ON)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Settings)

@@ -39,22 +39,33 @@ function(sgrad_tablegen source output)
   set(sgrad_generated ${sgrad_generated} ${path} PARENT_SCOPE)
 endfunction()
 
-# A library on MLIR's headers, which take most of its compile time. The hot code
-# is in MLIR and in the runtime, so these are optimised only lightly, and under a
-# sanitizer not at all.
-function(sgrad_add_compiler_library name)
-  add_library(${name} SHARED ${ARGN})
+# Compiles a target against MLIR's headers, at `level` in a release build. The hot
+# code is in MLIR and in the runtime, so little optimisation is enough.
+function(sgrad_use_mlir name level)
   target_link_libraries(${name} PUBLIC SparseGradMLIR)
   add_dependencies(${name} SparseGradGenerated)
-  set_property(GLOBAL APPEND PROPERTY SGRAD_COMPILER_LIBRARIES ${name})
-  set(level -O1)
   if(SGRAD_SANITIZE)
     set(level -O0)
   endif()
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:${level}>
     -fvisibility-inlines-hidden -fno-semantic-interposition
     $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
-  set_target_properties(${name} PROPERTIES DEFINE_SYMBOL "")
+  set_target_properties(${name} PROPERTIES DEFINE_SYMBOL ""
+    UNITY_BUILD ${SGRAD_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+endfunction()
+
+# Adds sources that are compiled as one translation unit. A typical file costs a
+# second of its own, but five for instantiating MLIR's templates.
+function(sgrad_add_sources name group)
+  target_sources(${name} PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} TARGET_DIRECTORY ${name}
+    PROPERTIES UNITY_GROUP ${group})
+endfunction()
+
+function(sgrad_add_compiler_library name)
+  add_library(${name} SHARED ${ARGN})
+  sgrad_use_mlir(${name} -O1)
+  set_property(GLOBAL APPEND PROPERTY SGRAD_COMPILER_LIBRARIES ${name})
   if(name STREQUAL SparseGradDialect)
     target_precompile_headers(${name} PRIVATE
       <mlir/Dialect/Arith/IR/Arith.h> <mlir/Dialect/Func/IR/FuncOps.h>

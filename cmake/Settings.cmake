@@ -29,6 +29,10 @@ endif()
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-unused-parameter>")
 
+if(SGRAD_ASSERTIONS)
+  add_compile_definitions($<$<COMPILE_LANGUAGE:CXX>:SGRAD_ASSERTIONS>)
+endif()
+
 set(SGRAD_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= lists them")
 if(SGRAD_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${SGRAD_SANITIZE};\

@@ -4,11 +4,13 @@ import argparse
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -16,10 +18,22 @@ ROOT = Path(__file__).resolve().parent.parent
 BATCHES = ("lib/Dialect", "lib/Transforms")
 
 
+def list_sources(entry: dict[str, str]) -> list[dict[str, str]]:
+    """An entry for each source that a unity build has joined, or else `entry`."""
+    file = entry["file"]
+    if Path(file).parent.name != "Unity":
+        return [entry]
+    return [
+        {**entry, "file": source, "command": entry["command"].replace(file, source)}
+        for source in re.findall(r'#include "(.*)"', Path(file).read_text())
+    ]
+
+
 def select_commands(build: Path, pattern: str) -> dict[str, dict[str, str]]:
     """One command for each source. CUDA is read as the host harness builds it."""
     commands: dict[str, dict[str, str]] = {}
-    for entry in json.loads((build / "compile_commands.json").read_text()):
+    entries = json.loads((build / "compile_commands.json").read_text())
+    for entry in chain.from_iterable(map(list_sources, entries)):
         source = Path(entry["file"]).resolve()
         ours = source.is_relative_to(ROOT) and not any(
             part.startswith((".", "build"))
@@ -45,6 +59,7 @@ def join_sources(commands: dict[str, dict[str, str]], folder: Path) -> None:
         joined.write_text("".join(map(include.format, sources)))
         entry = commands[sources[0]]
         entry["command"] = entry["command"].replace(sources[0], str(joined))
+        entry["command"] += f" -I{shlex.quote(str(ROOT / batch))}"
         entry["file"] = str(joined)
         for name in sources:
             del commands[name]

@@ -4,6 +4,7 @@ add_subdirectory(Runtime)
 if(TARGET SparseGradIO)
   add_subdirectory(IO)
   add_subdirectory(Clients)
+  add_subdirectory(Dialect)
   add_subdirectory(JIT)
   add_subdirectory(Package)
   sgrad_add_pytest(tools Tools)
@@ -20,8 +21,9 @@ if(TARGET sgrad-opt)
   get_filename_component(llvm_tools ${SGRAD_FILECHECK} DIRECTORY)
   add_test(NAME lit COMMAND ${SGRAD_LIT} --succinct --verbose
     -Dbuild=${PROJECT_BINARY_DIR} -Dllvm=${llvm_tools} ${CMAKE_CURRENT_SOURCE_DIR})
-  foreach(suite against_pytorch docs examples faults limits mutations ops programs
-      random_programs stored_programs upstream)
+  foreach(suite against_pytorch docs examples faults limits messages mutations ops
+      programs random_programs rewrites stored_programs unreached upstream
+      wild_programs)
     sgrad_add_pytest(${suite} Integration/test_${suite}.py)
   endforeach()
 endif()

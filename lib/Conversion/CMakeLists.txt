@@ -1,5 +1,5 @@
 # The pipeline ends in these, so they are part of its library.
-target_sources(SparseGradTransforms PRIVATE
+sgrad_add_sources(SparseGradTransforms Conversion
   ConvertToLLVM.cpp
   GpuKernels.cpp
   InterruptPolls.cpp

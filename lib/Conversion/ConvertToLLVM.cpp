@@ -6,6 +6,7 @@
 #include "SparseGrad/Conversion/GpuKernels.h"
 #include "SparseGrad/Dialect/Dialect.h"
 #include "SparseGrad/Transforms/Passes.h"
+#include "SparseGrad/Transforms/Target.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -149,7 +150,7 @@ struct ConvertToLLVMPass : impl::ConvertToLLVMPassBase<ConvertToLLVMPass> {
 
   void getDependentDialects(DialectRegistry &registry) const override {
     Base::getDependentDialects(registry);
-    if (cuda)
+    if (Target::get(cuda).kernelFormat == Target::KernelFormat::Ptx)
       registerGpuDialects(registry);
   }
 
@@ -173,9 +174,11 @@ struct ConvertToLLVMPass : impl::ConvertToLLVMPassBase<ConvertToLLVMPass> {
       threadContext(function);
       insertInterruptPolls(function, symbols);
     }
+    const Target &device = Target::get(cuda);
     FailureOr<KernelFields> kernelFields =
-        cuda ? takeGpuKernels(kernels, symbols)
-             : addRunners(kernels, converter);
+        device.kernelFormat == Target::KernelFormat::Ptx
+            ? takeGpuKernels(kernels, symbols)
+            : addRunners(kernels, converter);
     if (failed(kernelFields))
       return signalPassFailure();
 
@@ -188,8 +191,8 @@ struct ConvertToLLVMPass : impl::ConvertToLLVMPassBase<ConvertToLLVMPass> {
 
     SymbolTableCollection symbolTables;
     RewritePatternSet patterns(context);
-    populateRuntimeCallPatterns(converter, symbols, *kernelFields, cuda,
-                                patterns);
+    populateRuntimeCallPatterns(converter, symbols, *kernelFields,
+                                !device.sharesHostMemory, patterns);
     arith::populateArithToLLVMConversionPatterns(converter, patterns);
     cf::populateControlFlowToLLVMConversionPatterns(converter, patterns);
     populateFinalizeMemRefToLLVMConversionPatterns(converter, patterns,

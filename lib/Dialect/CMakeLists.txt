@@ -1,25 +1,45 @@
-list(TRANSFORM sgrad_op_families APPEND Ops.cpp OUTPUT_VARIABLE op_sources)
-
-sgrad_add_compiler_library(SparseGradDialect
-  Autodiff/Activity.cpp
-  Autodiff/ControlFlowRules.cpp
-  Autodiff/GradOps.cpp
-  Autodiff/LinalgRules.cpp
-  Autodiff/ReverseSweep.cpp
-  Autodiff/ScalarRules.cpp
-  Autodiff/TapeRules.cpp
-  Autodiff/TensorRules.cpp
+sgrad_add_compiler_library(SparseGradDialect)
+sgrad_add_sources(SparseGradDialect Shapes
   Decomposer.cpp
   Dialect.cpp
+  GradOps.cpp
+  Layout.cpp
+  Ops/TypeInference.cpp
+  Ops/Window.cpp
+  Origin.cpp
+  ShapeRule.cpp)
+sgrad_add_sources(SparseGradDialect Builders
   Emitter.cpp
   Expr.cpp
   IndexNotation.cpp
-  Layout.cpp
   LinalgUtils.cpp
   Ops/Attention.cpp
   Ops/BatchNorm.cpp
   Ops/Softmax.cpp
-  Ops/Window.cpp
-  ShapeRule.cpp
-  SparseParts.cpp
-  ${op_sources})
+  SparseParts.cpp)
+
+# A family's file is nearly all generated accessors and builders, which take
+# three times as long to compile if they are optimised.
+add_library(SparseGradOps OBJECT)
+sgrad_use_mlir(SparseGradOps -O0)
+target_sources(SparseGradDialect PRIVATE $<TARGET_OBJECTS:SparseGradOps>)
+sgrad_add_sources(SparseGradOps PointwiseOps
+  Ops/ActivationOps.cpp
+  Ops/ArithmeticOps.cpp
+  Ops/MathOps.cpp)
+sgrad_add_sources(SparseGradOps NetworkOps
+  Ops/ConvOps.cpp
+  Ops/LossOps.cpp
+  Ops/PoolingOps.cpp
+  Ops/RandomOps.cpp
+  Ops/VoxelOps.cpp)
+sgrad_add_sources(SparseGradOps TensorOps
+  Ops/ProductOps.cpp
+  Ops/ProgramOps.cpp
+  Ops/ReductionOps.cpp
+  Ops/ShapeOps.cpp
+  Ops/SparseOps.cpp)
+sgrad_add_sources(SparseGradOps RtOps
+  Rt/KernelOps.cpp
+  Rt/PatternOps.cpp
+  Rt/SupportOps.cpp)

@@ -88,6 +88,34 @@ void rt::RtDialect::initialize() {
   addSupportOps();
 }
 
+/// Whether the compiler writes the op `name`, and users do not.
+static bool isInternal(StringRef name) {
+  return name == "sample" ||
+         (name.ends_with("_grad") && name != "value_and_grad");
+}
+
+static ParseResult refuseUnknownOp(OpAsmParser &parser, OperationState &state) {
+  StringRef written = state.name.stripDialect();
+  // After a slip of one letter, a name that holds the other is the best guess.
+  auto getDistance = [&](RegisteredOperationName known) {
+    StringRef name = known.stripDialect();
+    unsigned edits = written.edit_distance_insensitive(name);
+    bool isPart = name.contains_insensitive(written) || written.contains(name);
+    return std::tuple(isInternal(name), edits > 1 && !isPart, edits);
+  };
+  RegisteredOperationName nearest = *llvm::min_element(
+      state.getContext()->getRegisteredOperationsByDialect(
+          SgradDialect::getDialectNamespace()),
+      [&](auto lhs, auto rhs) { return getDistance(lhs) < getDistance(rhs); });
+  return parser.emitError(parser.getNameLoc())
+         << "is unknown; did you mean '" << nearest.getStringRef() << "'?";
+}
+
+std::optional<Dialect::ParseOpHook>
+SgradDialect::getParseOperationHook(StringRef) const {
+  return refuseUnknownOp;
+}
+
 LogicalResult SgradDialect::verifyOperationAttribute(Operation *op,
                                                      NamedAttribute attr) {
   if (attr.getName() == kCheckpointAttr && isa<scf::ForOp>(op) &&

@@ -30,6 +30,10 @@ RankedTensorType getTensorType(Exprs sizes, Type element) {
 
 Type getElementType(Value value) { return getElementTypeOrSelf(value); }
 
+unsigned getBitWidth(Type scalar) {
+  return scalar.isIndex() ? 64 : scalar.getIntOrFloatBitWidth();
+}
+
 bool isTensorElementwise(Operation *op) {
   // With a scalar condition, a select picks a whole tensor.
   return op && OpTrait::hasElementwiseMappableTraits(op) &&
@@ -79,6 +83,7 @@ Expr Emitter::wrapMixed(OpFoldResult mixed) {
 }
 
 Value Emitter::materialize(Expr expr, Type type) {
+  SGRAD_ASSERT(!expr.isUnknown() && "only the verifier has unknown sizes");
   if (Value value = expr.getValue()) {
     if (!type || type == value.getType())
       return value;
@@ -88,6 +93,8 @@ Value Emitter::materialize(Expr expr, Type type) {
     type = expr.isBoolean() ? Type(getI1Type()) : getIndexType();
   if (!type)
     type = getF64Type();
+  SGRAD_ASSERT((type.isFloat() || expr.getInteger()) &&
+               "would lose a fraction");
   TypedAttr constant;
   if (type.isFloat())
     constant = getFloatAttr(type, *expr.getNumber());
@@ -284,6 +291,7 @@ Value Emitter::take(Value tensor, Value indices, int64_t axis, bool guarded) {
 
 Value Emitter::scatter(Value indices, Value updates, Expr size, int64_t axis,
                        Combiner combiner) {
+  SGRAD_ASSERT(combiner != Combiner::Min && "no kernel takes minima");
   RankedTensorType scattered = resize(updates, axis, getStaticShape(size)[0]);
   return rt::ScatterOp::create(*this, scattered, indices, updates,
                                materialize(size), axis,
@@ -292,14 +300,13 @@ Value Emitter::scatter(Value indices, Value updates, Expr size, int64_t axis,
 
 Value Emitter::infer(StringRef name, ValueRange operands,
                      ArrayRef<NamedAttribute> attrs) {
-  Operation *op = OpBuilder::create(getLoc(), getStringAttr(name), operands,
-                                    getNoneType(), attrs);
-  ShapeRule rule(op);
-  mlir::cast<ShapeRuleOpInterface>(op).checkShapes(rule);
-  // The error has been reported, and verification will stop the pipeline.
-  if (isa<NoneType>(op->getResult(0).getType()))
-    op->getResult(0).setType(operands.front().getType());
-  return op->getResult(0);
+  OperationState state(getLoc(), name, operands, {}, attrs);
+  // After an error any type will do, since verification stops the pipeline.
+  SmallVector<Type, 1> types;
+  if (failed(ShapeRule::inferResultTypes(state, types)))
+    types = {operands.front().getType()};
+  state.addTypes(types);
+  return OpBuilder::create(state)->getResult(0);
 }
 
 } // namespace sgrad

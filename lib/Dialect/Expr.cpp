@@ -65,6 +65,7 @@ Expr convert(Emitter &b, Expr x, Type type) {
 }
 
 Expr like(Expr model, Expr x) {
+  SGRAD_ASSERT(model.getValue() && "a literal has no type");
   return convert(*model.getEmitter(), x, model.getValue().getType());
 }
 
@@ -72,26 +73,41 @@ namespace {
 /// Two operands as SSA values of one type.
 struct Operands {
   Operands(Emitter &b, Expr lhsExpr, Expr rhsExpr) {
-    Type type;
-    for (Expr operand : {lhsExpr, rhsExpr})
-      if (Value value = operand.getValue())
-        type = type ? promote(b, type, value.getType()) : value.getType();
-    lhs = b.materialize(lhsExpr, type);
+    Type type, weakType;
+    for (Expr operand : {lhsExpr, rhsExpr}) {
+      if (!operand.getValue())
+        continue;
+      Type own = operand.getValue().getType();
+      Type &common = operand.isWeaklyTyped() ? weakType : type;
+      common = common ? promote(b, common, own) : own;
+    }
+    isWeak = !type || (weakType && !type.isFloat());
+    if (!type && (isFraction(lhsExpr) || isFraction(rhsExpr)))
+      weakType = b.getF64Type();
+    lhs = b.materialize(lhsExpr, isWeak ? weakType : type);
     rhs = b.materialize(rhsExpr, lhs.getType());
   }
 
+  static bool isFraction(Expr x) { return x.getNumber() && !x.getInteger(); }
+
+  /// The wider float, the only float, or else `index`.
   static Type promote(Emitter &b, Type lhs, Type rhs) {
-    if (lhs == rhs || lhs.isF64() || rhs.isF64())
-      return rhs.isF64() ? rhs : lhs;
-    if (lhs.isFloat() || rhs.isFloat())
+    if (lhs == rhs)
+      return lhs;
+    if (!lhs.isFloat() && !rhs.isFloat())
+      return b.getIndexType();
+    if (!lhs.isFloat() || !rhs.isFloat())
       return lhs.isFloat() ? lhs : rhs;
-    return b.getIndexType();
+    SGRAD_ASSERT(getBitWidth(lhs) != getBitWidth(rhs) && "neither is wider");
+    return getBitWidth(lhs) > getBitWidth(rhs) ? lhs : rhs;
   }
 
   bool isFloat() const { return lhs.getType().isFloat(); }
   bool isBoolean() const { return lhs.getType().isInteger(1); }
 
   Value lhs, rhs;
+  /// Whether no operand had a type to give.
+  bool isWeak;
 };
 } // namespace
 
@@ -103,7 +119,8 @@ static Emitter *getEmitter(Expr lhs, Expr rhs) {
 }
 
 static bool isFloat(Expr x) {
-  return x.getValue() && x.getValue().getType().isFloat();
+  return x.getValue() ? x.getValue().getType().isFloat()
+                      : Operands::isFraction(x);
 }
 
 //===----------------------------------------------------------------------===//
@@ -112,12 +129,16 @@ static bool isFloat(Expr x) {
 
 using Folded = std::optional<int64_t>;
 
-template <typename FloatOp, typename IntegerOp, typename Fold>
-static Expr buildBinary(Expr lhs, Expr rhs, Fold fold) {
+/// Two literals fold by `fold` if both are integers, or else by `foldReal`.
+template <typename FloatOp, typename IntegerOp, typename Fold,
+          typename FoldReal>
+static Expr buildBinary(Expr lhs, Expr rhs, Fold fold, FoldReal foldReal) {
   Emitter *b = getEmitter(lhs, rhs);
   if (!b) {
-    if (!lhs.getInteger() || !rhs.getInteger())
+    if (lhs.isUnknown() || rhs.isUnknown())
       return {};
+    if (!lhs.getInteger() || !rhs.getInteger())
+      return foldReal(*lhs.getNumber(), *rhs.getNumber());
     return Folded(fold(*lhs.getInteger(), *rhs.getInteger()))
         .value_or(kLargest);
   }
@@ -132,20 +153,20 @@ static Expr buildBinary(Expr lhs, Expr rhs, Fold fold) {
 Expr operator+(Expr lhs, Expr rhs) {
   if (lhs.is(0) || rhs.is(0))
     return lhs.is(0) ? rhs : lhs;
-  return buildBinary<arith::AddFOp, arith::AddIOp>(lhs, rhs,
-                                                   llvm::checkedAdd<int64_t>);
+  return buildBinary<arith::AddFOp, arith::AddIOp>(
+      lhs, rhs, llvm::checkedAdd<int64_t>, std::plus());
 }
 
 Expr operator-(Expr lhs, Expr rhs) {
-  return buildBinary<arith::SubFOp, arith::SubIOp>(lhs, rhs,
-                                                   llvm::checkedSub<int64_t>);
+  return buildBinary<arith::SubFOp, arith::SubIOp>(
+      lhs, rhs, llvm::checkedSub<int64_t>, std::minus());
 }
 
 Expr operator*(Expr lhs, Expr rhs) {
   if (lhs.is(1) || rhs.is(1))
     return lhs.is(1) ? rhs : lhs;
-  return buildBinary<arith::MulFOp, arith::MulIOp>(lhs, rhs,
-                                                   llvm::checkedMul<int64_t>);
+  return buildBinary<arith::MulFOp, arith::MulIOp>(
+      lhs, rhs, llvm::checkedMul<int64_t>, std::multiplies());
 }
 
 // Every divisor is a size. Where one is zero there is nothing to index, so any
@@ -154,19 +175,23 @@ Expr operator/(Expr lhs, Expr rhs) {
   if (rhs.is(0) && !isFloat(lhs))
     return 0;
   return buildBinary<arith::DivFOp, arith::DivSIOp>(
-      lhs, rhs, [](int64_t a, int64_t b) { return b > 0 ? a / b : 0; });
+      lhs, rhs, [](int64_t a, int64_t b) { return b > 0 ? a / b : 0; },
+      std::divides());
 }
 
 Expr operator%(Expr lhs, Expr rhs) {
   if (rhs.is(0) && !isFloat(lhs))
     return 0;
   return buildBinary<arith::RemFOp, arith::RemSIOp>(
-      lhs, rhs, [](int64_t a, int64_t b) { return b > 0 ? a % b : 0; });
+      lhs, rhs, [](int64_t a, int64_t b) { return b > 0 ? a % b : 0; },
+      [](double a, double b) { return std::fmod(a, b); });
 }
 
 Expr operator-(Expr x) {
   if (!isFloat(x))
     return 0 - x;
+  if (std::optional<double> literal = x.getNumber())
+    return -*literal;
   Emitter &b = *x.getEmitter();
   return {b, arith::NegFOp::create(b, x.getValue())};
 }
@@ -176,8 +201,10 @@ static Expr compare(Expr lhs, Expr rhs, arith::CmpFPredicate onFloats,
                     arith::CmpIPredicate onIntegers, Fold fold) {
   Emitter *b = getEmitter(lhs, rhs);
   if (!b) {
-    if (!lhs.getInteger() || !rhs.getInteger())
+    if (lhs.isUnknown() || rhs.isUnknown())
       return {};
+    if (!lhs.getInteger() || !rhs.getInteger())
+      return fold(*lhs.getNumber(), *rhs.getNumber());
     return fold(*lhs.getInteger(), *rhs.getInteger());
   }
   Operands in(*b, lhs, rhs);
@@ -237,7 +264,10 @@ Expr select(Expr condition, Expr onTrue, Expr onFalse) {
     return condition.is(true) ? onTrue : onFalse;
   Emitter &b = *condition.getEmitter();
   Operands in(b, onTrue, onFalse);
-  return {b, arith::SelectOp::create(b, condition.getValue(), in.lhs, in.rhs)};
+  Expr result(b,
+              arith::SelectOp::create(b, condition.getValue(), in.lhs, in.rhs));
+  result.weak = in.isWeak && in.isFloat();
+  return result;
 }
 
 static bool isBoolean(Expr x) {
@@ -248,14 +278,16 @@ Expr min(Expr lhs, Expr rhs) {
   if (isBoolean(lhs))
     return lhs && rhs;
   return buildBinary<arith::MinimumFOp, arith::MinSIOp>(
-      lhs, rhs, [](int64_t a, int64_t b) { return std::min(a, b); });
+      lhs, rhs, [](int64_t a, int64_t b) { return std::min(a, b); },
+      [](double a, double b) { return a < b || std::isnan(a) ? a : b; });
 }
 
 Expr max(Expr lhs, Expr rhs) {
   if (isBoolean(lhs))
     return lhs || rhs;
   return buildBinary<arith::MaximumFOp, arith::MaxSIOp>(
-      lhs, rhs, [](int64_t a, int64_t b) { return std::max(a, b); });
+      lhs, rhs, [](int64_t a, int64_t b) { return std::max(a, b); },
+      [](double a, double b) { return a > b || std::isnan(a) ? a : b; });
 }
 
 //===----------------------------------------------------------------------===//
@@ -305,12 +337,19 @@ Sizes join(std::initializer_list<Exprs> lists) {
   return joined;
 }
 
+Sizes replaceAt(Exprs list, int64_t index, Expr element) {
+  Sizes replaced(list);
+  replaced[index] = element;
+  return replaced;
+}
+
 //===----------------------------------------------------------------------===//
 // Functions
 //===----------------------------------------------------------------------===//
 
 template <typename Op>
 static Expr buildUnary(Expr x) {
+  SGRAD_ASSERT(x.getValue() && "call the C library on a literal");
   Emitter &b = *x.getEmitter();
   return {b, Op::create(b, x.getValue())};
 }

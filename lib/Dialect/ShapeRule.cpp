@@ -4,6 +4,7 @@
 #include "SparseGrad/Dialect/SparseParts.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/IR/OwningOpRef.h"
 
 using namespace mlir;
 
@@ -24,10 +25,10 @@ static std::string print(Type type) {
 bool ShapeRule::require(Expr condition, const Twine &message, Exprs numbers) {
   if (hasFailed || condition.is(true) || condition.isUnknown())
     return !hasFailed;
-  std::string text =
-      ("'" + op->getName().getStringRef() + "' op " + message).str();
+  std::string text = (describeOrigin(op) + " " + message).str();
   if (condition.is(false)) {
-    emitError(op->getLoc()) << formatMessage(text, numbers);
+    if (reportsErrors)
+      emitError(op->getLoc()) << formatMessage(text, numbers);
     hasFailed = true;
   } else {
     emitter->check(condition, text, numbers);
@@ -52,7 +53,9 @@ Expr ShapeRule::getScalar(Value scalar) {
 Expr ShapeRule::getNumEntries(Value sparse) {
   if (!emitter)
     return {};
-  return SparseParts::of(*emitter, sparse).getNumEntries(*emitter);
+  // Counting a tensor's entries must not keep its values alive.
+  return SparseParts::of(*emitter, getPatternSource(sparse))
+      .getNumEntries(*emitter);
 }
 
 std::string ShapeRule::getName(Value operand) const {
@@ -103,9 +106,11 @@ void ShapeRule::bind(StringRef name, Value operand, Exprs sizes) {
 }
 
 void ShapeRule::match(Value operand, StringRef dims) {
+  SmallVector<StringRef> names = splitWords(dims);
+  for (StringRef name : names)
+    ++numUses[name];
   if (hasFailed || !operand)
     return;
-  SmallVector<StringRef> names = splitWords(dims);
   auto getCount = [&](StringRef name) -> std::optional<int64_t> {
     auto found = bindings.find(name);
     if (found != bindings.end())
@@ -120,6 +125,8 @@ void ShapeRule::match(Value operand, StringRef dims) {
     isOpen |= !getCount(name);
   }
   if (spare < 0 || (spare > 0 && !isOpen)) {
+    for (StringRef &name : names)
+      name.consume_front("_");
     require(false,
             getName(operand) + " has rank {}, but must have " +
                 (isOpen ? "at least " : "") + "{} dimensions: [" +
@@ -148,10 +155,13 @@ void ShapeRule::match(Value operand, Exprs expected, const Twine &owner) {
             {dim, size, expected[dim]});
 }
 
-Sizes ShapeRule::get(StringRef dims) const {
+Sizes ShapeRule::get(StringRef dims) {
   Sizes sizes;
   for (StringRef name : splitWords(dims)) {
+    ++numUses[name];
     auto found = bindings.find(name);
+    SGRAD_ASSERT((hasFailed || found != bindings.end()) &&
+                 "no operand has a dimension of this name");
     if (found != bindings.end())
       llvm::append_range(sizes, found->second.sizes);
     else if (!name.ends_with("*"))
@@ -160,7 +170,7 @@ Sizes ShapeRule::get(StringRef dims) const {
   return sizes;
 }
 
-Expr ShapeRule::operator[](StringRef dim) const { return get(dim).front(); }
+Expr ShapeRule::operator[](StringRef dim) { return get(dim).front(); }
 
 void ShapeRule::broadcast(Value operand, Exprs sizes, const Twine &owner) {
   int64_t rank = getRank(operand);
@@ -179,6 +189,13 @@ void ShapeRule::requireSparseRank(Value operand, unsigned rank) {
   require(actual == rank,
           getName(operand) + " has {} sparse dimensions, but must have {}",
           {actual, rank});
+}
+
+void ShapeRule::requireStorageOrderOf(Value operand) {
+  // An inferred type takes its layout from the operand.
+  require(inferredTypes || isColumnMajor(operand.getType()) ==
+                               isColumnMajor(op->getResult(0).getType()),
+          "cannot change the storage order; use 'sgrad.convert'");
 }
 
 Sizes ShapeRule::getDeclaredSizes(ValueRange dynamic) {
@@ -203,12 +220,16 @@ Type ShapeRule::inferType(Exprs sizes, unsigned sparseRank, Type element) {
   SmallVector<int64_t> shape = getStaticShape(sizes);
   if (sparseRank == 0)
     return RankedTensorType::get(shape, element);
-  for (Type type : op->getOperandTypes())
-    if (auto model = dyn_cast<RankedTensorType>(type);
-        getSparseRank(type) == sparseRank &&
-        model.getRank() == int64_t(shape.size()))
+  Layout layout{Layout::COO, sparseRank};
+  for (Type type : op->getOperandTypes()) {
+    if (getSparseRank(type) != sparseRank)
+      continue;
+    auto model = cast<RankedTensorType>(type);
+    if (model.getRank() == int64_t(shape.size()))
       return RankedTensorType::get(shape, element, model.getEncoding());
-  return getSparseType(shape, element, {Layout::COO, sparseRank});
+    layout = *Layout::get(type);
+  }
+  return getSparseType(shape, element, layout);
 }
 
 void ShapeRule::yield(Exprs sizes, unsigned sparseRank, Type element) {
@@ -217,11 +238,13 @@ void ShapeRule::yield(Exprs sizes, unsigned sparseRank, Type element) {
   for (Type type : op->getOperandTypes())
     if (!element && isa<TensorType>(type) && isDifferentiable(type))
       element = getElementTypeOrSelf(type);
-  OpResult result = op->getResult(resultSizes.size());
-  if (isa<NoneType>(result.getType()))
-    result.setType(inferType(sizes, sparseRank, element));
+  if (inferredTypes) {
+    inferredTypes->push_back(inferType(sizes, sparseRank, element));
+    return;
+  }
 
-  auto type = cast<RankedTensorType>(result.getType());
+  auto type =
+      cast<RankedTensorType>(op->getResult(resultSizes.size()).getType());
   std::string name = op->getNumResults() == 1
                          ? "the result"
                          : "result " + std::to_string(resultSizes.size());
@@ -249,6 +272,11 @@ void ShapeRule::yield(Exprs sizes, unsigned sparseRank, Type element) {
   }
 }
 
+void ShapeRule::yieldOther(Type type) {
+  if (inferredTypes)
+    inferredTypes->push_back(type);
+}
+
 void ShapeRule::yieldLike(Value model, Exprs sizes) {
   yield(sizes, getSparseRank(model.getType()), getElementType(model));
 }
@@ -261,11 +289,28 @@ void ShapeRule::yieldPointwise(Value x, bool keepsZero) {
   yieldLike(x);
 }
 
+LogicalResult ShapeRule::inferResultTypes(const OperationState &state,
+                                          SmallVectorImpl<Type> &types,
+                                          bool reportsErrors) {
+  SGRAD_ASSERT(!state.name.hasTrait<DeclaresResultType>());
+  OwningOpRef<Operation *> op = Operation::create(state);
+  ShapeRule rule(*op);
+  rule.reportsErrors = reportsErrors;
+  rule.inferredTypes = &types;
+  cast<ShapeRuleOpInterface>(*op).checkShapes(rule);
+  return failure(rule.failed());
+}
+
 LogicalResult detail::verifyShapes(Operation *op) {
+  return ShapeRule::verify(op);
+}
+
+LogicalResult ShapeRule::verify(Operation *op) {
   Type precision;
   for (Value value : llvm::concat<Value>(Values(op->getOperands()),
                                          Values(op->getResults()))) {
-    if (failed(verifyLayout(value.getType(), [&] { return op->emitError(); })))
+    if (mlir::failed(
+            verifyLayout(value.getType(), [&] { return op->emitError(); })))
       return failure();
     Type element = getElementType(value);
     if (!element.isFloat() || op->hasTrait<MixesPrecisions>())
@@ -277,7 +322,12 @@ LogicalResult detail::verifyShapes(Operation *op) {
   }
   ShapeRule rule(op);
   cast<ShapeRuleOpInterface>(op).checkShapes(rule);
-  return failure(rule.failed());
+  if (rule.failed())
+    return failure();
+  for (const auto &[name, count] : rule.numUses)
+    SGRAD_ASSERT((count > 1 || !llvm::isAlpha(name.front())) &&
+                 "a dimension that is named once constrains nothing");
+  return success();
 }
 
 } // namespace sgrad

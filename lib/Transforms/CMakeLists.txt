@@ -1,32 +1,54 @@
-sgrad_add_compiler_library(SparseGradTransforms
-  Autodiff.cpp
-  Bufferize.cpp
-  CheckFinite.cpp
-  Decompose.cpp
-  DropAssumptions.cpp
-  FoldTransposes.cpp
-  FuseAttention.cpp
-  FuseElementwise.cpp
-  FuseKernels.cpp
-  GenerateLoops.cpp
-  GradientEntryPoints.cpp
-  HoistInvariants.cpp
+sgrad_add_compiler_library(SparseGradTransforms)
+target_link_libraries(SparseGradTransforms PUBLIC SparseGradDialect)
+target_include_directories(SparseGradTransforms PRIVATE .)
+
+sgrad_add_sources(SparseGradTransforms Pipelines
   InitAll.cpp
-  Inline.cpp
-  InsertChecks.cpp
-  Normalize.cpp
-  OutlineKernels.cpp
-  Parser.cpp
   PassSupport.cpp
   Pipelines.cpp
-  PlaceReleases.cpp
-  Preconditions.cpp
-  Prepare.cpp
-  ReuseBuffers.cpp
-  Schedule.cpp
-  Simplify.cpp
-  SinkMasks.cpp
-  SplitPatterns.cpp
-  Supported.cpp
-  WrapEntryPoints.cpp)
-target_link_libraries(SparseGradTransforms PUBLIC SparseGradDialect)
+  Simplify.cpp)
+
+# The stages, in the pipeline's order.
+sgrad_add_sources(SparseGradTransforms Frontend
+  Frontend/CheckFinite.cpp
+  Frontend/DropAssumptions.cpp
+  Frontend/Inline.cpp
+  Frontend/InsertChecks.cpp
+  Frontend/Normalize.cpp
+  Frontend/Parser.cpp
+  Frontend/Preconditions.cpp
+  Frontend/Prepare.cpp
+  Frontend/Supported.cpp)
+sgrad_add_sources(SparseGradTransforms Sparse
+  Sparse/Decompose.cpp
+  Sparse/FoldTransposes.cpp
+  Sparse/FuseAttention.cpp
+  Sparse/SinkMasks.cpp
+  Sparse/SplitPatterns.cpp
+  Sparse/UpstreamOps.cpp)
+sgrad_add_sources(SparseGradTransforms Autodiff
+  Autodiff/Autodiff.cpp
+  Autodiff/GradientEntryPoints.cpp)
+# The ops' own derivative rules call the sweep, so it is linked with them.
+sgrad_add_sources(SparseGradDialect ReverseSweep
+  Autodiff/Activity.cpp
+  Autodiff/ControlFlowRules.cpp
+  Autodiff/LinalgRules.cpp
+  Autodiff/ReverseSweep.cpp
+  Autodiff/ScalarRules.cpp
+  Autodiff/TapeRules.cpp
+  Autodiff/TensorRules.cpp)
+sgrad_add_sources(SparseGradTransforms Fusion
+  Fusion/FuseElementwise.cpp
+  Fusion/FuseKernels.cpp
+  Fusion/HoistInvariants.cpp)
+sgrad_add_sources(SparseGradTransforms Buffers
+  Buffers/Bufferize.cpp
+  Buffers/PlaceReleases.cpp
+  Buffers/ReuseBuffers.cpp)
+sgrad_add_sources(SparseGradTransforms Codegen
+  Codegen/GenerateLoops.cpp
+  Codegen/OutlineKernels.cpp
+  Codegen/Target.cpp
+  Codegen/TaskBuilder.cpp
+  Codegen/WrapEntryPoints.cpp)

@@ -1,6 +1,7 @@
 //===- InitAll.cpp - Registering the dialects -----------------------------===//
 
 #include "SparseGrad/InitAll.h"
+#include "Buffers/Bufferize.h"
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/ReverseSweep.h"

@@ -2,6 +2,8 @@
 
 #include "PassSupport.h"
 
+#include "SparseGrad/Dialect/Decomposer.h"
+
 #include "mlir/IR/Iterators.h"
 
 using namespace mlir;
@@ -13,6 +15,31 @@ void eraseDeadOps(Operation *root) {
     if (op != root && isOpTriviallyDead(op))
       op->erase();
   });
+}
+
+LogicalResult eraseKeepingChecks(Operation *root,
+                                 ArrayRef<Operation *> replaced) {
+  DenseSet<Operation *> bypassed(llvm::from_range, replaced);
+  // Last op first: an op's checks ask for the sizes of earlier ops' results.
+  WalkResult walk = root->walk<WalkOrder::PostOrder, ReverseIterator>(
+      [&](Operation *op) -> WalkResult {
+        if (!bypassed.erase(op) ||
+            !llvm::all_of(op->getUsers(), llvm::IsaPred<tensor::DimOp>))
+          return success();
+        for (Value operand : op->getOperands())
+          bypassed.insert(operand.getDefiningOp());
+        // Of an op whose results are unused, this builds only the checks.
+        if (auto checked = dyn_cast<DecomposableOpInterface>(op);
+            checked && llvm::all_of(op->getUsers(), [](Operation *user) {
+              return cast<tensor::DimOp>(user).getConstantIndex();
+            }))
+          return Decomposer::run(checked, /*forAutodiff=*/true);
+        if (isOpTriviallyDead(op))
+          op->erase();
+        return success();
+      });
+  eraseDeadOps(root);
+  return failure(walk.wasInterrupted());
 }
 
 Value matchFill(Operation *op) {

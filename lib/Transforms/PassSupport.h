@@ -41,37 +41,12 @@ std::optional<double> matchUniformConstant(mlir::Value value);
 /// The scalar that `op` writes to all of its one output, or null.
 mlir::Value matchFill(mlir::Operation *op);
 
-/// The body of `sgrad-prepare`.
-mlir::LogicalResult prepare(mlir::Operation *root);
-/// Refuses the ops and types under `root` that cannot run.
-mlir::LogicalResult verifySupported(mlir::Operation *root);
-/// Refuses an op that lies within more than `kMaxNesting` others.
-mlir::LogicalResult verifyNesting(mlir::Operation *op);
-/// Rewrites an upstream op as others, which spares later passes from knowing
-/// it. Leaves most ops as they are.
-mlir::LogicalResult normalize(mlir::Operation *op);
-
-/// An op of `arith` or `math` on tensors, as a `linalg.generic`.
-void convertTensorElementwise(mlir::Operation *op);
-/// Turns tensor constants into fills and runtime calls.
-void convertTensorConstants(mlir::Operation *root);
-
-/// Inlines the calls that are not recursive, and then the calls in those.
-class CallInliner {
-public:
-  CallInliner(mlir::SymbolTable &symbols, bool keepCustomGradients)
-      : symbols(symbols), keepCustomGradients(keepCustomGradients) {}
-  mlir::LogicalResult run(mlir::func::FuncOp function);
-
-private:
-  bool isRecursive(mlir::func::FuncOp function);
-
-  mlir::SymbolTable &symbols;
-  bool keepCustomGradients;
-  llvm::DenseMap<mlir::Operation *, bool> recursive;
-};
-
-void registerBufferizationModels(mlir::DialectRegistry &registry);
+/// Erases `replaced`, ops that a rewrite has left without uses, and the ops
+/// that only they needed. Their run-time size checks stay, so that optimised
+/// code reports a mistake in the same words and at the same place.
+mlir::LogicalResult
+eraseKeepingChecks(mlir::Operation *root,
+                   llvm::ArrayRef<mlir::Operation *> replaced);
 
 } // namespace sgrad
 

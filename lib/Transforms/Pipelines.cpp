@@ -17,7 +17,8 @@ namespace sgrad {
 #define GEN_PASS_REGISTRATION
 #include "SparseGrad/Transforms/Passes.h.inc"
 
-void buildFrontPipeline(OpPassManager &passes, const PipelineOptions &options) {
+void buildDifferentiationPipeline(OpPassManager &passes,
+                                  const PipelineOptions &options) {
   passes.addPass(createPreparePass());
   passes.addPass(createInlinePass({/*keepCustomGradients=*/true}));
   passes.addPass(createSymbolDCEPass());
@@ -32,10 +33,14 @@ void buildFrontPipeline(OpPassManager &passes, const PipelineOptions &options) {
     functions.addPass(createFoldTransposesPass());
   }
   AutodiffPassOptions autodiff;
-  autodiff.sinksMasks = false;
+  autodiff.prepares = autodiff.sinksMasks = false;
   passes.addPass(createAutodiffPass(autodiff));
   passes.addPass(createInlinePass());
   passes.addPass(createSymbolDCEPass());
+}
+
+void buildFrontPipeline(OpPassManager &passes, const PipelineOptions &options) {
+  buildDifferentiationPipeline(passes, options);
   passes.addNestedPass<func::FuncOp>(createSimplifyPass());
 }
 

@@ -62,10 +62,14 @@ static void eraseRepeatedChecks(Block &block,
 
 namespace {
 struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
+  using Base::Base;
+
   LogicalResult initialize(MLIRContext *context) override {
     RewritePatternSet set(context);
-    scf::ForOp::getCanonicalizationPatterns(set, context);
-    scf::IfOp::getCanonicalizationPatterns(set, context);
+    if (controlFlow) {
+      scf::ForOp::getCanonicalizationPatterns(set, context);
+      scf::IfOp::getCanonicalizationPatterns(set, context);
+    }
     // It gives a carried tensor the static size that it starts with.
     llvm::erase_if(set.getNativePatterns(), [](const auto &pattern) {
       return pattern->getDebugName().contains("ForOpTensorCastFolder");

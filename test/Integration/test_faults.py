@@ -48,11 +48,11 @@ FAULTS = {
         }""",
     "[1, 977) is not a range within dimension 0, of size 3": "%r = sgrad.slice %x, %c1, %n : (!v, index, index) -> !v",
     "'x' holds 1.0000001, which is not a probability": "%r = sgrad.binary_cross_entropy %x, %x {reduction = #sgrad.reduction<none>} : (!v, !v) -> !v",
-    "'arith.remsi' op cannot divide by 0": """
+    "'affine.apply' op cannot divide by 0": """
         %z = arith.divui %c1, %n : index
         %m = affine.apply affine_map<()[s, t] -> (s mod t)>()[%n, %z]
         %r = tensor.empty(%m) : !v""",
-    "'arith.divsi' op cannot divide by 0": """
+    "'linalg.div' op cannot divide by 0": """
         %k = arith.fptosi %x : !v to !k
         %q = linalg.div ins(%k, %k : !k, !k) outs(%k : !k) -> !k
         %r = arith.sitofp %q : !k to !v""",
@@ -145,7 +145,7 @@ def test_check_finite_names_the_first_op_backwards_too():
     assert "'sgrad.sqrt' op gives" in refusal(
         program, [np.array([-1.0])], "--check-finite"
     )
-    assert "'sgrad.sqrt_grad' op gives inf" in refusal(
+    assert "the gradient of 'sgrad.sqrt' gives inf" in refusal(
         program, [np.zeros(1)], "--check-finite", wrt=[0]
     )
     assert run(program, [np.ones(1)], "--check-finite", wrt=[0])["grad0"] == [0.5]

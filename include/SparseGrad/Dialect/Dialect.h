@@ -41,6 +41,8 @@ struct NoUnknownAttributes : mlir::OpTrait::TraitBase<Op, NoUnknownAttributes> {
   }
 };
 template <typename Op>
+struct DeclaresResultType : mlir::OpTrait::TraitBase<Op, DeclaresResultType> {};
+template <typename Op>
 struct Pointwise : mlir::OpTrait::TraitBase<Op, Pointwise> {};
 template <typename Op>
 struct MixesPrecisions : mlir::OpTrait::TraitBase<Op, MixesPrecisions> {};

@@ -30,7 +30,15 @@ def Sgrad_Dialect : Dialect {
     /// On a loop: recompute its body instead of storing what it computed.
     static constexpr llvm::StringLiteral kCheckpointAttr = "sgrad.checkpoint";
 
+    /// Fails on every unknown op, and suggests the nearest known one.
+    std::optional<ParseOpHook>
+    getParseOperationHook(llvm::StringRef name) const override;
+
   private:
+    /// Adds ops, and type inference to those that can have it.
+    template <typename... Ops>
+    void addOps();
+
     // Each family registers itself, which keeps translation units small.
     void addActivationOps();
     void addArithmeticOps();
@@ -107,6 +115,7 @@ def Sgrad_Reduction : I32Enum<"Reduction", "how a loss is reduced", [
 
 def Sgrad_ReductionAttr
     : EnumAttr<Sgrad_Dialect, Sgrad_Reduction, "reduction"> {
+  let summary = "#sgrad.reduction<none>, <mean> or <sum>";
   let assemblyFormat = "`<` $value `>`";
 }
 

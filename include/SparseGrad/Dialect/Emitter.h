@@ -3,8 +3,10 @@
 #ifndef SPARSEGRAD_DIALECT_EMITTER_H
 #define SPARSEGRAD_DIALECT_EMITTER_H
 
+#include "SparseGrad/Assert.h"
 #include "SparseGrad/Dialect/Dialect.h"
 #include "SparseGrad/Dialect/Expr.h"
+#include "SparseGrad/Dialect/Origin.h"
 
 #include "mlir/IR/Builders.h"
 
@@ -23,9 +25,9 @@ enum class Combiner { Sum, Max, Min };
 class Emitter : public mlir::ImplicitLocOpBuilder {
 public:
   using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
-  /// Inserts before `op`, at its location.
+  /// Inserts before `op`, and builds ops that messages will name after it.
   explicit Emitter(mlir::Operation *op)
-      : ImplicitLocOpBuilder(op->getLoc(), op) {}
+      : ImplicitLocOpBuilder(getOrigin(op), op) {}
 
   //===-- Scalars and sizes -----------------------------------------------===//
 
@@ -121,6 +123,8 @@ inline int64_t getRank(mlir::Value value) {
   return mlir::cast<mlir::ShapedType>(value.getType()).getRank();
 }
 mlir::Type getElementType(mlir::Value value);
+/// Of an integer or a float; an `index` has 64 bits.
+unsigned getBitWidth(mlir::Type scalar);
 
 /// Whether `op` is one of `arith` or `math` on each element of tensors.
 bool isTensorElementwise(mlir::Operation *op);

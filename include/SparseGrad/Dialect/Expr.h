@@ -16,8 +16,9 @@ class Emitter;
 /// formula gives a static size to the verifier and a dynamic one to generated
 /// code.
 ///
-/// A literal takes the type of the other operand. Integers convert to `index`
-/// or to a float as needed. Anything with an unknown operand is unknown.
+/// A literal takes the type of the other operand, and so does a `select`
+/// between two fractional literals. Integers convert to `index` or to a float
+/// as needed. Anything with an unknown operand is unknown.
 class Expr {
 public:
   Expr() = default;
@@ -42,11 +43,16 @@ public:
   /// Null unless this is an SSA value.
   mlir::Value getValue() const;
   Emitter *getEmitter() const { return emitter; }
+  /// Whether this value is an f64 only for want of an operand with a type.
+  bool isWeaklyTyped() const { return weak; }
 
 private:
+  friend Expr select(Expr condition, Expr onTrue, Expr onFalse);
+
   using Unknown = std::monostate;
   std::variant<Unknown, bool, int64_t, double, mlir::Value> state;
   Emitter *emitter = nullptr;
+  bool weak = false;
 };
 
 using Exprs = llvm::ArrayRef<Expr>;
@@ -88,6 +94,8 @@ Expr linearize(Exprs indices, Exprs sizes);
 Sizes delinearize(Expr position, Exprs sizes);
 /// The lists, one after another.
 Sizes join(std::initializer_list<Exprs> lists);
+/// `list` with one element replaced.
+Sizes replaceAt(Exprs list, int64_t index, Expr element);
 
 Expr abs(Expr x);
 Expr asin(Expr x);

@@ -44,9 +44,12 @@ class Sgrad_Summary<string what, string default> {
                            ", by default " # default, "");
 }
 
+// A constraint's summary is also its error message, so it shows the spelling.
+
 // An f64 whose accessor gives a `double`.
 class Sgrad_F64<string default>
-    : Attr<F64Attr.predicate, Sgrad_Summary<"f64", default>.text> {
+    : Attr<F64Attr.predicate,
+           Sgrad_Summary<"f64, written as 2.0", default>.text> {
   let storageType = F64Attr.storageType;
   let returnType = "double";
   let convertFromStorage = "$_self.getValueAsDouble()";
@@ -77,7 +80,10 @@ class Sgrad_Choice<list<string> choices> : DefaultValuedStrAttr<
                       "the first">.text>,
     !head(choices)>;
 
-defvar Sgrad_List = OptionalAttr<DenseI64ArrayAttr>;
+def Sgrad_I64List : DenseArrayAttrBase<"DenseI64ArrayAttr", "int64_t", "i64"> {
+  let summary = "list of i64, written as array<i64: 1> or array<i64: 0, 2>";
+}
+defvar Sgrad_List = OptionalAttr<Sgrad_I64List>;
 
 //===----------------------------------------------------------------------===//
 // Ops
@@ -101,6 +107,11 @@ def Sgrad_Pointwise : Sgrad_Trait<"Pointwise">;
 
 // Its floating-point operands and results need not have one element type.
 def Sgrad_MixesPrecisions : Sgrad_Trait<"MixesPrecisions">;
+
+// Its operands and attributes do not determine its result type: the program
+// chooses a layout, a shape or a precision there. Every other op implements
+// `InferTypeOpInterface` through its shape rule.
+def Sgrad_DeclaresResultType : Sgrad_Trait<"DeclaresResultType">;
 
 // An op with a shape rule and a decomposition. It has no side effect, but is
 // not speculatable, since its run-time checks can fail.
@@ -176,7 +187,8 @@ class Sgrad_OpWithGrad<string mnemonic, list<Trait> traits = []>
 class Sgrad_GradOp<Sgrad_OpWithGrad forward>
     : Sgrad_Op<forward.opName # "_grad",
                !filter(trait, forward.traits,
-                       !eq(trait, Sgrad_MixesPrecisions))> {
+                       !eq(trait, Sgrad_MixesPrecisions)) #
+               [Sgrad_DeclaresResultType]> {
   let summary = "Internal: the backward op of `sgrad." # forward.opName # "`";
 
   defvar names = Sgrad_Names<forward.outputs>.names;
@@ -191,6 +203,10 @@ class Sgrad_GradOp<Sgrad_OpWithGrad forward>
   let attrs = !con(forward.attrs,
                    (ins DefaultValuedAttr<DenseI64ArrayAttr, "{0}">:$wrt));
   let outputs = (outs Variadic<Sgrad_Float>:$gradients);
+
+  // Only `addGradOp` builds it, by name. That spares compiling the builders.
+  let skipDefaultBuilders = true;
+  let builders = [OpBuilder<(ins), [{}]>];
 
   let shapeRule = "checkGradShapes(rule, *this, kInfo);";
   let decomposition = forward.gradDecomposition;

@@ -19,6 +19,11 @@ using ActiveSet = llvm::DenseSet<mlir::Value>;
 ///
 /// The cotangent of a sparse value has exactly that value's pattern. A zero
 /// cotangent is absent until a rule asks for it.
+///
+/// A value that only an untaken branch reads must add nothing to a gradient,
+/// although zero times its infinite derivative is NaN. So each cotangent has a
+/// run-time condition under which it was *reached*, and an op's rule runs only
+/// under the conditions of its results.
 class ReverseSweep {
 public:
   /// Differentiates what precedes the emitter's insertion point in its block.
@@ -34,12 +39,13 @@ public:
   bool isActive(mlir::Value value) const { return active.contains(value); }
   /// Null if the cotangent is zero.
   mlir::Value lookup(mlir::Value value) const {
-    return cotangents.lookup(value);
+    return cotangents.lookup(value).value;
   }
   mlir::Value getCotangent(mlir::Value value);
 
-  /// Adds to `value`'s gradient, if that is wanted.
-  void accumulate(mlir::Value value, mlir::Value gradient);
+  /// Adds to `value`'s gradient, if that is wanted. `gradient` is zero unless
+  /// `reached` holds.
+  void accumulate(mlir::Value value, mlir::Value gradient, Expr reached = true);
   /// Likewise, but builds the gradient only if it is wanted.
   void accumulate(mlir::Value value, llvm::function_ref<mlir::Value()> build) {
     if (value && isActive(value))
@@ -48,6 +54,18 @@ public:
 
   //===-- For ops with regions --------------------------------------------===//
 
+  /// Whether any gradient has flowed to `value`.
+  Expr isReached(mlir::Value value) const {
+    return cotangents.lookup(value).reached;
+  }
+  /// A condition of the forward pass, for use as `reached` or in `branch`.
+  Expr copyCondition(mlir::Value condition);
+  /// Builds an `scf.if`, each side of which `fill` fills through a sweep of its
+  /// own. What those sweeps give to values from outside is added to this one.
+  mlir::LogicalResult
+  branch(Expr condition,
+         llvm::function_ref<mlir::LogicalResult(ReverseSweep &, bool isThen)>
+             fill);
   /// A sweep without any cotangents yet.
   ReverseSweep nest() const { return {b, active}; }
   /// Applies the rules of `ops`, last to first.
@@ -59,11 +77,25 @@ public:
   Values getActiveCaptures(mlir::Operation *op) const;
 
 private:
+  struct Cotangent {
+    mlir::Value value;
+    Expr reached = false;
+  };
+
   ReverseSweep(Emitter &b, ActiveSet &active) : b(b), active(active) {}
+
+  bool needsRule(mlir::Operation *op) const;
+  mlir::LogicalResult applyRule(mlir::Operation *op);
+  mlir::LogicalResult runIfReached(llvm::ArrayRef<mlir::Operation *> &ops,
+                                   Expr reached);
+  void handOver(mlir::Operation *op, ReverseSweep &inner, Expr reached);
+  /// The values that have a cotangent, in a repeatable order.
+  Values getReachedValues() const;
 
   Emitter &b;
   ActiveSet &active;
-  llvm::DenseMap<mlir::Value, mlir::Value> cotangents;
+  llvm::DenseMap<mlir::Value, Cotangent> cotangents;
+  Values arrivalOrder;
 };
 
 /// Zeros like a floating-point scalar, tensor or tape.

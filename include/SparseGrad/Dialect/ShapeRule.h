@@ -18,10 +18,23 @@ namespace sgrad {
 /// The verifier reports what static sizes disprove. With an emitter, the rest
 /// becomes run-time checks that have the same wording. After the first error
 /// all calls do nothing, and sizes are unknown.
+///
+/// A misspelt name would constrain nothing. So a name must be used at least
+/// twice, unless it starts with an underscore, and must be matched before it is
+/// read. The test build asserts both.
 class ShapeRule {
 public:
   explicit ShapeRule(mlir::Operation *op, Emitter *emitter = nullptr)
       : op(op), emitter(emitter) {}
+
+  /// Gives the result types of the op that `state` describes, apart from its
+  /// results. The op must not have the trait `DeclaresResultType`.
+  static mlir::LogicalResult
+  inferResultTypes(const mlir::OperationState &state,
+                   llvm::SmallVectorImpl<mlir::Type> &types,
+                   bool reportsErrors = true);
+  /// The verifier of an op that has a shape rule.
+  static mlir::LogicalResult verify(mlir::Operation *op);
 
   bool failed() const { return hasFailed; }
   /// Null in the verifier.
@@ -49,12 +62,15 @@ public:
   /// Requires the sizes of an operand to be `expected`, which belong to
   /// `owner`.
   void match(mlir::Value operand, Exprs expected, const llvm::Twine &owner);
-  Sizes get(llvm::StringRef dims) const;
-  Expr operator[](llvm::StringRef dim) const;
+  Sizes get(llvm::StringRef dims);
+  Expr operator[](llvm::StringRef dim);
 
   /// Requires `operand` to broadcast to `sizes`, which belong to `owner`.
   void broadcast(mlir::Value operand, Exprs sizes, const llvm::Twine &owner);
   void requireSparseRank(mlir::Value operand, unsigned rank);
+
+  /// Requires the first result to be stored by columns only if `operand` is.
+  void requireStorageOrderOf(mlir::Value operand);
 
   /// The first result's declared shape, with `dynamic` filled in.
   Sizes getDeclaredSizes(mlir::ValueRange dynamic);
@@ -62,6 +78,8 @@ public:
   /// States the next result. By default it is dense, and has the element type
   /// of the first floating-point operand.
   void yield(Exprs sizes, unsigned sparseRank = 0, mlir::Type element = {});
+  /// A result that is not a tensor. Those come last.
+  void yieldOther(mlir::Type type);
   /// A result with the sparse rank and the element type of `model`.
   void yieldLike(mlir::Value model, Exprs sizes);
   void yieldLike(mlir::Value model) { yieldLike(model, getSizes(model)); }
@@ -79,8 +97,11 @@ private:
 
   mlir::Operation *op;
   Emitter *emitter;
-  bool hasFailed = false;
+  bool hasFailed = false, reportsErrors = true;
+  /// Where the result types go, if the op has no results yet.
+  llvm::SmallVectorImpl<mlir::Type> *inferredTypes = nullptr;
   llvm::StringMap<Binding> bindings;
+  llvm::StringMap<unsigned> numUses;
   llvm::SmallVector<Sizes> resultSizes;
 };
 

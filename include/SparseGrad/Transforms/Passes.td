@@ -16,18 +16,42 @@ class Sgrad_FunctionPass<string name>
 
 defvar cudaOption = Option<"cuda", "cuda", "bool", "false", "Compile for a GPU">;
 
+//===----------------------------------------------------------------------===//
+// Front end
+//===----------------------------------------------------------------------===//
+
 def PreparePass : Sgrad_ModulePass<"prepare"> {
-  let summary = "Raises or refuses upstream ops";
+  let summary = "Refuses what cannot run, and rewrites some upstream ops";
   let description = [{
-    `linalg.matmul` on sparse operands and `sparse_tensor.convert` become `sgrad`
-    ops. Any other upstream op on a sparse tensor, and any op or type that cannot
-    run, is refused by name. It runs before any folding, since upstream folders
-    take no notice of an encoding.
+    Checks that every op and type is supported, and names the first that is not.
+    It then rewrites the upstream ops that take sparse tensors (`linalg.matmul`,
+    `sparse_tensor.convert`) as `sgrad` ops, and rarely used ones such as
+    `tensor.pad` as simpler ones, so that later passes know fewer ops. It runs
+    before any folding, because upstream's folders ignore a sparse encoding.
+
+    ```mlir
+    // Before
+    %y = linalg.matmul ins(%sparse, %x) outs(%c)
+    // After
+    %y = sgrad.addmm %c, %sparse, %x
+    ```
   }];
 }
 
 def InlinePass : Sgrad_ModulePass<"inline"> {
   let summary = "Inlines every call that is not recursive";
+  let description = [{
+    Differentiation and fusion work within one function, so calls are written
+    out. Unlike upstream's inliner, it does not run `canonicalize`, and an op
+    keeps the source location at which it was written.
+
+    ```mlir
+    // Before
+    %y = call @activate(%x)
+    // After
+    %y = sgrad.relu %x
+    ```
+  }];
   let options = [
     Option<"keepCustomGradients", "keep-custom-gradients", "bool", "false",
            "Leave calls of functions that have an 'sgrad.gradient'">
@@ -35,102 +59,291 @@ def InlinePass : Sgrad_ModulePass<"inline"> {
 }
 
 def InsertChecksPass : Sgrad_FunctionPass<"insert-checks"> {
-  let summary = "Makes upstream ops fail with a message, not misbehave";
+  let summary = "Checks the preconditions of upstream ops at run time";
   let description = [{
-    Checks the sizes, indices, divisors and steps that upstream ops take on trust.
+    An upstream op has undefined behaviour if an index is out of range, a divisor
+    is zero or two sizes differ. This pass puts a check with a message before each
+    such op. A kernel cannot stop halfway, so inside a `linalg` body the op is made
+    harmless instead, and the offending number is checked after the loop.
+
+    ```mlir
+    // Before
+    %e = tensor.extract %x[%i] : tensor<4xf32>
+    // After
+    sgrad_rt.check %in_range, %i {message = "... index {} is outside [0, 4)"}
+    %e = tensor.extract %x[%i] : tensor<4xf32>
+    ```
+  }];
+}
+
+def CheckFinitePass : Sgrad_FunctionPass<"check-finite"> {
+  let summary = "Fails at the first op that gives a NaN or an infinity";
+  let description = [{
+    A debugging aid, which `sgrad-run --check-finite` turns on. It checks the
+    floating-point results of every op, forward and backward.
+
+    ```mlir
+    // Before
+    %y = sgrad.log %x
+    // After
+    %y = sgrad.log %x
+    sgrad_rt.check_range %y, ... {message = "'sgrad.log' op gives {}, ..."}
+    ```
+  }];
+}
+
+def DropAssumptionsPass : Sgrad_FunctionPass<"drop-assumptions"> {
+  let summary = "Gives a defined result to ops that may have none";
+  let description = [{
+    LLVM assumes that an undefined result never occurs, and may then delete the
+    check of an index computed from it. So after this pass a shift by the width or
+    more moves every bit out, and a conversion to an integer saturates and takes
+    NaN to 0. The flags `nsw`, `nuw`, `exact`, `nnan` and `ninf` and all
+    discardable attributes are dropped. It runs after `sgrad-decompose`.
+
+    ```mlir
+    // Before
+    %n = arith.addi %a, %b overflow<nsw>
+    // After
+    %n = arith.addi %a, %b
+    ```
   }];
 }
 
 def SimplifyPass : Sgrad_FunctionPass<"simplify"> {
   let summary = "Folds, merges equal ops and checks, and removes dead code";
   let description = [{
-    Unlike `canonicalize`, it never makes a size more static: that would change
-    which dimensions broadcast, and miscompile a loop whose tensor grows.
+    This takes the place of `canonicalize`, and runs between the other passes.
+    It never makes a size more static: that would change which dimensions
+    broadcast, and would miscompile a loop whose tensor grows.
+
+    ```mlir
+    // Before
+    %v = sgrad.values %a
+    %b = sgrad.with_values %a, %v
+    return %b
+    // After
+    return %a
+    ```
   }];
+  let options = [
+    Option<"controlFlow", "control-flow", "bool", "true",
+           "Also merge and remove branches and loops">
+  ];
 }
+
+//===----------------------------------------------------------------------===//
+// Sparse forms
+//===----------------------------------------------------------------------===//
 
 def SinkMasksPass : Sgrad_FunctionPass<"sink-masks"> {
   let summary = "Computes a masked dense expression at the mask's entries only";
   let description = [{
-    Moves `mask_as`, and the mask that a sparse factor implies, up through
-    pointwise ops, broadcasts, transposes, sums and products. A remark points at
+    A dense expression that is read only at a sparse tensor's entries, by
+    `mask_as` or by a product with it, would cost rows times columns. This pass
+    moves the mask up through pointwise ops, broadcasts, transposes, sums and
+    matrix products, so that the cost follows the entries. It emits a remark at
     each dense temporary of a gigabyte or more that remains.
+
+    ```mlir
+    // Before
+    %dense = sgrad.matmul %x, %y
+    %s = sgrad.mask_as %dense, %a
+    // After
+    %product = sgrad.masked_matmul %x, %y, %a
+    %v = sgrad.values %product
+    %s = sgrad.with_values %a, %v
+    ```
   }];
 }
 
 def FuseAttentionPass : Sgrad_FunctionPass<"fuse-attention"> {
-  let summary = "Turns scores, softmax, dropout and aggregation into `attention`";
+  let summary = "Replaces the steps of sparse attention by one op";
   let description = [{
-    Scores are a dot product or a sum of a row's and a column's number, with any
-    constant scaling and one `leaky_relu`. Expects masks to have been sunk.
+    `sgrad.attention` stores nothing for each entry, forward or backward, where
+    the separate steps store the scores and the weights. The scores may be dot
+    products, or sums of a row's and a column's number, with a constant scale and
+    one `leaky_relu`. The weights may pass through `dropout`. It runs after
+    `sgrad-sink-masks`.
+
+    ```mlir
+    // Before
+    %scores = sgrad.masked_matmul %q, %k_transposed, %a
+    %weights = sgrad.softmax %scores
+    %y = sgrad.matmul %weights, %v
+    // After
+    %y, %log_sum_exp = sgrad.attention %a, %q, %k, %v, ...
+    ```
   }];
 }
 
 def FoldTransposesPass : Sgrad_FunctionPass<"fold-transposes"> {
-  let summary = "Lets products read a transposed sparse matrix where it lies";
+  let summary = "Makes the transpose of a sparse factor free";
+  let description = [{
+    The transpose of a CSR matrix is the same arrays read as CSC, and products
+    accept either layout. So if only products use a transpose, its result gets the
+    layout that needs no sorting.
+
+    ```mlir
+    // Before
+    %t = sgrad.transpose %a : (tensor<4x5xf32, #CSR>) -> tensor<5x4xf32, #CSR>
+    // After
+    %t = sgrad.transpose %a : (tensor<4x5xf32, #CSR>) -> tensor<5x4xf32, #CSC>
+    ```
+  }];
 }
+
+def DecomposePass : Sgrad_FunctionPass<"decompose"> {
+  let summary = "Rewrites ops as kernel calls and `linalg.generic`";
+  let description = [{
+    Each `sgrad` op is replaced by the run-time checks of its shape rule and then by
+    its decomposition: calls of hand-tuned kernels, ops on patterns, and loop
+    nests. Later passes and both devices therefore know no `sgrad` op.
+
+    ```mlir
+    // Before
+    %b = sgrad.sqrt %a
+    // After
+    %pattern, %values = sgrad_rt.disassemble %a
+    %roots = linalg.generic ins(%values) { math.sqrt }
+    %b = sgrad_rt.assemble %pattern, %roots
+    ```
+  }];
+}
+
+def SplitPatternsPass : Sgrad_ModulePass<"split-patterns"> {
+  let summary = "Passes each sparse tensor as a pattern and its values";
+  let description = [{
+    Removes the sparse types that `sgrad-decompose` leaves on functions, branches
+    and loops. A pattern is then an ordinary value, so ops on it can be merged and
+    hoisted while the values change.
+
+    ```mlir
+    // Before
+    func.func @f(%a: tensor<4x4xf32, #CSR>)
+    // After
+    func.func @f(%pattern: !sgrad.pattern, %values: tensor<?xf32>)
+    ```
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Differentiation
+//===----------------------------------------------------------------------===//
 
 def AutodiffPass : Sgrad_ModulePass<"autodiff"> {
   let summary = "Derives gradients in reverse mode";
   let description = [{
     Replaces each `value_and_grad` and `vjp` by a call of a new function, which
-    holds the forward ops and then the backward ops of the wanted gradients.
-
-    With `func=f wrt=0,1`, it also adds `@f_vjp`. That takes f's arguments and a
+    holds the forward ops and then the backward ops of the wanted gradients. With
+    `func=f wrt=0,1` it also adds `@f_vjp`, which takes f's arguments and a
     cotangent for each floating-point result, and gives f's results and gradients.
+
+    ```mlir
+    // Before
+    func.func @f(%x) {
+      %y = sgrad.tanh %x
+      return %y
+    }
+    // After
+    func.func private @f_pullback(%x, %dy) {
+      %y = sgrad.tanh %x
+      %dx = sgrad.tanh_grad %dy, %y
+      return %y, %dx
+    }
+    ```
   }];
   let options = [
     Option<"function", "func", "std::string", "", "A function to differentiate">,
     ListOption<"wrt", "wrt", "int64_t",
                "Its parameters to differentiate; by default all that can be">,
     Option<"sinksMasks", "sink-masks", "bool", "true",
-           "Sink masks first, so that no gradient is larger than its mask">
+           "Sink masks first, so that no gradient is larger than its mask">,
+    Option<"prepares", "prepare", "bool", "true", "Run sgrad-prepare first">
   ];
 }
 
-def CheckFinitePass : Sgrad_FunctionPass<"check-finite"> {
-  let summary = "Fails at the first op that gives a NaN or an infinity";
-}
-
-def DecomposePass : Sgrad_FunctionPass<"decompose"> {
-  let summary = "Rewrites ops as kernels, pattern ops and `linalg.generic`";
-  let description = "Each op's run-time checks come before its decomposition.";
-}
-
-def DropAssumptionsPass : Sgrad_FunctionPass<"drop-assumptions"> {
-  let summary = "Leaves LLVM nothing to assume about a user's values";
-  let description = [{
-    LLVM would delete the check of an index that comes from an undefined result. So
-    a shift by the width or more moves every bit out, a conversion to an integer
-    saturates and takes NaN to 0, and promises are dropped: `nsw`, `nuw`, `exact`,
-    `nnan`, `ninf` and all discardable attributes. Runs after `sgrad-decompose`.
-  }];
-}
-
-def SplitPatternsPass : Sgrad_ModulePass<"split-patterns"> {
-  let summary = "Passes each sparse tensor as a pattern and its values";
-  let description = "Runs after `sgrad-decompose`, and leaves no sparse type.";
-}
+//===----------------------------------------------------------------------===//
+// Fusion
+//===----------------------------------------------------------------------===//
 
 def FuseKernelsPass : Sgrad_FunctionPass<"fuse-kernels"> {
-  let summary = "Folds neighbours into the hand-tuned kernels";
+  let summary = "Folds neighbouring ops into the hand-tuned kernels";
   let description = [{
-    Scale, bias and (leaky) ReLU join a sparse product, its two gradients become
-    one kernel, and transposes become flags of a dense product.
+    Saves passes over memory. A scale, a bias and a (leaky) ReLU join the sparse
+    product before them. The two gradients of a sparse product become one kernel,
+    which reads each row of the cotangent once. Transposes become flags of a dense
+    product.
+
+    ```mlir
+    // Before
+    %p = sgrad_rt.spmm %pattern, %values, %x
+    %y = linalg.generic ins(%p, %bias) { arith.addf }
+    // After
+    %y = sgrad_rt.spmm %pattern, %values, %x, %bias
+    ```
   }];
 }
 
 def FuseElementwisePass : Sgrad_FunctionPass<"fuse-elementwise"> {
   let summary = "Fuses `linalg.generic` ops, without computing anything twice";
+  let description = [{
+    Merges an elementwise op into the loop nest that reads its result, so that
+    the intermediate tensor is never stored. If that result has later uses too, the
+    fused op gives both. An op is not fused into a broadcast of its result, which
+    would repeat its work.
+
+    ```mlir
+    // Before
+    %t = linalg.generic ins(%x) { math.exp }
+    %y = linalg.generic ins(%t, %b) { arith.addf }
+    // After
+    %y = linalg.generic ins(%x, %b) { math.exp, arith.addf }
+    ```
+  }];
 }
 
 def HoistInvariantsPass : Sgrad_FunctionPass<"hoist-invariants"> {
-  let summary = "Moves pattern work, checks and other invariants out of loops";
-  let description = "A loop that may not run at all gets a guard.";
+  let summary = "Moves work that does not change out of loops";
+  let description = [{
+    A training loop would otherwise transpose its graph and check its indices at
+    every step. Upstream's pass moves only ops that cannot fail. This one moves
+    checks too, in their order, and so runs the moved ops only if the loop runs.
+
+    ```mlir
+    // Before
+    scf.for %i = %c0 to %n step %c1 {
+      %transposed, %order = sgrad_rt.permute %pattern
+      ...
+    }
+    // After
+    scf.if %n_is_positive {
+      %transposed, %order = sgrad_rt.permute %pattern
+      scf.for %i = %c0 to %n step %c1 { ... }
+    }
+    ```
+  }];
 }
 
+//===----------------------------------------------------------------------===//
+// Buffers
+//===----------------------------------------------------------------------===//
+
 def BufferizePass : Sgrad_ModulePass<"bufferize"> {
-  let summary = "One-shot bufferization, with read-only arguments";
+  let summary = "Gives each tensor a buffer";
+  let description = [{
+    Runs upstream's One-Shot Bufferize. A function never writes to its arguments,
+    and a runtime call allocates its own results.
+
+    ```mlir
+    // Before
+    %empty = tensor.empty() : tensor<4xf32>
+    %y = linalg.generic ins(%x) outs(%empty)
+    // After
+    %y = memref.alloc() : memref<4xf32>
+    linalg.generic ins(%x) outs(%y)
+    ```
+  }];
   let dependentDialects = [
     "::mlir::bufferization::BufferizationDialect",
     "::mlir::memref::MemRefDialect", "::sgrad::SgradDialect"
@@ -138,36 +351,116 @@ def BufferizePass : Sgrad_ModulePass<"bufferize"> {
 }
 
 def ReuseBuffersPass : Sgrad_FunctionPass<"reuse-buffers"> {
-  let summary = "Runs an elementwise op in place when its input dies";
+  let summary = "Runs an elementwise op in place when its input is not used again";
+  let description = [{
+    This saves an allocation, and writes to memory that is already in the cache.
+
+    ```mlir
+    // Before
+    %p = sgrad_rt.gemm %x, %w
+    %y = memref.alloc()
+    linalg.generic ins(%p) outs(%y)
+    // After
+    %p = sgrad_rt.gemm %x, %w
+    linalg.generic ins(%p) outs(%p)
+    ```
+  }];
 }
 
-def GenerateLoopsPass : Sgrad_FunctionPass<"generate-loops"> {
-  let summary = "Turns `linalg` ops into independent tasks";
+def PlaceReleasesPass : Sgrad_FunctionPass<"place-releases"> {
+  let summary = "Releases each buffer after its last use";
   let description = [{
-    Long reductions are cut into stages by their sizes alone, so the order of
-    summation is fixed. Sums of f32 accumulate in f64.
+    Buffers, patterns, rulebooks and tapes are reference counted, because callers
+    and patterns share them. Each op result, and each value that a loop carries,
+    owns one reference. Function arguments and views own none.
+
+    ```mlir
+    // Before
+    %h = sgrad_rt.gemm %x, %w
+    %y = sgrad_rt.gemm %h, %w
+    // After
+    %h = sgrad_rt.gemm %x, %w
+    %y = sgrad_rt.gemm %h, %w
+    sgrad_rt.release %h
+    ```
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Code generation
+//===----------------------------------------------------------------------===//
+
+def GenerateLoopsPass : Sgrad_FunctionPass<"generate-loops"> {
+  let summary = "Turns `linalg` ops into loops over independent tasks";
+  let description = [{
+    On the CPU a task is a row, which LLVM vectorises; on a GPU it is one element.
+    A long reduction is cut into chunks by its sizes alone, so its order of
+    summation does not depend on the threads. A sum with one output and more than
+    32 terms, or a dynamic number of them, accumulates in f64.
+
+    ```mlir
+    // Before
+    linalg.generic ins(%x : memref<700xf32>) outs(%y) { math.exp }
+    // After
+    sgrad_rt.parallel %c700 work %cost {
+    ^bb0(%begin: index, %end: index):
+      scf.for %i = %begin to %end step %c1 { memref.load, math.exp, memref.store }
+    }
+    ```
   }];
   let options = [cudaOption];
 }
 
 def OutlineKernelsPass : Sgrad_ModulePass<"outline-kernels"> {
-  let summary = "Moves each loop nest into a function, which equal nests share";
+  let summary = "Moves each loop nest into a function";
+  let description = [{
+    A thread pool or a GPU can then run it. Equal nests share one function, so the
+    layers of a deep model are compiled once.
+
+    ```mlir
+    // Before
+    sgrad_rt.parallel %c700 work %cost { ... }
+    // After
+    sgrad_rt.launch @kernel0(%x, %y) tasks %c700 work %cost
+    ```
+  }];
 }
 
 def WrapEntryPointsPass : Sgrad_ModulePass<"wrap-entry-points"> {
   let summary = "Adds the functions that the runtime calls";
-}
-
-def PlaceReleasesPass : Sgrad_FunctionPass<"place-releases"> {
-  let summary = "Releases each buffer and handle after its last use";
   let description = [{
-    Buffers, patterns, rulebooks and tapes are reference counted. Each result, and
-    each value that a loop carries, holds one reference. Arguments and views borrow.
+    Every entry point gets the same signature, and exchanges its arguments and
+    results with the runtime. The function's own body gets one more argument, the
+    depth of calls, so that an endless recursion is an error.
+
+    ```mlir
+    // Before
+    func.func @main(%x: f32) -> f32
+    // After
+    func.func @sgrad.entry.main() {
+      %x = sgrad_rt.arguments
+      %y = call @sgrad.body.main(%x, %c0)
+      sgrad_rt.results %y
+      return
+    }
+    ```
   }];
 }
 
 def ConvertToLLVMPass : Sgrad_ModulePass<"convert-to-llvm"> {
-  let summary = "Lowers to the LLVM dialect and the runtime's C ABI";
+  let summary = "Lowers to the LLVM dialect";
+  let description = [{
+    Each `sgrad_rt` op becomes a call of the runtime's C function of that name.
+    For a GPU, the outlined kernels are compiled to PTX, which the module holds as
+    a string.
+
+    ```mlir
+    // Before
+    %y = sgrad_rt.gemm %x, %w
+    // After
+    llvm.call @sgrad_rt_gemm(%context, ...)
+    ```
+  }];
   let options = [cudaOption];
   let dependentDialects = [
     "::mlir::LLVM::LLVMDialect", "::mlir::cf::ControlFlowDialect",

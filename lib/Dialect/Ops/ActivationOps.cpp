@@ -40,7 +40,7 @@ Values GluGradOp::decompose(Decomposer &b) {
 }
 
 void SgradDialect::addActivationOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/ActivationOps.cpp.inc"
       >();

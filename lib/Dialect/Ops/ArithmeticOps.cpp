@@ -173,7 +173,7 @@ LogicalResult DivOp::buildVjp(ReverseSweep &sweep) {
 //===----------------------------------------------------------------------===//
 
 void BiasAddOp::checkShapes(ShapeRule &rule) {
-  rule.match(getX(), "N* C");
+  rule.match(getX(), "_N* C");
   rule.match(getBias(), "C");
   rule.yieldLike(getX());
 }
@@ -215,7 +215,7 @@ Values ZerosLikeOp::decompose(Decomposer &b) {
 }
 
 void SgradDialect::addArithmeticOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/ArithmeticOps.cpp.inc"
       >();

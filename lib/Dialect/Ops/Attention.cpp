@@ -20,7 +20,7 @@ void AttentionOp::checkShapes(ShapeRule &rule) {
   std::string maskDims = "B* N M";
   for (int64_t dim : llvm::seq<int64_t>(getSparseRank(getMask().getType()),
                                         getRank(getMask())))
-    maskDims += " block" + std::to_string(dim);
+    maskDims += " _block" + std::to_string(dim);
   rule.match(getMask(), maskDims);
   rule.match(getValue(), "B* M H* F");
   rule.match(getQuery(), getAdditive() ? "B* N H*" : "B* N H* K");

@@ -118,7 +118,7 @@ Value Convolution::build(Decomposer &b) const {
 }
 
 void SgradDialect::addConvOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/ConvOps.cpp.inc"
       >();

@@ -191,7 +191,7 @@ Values MultilabelMarginLossOp::decompose(Decomposer &b) {
 }
 
 void SgradDialect::addLossOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/LossOps.cpp.inc"
       >();

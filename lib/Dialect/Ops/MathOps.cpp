@@ -6,7 +6,7 @@
 namespace sgrad {
 
 void SgradDialect::addMathOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/MathOps.cpp.inc"
       >();

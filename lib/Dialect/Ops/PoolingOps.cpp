@@ -191,7 +191,8 @@ static void checkMaxUnpool(ShapeRule &rule, Operation *op, unsigned rank) {
   Window window(op, rank);
   if (!matchImage(rule, op->getOperand(0), rank) || !window.check(rule))
     return;
-  rule.match(op->getOperand(1), rule.getSizes(op->getOperand(0)), "'x'");
+  rule.match(op->getOperand(1), join({rule.get("C*"), getExtents(rule, rank)}),
+             "'x'");
   rule.yield(join({rule.get("C*"), toSizes(window.getList("output_size", 1))}));
 }
 
@@ -313,7 +314,7 @@ static Value buildCol2imGrad(Decomposer &b, Col2imGradOp op, unsigned rank) {
 }
 
 void SgradDialect::addPoolingOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/PoolingOps.cpp.inc"
       >();

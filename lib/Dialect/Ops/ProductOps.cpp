@@ -207,7 +207,7 @@ Values AggregateOp::decompose(Decomposer &b) {
 }
 
 void SgradDialect::addProductOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/ProductOps.cpp.inc"
       >();

@@ -154,7 +154,7 @@ Values PrintOp::decompose(Decomposer &b) {
 }
 
 void SgradDialect::addProgramOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/ProgramOps.cpp.inc"
       >();

@@ -40,8 +40,7 @@ Values FoldSeedOp::decompose(Decomposer &b) {
 void DropoutOp::checkShapes(ShapeRule &rule) {
   rule.require(getP() >= 0 && getP() <= 1, "'p' is {}, which is outside [0, 1]",
                {getP()});
-  rule.require(isColumnMajor(getX().getType()) == isColumnMajor(getType()),
-               "cannot change the storage order; use 'sgrad.convert'");
+  rule.requireStorageOrderOf(getX());
   rule.yieldLike(getX());
 }
 
@@ -101,7 +100,7 @@ Values RreluWithNoiseOp::decompose(Decomposer &b) {
 }
 
 void SgradDialect::addRandomOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/RandomOps.cpp.inc"
       >();

@@ -137,7 +137,7 @@ Values ArgmaxOp::decompose(Decomposer &b) {
 }
 
 void SgradDialect::addReductionOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/ReductionOps.cpp.inc"
       >();

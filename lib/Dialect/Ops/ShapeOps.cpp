@@ -316,7 +316,7 @@ Values IotaOp::decompose(Decomposer &b) {
 }
 
 void SgradDialect::addShapeOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/ShapeOps.cpp.inc"
       >();

@@ -17,7 +17,7 @@ template <typename Op>
 static Sizes checkConstructor(ShapeRule &rule, Op op) {
   unsigned sparseRank = getSparseRank(op.getType());
   Sizes sizes = rule.getDeclaredSizes(op.getSizes());
-  rule.match(op.getValues(), "n block*");
+  rule.match(op.getValues(), "n _block*");
   rule.match(op.getValues(),
              join({rule["n"], Exprs(sizes).drop_front(sparseRank)}),
              "a list of the result's blocks");
@@ -114,8 +114,7 @@ Values IndicesOp::decompose(Decomposer &b) {
 }
 
 void WithValuesOp::checkShapes(ShapeRule &rule) {
-  rule.require(isColumnMajor(getX().getType()) == isColumnMajor(getType()),
-               "cannot change the storage order; use 'sgrad.convert'");
+  rule.requireStorageOrderOf(getX());
   rule.match(getValues(), "n block*");
   Expr entries = rule.getNumEntries(getX());
   rule.require(rule["n"] == entries,
@@ -364,7 +363,7 @@ Values FilterOp::decompose(Decomposer &b) {
 }
 
 void SgradDialect::addSparseOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/SparseOps.cpp.inc"
       >();

@@ -105,6 +105,7 @@ void SparseConv3dOp::checkShapes(ShapeRule &rule) {
     extents = window.count(rule, extents, taps);
   }
   rule.yield(join({rule["N"], extents, rule["O"]}), kSiteRank);
+  rule.yieldOther(RulebookType::get(getContext()));
 }
 
 Values SparseConv3dOp::decompose(Decomposer &b) {
@@ -120,12 +121,14 @@ Values SparseConv3dOp::decompose(Decomposer &b) {
 }
 
 void SparseConvTranspose3dOp::checkShapes(ShapeRule &rule) {
-  matchVoxels(rule, getX());
+  rule.match(getX(), "_N _D _H _W C");
+  rule.requireSparseRank(getX(), kSiteRank);
   rule.match(getKernel(), "kD kH kW C O");
+  Sizes taps = rule.get("kD kH kW");
   Sizes sizes(kSiteRank);
   if (Emitter *b = rule.getEmitter()) {
     Type index = b->getIndexType();
-    for (auto [dim, size] : llvm::enumerate(rule.get("kD kH kW"))) {
+    for (auto [dim, size] : llvm::enumerate(taps)) {
       Expr wanted =
           b->wrap(b->createOrFold<rt::WindowSizeOp>(index, getRulebook(), dim));
       rule.require(
@@ -181,6 +184,7 @@ void SparseMaxPool3dOp::checkShapes(ShapeRule &rule) {
               window.count(rule, rule.get("D H W"), toSizes(window.size)),
               rule["C"]}),
         kSiteRank);
+  rule.yieldOther(RulebookType::get(getContext()));
 }
 
 // Within a window, the order of the input rows is that of the taps.
@@ -202,7 +206,7 @@ Values SparseMaxPool3dOp::decompose(Decomposer &b) {
 }
 
 void GlobalPoolOp::checkShapes(ShapeRule &rule) {
-  rule.match(getX(), "N sites* C");
+  rule.match(getX(), "N _sites* C");
   rule.requireSparseRank(getX(), getRank(getX()) - 1);
   rule.yield(rule.get("N C"));
 }
@@ -282,7 +286,7 @@ Values VoxelizeOp::decompose(Decomposer &b) {
 }
 
 void SgradDialect::addVoxelOps() {
-  addOperations<
+  addOps<
 #define GET_OP_LIST
 #include "SparseGrad/Dialect/Ops/VoxelOps.cpp.inc"
       >();

@@ -1,7 +1,7 @@
 //===- KernelOps.cpp - The gradients of the hand-tuned kernels ------------===//
 
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
-#include "../Autodiff/Autodiff.h"
+#include "SparseGrad/Dialect/GradOps.h"
 #include "SparseGrad/Dialect/SparseParts.h"
 
 using namespace mlir;

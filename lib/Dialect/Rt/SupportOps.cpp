@@ -1,7 +1,8 @@
 //===- SupportOps.cpp - Buffers, checks and loops -------------------------===//
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
-#include "../Ops/OpSupport.h"
+#include "SparseGrad/Dialect/Decomposer.h"
+#include "SparseGrad/Dialect/ReverseSweep.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 

@@ -38,8 +38,8 @@ def Sgrad_BiasAddOp : Sgrad_OpWithGrad<"bias_add", [Sgrad_Pointwise]> {
   let inputs = (ins Sgrad_Float:$x, Sgrad_Dense:$bias);
 }
 
-def Sgrad_CastOp
-    : Sgrad_RuleOp<"cast", [Sgrad_Pointwise, Sgrad_MixesPrecisions]> {
+def Sgrad_CastOp : Sgrad_RuleOp<"cast",
+    [Sgrad_DeclaresResultType, Sgrad_MixesPrecisions, Sgrad_Pointwise]> {
   let summary = "Converts to the result's floating-point type";
   let description = "A dense x may also hold integers, where an i1 is 0 or 1.";
   let inputs = (ins Sgrad_Any:$x);

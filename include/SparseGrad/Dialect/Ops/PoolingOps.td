@@ -5,7 +5,7 @@
 
 include "SparseGrad/Dialect/OpBase.td"
 
-defvar poolAttrs = (ins DenseI64ArrayAttr:$kernel_size, Sgrad_List:$stride,
+defvar poolAttrs = (ins Sgrad_I64List:$kernel_size, Sgrad_List:$stride,
                         Sgrad_List:$padding, Sgrad_Bool<>:$ceil_mode);
 
 // x is [N, C, spatial...] or [C, spatial...]. One C++ template for each kind
@@ -45,12 +45,12 @@ foreach rank = [2, 3] in {
       position the last is kept, and each receives the gradient.
     }] # !if(!eq(rank, 3), "  `stride` and `padding` do not affect the result.", "");
     let inputs = (ins Sgrad_Dense:$x, Sgrad_Indices:$indices);
-    let attrs = !con((ins DenseI64ArrayAttr:$output_size),
+    let attrs = !con((ins Sgrad_I64List:$output_size),
         !if(!eq(rank, 3), (ins Sgrad_List:$stride, Sgrad_List:$padding), (ins)));
   }
 }
 
-defvar foldAttrs = (ins DenseI64ArrayAttr:$kernel_size, Sgrad_List:$dilation,
+defvar foldAttrs = (ins Sgrad_I64List:$kernel_size, Sgrad_List:$dilation,
                         Sgrad_List:$padding, Sgrad_List:$stride);
 
 def Sgrad_Im2colOp : Sgrad_SpatialOp<"im2col", "Im2col", 2> {
@@ -65,7 +65,7 @@ def Sgrad_Im2colOp : Sgrad_SpatialOp<"im2col", "Im2col", 2> {
 def Sgrad_Col2imOp : Sgrad_SpatialOp<"col2im", "Col2im", 2> {
   let summary = "Sums columns back into their windows";
   let description = "The adjoint of `im2col` on an image of `output_size`.";
-  let attrs = !con((ins DenseI64ArrayAttr:$output_size), foldAttrs);
+  let attrs = !con((ins Sgrad_I64List:$output_size), foldAttrs);
 }
 
 include "SparseGrad/Dialect/GradOps.td"

@@ -26,7 +26,7 @@ def Sgrad_ValueAndGradOp : Sgrad_GradientCallOp<"value_and_grad"> {
     ```
   }];
   let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<AnyType>:$inputs,
-                       DenseI64ArrayAttr:$wrt);
+                       Sgrad_I64List:$wrt);
   let assemblyFormat = [{
     $callee `(` $inputs `)` attr-dict `:` functional-type($inputs, results)
   }];
@@ -45,7 +45,7 @@ def Sgrad_VjpOp : Sgrad_GradientCallOp<"vjp"> {
     ```
   }];
   let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<AnyType>:$inputs,
-                       DenseI64ArrayAttr:$wrt);
+                       Sgrad_I64List:$wrt);
   let assemblyFormat = [{
     $callee `` custom<ArgumentsAndCotangents>($inputs) attr-dict `:`
     functional-type($inputs, results)

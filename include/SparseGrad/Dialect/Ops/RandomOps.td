@@ -10,7 +10,8 @@
 
 include "SparseGrad/Dialect/OpBase.td"
 
-class Sgrad_DrawOp<string mnemonic, string what> : Sgrad_Op<mnemonic> {
+class Sgrad_DrawOp<string mnemonic, string what>
+    : Sgrad_Op<mnemonic, [Sgrad_DeclaresResultType]> {
   let summary = what;
   let description = "`sizes` has one index for each dynamic size of the result.";
   let inputs = (ins I64:$seed, Variadic<Index>:$sizes);
@@ -25,7 +26,7 @@ def Sgrad_FoldSeedOp : Sgrad_Op<"fold_seed"> {
   let description = "Use it to give each layer and each step its own draws.";
   let inputs = (ins I64:$seed, AnyTypeOf<[I32, I64, Index]>:$data);
   let outputs = (outs I64:$result);
-  let shapeRule = "(void)rule;";
+  let shapeRule = "rule.yieldOther(getSeed().getType());";
 }
 
 def Sgrad_DropoutOp : Sgrad_RuleOp<"dropout"> {

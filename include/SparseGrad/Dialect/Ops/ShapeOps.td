@@ -22,7 +22,7 @@ def Sgrad_TransposeOp : Sgrad_RuleOp<"transpose"> {
   let hasFolder = 1;
 }
 
-def Sgrad_ReshapeOp : Sgrad_RuleOp<"reshape"> {
+def Sgrad_ReshapeOp : Sgrad_RuleOp<"reshape", [Sgrad_DeclaresResultType]> {
   let summary = "The same elements in row-major order, in the result's shape";
   let description = [{
     `sizes` has one index for each dynamic size of the result. A sparse x gives a
@@ -65,7 +65,7 @@ def Sgrad_ScatterAddOp : Sgrad_OpWithGrad<"scatter_add"> {
   let attrs = (ins Sgrad_I64<"0">:$dim);
 }
 
-def Sgrad_IotaOp : Sgrad_Op<"iota"> {
+def Sgrad_IotaOp : Sgrad_Op<"iota", [Sgrad_DeclaresResultType]> {
   let summary = "Counts from 0, in row-major order or along `dim`";
   let description = "`sizes` has one index for each dynamic size of the result.";
   let inputs = (ins Variadic<Index>:$sizes);

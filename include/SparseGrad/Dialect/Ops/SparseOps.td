@@ -5,7 +5,8 @@
 
 include "SparseGrad/Dialect/OpBase.td"
 
-def Sgrad_CreateCooOp : Sgrad_OpWithGrad<"create_coo"> {
+def Sgrad_CreateCooOp
+    : Sgrad_OpWithGrad<"create_coo", [Sgrad_DeclaresResultType]> {
   let summary = "A sparse tensor from coordinates";
   let description = [{
     `indices` is [S, n], a row for each sparse dimension, and `values` is
@@ -23,7 +24,8 @@ def Sgrad_CreateCooOp : Sgrad_OpWithGrad<"create_coo"> {
   let outputs = (outs Sgrad_Sparse:$result);
 }
 
-def Sgrad_CreateCsrOp : Sgrad_OpWithGrad<"create_csr"> {
+def Sgrad_CreateCsrOp
+    : Sgrad_OpWithGrad<"create_csr", [Sgrad_DeclaresResultType]> {
   let summary = "A sparse tensor from row offsets and columns";
   let description = [{
     As `create_coo`. `offsets` rises from 0 to n, with one element for each row of
@@ -64,7 +66,8 @@ def Sgrad_ToDenseOp : Sgrad_RuleOp<"to_dense"> {
   let hasFolder = 1;
 }
 
-def Sgrad_ToSparseOp : Sgrad_RuleOp<"to_sparse"> {
+def Sgrad_ToSparseOp
+    : Sgrad_RuleOp<"to_sparse", [Sgrad_DeclaresResultType]> {
   let summary = "Stores the blocks that have a non-zero element";
   let description = [{
     The result type names the layout. What is not stored gets a zero gradient.
@@ -73,7 +76,8 @@ def Sgrad_ToSparseOp : Sgrad_RuleOp<"to_sparse"> {
   let outputs = (outs Sgrad_Sparse:$result);
 }
 
-def Sgrad_ConvertOp : Sgrad_RuleOp<"convert"> {
+def Sgrad_ConvertOp
+    : Sgrad_RuleOp<"convert", [Sgrad_DeclaresResultType]> {
   let summary = "Changes the layout to the result type's";
   let description = [{
     Between COO and CSR this is free; to or from CSC it is a transpose. With fewer
@@ -97,7 +101,8 @@ def Sgrad_MaskAsOp : Sgrad_RuleOp<"mask_as"> {
   let hasFolder = 1;
 }
 
-def Sgrad_SampleOp : Sgrad_OpWithGrad<"sample", [Sgrad_MixesPrecisions]> {
+def Sgrad_SampleOp : Sgrad_OpWithGrad<"sample",
+    [Sgrad_DeclaresResultType, Sgrad_MixesPrecisions]> {
   let summary = "Internal: a broadcast of x, read at the mask's entries";
   let description = [{
     Dimension i of x is dimension `dims[i]` of the broadcast, whose leading

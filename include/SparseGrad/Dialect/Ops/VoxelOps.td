@@ -47,7 +47,7 @@ def Sgrad_SparseMaxPool3dOp : Sgrad_OpWithGrad<"sparse_max_pool3d"> {
     `kernel_size`. The first tap of a tie gets the gradient.
   }];
   let inputs = (ins Sgrad_Sparse:$x);
-  let attrs = (ins DenseI64ArrayAttr:$kernel_size, Sgrad_List:$stride,
+  let attrs = (ins Sgrad_I64List:$kernel_size, Sgrad_List:$stride,
                    Sgrad_List:$padding, Sgrad_Bool<>:$ceil_mode);
   let byproducts = (outs Sgrad_Rulebook:$rulebook);
 }
@@ -69,7 +69,8 @@ def Sgrad_GlobalPoolOp : Sgrad_OpWithGrad<"global_pool"> {
   let attrs = (ins Sgrad_Choice<["mean", "sum", "max"]>:$kind);
 }
 
-def Sgrad_VoxelizeOp : Sgrad_OpWithGrad<"voxelize", [Sgrad_MixesPrecisions]> {
+def Sgrad_VoxelizeOp : Sgrad_OpWithGrad<"voxelize",
+    [Sgrad_DeclaresResultType, Sgrad_MixesPrecisions]> {
   let summary = "Pools points into voxels";
   let description = [{
     Point p of `points` [P, 3] lies in the voxel floor((p - origin) / voxel_size)

@@ -1,0 +1,202 @@
+//===- Autodiff.cpp - Replaces gradient calls by functions ----------------===//
+
+#include "SparseGrad/Transforms/Autodiff.h"
+#include "Frontend/Inline.h"
+#include "Frontend/Prepare.h"
+#include "PassSupport.h"
+#include "Sparse/SinkMasks.h"
+
+#include "SparseGrad/Dialect/Ops/ProgramOps.h"
+#include "SparseGrad/Dialect/Ops/SparseOps.h"
+#include "SparseGrad/Dialect/ReverseSweep.h"
+#include "SparseGrad/Dialect/ShapeRule.h"
+
+using namespace mlir;
+
+namespace sgrad {
+
+#define GEN_PASS_DEF_AUTODIFFPASS
+#include "SparseGrad/Transforms/Passes.h.inc"
+
+namespace {
+class GradientFunctions {
+public:
+  GradientFunctions(ModuleOp module, bool sinksMasks)
+      : symbols(module), inliner(symbols, /*keepCustomGradients=*/true),
+        sinksMasks(sinksMasks) {}
+
+  /// Replaces the gradient calls in `function` and in all that it calls.
+  LogicalResult expand(func::FuncOp function);
+
+private:
+  LogicalResult expand(Operation *call, StringRef calleeName,
+                       ArrayRef<int64_t> wrt);
+  FailureOr<func::FuncOp> derive(Operation *call, func::FuncOp callee,
+                                 ArrayRef<int64_t> wrt);
+
+  SymbolTable symbols;
+  CallInliner inliner;
+  bool sinksMasks;
+  DenseSet<Operation *> visited;
+  DenseMap<std::tuple<OperationName, DictionaryAttr, Type>, func::FuncOp>
+      derived;
+};
+} // namespace
+
+/// `cotangent` with the type of `result`, and at its pattern.
+static FailureOr<Value> conform(Emitter &b, Operation *call, Value cotangent,
+                                Value result) {
+  if (!isa<TensorType>(result.getType()))
+    return cotangent;
+  ShapeRule rule(call, &b);
+  for (auto [dim, size, expected] :
+       llvm::enumerate(b.getSizes(cotangent), b.getSizes(result)))
+    rule.require(size == expected,
+                 "dimension {} of a cotangent is {}, but its result has {}",
+                 {dim, size, expected});
+  if (rule.failed())
+    return failure();
+  if (isSparse(result))
+    return MaskAsOp::create(b, result.getType(), cotangent, result).getResult();
+  return b.cast(isSparse(cotangent) ? b.infer<ToDenseOp>(cotangent) : cotangent,
+                result.getType());
+}
+
+static Value buildOne(Emitter &b, Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor)
+    return b.materialize(1, type);
+  return arith::ConstantOp::create(
+      b, DenseElementsAttr::get(tensor,
+                                b.getFloatAttr(tensor.getElementType(), 1)));
+}
+
+FailureOr<func::FuncOp> GradientFunctions::derive(Operation *call,
+                                                  func::FuncOp callee,
+                                                  ArrayRef<int64_t> wrt) {
+  Emitter b(call->getLoc(), call->getContext());
+  bool isVjp = isa<VjpOp>(call);
+  auto function = func::FuncOp::create(
+      callee.getLoc(),
+      (callee.getName() + (isVjp ? "_pullback" : "_grad")).str(),
+      b.getFunctionType(call->getOperandTypes(), call->getResultTypes()));
+  function.setPrivate();
+  symbols.insert(function, std::next(callee->getIterator()));
+  b.setInsertionPointToStart(function.addEntryBlock());
+  ValueRange arguments =
+      function.getArguments().take_front(callee.getNumArguments());
+  ValueRange given = function.getArguments().drop_front(arguments.size());
+  auto ret = func::ReturnOp::create(
+      b, func::CallOp::create(b, callee, arguments).getResults());
+  if (failed(inliner.run(function)))
+    return failure();
+  if (sinksMasks && failed(sinkMasks(function)))
+    return failure();
+
+  b.setInsertionPoint(ret);
+  Values outputs = ret.getOperands(), cotangents(outputs.size());
+  for (auto [output, cotangent] : llvm::zip_equal(outputs, cotangents)) {
+    if (!isVjp || !isDifferentiable(output.getType()))
+      continue;
+    FailureOr<Value> conformed = conform(b, call, given.front(), output);
+    if (failed(conformed))
+      return failure();
+    cotangent = *conformed;
+    given = given.drop_front();
+  }
+  if (!isVjp)
+    cotangents[0] = buildOne(b, outputs[0].getType());
+
+  Values inputs =
+      llvm::map_to_vector(wrt, [&](int64_t i) { return arguments[i]; });
+  FailureOr<Values> gradients =
+      ReverseSweep::pullBack(b, inputs, outputs, cotangents);
+  if (failed(gradients))
+    return failure();
+  ret.getOperandsMutable().append(*gradients);
+  eraseDeadOps(function);
+  // A gradient function of the user's may hold gradient calls itself.
+  if (failed(expand(function)))
+    return failure();
+  return function;
+}
+
+LogicalResult GradientFunctions::expand(Operation *call, StringRef calleeName,
+                                        ArrayRef<int64_t> wrt) {
+  auto callee = symbols.lookup<func::FuncOp>(calleeName);
+  if (failed(expand(callee)))
+    return failure();
+  OpBuilder builder(call);
+  std::tuple key(call->getName(), call->getAttrDictionary(),
+                 Type(builder.getTupleType(call->getOperandTypes())));
+  if (!derived.contains(key)) {
+    bool isCyclic = callee
+                        ->walk([](Operation *op) {
+                          return isa<ValueAndGradOp, VjpOp>(op)
+                                     ? WalkResult::interrupt()
+                                     : WalkResult::advance();
+                        })
+                        .wasInterrupted();
+    if (isCyclic)
+      return emitError(call->getLoc())
+             << "cannot differentiate '" << calleeName
+             << "': it is recursive through its own gradient";
+    FailureOr<func::FuncOp> function = derive(call, callee, wrt);
+    if (failed(function))
+      return failure();
+    derived[key] = *function;
+  }
+  replaceOp(call, func::CallOp::create(builder, call->getLoc(), derived[key],
+                                       call->getOperands())
+                      .getResults());
+  return success();
+}
+
+LogicalResult GradientFunctions::expand(func::FuncOp function) {
+  if (!visited.insert(function).second)
+    return success();
+  for (Operation *op : collect(function)) {
+    LogicalResult result = success();
+    if (auto call = dyn_cast<func::CallOp>(op))
+      result = expand(symbols.lookup<func::FuncOp>(call.getCallee()));
+    else if (auto valueAndGrad = dyn_cast<ValueAndGradOp>(op))
+      result = expand(op, valueAndGrad.getCallee(), valueAndGrad.getWrt());
+    else if (auto vjp = dyn_cast<VjpOp>(op))
+      result = expand(op, vjp.getCallee(), vjp.getWrt());
+    if (failed(result))
+      return failure();
+  }
+  return success();
+}
+
+namespace {
+struct AutodiffPass : impl::AutodiffPassBase<AutodiffPass> {
+  using Base::Base;
+
+  LogicalResult addEntryPoint() {
+    auto primal = getOperation().lookupSymbol<func::FuncOp>(function);
+    if (!primal)
+      return getOperation().emitError()
+             << "there is no function '" << function << "'";
+    SmallVector<int64_t> parameters(wrt.begin(), wrt.end());
+    if (parameters.empty())
+      for (auto [index, type] : llvm::enumerate(primal.getArgumentTypes()))
+        if (isDifferentiable(type))
+          parameters.push_back(index);
+    return addVjpFunction(primal, parameters);
+  }
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if ((prepares && failed(prepare(module))) ||
+        (!function.empty() && failed(addEntryPoint())))
+      return signalPassFailure();
+    GradientFunctions gradients(module, sinksMasks);
+    for (auto original : llvm::to_vector(module.getOps<func::FuncOp>()))
+      if (failed(gradients.expand(original)))
+        return signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace sgrad

@@ -1,0 +1,391 @@
+//===- GenerateLoops.cpp - Turns linalg ops into tasks --------------------===//
+//
+// Each `linalg` op on buffers becomes a loop nest in an `sgrad_rt.parallel`.
+// This file decides which loops are parallel, merges loops that run over one
+// stretch of memory, and builds the loads, the body and the stores. TaskBuilder
+// decides how the loops are shared out among the device's threads.
+//
+//===----------------------------------------------------------------------===//
+
+#include "PassSupport.h"
+#include "TaskBuilder.h"
+
+#include "SparseGrad/Dialect/LinalgUtils.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+
+namespace sgrad {
+
+#define GEN_PASS_DEF_GENERATELOOPSPASS
+#include "SparseGrad/Transforms/Passes.h.inc"
+
+/// A reduction this short is unrolled, and is accurate in its own precision.
+static constexpr int64_t kShortReduction = 32;
+
+namespace {
+
+class NestGenerator {
+public:
+  NestGenerator(linalg::LinalgOp op, const Target &target)
+      : op(op), b(op), tasks(b, target) {}
+
+  void generate();
+
+private:
+  /// The op's loop `dim`, and any that were merged into it.
+  struct Loop {
+    unsigned dim;
+    Expr size;
+  };
+
+  const FlatBuffer &flatten(Value memref);
+  void flattenAccesses();
+  void takeOverFills();
+  void arrangeLoops();
+  bool canMerge(unsigned outer, unsigned inner);
+  bool isAcrossRows();
+  int64_t estimateCost();
+
+  Sizes getIndices(Exprs outer, Exprs inner);
+  Sizes getSubscripts(OpOperand *operand, Exprs outer, Exprs inner = {});
+  Value loadOutput(unsigned index, Exprs outer, Exprs inner = {});
+  void storeOutput(unsigned index, Exprs outer, Exprs inner, Value value);
+  Values step(Exprs outer, Exprs inner, ValueRange state, IRMapping &mapping);
+  void generateRegrouped(Operation *combiner);
+
+  static Sizes getSizes(ArrayRef<Loop> loops) {
+    Sizes sizes;
+    for (const Loop &loop : loops)
+      sizes.push_back(loop.size);
+    return sizes;
+  }
+
+  linalg::LinalgOp op;
+  Emitter b;
+  TaskBuilder tasks;
+  llvm::MapVector<Value, FlatBuffer> buffers;
+  SmallVector<Loop> parallel, reduced;
+  /// For each output, the scalar that it was to be filled with, or null.
+  Values initial;
+  /// Whether the reduced loops also index an output, so that it stays in
+  /// memory.
+  bool isIrregular = false;
+};
+
+} // namespace
+
+const FlatBuffer &NestGenerator::flatten(Value memref) {
+  if (!buffers.contains(memref))
+    buffers[memref] = FlatBuffer(b, memref);
+  return buffers[memref];
+}
+
+/// Rewrites the body's own reads of memrefs in terms of flat buffers.
+void NestGenerator::flattenAccesses() {
+  for (OpOperand *operand : op.getOpOperandsMatchingBBargs())
+    if (!op.isScalar(operand) &&
+        (op.isDpsInit(operand) || op.payloadUsesValueFromOperand(operand)))
+      flatten(operand->get());
+
+  for (Operation *access : collect(op)) {
+    if (!isa<rt::ReadOp, memref::LoadOp, memref::DimOp>(access))
+      continue;
+    Value memref = access->getOperand(0);
+    FlatBuffer buffer = flatten(memref);
+    Sizes sizes = b.getSizes(memref);
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPoint(access);
+    if (auto dim = dyn_cast<memref::DimOp>(access)) {
+      Expr size = 0;
+      for (auto [i, candidate] : llvm::enumerate(sizes))
+        size = select(b.wrap(dim.getIndex()) == i, candidate, size);
+      replaceOp(access, b.materialize(size));
+      continue;
+    }
+    Sizes indices = b.wrap(access->getOperands().take_back(sizes.size()));
+    auto read = dyn_cast<rt::ReadOp>(access);
+    if (!read || matchPattern(read.getGuard(), m_One())) {
+      replaceOp(access, buffer.load(b, indices));
+      continue;
+    }
+    auto branch = scf::IfOp::create(b, read.getType(), read.getGuard(),
+                                    /*withElseRegion=*/true);
+    b.setInsertionPointToStart(branch.thenBlock());
+    scf::YieldOp::create(b, buffer.load(b, indices));
+    b.setInsertionPointToStart(branch.elseBlock());
+    scf::YieldOp::create(b, b.materialize(0, read.getType()));
+    replaceOp(access, branch.getResults());
+  }
+}
+
+/// An output that was filled just before starts from the scalar instead.
+void NestGenerator::takeOverFills() {
+  initial.resize(op.getNumDpsInits());
+  Operation *previous = op->getPrevNode();
+  while (previous && !isIrregular) {
+    Operation *candidate = std::exchange(previous, previous->getPrevNode());
+    if (isa<memref::AllocOp>(candidate) || isMemoryEffectFree(candidate))
+      continue;
+    Value scalar = matchFill(candidate);
+    auto output =
+        llvm::find(op.getDpsInits(), candidate->getOperands().empty()
+                                         ? Value()
+                                         : candidate->getOperands().back());
+    if (!scalar || output == op.getDpsInits().end() ||
+        llvm::count(op->getOperands(), *output) > 1 ||
+        !buffers[*output].row.use_empty())
+      return;
+    size_t index = output - op.getDpsInits().begin();
+    if (initial[index])
+      return;
+    initial[index] = scalar;
+    candidate->erase();
+  }
+}
+
+/// Whether two loops are one run of memory in every operand that has either.
+bool NestGenerator::canMerge(unsigned outer, unsigned inner) {
+  for (linalg::IndexOp index : collect<linalg::IndexOp>(op))
+    if (index.getDim() == outer || index.getDim() == inner)
+      return false;
+  return llvm::all_of(op->getOpOperands(), [&](OpOperand &operand) {
+    AffineMap map = op.getMatchingIndexingMap(&operand);
+    if (!buffers.contains(operand.get()) ||
+        (!map.isFunctionOfDim(outer) && !map.isFunctionOfDim(inner)))
+      return true;
+    SmallVector<AffineExpr> subscripts;
+    for (auto [subscript, size] :
+         llvm::zip_equal(map.getResults(), op.getShape(&operand)))
+      if (size != 1)
+        subscripts.push_back(subscript);
+    auto position = llvm::find(subscripts, b.getAffineDimExpr(outer));
+    return cast<MemRefType>(operand.get().getType()).getLayout().isIdentity() &&
+           llvm::count_if(subscripts,
+                          [&](AffineExpr subscript) {
+                            return subscript.isFunctionOfDim(outer) ||
+                                   subscript.isFunctionOfDim(inner);
+                          }) == 2 &&
+           position < subscripts.end() - 1 &&
+           position[1] == b.getAffineDimExpr(inner);
+  });
+}
+
+/// A loop is parallel if its index alone picks a dimension of every output;
+/// what the op declares is not trusted, since a race would give a wrong number.
+void NestGenerator::arrangeLoops() {
+  Sizes sizes = getLoopSizes(b, op);
+  SmallVector<AffineMap> outputs;
+  for (OpOperand &output : op.getDpsInitsMutable())
+    outputs.push_back(op.getMatchingIndexingMap(&output));
+  auto isParallel = [&](unsigned dim) {
+    return llvm::all_of(outputs, [&](AffineMap map) {
+      return map.getResultPosition(b.getAffineDimExpr(dim)).has_value();
+    });
+  };
+  auto append = [&](SmallVector<Loop> &loops, unsigned dim) {
+    if (sizes[dim].is(1))
+      return;
+    if (!loops.empty() && canMerge(loops.back().dim, dim))
+      loops.back() = {dim, loops.back().size * sizes[dim]};
+    else
+      loops.push_back({dim, sizes[dim]});
+  };
+
+  llvm::SetVector<unsigned> order;
+  for (AffineExpr subscript : outputs.back().getResults())
+    if (auto loop = dyn_cast<AffineDimExpr>(subscript);
+        loop && isParallel(loop.getPosition()))
+      order.insert(loop.getPosition());
+  for (unsigned dim : order)
+    append(parallel, dim);
+  for (unsigned dim : llvm::seq(op.getNumLoops()))
+    if (!order.contains(dim))
+      append(reduced, dim);
+
+  // An output can live in a register only if the parallel loops alone choose
+  // its element. Any other subscript makes the op irregular.
+  for (auto [map, output] : llvm::zip_equal(outputs, op.getDpsInitsMutable())) {
+    isIrregular |= !map.isProjectedPermutation(/*allowZeroInResults=*/true);
+    for (auto [subscript, size] :
+         llvm::zip_equal(map.getResults(), op.getShape(&output))) {
+      auto loop = dyn_cast<AffineDimExpr>(subscript);
+      isIrregular |= size != 1 && !(loop && order.contains(loop.getPosition()));
+    }
+  }
+}
+
+bool NestGenerator::isAcrossRows() {
+  if (parallel.empty())
+    return false;
+  return llvm::any_of(op.getDpsInputOperands(), [&](OpOperand *input) {
+    AffineMap map = op.getMatchingIndexingMap(input);
+    if (!buffers.contains(input->get()) ||
+        !map.isFunctionOfDim(reduced.back().dim))
+      return false;
+    for (unsigned dim : llvm::reverse(llvm::seq(map.getNumResults())))
+      if (op.getShape(input)[dim] != 1)
+        return map.getResult(dim) == b.getAffineDimExpr(parallel.back().dim);
+    return false;
+  });
+}
+
+int64_t NestGenerator::estimateCost() {
+  constexpr int64_t kFunctionCost = 16;
+  int64_t cost = op->getNumOperands();
+  op.getBlock()->walk([&](Operation *nested) {
+    cost += isa<math::MathDialect>(nested->getDialect()) ? kFunctionCost : 1;
+  });
+  return cost;
+}
+
+// A merged loop's index runs over the product, and the others stay at zero.
+Sizes NestGenerator::getIndices(Exprs outer, Exprs inner) {
+  Sizes indices(op.getNumLoops(), 0);
+  for (auto [loop, index] : llvm::zip(parallel, outer))
+    indices[loop.dim] = index;
+  for (auto [loop, index] : llvm::zip(reduced, inner))
+    indices[loop.dim] = index;
+  return indices;
+}
+
+Sizes NestGenerator::getSubscripts(OpOperand *operand, Exprs outer,
+                                   Exprs inner) {
+  return evaluate(op.getMatchingIndexingMap(operand), getIndices(outer, inner));
+}
+
+Value NestGenerator::loadOutput(unsigned index, Exprs outer, Exprs inner) {
+  OpOperand *output = op.getDpsInitOperand(index);
+  if (initial[index])
+    return initial[index];
+  return buffers[output->get()].load(b, getSubscripts(output, outer, inner));
+}
+
+void NestGenerator::storeOutput(unsigned index, Exprs outer, Exprs inner,
+                                Value value) {
+  OpOperand *output = op.getDpsInitOperand(index);
+  buffers[output->get()].store(b, getSubscripts(output, outer, inner), value);
+}
+
+/// One iteration, from the outputs' elements so far to the next ones.
+Values NestGenerator::step(Exprs outer, Exprs inner, ValueRange state,
+                           IRMapping &mapping) {
+  for (OpOperand *operand : op.getOpOperandsMatchingBBargs()) {
+    BlockArgument argument = op.getMatchingBlockArgument(operand);
+    if (op.isDpsInit(operand))
+      mapping.map(argument,
+                  state[operand->getOperandNumber() - op.getNumDpsInputs()]);
+    else if (op.isScalar(operand))
+      mapping.map(argument, operand->get());
+    else if (!argument.use_empty())
+      mapping.map(argument, buffers[operand->get()].load(
+                                b, getSubscripts(operand, outer, inner)));
+  }
+  return inlineBody(b, op, getIndices(outer, inner), mapping);
+}
+
+void NestGenerator::generateRegrouped(Operation *combiner) {
+  Value total = op.getBlock()->getArguments().back();
+  Value term = combiner->getOperand(combiner->getOperand(0) == total);
+  Type type = total.getType();
+  bool isSum = isa<arith::AddFOp>(combiner);
+  Type wide = isSum ? b.getF64Type() : type;
+  auto convertTo = [&](Value value, Type to) {
+    return b.materialize(b.wrap(value), to);
+  };
+
+  ReductionNest nest{getSizes(parallel),
+                     getSizes(reduced),
+                     isAcrossRows(),
+                     estimateCost(),
+                     {},
+                     {},
+                     {},
+                     {}};
+  nest.neutral =
+      isSum ? b.materialize(0, wide)
+            : arith::ConstantOp::create(b, getNeutralElement(combiner));
+  nest.combine = [&](Value lhs, Value rhs) -> Value {
+    // Free to vectorise; for one build, the order is still fixed.
+    if (isSum)
+      return arith::AddFOp::create(b, lhs, rhs, arith::FastMathFlags::reassoc);
+    return clone(b, combiner, type, {lhs, rhs})->getResult(0);
+  };
+  nest.getTerm = [&](Exprs outer, Exprs inner) {
+    IRMapping mapping;
+    step(outer, inner, convertTo(nest.neutral, type), mapping);
+    return convertTo(mapping.lookupOrDefault(term), wide);
+  };
+  nest.finish = [&](Exprs outer, Value sum) {
+    storeOutput(
+        0, outer, {},
+        convertTo(nest.combine(convertTo(loadOutput(0, outer), wide), sum),
+                  type));
+  };
+  tasks.reduce(nest);
+}
+
+void NestGenerator::generate() {
+  flattenAccesses();
+  arrangeLoops();
+  takeOverFills();
+
+  Sizes inner = getSizes(reduced);
+  std::optional<int64_t> terms = product(inner).getInteger();
+  Operation *combiner = op.getNumDpsInits() == 1 && !isIrregular &&
+                                (!terms || *terms > kShortReduction)
+                            ? getCombiner(op, 0)
+                            : nullptr;
+  if (combiner)
+    return generateRegrouped(combiner);
+
+  auto outputs = llvm::seq<unsigned>(op.getNumDpsInits());
+  auto update = [&](Exprs outer, Exprs at,
+                    function_ref<Values(ValueRange)> compute) {
+    Values state = llvm::map_to_vector(
+        outputs, [&](unsigned i) { return loadOutput(i, outer, at); });
+    for (auto [i, value] : llvm::zip_equal(outputs, compute(state)))
+      storeOutput(i, outer, at, value);
+    return Values();
+  };
+  tasks.forEach(
+      getSizes(parallel), product(inner) * estimateCost(), [&](Exprs outer) {
+        auto iterate = [&](Exprs at, ValueRange state) {
+          IRMapping mapping;
+          return step(outer, at, state, mapping);
+        };
+        if (isIrregular)
+          tasks.fold(inner, {}, [&](Exprs at, ValueRange) {
+            return update(outer, at,
+                          [&](ValueRange state) { return iterate(at, state); });
+          });
+        else
+          update(outer, {}, [&](ValueRange state) {
+            return tasks.fold(inner, state, iterate);
+          });
+      });
+}
+
+namespace {
+struct GenerateLoopsPass : impl::GenerateLoopsPassBase<GenerateLoopsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    // A fill goes last, since the op after it may take it over.
+    for (bool fills : {false, true}) {
+      for (linalg::LinalgOp op : llvm::filter_to_vector(
+               collect<linalg::LinalgOp>(getOperation()),
+               [&](Operation *op) { return fills || !matchFill(op); })) {
+        NestGenerator(op, Target::get(cuda)).generate();
+        op->erase();
+      }
+    }
+    eraseDeadOps(getOperation());
+  }
+};
+} // namespace
+
+} // namespace sgrad

@@ -1,0 +1,245 @@
+//===- TaskBuilder.cpp - How loop nests become tasks ----------------------===//
+
+#include "TaskBuilder.h"
+
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+
+namespace sgrad {
+
+/// Unlike `product`, for sizes of tensors that exist.
+static Expr count(Exprs sizes) {
+  Expr total = 1;
+  for (Expr size : sizes)
+    total = total * size;
+  return total;
+}
+
+//===----------------------------------------------------------------------===//
+// FlatBuffer
+//===----------------------------------------------------------------------===//
+
+FlatBuffer::FlatBuffer(Emitter &b, Value memref) {
+  auto type = cast<MemRefType>(memref.getType());
+  if (type.getLayout().isIdentity()) {
+    Sizes sizes = b.getSizes(memref);
+    for (size_t dim : llvm::seq(sizes.size()))
+      strides.push_back(count(Exprs(sizes).drop_front(dim + 1)));
+  } else {
+    auto metadata = memref::ExtractStridedMetadataOp::create(b, memref);
+    auto [staticStrides, staticOffset] = type.getStridesAndOffset();
+    auto pick = [&](int64_t known, Value dynamic) {
+      return ShapedType::isStatic(known) ? Expr(known) : b.wrap(dynamic);
+    };
+    offset = pick(staticOffset, metadata.getOffset());
+    for (auto [known, dynamic] :
+         llvm::zip_equal(staticStrides, metadata.getStrides()))
+      strides.push_back(pick(known, dynamic));
+  }
+  // The row's length is never looked at.
+  row = memref::ReinterpretCastOp::create(
+      b, MemRefType::get(ShapedType::kDynamic, type.getElementType()), memref,
+      b.getIndexAttr(0), OpFoldResult(b.materialize(INT64_MAX)),
+      OpFoldResult(b.getIndexAttr(1)));
+}
+
+Value FlatBuffer::getPosition(Emitter &b, Exprs indices) const {
+  Expr position = offset;
+  for (auto [index, stride] : llvm::zip_equal(indices, strides))
+    if (!index.is(0))
+      position = position + index * stride;
+  return b.materialize(position, b.getIndexType());
+}
+
+Value FlatBuffer::load(Emitter &b, Exprs indices) const {
+  return memref::LoadOp::create(b, row, getPosition(b, indices));
+}
+
+void FlatBuffer::store(Emitter &b, Exprs indices, Value value) const {
+  memref::StoreOp::create(b, value, row, getPosition(b, indices));
+}
+
+//===----------------------------------------------------------------------===//
+// Loops
+//===----------------------------------------------------------------------===//
+
+Values TaskBuilder::fold(ArrayRef<Range> ranges, Sizes indices,
+                         ValueRange state,
+                         function_ref<Values(Exprs, ValueRange)> step) {
+  if (ranges.empty())
+    return step(indices, state);
+  Values bounds =
+      b.materializeIndices({ranges[0].begin, ranges[0].end, ranges[0].step});
+  auto loop =
+      scf::ForOp::create(b, bounds[0], bounds[1], bounds[2], state,
+                         [](OpBuilder &, Location, Value, ValueRange) {});
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(loop.getBody());
+  indices.push_back(b.wrap(loop.getInductionVar()));
+  scf::YieldOp::create(
+      b, fold(ranges.drop_front(), indices, loop.getRegionIterArgs(), step));
+  return loop.getResults();
+}
+
+Values TaskBuilder::fold(Exprs sizes, ValueRange state,
+                         function_ref<Values(Exprs, ValueRange)> step) {
+  return fold(getChunk(sizes, 0, 1), {}, state, step);
+}
+
+void TaskBuilder::forEach(Exprs sizes, Expr cost,
+                          function_ref<void(Exprs)> body) {
+  Exprs outer = target.isSimt || sizes.size() < 2 ? sizes : sizes.drop_back();
+  Value work = b.materialize(count(sizes) * cost);
+  // Any number of empty rows is no task.
+  Expr rows = outer.size() < sizes.size()
+                  ? select(sizes.back() == 0, 0, count(outer))
+                  : count(outer);
+  auto parallel = rt::ParallelOp::create(b, b.materialize(rows), work);
+
+  OpBuilder::InsertionGuard guard(b);
+  Type index = b.getIndexType();
+  Block *block = b.createBlock(&parallel.getRegion(), {}, {index, index},
+                               {b.getLoc(), b.getLoc()});
+  Range tasks{b.wrap(block->getArgument(0)), b.wrap(block->getArgument(1))};
+  fold(tasks, {}, {}, [&](Exprs task, ValueRange) {
+    Sizes indices = delinearize(task[0], outer);
+    return fold(sizes.drop_front(outer.size()), {},
+                [&](Exprs inner, ValueRange) {
+                  body(join({indices, inner}));
+                  return Values();
+                });
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Reductions
+//===----------------------------------------------------------------------===//
+
+/// A CPU takes a block of the outermost loop. GPU threads interleave along the
+/// innermost one.
+SmallVector<TaskBuilder::Range> TaskBuilder::getChunk(Exprs sizes, Expr chunk,
+                                                      Expr chunks) const {
+  SmallVector<Range> ranges;
+  for (Expr size : sizes)
+    ranges.push_back({0, size});
+  if (chunks.is(1))
+    return ranges;
+  if (target.isSimt)
+    ranges.back() = {chunk, sizes.back(), chunks};
+  else
+    ranges.front() = {sizes.front() * chunk / chunks,
+                      sizes.front() * (chunk + 1) / chunks};
+  return ranges;
+}
+
+Value TaskBuilder::accumulate(const ReductionNest &nest, Exprs parallel,
+                              ArrayRef<Range> ranges) {
+  return fold(ranges, {}, nest.neutral,
+              [&](Exprs reduced, ValueRange total) {
+                return Values{
+                    nest.combine(total[0], nest.getTerm(parallel, reduced))};
+              })
+      .front();
+}
+
+/// Into how many parts each output's terms are cut; a literal 1 for none.
+Expr TaskBuilder::countChunks(const ReductionNest &nest, unsigned stage) const {
+  if (stage >= target.reductionTasks.size())
+    return 1;
+  const int64_t wantedTasks = target.reductionTasks[stage];
+  const int64_t leastTerms = target.minTermsPerTask;
+  Expr outputs = count(nest.parallel), terms = count(nest.reduced);
+  if (std::optional<int64_t> known = terms.getInteger();
+      known && *known <= leastTerms && !nest.isAcrossRows)
+    return 1;
+
+  Expr tasks = outputs;
+  if (!target.isSimt && nest.isAcrossRows) {
+    tasks = count(Exprs(nest.parallel).drop_back());
+    terms = terms * nest.parallel.back();
+  } else if (!target.isSimt && !outputs.getInteger()) {
+    // A dynamic number of outputs is one of rows, and those are many.
+    return 1;
+  }
+  Expr most = target.isSimt ? nest.reduced.back() : nest.reduced.front();
+  Expr wanted = stage == 0 ? wantedTasks / max(tasks, 1) : wantedTasks;
+  if (!nest.isAcrossRows && target.minTasksPerRow > 1)
+    wanted = max(wanted, target.minTasksPerRow);
+  if (wanted.is(0) || wanted.is(1))
+    return 1;
+  return max(min(min(terms / leastTerms, most), wanted), 1);
+}
+
+/// Adds whole rows of terms to a row of `partials`, some columns at a time.
+void TaskBuilder::accumulateRows(const ReductionNest &nest, Expr chunks,
+                                 const FlatBuffer &partials) {
+  constexpr int64_t kStrip = 1024;
+  Expr width = nest.parallel.back(), strips = ceilDiv(width, kStrip);
+  Sizes tasks = join({chunks, Exprs(nest.parallel).drop_back(), strips});
+  Expr cost = count(nest.reduced) / chunks * min(width, kStrip) * nest.cost;
+  forEach(count(tasks), cost, [&](Exprs task) {
+    Sizes i = delinearize(task[0], tasks);
+    Range strip{0, width};
+    if (!strips.is(1))
+      strip = {i.back() * kStrip, min((i.back() + 1) * kStrip, width)};
+    auto update = [&](function_ref<Value(Exprs)> getValue) {
+      return fold(strip, Sizes(Exprs(i).drop_back()), {},
+                  [&](Exprs where, ValueRange) {
+                    partials.store(b, where, getValue(where));
+                    return Values();
+                  });
+    };
+    update([&](Exprs) { return nest.neutral; });
+    fold(getChunk(nest.reduced, i.front(), chunks), {}, {},
+         [&](Exprs reduced, ValueRange) {
+           return update([&](Exprs where) {
+             Value term = nest.getTerm(where.drop_front(), reduced);
+             return nest.combine(partials.load(b, where), term);
+           });
+         });
+  });
+}
+
+void TaskBuilder::reduce(const ReductionNest &nest, unsigned stage) {
+  Expr chunks = countChunks(nest, stage),
+       cost = count(nest.reduced) * nest.cost;
+  bool byRows = nest.isAcrossRows && !target.isSimt;
+  if (chunks.is(1) && !byRows)
+    return forEach(nest.parallel, cost, [&](Exprs i) {
+      nest.finish(i, accumulate(nest, i, getChunk(nest.reduced, 0, 1)));
+    });
+
+  Sizes sizes = join({chunks, nest.parallel});
+  FlatBuffer partials(
+      b, memref::AllocOp::create(b, b.getMixed(sizes), nest.neutral.getType()));
+  if (byRows) {
+    accumulateRows(nest, chunks, partials);
+  } else {
+    // The chunk goes where neighbouring tasks then read neighbouring terms.
+    bool chunkFirst = nest.isAcrossRows;
+    Sizes tasks = chunkFirst ? sizes : join({nest.parallel, chunks});
+    forEach(count(tasks), cost / chunks, [&](Exprs task) {
+      Sizes i = delinearize(task[0], tasks);
+      if (!chunkFirst)
+        std::rotate(i.begin(), i.end() - 1, i.end());
+      partials.store(b, i,
+                     accumulate(nest, Exprs(i).drop_front(),
+                                getChunk(nest.reduced, i[0], chunks)));
+    });
+  }
+
+  ReductionNest rest = nest;
+  rest.reduced = {chunks};
+  rest.isAcrossRows = false;
+  rest.cost = 1;
+  rest.getTerm = [&](Exprs i, Exprs chunk) {
+    return partials.load(b, join({chunk, i}));
+  };
+  reduce(rest, stage + 1);
+}
+
+} // namespace sgrad

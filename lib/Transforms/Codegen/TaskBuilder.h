@@ -1,0 +1,80 @@
+//===- TaskBuilder.h - How loop nests become tasks --------------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_TRANSFORMS_CODEGEN_TASKBUILDER_H
+#define SPARSEGRAD_TRANSFORMS_CODEGEN_TASKBUILDER_H
+
+#include "SparseGrad/Dialect/Emitter.h"
+#include "SparseGrad/Transforms/Target.h"
+
+namespace sgrad {
+
+/// A memref as one row, with the offset and the strides that index it. Kernels
+/// then need only its base and those of its sizes that are not constants.
+struct FlatBuffer {
+  FlatBuffer() = default;
+  FlatBuffer(Emitter &b, mlir::Value memref);
+
+  mlir::Value load(Emitter &b, Exprs indices) const;
+  void store(Emitter &b, Exprs indices, mlir::Value value) const;
+
+  mlir::Value row;
+  Expr offset = 0;
+  Sizes strides;
+
+private:
+  mlir::Value getPosition(Emitter &b, Exprs indices) const;
+};
+
+/// A reduction that may be regrouped.
+struct ReductionNest {
+  Sizes parallel, reduced;
+  /// Whether the terms lie next to each other along the last parallel loop,
+  /// as those of a column sum do.
+  bool isAcrossRows = false;
+  /// Scalar operations in one term.
+  int64_t cost = 1;
+  mlir::Value neutral;
+  std::function<mlir::Value(mlir::Value, mlir::Value)> combine;
+  std::function<mlir::Value(Exprs parallel, Exprs reduced)> getTerm;
+  std::function<void(Exprs parallel, mlir::Value total)> finish;
+};
+
+/// Builds `sgrad_rt.parallel` ops. On the CPU a task is a row, whose loop LLVM
+/// vectorises. On a GPU it is one element, so neighbouring threads touch
+/// neighbouring addresses and need no barrier.
+class TaskBuilder {
+public:
+  TaskBuilder(Emitter &b, const Target &target) : b(b), target(target) {}
+
+  /// Calls `body` at each point of `sizes`, where it does about `cost`
+  /// operations.
+  void forEach(Exprs sizes, Expr cost, llvm::function_ref<void(Exprs)> body);
+
+  /// Sequential loops over `sizes` that carry `state`.
+  Values fold(Exprs sizes, mlir::ValueRange state,
+              llvm::function_ref<Values(Exprs, mlir::ValueRange)> step);
+
+  void reduce(const ReductionNest &nest, unsigned stage = 0);
+
+private:
+  struct Range {
+    Expr begin, end, step = 1;
+  };
+
+  Values fold(llvm::ArrayRef<Range> ranges, Sizes indices,
+              mlir::ValueRange state,
+              llvm::function_ref<Values(Exprs, mlir::ValueRange)> step);
+  llvm::SmallVector<Range> getChunk(Exprs sizes, Expr chunk, Expr chunks) const;
+  mlir::Value accumulate(const ReductionNest &nest, Exprs parallel,
+                         llvm::ArrayRef<Range> ranges);
+  Expr countChunks(const ReductionNest &nest, unsigned stage) const;
+  void accumulateRows(const ReductionNest &nest, Expr chunks,
+                      const FlatBuffer &partials);
+
+  Emitter &b;
+  const Target &target;
+};
+
+} // namespace sgrad
+
+#endif // SPARSEGRAD_TRANSFORMS_CODEGEN_TASKBUILDER_H

@@ -1,0 +1,178 @@
+"""An independent reference: dense f64 NumPy with an eager tape, as PyTorch has.
+
+A sparse tensor is dense data and a mask. Sums skip what is not stored, so an
+infinity meets no implicit zero. A node that no gradient reaches is never visited.
+"""
+
+import itertools
+
+import numpy as np
+
+_clock = itertools.count()
+
+
+class Node:
+    # When set, each result is disturbed in its last digits by this generator.
+    noise = None
+
+    def __init__(self, data, mask=None, pulls=()):
+        data = np.asarray(data, np.float64)
+        if Node.noise and pulls:
+            data = data * (1 + 1e-14 * Node.noise.uniform(-1, 1, data.shape))
+        self.mask, self.pulls, self.time = mask, pulls, next(_clock)
+        self.data = self.restrict(data)
+
+    def restrict(self, data):
+        return data if self.mask is None else np.where(self.mask, data, 0)
+
+    @property
+    def stored(self):
+        return np.ones(self.data.shape, bool) if self.mask is None else self.mask
+
+
+def backward(results, cotangents, parameters):
+    pending, done = {}, {}
+
+    def add(node, gradient):
+        gradient = node.restrict(gradient)
+        if Node.noise:
+            gradient = gradient * (1 + 1e-14 * Node.noise.uniform(-1, 1, gradient.shape))
+        pending[node] = pending.get(node, 0) + gradient
+
+    for node, cotangent in zip(results, cotangents, strict=True):
+        add(node, cotangent)
+    while pending:
+        node = max(pending, key=lambda node: node.time)
+        done[node] = pending.pop(node)
+        for operand, pull in node.pulls:
+            add(operand, np.asarray(pull(done[node])))
+    return [done.get(node, np.zeros_like(node.data)) for node in parameters]
+
+
+def unbroadcast(gradient, like):
+    gradient = gradient.sum(tuple(range(gradient.ndim - like.ndim)))
+    return gradient.sum(tuple(i for i, n in enumerate(like.shape) if n == 1), keepdims=True)
+
+
+# The function, and its gradient from x, y and the cotangent.
+UNARY = {
+    "neg": (np.negative, lambda x, y, g: -g),
+    "tanh": (np.tanh, lambda x, y, g: g * (1 - y * y)),
+    "atan": (np.arctan, lambda x, y, g: g / (1 + x * x)),
+    "square": (np.square, lambda x, y, g: g * 2 * x),
+    "sqrt": (np.sqrt, lambda x, y, g: g / (2 * y)),
+    "relu": (lambda x: np.maximum(x, 0), lambda x, y, g: np.where(y <= 0, 0, g)),
+    "leaky_relu": (
+        lambda x: np.where(x > 0, x, 0.01 * x),
+        lambda x, y, g: np.where(x > 0, g, 0.01 * g),
+    ),
+    "log": (np.log, lambda x, y, g: g / x),
+    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), lambda x, y, g: g * y * (1 - y)),
+}
+FILLING = {"log", "sigmoid"}
+
+
+def unary(name, x):
+    function, pull = UNARY[name]
+    y = function(x.data)
+    return Node(y, x.mask, [(x, lambda g: pull(x.data, y, g))])
+
+
+def binary(name, a, b):
+    x, y = a.data, b.data
+    masks = [node.mask for node in (a, b) if node.mask is not None]
+    if name in ("add", "sub"):
+        mask = masks[0] | masks[1] if len(masks) == 2 else None
+    else:
+        mask = masks[0] & masks[-1] if masks else None
+    data, left, right = {
+        "add": (x + y, lambda g: g, lambda g: g),
+        "sub": (x - y, lambda g: g, lambda g: -g),
+        "mul": (x * y, lambda g: g * y, lambda g: g * x),
+        "div": (x / y, lambda g: g / y, lambda g: -(g / y) * (x / y)),
+    }[name]
+    keep = True if mask is None else mask
+    return Node(
+        data,
+        mask,
+        [
+            (a, lambda g: unbroadcast(np.where(keep, left(g), 0), x)),
+            (b, lambda g: unbroadcast(np.where(keep, right(g), 0), y)),
+        ],
+    )
+
+
+def matmul(a, b, mask=None):
+    """Of the terms a[i, k] * b[k, j] whose factors, and whose place, are stored."""
+    x, y = a.data[..., :, :, None], b.data[..., None, :, :]
+    terms = a.stored[..., :, :, None] & b.stored[..., None, :, :]
+    if mask is not None:
+        terms = terms & mask[..., :, None, :]
+    elif a.mask is not None and b.mask is not None:
+        mask = terms.any(-2)
+
+    def total(product, axis):
+        return np.where(terms, product, 0).sum(axis)
+
+    return Node(
+        total(x * y, -2),
+        mask,
+        [
+            (a, lambda g: total(g[..., :, None, :] * y, -1)),
+            (b, lambda g: total(g[..., :, None, :] * x, -3)),
+        ],
+    )
+
+
+def with_mask(x, mask):
+    return Node(x.data, mask, [(x, lambda g: g)])
+
+
+def transpose(x):
+    mask = None if x.mask is None else x.mask.swapaxes(-1, -2)
+    return Node(x.data.swapaxes(-1, -2), mask, [(x, lambda g: g.swapaxes(-1, -2))])
+
+
+def total(x, dim):
+    return Node(
+        x.data.sum(dim, keepdims=True),
+        None,
+        [(x, lambda g: np.broadcast_to(g, x.data.shape))],
+    )
+
+
+def softmax(x, dim):
+    scores = np.where(x.stored, x.data, -np.inf)
+    top = scores.max(dim, keepdims=True, initial=-np.inf)
+    powers = x.restrict(np.exp(scores - np.where(top == -np.inf, 0, top)))
+    sums = powers.sum(dim, keepdims=True)
+    y = x.restrict(powers / np.where(sums == 0, 1, sums))
+    return Node(y, x.mask, [(x, lambda g: y * (g - (g * y).sum(dim, keepdims=True)))])
+
+
+def _scatter(rows, indices, count):
+    sums = np.zeros((count, *rows.shape[1:]))
+    np.add.at(sums, indices, rows)
+    return sums
+
+
+def gather(x, indices):
+    mask = None if x.mask is None else x.mask[indices]
+    return Node(x.data[indices], mask, [(x, lambda g: _scatter(g, indices, len(x.data)))])
+
+
+def scatter_add(base, indices, updates):
+    return Node(
+        base.data + _scatter(updates.data, indices, len(base.data)),
+        None,
+        [(base, lambda g: g), (updates, lambda g: g[indices])],
+    )
+
+
+def concat(a, b):
+    count = len(a.data)
+    return Node(
+        np.concatenate([a.data, b.data]),
+        None if a.mask is None else np.concatenate([a.mask, b.mask]),
+        [(a, lambda g: g[:count]), (b, lambda g: g[count:])],
+    )
