@@ -27,7 +27,7 @@ namespace sgrad {
 
 static constexpr int64_t kIterationsPerPoll = 1 << 12;
 
-static Value getInteger(ImplicitLocOpBuilder &b, int64_t value) {
+static Value buildI64(ImplicitLocOpBuilder &b, int64_t value) {
   return LLVM::ConstantOp::create(b, b.getI64Type(), value);
 }
 
@@ -35,8 +35,8 @@ static Value addCounter(func::FuncOp function) {
   auto b =
       ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &function.front());
   Value counter = LLVM::AllocaOp::create(b, b.getType<LLVM::LLVMPointerType>(),
-                                         b.getI64Type(), getInteger(b, 1));
-  LLVM::StoreOp::create(b, getInteger(b, kIterationsPerPoll), counter);
+                                         b.getI64Type(), buildI64(b, 1));
+  LLVM::StoreOp::create(b, buildI64(b, kIterationsPerPoll), counter);
   return counter;
 }
 
@@ -45,16 +45,16 @@ static void pollInLoop(Operation *loop, Value counter,
   auto b = ImplicitLocOpBuilder::atBlockBegin(loop->getLoc(),
                                               &loop->getRegion(0).front());
   Value left = LLVM::SubOp::create(
-      b, LLVM::LoadOp::create(b, b.getI64Type(), counter), getInteger(b, 1));
+      b, LLVM::LoadOp::create(b, b.getI64Type(), counter), buildI64(b, 1));
   LLVM::StoreOp::create(b, left, counter);
   Value isDue =
-      LLVM::ICmpOp::create(b, LLVM::ICmpPredicate::eq, left, getInteger(b, 0));
+      LLVM::ICmpOp::create(b, LLVM::ICmpPredicate::eq, left, buildI64(b, 0));
   Value rarely = LLVM::ExpectOp::create(
       b, isDue, LLVM::ConstantOp::create(b, b.getBoolAttr(false)));
   b.setInsertionPointToStart(
       scf::IfOp::create(b, rarely, /*withElseRegion=*/false).thenBlock());
   symbols.call(b, loop, "poll", {});
-  LLVM::StoreOp::create(b, getInteger(b, kIterationsPerPoll), counter);
+  LLVM::StoreOp::create(b, buildI64(b, kIterationsPerPoll), counter);
 }
 
 void insertInterruptPolls(func::FuncOp function, RuntimeSymbols &symbols) {
