@@ -206,7 +206,7 @@ class Sgrad_GradOp<Sgrad_OpWithGrad forward>
 
   // Only `addGradOp` builds it, by name. That spares compiling the builders.
   let skipDefaultBuilders = true;
-  let builders = [OpBuilder<(ins), [{}]>];
+  let builders = [OpBuilder<(ins), "// TableGen needs one builder.">];
 
   let shapeRule = "checkGradShapes(rule, *this, kInfo);";
   let decomposition = forward.gradDecomposition;
