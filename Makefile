@@ -56,7 +56,8 @@ test: build
 # The Python package is built for the peers' interpreter.
 bench:
 	@scripts/conda-env bench/environment.yml .cache/peers
-	@PYTHON=$(CURDIR)/.cache/peers/bin/python $(WITH) build scripts/build default
+	@PYTHON=$(CURDIR)/.cache/peers/bin/python $(WITH) build scripts/build default \
+	  sgrad-run SparseGradPython
 	@scripts/conda-env bench/environment-paddle.yml .cache/paddle
 	.cache/peers/bin/python bench/run.py $(call option,--data,DATA) $(ARGS)
 
