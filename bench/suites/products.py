@@ -14,6 +14,8 @@ from tables import OURS, Row, Table, divide
 
 WIDTHS = (16, 64, 256)
 NEW_PATTERN_WIDTH = 64
+# Entries times width. Beyond this the slowest peers take many seconds a call.
+MAX_WORK = 10**9
 PROGRAM = PROGRAMS / "products.mlir"
 
 Products = dict[str, Callable[[], Any]]
@@ -165,7 +167,7 @@ def run(bench: Bench) -> None:
                 for measure, table, widths in measurements
                 if width in widths and bench.wants(table, f"{name} {width}")
             ]
-            if wanted:
+            if wanted and matrix().nnz * width <= MAX_WORK:
                 case = Case(bench, f"{name} {width}", matrix(), width)
                 for measure, table in wanted:
                     measure(case, table)
