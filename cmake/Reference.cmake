@@ -1,10 +1,10 @@
-# Writes the generated reference pages in FROM to TO, or with CHECK compares them.
+# Finishes the reference pages from TableGen's output in FROM, and writes them to
+# TO, or with CHECK compares them with those there.
 
-set(ops_title "# Ops
+execute_process(COMMAND ${PYTHON} ${TO}/op_reference.py ${FROM}/ops.json ${FROM}/ops.md
+  COMMAND_ERROR_IS_FATAL ANY)
+file(READ ${FROM}/ops.md ops)
 
-Generated from `include/SparseGrad/Dialect/Ops/*.td`. Every op reads
-`%r = sgrad.NAME %a, %b {attributes} : (types) -> types`. [The language](language.md)
-has the types and the rules that all ops share.")
 set(passes_title "# Passes
 
 Generated from `include/SparseGrad/Transforms/Passes.td`. `--sgrad-pipeline` runs
@@ -12,21 +12,17 @@ them all, and `--sgrad-tensor-pipeline` those before bufferization; both take th
 options `cuda`, `optimize` and `check-finite`. [Architecture](architecture.md) has
 their order.")
 
+file(READ ${FROM}/passes.md passes)
+string(REGEX REPLACE "<!--[^\n]*\n" "" passes "${passes}")
+string(REGEX REPLACE "\n\n\n+" "\n\n" passes "${passes_title}\n\n${passes}")
+
 foreach(page ops passes)
-  file(READ ${FROM}/${page}.md text)
-  # What is the same for every op, or says nothing to a user.
-  string(REGEX REPLACE "<!--[^\n]*\n" "" text "${text}")
-  string(REGEX REPLACE "\nSyntax:\n\n```\n[^`]*(`[^`]+)*```\n" "" text "${text}")
-  string(REGEX REPLACE "\n(Traits|Interfaces|Effects): [^\n]*\n" "" text "${text}")
-  string(REGEX REPLACE " \\(::sgrad::[A-Za-z0-9]+\\)" "" text "${text}")
-  string(REGEX REPLACE "<td>::[a-z]+::[A-Za-z0-9]+</td>|<th>MLIR Type</th>" "" text "${text}")
-  string(REGEX REPLACE "\n\n\n+" "\n\n" text "${${page}_title}\n\n${text}")
   if(NOT CHECK)
-    file(WRITE ${TO}/${page}.md "${text}")
+    file(WRITE ${TO}/${page}.md "${${page}}")
     continue()
   endif()
   file(READ ${TO}/${page}.md committed)
-  if(NOT text STREQUAL committed)
+  if(NOT "${${page}}" STREQUAL "${committed}")
     message(SEND_ERROR "docs/${page}.md is out of date; build the target sgrad-docs")
   endif()
 endforeach()

@@ -77,7 +77,8 @@ def format_attr(key, value):
     if isinstance(value, list | tuple):
         return f"array<i64: {', '.join(map(str, value))}>" if value else "array<i64>"
     if isinstance(value, float):
-        return f"{value:.17e}"
+        # MLIR wants a decimal point, which 1e-05 lacks.
+        return f"{value:.17e}" if "e" in repr(value) else repr(value)
     return f'"{value}"' if isinstance(value, str) else str(value).lower()
 
 
@@ -392,6 +393,7 @@ row(
 )
 
 # Ops that no gradient flows through.
+row_without_gradient("cast", [K(9, 3, 5, dtype=np.int32)], dense(2, "f32"))
 row_without_gradient("stop_gradient", [D(3, 5)], dense(2))
 row_without_gradient("argmax", [D(4, 5)], dense(1, "i64"))
 row_without_gradient("argmax", [K(3, 9, 4)], dense(2, "i64"), dim=0, keep_dims=True)

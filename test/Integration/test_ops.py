@@ -20,7 +20,7 @@ each_row = pytest.mark.parametrize("number", range(len(ROWS)), ids=get_ids(ROWS)
 def test_the_table_has_every_op():
     reference = (ROOT / "docs/ops.md").read_text()
     documented = set(re.findall(r"^### `sgrad\.(\w+)`", reference, re.MULTILINE))
-    tested_elsewhere = {"print", "sample", "value_and_grad", "vjp"}
+    tested_elsewhere = {"print", "value_and_grad", "vjp"}
     tabled = {row.op for row in ROWS + ROWS_WITHOUT_GRADIENT}
     assert documented - tested_elsewhere == tabled == set(oracle.REFERENCES)
 

@@ -32,24 +32,11 @@ def Sgrad_Any : Sgrad_TensorOf<Sgrad_numbers, "tensor of floats or integers">;
 def Sgrad_AnyDense : Sgrad_TensorOf<Sgrad_numbers,
     "dense tensor of floats or integers", [Neg<Sgrad_isSparse>]>;
 
-#ifdef SGRAD_REFERENCE
-defvar Sgrad_isReference = true;
-#else
-defvar Sgrad_isReference = false;
-#endif
-
-// The reference shows an attribute's default; a diagnostic does not.
-class Sgrad_Summary<string what, string default> {
-  string text = what # !if(!and(Sgrad_isReference, !not(!empty(default))),
-                           ", by default " # default, "");
-}
-
 // A constraint's summary is also its error message, so it shows the spelling.
 
 // An f64 whose accessor gives a `double`.
 class Sgrad_F64<string default>
-    : Attr<F64Attr.predicate,
-           Sgrad_Summary<"f64, written as 2.0", default>.text> {
+    : Attr<F64Attr.predicate, "f64, written as 2.0"> {
   let storageType = F64Attr.storageType;
   let returnType = "double";
   let convertFromStorage = "$_self.getValueAsDouble()";
@@ -59,7 +46,7 @@ class Sgrad_F64<string default>
 
 // An i64 whose accessor gives a signed number.
 class Sgrad_I64<string default = "">
-    : Attr<I64Attr.predicate, Sgrad_Summary<"i64", default>.text> {
+    : Attr<I64Attr.predicate, "i64"> {
   let storageType = I64Attr.storageType;
   let returnType = "int64_t";
   let convertFromStorage = "$_self.getInt()";
@@ -68,16 +55,13 @@ class Sgrad_I64<string default = "">
 }
 
 class Sgrad_Bool<string default = "false">
-    : DefaultValuedAttr<BoolAttr, default> {
-  let summary = Sgrad_Summary<BoolAttr.summary, default>.text;
-}
+    : DefaultValuedAttr<BoolAttr, default>;
 
 class Sgrad_Choice<list<string> choices> : DefaultValuedStrAttr<
     StringBasedAttr<
         And<[StrAttr.predicate, Or<!foreach(choice, choices, CPred<
             "::llvm::cast<::mlir::StringAttr>($_self) == \"" # choice # "\"">)>]>,
-        Sgrad_Summary<"one of \"" # !interleave(choices, "\", \"") # "\"",
-                      "the first">.text>,
+        "one of \"" # !interleave(choices, "\", \"") # "\"">,
     !head(choices)>;
 
 def Sgrad_I64List : DenseArrayAttrBase<"DenseI64ArrayAttr", "int64_t", "i64"> {
@@ -113,13 +97,31 @@ def Sgrad_MixesPrecisions : Sgrad_Trait<"MixesPrecisions">;
 // `InferTypeOpInterface` through its shape rule.
 def Sgrad_DeclaresResultType : Sgrad_Trait<"DeclaresResultType">;
 
+// What docs/ops.md says of an op, beside its summary and description. These
+// fields do not reach the generated C++, so editing them rebuilds nothing.
+class Sgrad_Documented {
+  // In terms of g, the cotangent of the result.
+  code gradient = "";
+  // What each attribute means; of two with one name, the later counts. If the
+  // attribute's record has no default, the text may end "; by default ...".
+  dag meanings = (ins);
+}
+
+defvar Sgrad_windowMeanings = (ins
+    "the window's size":$kernel_size,
+    "the step between windows; by default 1":$stride,
+    "the margin on both sides of the input; by default 0":$padding,
+    "the step between a window's taps; by default 1":$dilation,
+    "rounds the output's size up, and not down":$ceil_mode);
+
 // An op with a shape rule and a decomposition. It has no side effect, but is
 // not speculatable, since its run-time checks can fail.
 class Sgrad_Op<string mnemonic, list<Trait> traits = []>
     : Op<Sgrad_Dialect, mnemonic, traits # [
         NoMemoryEffect, Sgrad_NoUnknownAttributes,
         DeclareOpInterfaceMethods<ShapeRuleOpInterface>,
-        DeclareOpInterfaceMethods<DecomposableOpInterface>]> {
+        DeclareOpInterfaceMethods<DecomposableOpInterface>]>,
+      Sgrad_Documented {
   dag inputs = (ins);
   dag attrs = (ins);
   dag outputs = (outs Sgrad_Float:$result);
@@ -226,9 +228,9 @@ class Sgrad_UnaryOp<string mnemonic, string what, code formula, string saved,
   let summary = what;
   let description = !cond(
       !eq(keepsZero, "true"): "On a sparse x it acts on the stored values.",
-      !eq(keepsZero, "false"): "x is dense, since f(0) is not zero.",
-      true: "On a sparse x it acts on the stored values, and f(0) must be zero.")
-      # " The backward op saves the " # !if(!eq(saved, "y"), "result.", "input.");
+      !eq(keepsZero, "false"): "x must be dense, since the result at 0 is not 0.",
+      true: "A sparse x is accepted if the result at 0 is 0.");
+  let gradient = "`" # derivative # "`";
   // Further statements for the shape rule.
   code checks = "";
 

@@ -11,7 +11,9 @@
 include "SparseGrad/Dialect/OpBase.td"
 
 def Sgrad_ReluOp : Sgrad_UnaryOp<"relu", "`max(x, 0)`",
-    "select(x <= 0, 0, x)", "y", "select(y <= 0, 0, g)">;
+    "select(x <= 0, 0, x)", "y", "select(y <= 0, 0, g)"> {
+  let gradient = "`x > 0 ? g : 0`";
+}
 
 def Sgrad_TanhOp : Sgrad_UnaryOp<"tanh", "Hyperbolic tangent",
     "tanh(x)", "y", "g * (1 - y * y)">;
@@ -26,6 +28,8 @@ def Sgrad_LeakyReluOp : Sgrad_UnaryOp<"leaky_relu",
     "`x > 0 ? x : negative_slope * x`",
     "select(x > 0, x, x * getNegativeSlope())", "x",
     "select(x > 0, g, g * getNegativeSlope())"> {
+  let gradient = "`x > 0 ? g : negative_slope * g`";
+  let meanings = (ins "the slope below zero":$negative_slope);
   let attrs = (ins Sgrad_F64<"0.01">:$negative_slope);
 }
 
@@ -34,6 +38,13 @@ def Sgrad_EluOp : Sgrad_UnaryOp<"elu",
     "select(x > 0, x, expm1(x * getInputScale()) * getAlpha()) * getScale()",
     "x", [{select(x > 0, g, g * exp(select(x > 0, 0, x) * getInputScale()) *
                             (getAlpha() * getInputScale())) * getScale()}]> {
+  let gradient = [{
+    `scale * g * (x > 0 ? 1 : alpha * input_scale * exp(input_scale * x))`
+  }];
+  let meanings = (ins
+      "scales the part below zero":$alpha,
+      "scales the whole result":$scale,
+      "scales x below zero":$input_scale);
   let attrs = (ins Sgrad_F64<"1.0">:$alpha, Sgrad_F64<"1.0">:$scale,
                    Sgrad_F64<"1.0">:$input_scale);
 }
@@ -43,6 +54,8 @@ def Sgrad_HardtanhOp : Sgrad_UnaryOp<"hardtanh",
     "select(x < getMinVal(), getMinVal(), select(x > getMaxVal(), getMaxVal(), x))",
     "y", "select(y <= getMinVal() || y >= getMaxVal(), 0, g)",
     keepsZero = "getMinVal() <= 0 && getMaxVal() >= 0"> {
+  let gradient = "`min_val < x < max_val ? g : 0`";
+  let meanings = (ins "the lower bound":$min_val, "the upper bound":$max_val);
   let attrs = (ins Sgrad_F64<"-1.0">:$min_val, Sgrad_F64<"1.0">:$max_val);
   let checks = [{
     rule.require(getMinVal() <= getMaxVal(), "'min_val' {} exceeds 'max_val' {}",
@@ -55,6 +68,10 @@ def Sgrad_SoftplusOp : Sgrad_UnaryOp<"softplus",
     "select(x * getBeta() > getThreshold(), x, softplus(x * getBeta()) / getBeta())",
     "x", "select(x * getBeta() > getThreshold(), g, g * sigmoid(x * getBeta()))",
     keepsZero = "false"> {
+  let gradient = "`beta * x > threshold ? g : g * sigmoid(beta * x)`";
+  let meanings = (ins
+      "the sharpness of the bend":$beta,
+      "where the function turns into x":$threshold);
   let attrs = (ins Sgrad_F64<"1.0">:$beta, Sgrad_F64<"20.0">:$threshold);
 }
 
@@ -62,6 +79,8 @@ def Sgrad_SoftshrinkOp : Sgrad_UnaryOp<"softshrink",
     "Moves x towards zero by lambd, and no further",
     "select(abs(x) <= getLambd(), 0, select(x > 0, x - getLambd(), x + getLambd()))",
     "x", "select(abs(x) <= getLambd(), 0, g)"> {
+  let gradient = "`abs(x) > lambd ? g : 0`";
+  let meanings = (ins "the distance, which is at least 0":$lambd);
   let attrs = (ins Sgrad_F64<"0.5">:$lambd);
   let checks = [{
     rule.require(getLambd() >= 0, "'lambd' must not be negative, but is {}",
@@ -71,7 +90,14 @@ def Sgrad_SoftshrinkOp : Sgrad_UnaryOp<"softshrink",
 
 def Sgrad_GluOp : Sgrad_OpWithGrad<"glu"> {
   let summary = "Gated linear unit";
-  let description = "a * sigmoid(b), where a and b are x's halves along `dim`.";
+  let description = [{
+    Splits x into the halves a and b along `dim`, and gives `a * sigmoid(b)`.
+  }];
+  let gradient = [{
+    The half a gets `g * sigmoid(b)`, and b gets `g * a * sigmoid(b) *
+    sigmoid(-b)`.
+  }];
+  let meanings = (ins "the dimension to split, whose size is even":$dim);
   let inputs = (ins Sgrad_Dense:$x);
   let attrs = (ins Sgrad_I64<"-1">:$dim);
   let gradDecomposition = "";

@@ -8,12 +8,17 @@ include "SparseGrad/Dialect/OpBase.td"
 class Sgrad_ConvOp<string mnemonic, int rank, string kind, string weightShape,
                    dag moreAttrs = (ins)>
     : Sgrad_OpWithGrad<mnemonic> {
-  let summary = kind # " convolution over " # rank # " spatial dimensions";
-  let description = "x is [N, C, spatial...], where N is optional, and `weight` "
-      # weightShape # [{.
-    `stride` and `dilation` default to 1, and paddings to 0. `kernel_size`, if
-    given, must be the weight's.
+  let summary = !if(!eq(kind, "Plain"), "Convolution", kind # " convolution")
+      # " over " # rank # " spatial dimensions";
+  let description = "It means what PyTorch's does. x is [N, C, spatial...], "
+      "where N is optional, and `weight` is " # weightShape # ".";
+  let gradient = [{
+    x gets g convolved with `weight` in the opposite direction, `weight` gets
+    the correlation of x with g, and `bias` gets the sum of g in each channel.
   }];
+  let meanings = !con(Sgrad_windowMeanings, (ins
+      "only checked against the weight; by default the weight's":$kernel_size,
+      "extra size at the far end of the output; by default 0":$output_padding));
   let inputs = (ins Sgrad_Dense:$x, Sgrad_Dense:$weight,
                     Optional<Sgrad_Dense>:$bias);
   let attrs = !con((ins Sgrad_List:$kernel_size, Sgrad_List:$stride,

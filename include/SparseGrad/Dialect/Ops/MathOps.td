@@ -23,6 +23,8 @@ def Sgrad_PowOp : Sgrad_UnaryOp<"pow", "`x ^ exponent`",
     "pow(x, getExponent())", "x",
     "getExponent() == 0 ? like(g, 0) : g * (getExponent() * pow(x, getExponent() - 1))",
     keepsZero = "getExponent() > 0"> {
+  let gradient = "`g * exponent * x ^ (exponent - 1)`, or 0 if `exponent` is 0";
+  let meanings = (ins "the power":$exponent);
   let attrs = (ins Sgrad_F64<"2.0">:$exponent);
 }
 

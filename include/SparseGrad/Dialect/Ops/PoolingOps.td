@@ -8,6 +8,9 @@ include "SparseGrad/Dialect/OpBase.td"
 defvar poolAttrs = (ins Sgrad_I64List:$kernel_size, Sgrad_List:$stride,
                         Sgrad_List:$padding, Sgrad_Bool<>:$ceil_mode);
 
+defvar poolMeanings = !con(Sgrad_windowMeanings, (ins
+    "the step between windows; by default `kernel_size`":$stride));
+
 // x is [N, C, spatial...] or [C, spatial...]. One C++ template for each kind
 // serves two and three spatial dimensions.
 class Sgrad_SpatialOp<string mnemonic, string kind, int rank>
@@ -22,7 +25,12 @@ foreach rank = [2, 3] in {
   def Sgrad_AvgPool#rank#dOp
       : Sgrad_SpatialOp<"avg_pool" # rank # "d", "AvgPool", rank> {
     let summary = "The mean of each window";
-    let description = "`stride` defaults to `kernel_size`, and `padding` to 0.";
+    let description = "x is [N, C, spatial...], where N is optional.";
+    let gradient = [{
+      Each window's g, divided as its mean was, goes to all of its elements.
+    }];
+    let meanings = !con(poolMeanings, (ins
+        "whether the padding counts towards the divisor":$count_include_pad));
     let attrs = !con(poolAttrs, (ins Sgrad_Bool<"true">:$count_include_pad));
   }
 
@@ -30,9 +38,12 @@ foreach rank = [2, 3] in {
       : Sgrad_SpatialOp<"max_pool" # rank # "d", "MaxPool", rank> {
     let summary = "The largest element of each window, and its position";
     let description = [{
-      `stride` defaults to `kernel_size`, `padding` to 0 and `dilation` to 1. A
-      position counts within its channel, and the first of a tie wins.
+      x is [N, C, spatial...], where N is optional. A position counts the
+      elements of one channel in row-major order. Of equal elements the first
+      wins.
     }];
+    let gradient = "Each window's g goes to the element that won.";
+    let meanings = poolMeanings;
     let attrs = !con(poolAttrs, (ins Sgrad_List:$dilation));
     let byproducts = (outs Sgrad_Indices:$indices);
   }
@@ -41,9 +52,17 @@ foreach rank = [2, 3] in {
       : Sgrad_SpatialOp<"max_unpool" # rank # "d", "MaxUnpool", rank> {
     let summary = "Puts each element at its position, among zeros";
     let description = [{
-      A position outside `output_size` is an error. Of elements with the same
-      position the last is kept, and each receives the gradient.
-    }] # !if(!eq(rank, 3), "  `stride` and `padding` do not affect the result.", "");
+      It undoes max pooling, given the positions that the pooling returned. A
+      position outside `output_size` is an error. If several elements have the
+      same position, the last is kept.
+    }];
+    let gradient = [{
+      Each element gets g at its position, even if it was overwritten.
+    }];
+    let meanings = (ins
+        "the result's spatial sizes":$output_size,
+        "has no effect":$stride,
+        "has no effect":$padding);
     let inputs = (ins Sgrad_Dense:$x, Sgrad_Indices:$indices);
     let attrs = !con((ins Sgrad_I64List:$output_size),
         !if(!eq(rank, 3), (ins Sgrad_List:$stride, Sgrad_List:$padding), (ins)));
@@ -56,15 +75,22 @@ defvar foldAttrs = (ins Sgrad_I64List:$kernel_size, Sgrad_List:$dilation,
 def Sgrad_Im2colOp : Sgrad_SpatialOp<"im2col", "Im2col", 2> {
   let summary = "Unfolds each window into a column";
   let description = [{
-    [N, C, H, W] gives [N, C * kH * kW, windows]; N is optional. `dilation` and
-    `stride` default to 1, and `padding` to 0.
+    An x of [N, C, H, W] gives [N, C * kH * kW, windows]. N is optional.
   }];
+  let gradient = "`col2im` of g.";
+  let meanings = Sgrad_windowMeanings;
   let attrs = foldAttrs;
 }
 
 def Sgrad_Col2imOp : Sgrad_SpatialOp<"col2im", "Col2im", 2> {
   let summary = "Sums columns back into their windows";
-  let description = "The adjoint of `im2col` on an image of `output_size`.";
+  let description = [{
+    It puts each element where `im2col` would have read it, and adds up those
+    that overlap.
+  }];
+  let gradient = "`im2col` of g.";
+  let meanings = !con(Sgrad_windowMeanings, (ins
+      "the image's height and width":$output_size));
   let attrs = !con((ins Sgrad_I64List:$output_size), foldAttrs);
 }
 

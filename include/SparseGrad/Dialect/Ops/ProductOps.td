@@ -8,61 +8,92 @@ include "SparseGrad/Dialect/OpBase.td"
 def Sgrad_MatmulOp : Sgrad_OpWithGrad<"matmul"> {
   let summary = "Matrix product";
   let description = [{
-    [B..., M, K] times [B..., K, N], or times a vector [B..., K]. Either operand
-    may be sparse, without blocks: see `aggregate` for those. The result is dense
-    unless both are sparse, when it has their structural pattern.
-
-    ```mlir
-    %y = sgrad.matmul %a, %x
-        : (tensor<?x?xf32, #CSR>, tensor<?x16xf32>) -> tensor<?x16xf32>
-    ```
+    Multiplies a of [B..., M, K] by b of [B..., K, N], or by a vector [B..., K].
+    Either operand may be sparse, but not hybrid; for that, see `aggregate`. The
+    result is dense unless both are sparse. It then stores every element to
+    which a pair of stored entries contributes, even if the sum is zero.
+  }];
+  let gradient = [{
+    a gets `matmul(g, transpose(b))` and b gets `matmul(transpose(a), g)`. For a
+    sparse operand only its stored entries are computed.
   }];
   let inputs = (ins Sgrad_Float:$a, Sgrad_Float:$b);
 }
 
 def Sgrad_MaskedMatmulOp : Sgrad_OpWithGrad<"masked_matmul"> {
-  let summary = "The product of x and y, at the mask's pattern only";
+  let summary = "The matrix product of x and y, at the mask's entries only";
   let description = [{
     x is [B..., M, K], y [B..., K, N] and the mask [B..., M, N]. The mask's values
     are ignored. It is fastest when y is a `transpose`, which then costs nothing.
+  }];
+  let gradient = [{
+    x gets `matmul(g, transpose(y))` and y gets `matmul(transpose(x), g)`, where
+    g is sparse. The mask gets none.
   }];
   let inputs = (ins Sgrad_Dense:$x, Sgrad_Dense:$y, Sgrad_Sparse:$mask);
   let structural = [2];
 }
 
 def Sgrad_AddmmOp : Sgrad_OpWithGrad<"addmm"> {
-  let summary = "`beta * input + alpha * x * y`";
+  let summary = "`beta * input + alpha * matmul(x, y)`";
   let description = [{
     x and y are matrices, at most one of them sparse, and `input` broadcasts to
     their product. With beta = 0, `input` is ignored, NaN included.
   }];
+  let gradient = [{
+    `input` gets `beta * g`, summed over where it stretched. x and y get the
+    gradients of `matmul`, times `alpha`.
+  }];
+  let meanings = (ins "scales the product":$alpha, "scales `input`":$beta);
   let inputs = (ins Sgrad_Float:$input, Sgrad_Float:$x, Sgrad_Float:$y);
   let attrs = (ins Sgrad_F64<"1.0">:$alpha, Sgrad_F64<"1.0">:$beta);
 }
 
 def Sgrad_AggregateOp : Sgrad_OpWithGrad<"aggregate"> {
-  let summary = "Combines each row's neighbours";
+  let summary = "Combines the features of each row's neighbours";
   let description = [{
-    Row i combines a[i, j] * x[j] over the stored entries of a's row i. a is
-    [N, M] or, with a weight for each head, [N, M, H]; x is [M, F] or [M, H, F].
-    An empty row gives 0. With `max` and `min`, the first of a tie gets the
-    gradient.
+    Row i of the result combines `a[i, j] * x[j]` over the stored entries in row
+    i of a. a is [N, M] or, with a weight for each head, [N, M, H]. x is [M, F]
+    or [M, H, F]. An empty row gives 0.
+
+    Duplicate entries were summed when a was made, so a repeated edge is one
+    entry with the total weight, and does not count twice in a mean, max or min.
+    With the edges (0, 0), (0, 0) and (0, 1), each of weight 1, and x = [[1],
+    [4]], row 0 combines 2 and 4, and its mean is 3.
   }];
+  let gradient = [{
+    Each term `a[i, j] * x[j]` gets `g[i]`, which `mean` divides by the number
+    of entries in the row. With `max` and `min` only the winning term gets it,
+    and the first of a tie wins.
+  }];
+  let meanings = (ins "`sum`, `mean`, `max` or `min`":$kind);
   let inputs = (ins Sgrad_Sparse:$a, Sgrad_Dense:$x);
   let attrs = (ins Sgrad_Choice<["sum", "mean", "max", "min"]>:$kind);
 }
 
 def Sgrad_AttentionOp : Sgrad_OpWithGrad<"attention"> {
-  let summary = "Softmax attention over a pattern, with nothing stored per entry";
+  let summary = "Softmax attention along the entries of a sparse mask";
   let description = [{
-    The score of the mask's entry (i, j) is leaky_relu(scale * s), where s is
-    dot(query[i], key[j]) or, if `additive`, query[i] + key[j]. A softmax over
-    each row and a `dropout` give the weights of the rows of `value`.
+    The score of the mask's entry (i, j) is `leaky_relu(scale * s)`, where s is
+    `dot(query[i], key[j])` or, if `additive`, `query[i] + key[j]`. A softmax
+    over each row, followed by `dropout`, turns the scores into weights, and row
+    i of the result is the weighted sum of `value[j]`. Nothing is stored for
+    each entry.
 
-    The mask is [B..., N, M], `value` [B..., M, H..., F] and `query`
-    [B..., N, H..., K], without K if additive. The second result is each row's
-    log-sum-exp. The compiler finds this op in programs written without it.
+    The mask is [B..., N, M], `value` is [B..., M, H..., F], and `query` is
+    [B..., N, H..., K], without K if additive. The second result is the
+    logarithm of each row's sum of exponentials. You need not write this op: the
+    compiler finds it in programs that spell out the steps.
   }];
+  let gradient = [{
+    `query`, `key` and `value` get the gradients of those steps, for which the
+    weights are computed again. None flows to the mask or from `log_sum_exp`.
+  }];
+  let meanings = (ins
+      "adds query and key, as GAT does":$additive,
+      "scales the scores":$scale,
+      "the slope for negative scores":$negative_slope,
+      "the probability of dropping a weight":$p);
   let inputs = (ins Sgrad_Sparse:$mask, Sgrad_Dense:$query, Sgrad_Dense:$key,
                     Sgrad_Dense:$value, I64:$seed, I1:$training);
   let attrs = (ins Sgrad_Bool<>:$additive, Sgrad_F64<"1.0">:$scale,

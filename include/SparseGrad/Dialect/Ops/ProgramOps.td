@@ -9,21 +9,22 @@ include "mlir/IR/SymbolInterfaces.td"
 // These have the callee's effects, so they declare none of their own.
 class Sgrad_GradientCallOp<string mnemonic> : Op<Sgrad_Dialect, mnemonic, [
     Sgrad_NoUnknownAttributes,
-    DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>]>, Sgrad_Documented {
+  let gradient = [{
+    It can be differentiated again, which gives higher derivatives.
+  }];
+  let meanings = (ins
+      "the function, written before the parentheses":$callee,
+      "the positions of the parameters whose gradients are wanted":$wrt);
   let results = (outs Variadic<AnyType>:$results);
 }
 
 def Sgrad_ValueAndGradOp : Sgrad_GradientCallOp<"value_and_grad"> {
   let summary = "Calls a function, and differentiates its first result";
   let description = [{
-    Gives the function's results, then the gradient for each parameter that `wrt`
-    lists. The first result is a floating-point scalar or has rank 0. Nest this op
-    for higher derivatives.
-
-    ```mlir
-    %loss, %dw = sgrad.value_and_grad @loss(%a, %w) {wrt = array<i64: 1>}
-        : (tensor<?x?xf32, #CSR>, tensor<?x7xf32>) -> (tensor<f32>, tensor<?x7xf32>)
-    ```
+    Gives the function's results, then the gradient for each parameter that
+    `wrt` lists. The first result must be a floating-point scalar or a tensor of
+    rank 0.
   }];
   let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<AnyType>:$inputs,
                        Sgrad_I64List:$wrt);
@@ -33,16 +34,12 @@ def Sgrad_ValueAndGradOp : Sgrad_GradientCallOp<"value_and_grad"> {
 }
 
 def Sgrad_VjpOp : Sgrad_GradientCallOp<"vjp"> {
-  let summary = "Calls a function, and pulls cotangents back through it";
+  let summary = "Calls a function, and computes its vector-Jacobian product";
   let description = [{
-    As `value_and_grad`, with a cotangent for each floating-point result. They
-    follow the arguments, after the parentheses or inside them. A cotangent may be
-    dense or sparse, and is read at its result's pattern.
-
-    ```mlir
-    %y, %dx = sgrad.vjp @layer(%x), %dy {wrt = array<i64: 0>}
-        : (tensor<4xf32>, tensor<2xf32>) -> (tensor<2xf32>, tensor<4xf32>)
-    ```
+    It is like `value_and_grad`, but takes a cotangent for each floating-point
+    result. The cotangents follow the arguments, after the parentheses or inside
+    them. A cotangent may be dense or sparse, and is read at its result's
+    pattern.
   }];
   let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<AnyType>:$inputs,
                        Sgrad_I64List:$wrt);
@@ -53,7 +50,8 @@ def Sgrad_VjpOp : Sgrad_GradientCallOp<"vjp"> {
 }
 
 def Sgrad_StopGradientOp : Sgrad_RuleOp<"stop_gradient"> {
-  let summary = "Gives x, as a constant to differentiation";
+  let summary = "Gives x, but lets no gradient through";
+  let gradient = "None flows to x.";
   let inputs = (ins Sgrad_Float:$x);
   let structural = [0];
   let vjp = "return mlir::success();";
@@ -63,13 +61,14 @@ def Sgrad_StopGradientOp : Sgrad_RuleOp<"stop_gradient"> {
 
 def Sgrad_PrintOp : Op<Sgrad_Dialect, "print", [
     Sgrad_NoUnknownAttributes, MemoryEffects<[MemWrite]>,
-    DeclareOpInterfaceMethods<DecomposableOpInterface>]> {
+    DeclareOpInterfaceMethods<DecomposableOpInterface>]>, Sgrad_Documented {
   let summary = "Prints a line";
   let description = [{
     Each `{}` in `format` stands for the next value, and values that are left over
     follow, separated by spaces. Large tensors are abridged. It prints once, in
     program order, also when its function is differentiated.
   }];
+  let meanings = (ins "the text of the line":$format);
   let arguments = (ins
       Variadic<AnyTypeOf<Sgrad_numbers # [Sgrad_Any], "number or tensor">>:$values,
       DefaultValuedStrAttr<StrAttr, "">:$format);

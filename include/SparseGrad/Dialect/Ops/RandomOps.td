@@ -34,6 +34,10 @@ def Sgrad_DropoutOp : Sgrad_RuleOp<"dropout"> {
   let description = [{
     A sparse x keeps its pattern. If `training` is given and false, it returns x.
   }];
+  let gradient = [{
+    `g / (1 - p)` for the elements that were kept, and 0 for the others.
+  }];
+  let meanings = (ins "the probability of zeroing an element":$p);
   let inputs = (ins Sgrad_Float:$x, I64:$seed, Optional<I1>:$training);
   let attrs = (ins Sgrad_F64<"0.5">:$p);
   let hasFolder = 1;
@@ -42,9 +46,15 @@ def Sgrad_DropoutOp : Sgrad_RuleOp<"dropout"> {
 def Sgrad_RreluWithNoiseOp : Sgrad_OpWithGrad<"rrelu_with_noise"> {
   let summary = "Leaky ReLU with a random slope";
   let description = [{
-    Gives x * noise and the noise: 1 where x is positive, and elsewhere uniform in
-    [lower, upper) when training, or their mean when not.
+    Gives `x * noise` and the noise. The noise is 1 where x is positive.
+    Elsewhere it is drawn uniformly from [lower, upper) when training, and is
+    the middle of that range when not.
   }];
+  let gradient = "`g * noise`. None flows from `noise`.";
+  let meanings = (ins
+      "the smallest slope":$lower,
+      "the largest slope":$upper,
+      "draws the slopes":$training);
   let inputs = (ins Sgrad_Float:$x, I64:$seed);
   let attrs = (ins Sgrad_F64<"1.0 / 8">:$lower, Sgrad_F64<"1.0 / 3">:$upper,
                    Sgrad_Bool<>:$training);

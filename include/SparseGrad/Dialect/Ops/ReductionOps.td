@@ -7,28 +7,40 @@ include "SparseGrad/Dialect/OpBase.td"
 
 class Sgrad_ReduceOp<string mnemonic, Type operand>
     : Sgrad_OpWithGrad<mnemonic> {
+  let meanings = (ins
+      "the dimensions to reduce; by default all":$dims,
+      "keeps each reduced dimension, with size 1":$keep_dims);
   let inputs = (ins operand:$x);
   let attrs = (ins Sgrad_List:$dims, Sgrad_Bool<>:$keep_dims);
   let outputs = (outs Sgrad_AnyDense:$result);
 }
 
 def Sgrad_SumOp : Sgrad_ReduceOp<"sum", Sgrad_Float> {
-  let summary = "Sums over `dims`, by default all";
-  let description = "The result is dense. Long f32 sums accumulate in f64.";
+  let summary = "Sums over `dims`";
+  let description = [{
+    The result is dense, also for a sparse x. Long sums of a dense f32 x
+    accumulate in f64.
+  }];
+  let gradient = "Each element gets the g of its sum.";
 }
 
 def Sgrad_MeanOp : Sgrad_ReduceOp<"mean", Sgrad_Float> {
-  let summary = "Averages over `dims`, by default all";
-  let description = "It divides by the dense count, also for a sparse x.";
+  let summary = "Averages over `dims`";
+  let description = [{
+    It divides by the number of all elements, so what a sparse x does not store
+    counts as zeros.
+  }];
+  let gradient = "Each element gets the g of its mean, divided by that number.";
 }
 
 class Sgrad_ExtremumOp<string mnemonic, string what>
     : Sgrad_ReduceOp<mnemonic, Sgrad_AnyDense> {
-  let summary = "The " # what # " element over `dims`, by default all";
+  let summary = "The " # what # " element over `dims`";
   let description = [{
-    NaN propagates, and ties share the gradient equally. Reducing over no elements
+    If any of the elements is NaN, so is the result. Reducing over no elements
     is an error.
   }];
+  let gradient = "The elements that equal the result share its g equally.";
   let savesResult = true;
   let gradDecomposition = "";
 }
@@ -38,13 +50,20 @@ def Sgrad_MinOp : Sgrad_ExtremumOp<"min", "smallest">;
 
 def Sgrad_ArgmaxOp : Sgrad_Op<"argmax"> {
   let summary = "The position of the largest element along `dim`";
-  let description = "An i64: that of the first NaN, or else the first of a tie.";
+  let description = [{
+    The result holds i64. A NaN counts as the largest, and of equal elements the
+    first wins.
+  }];
+  let meanings = (ins
+      "the dimension to search":$dim,
+      "keeps each reduced dimension, with size 1":$keep_dims);
   let inputs = (ins Sgrad_AnyDense:$x);
   let attrs = (ins Sgrad_I64<"-1">:$dim, Sgrad_Bool<>:$keep_dims);
   let outputs = (outs Sgrad_Indices:$result);
 }
 
 class Sgrad_SoftmaxLikeOp<string mnemonic> : Sgrad_OpWithGrad<mnemonic> {
+  let meanings = (ins "the dimension to normalise":$dim);
   let inputs = (ins Sgrad_Float:$x);
   let attrs = (ins Sgrad_I64<"-1">:$dim);
   let savesOperands = false;
@@ -54,27 +73,39 @@ class Sgrad_SoftmaxLikeOp<string mnemonic> : Sgrad_OpWithGrad<mnemonic> {
 }
 
 def Sgrad_SoftmaxOp : Sgrad_SoftmaxLikeOp<"softmax"> {
-  let summary = "`exp(x) / sum(exp(x)) along `dim``";
+  let summary = "`exp(x) / sum(exp(x))` along `dim`";
   let description = [{
-    On a sparse x it runs over the stored entries, each element of a block apart.
-    A row of only -inf gives zeros.
+    On a sparse x only the stored entries take part. Along a sparse dimension of
+    a hybrid, each position in the block has a softmax of its own. A row of only
+    -inf gives zeros.
   }];
+  let gradient = "`y * (g - sum(g * y))`, with the sum along `dim`.";
 }
 
 def Sgrad_LogSoftmaxOp : Sgrad_SoftmaxLikeOp<"log_softmax"> {
-  let summary = "`x - log(sum(exp(x))) along `dim``";
-  let description = "On a sparse x it runs over the stored entries.";
+  let summary = "`x - log(sum(exp(x)))` along `dim`";
+  let description = "On a sparse x only the stored entries take part.";
+  let gradient = "`g - exp(y) * sum(g)`, with the sum along `dim`.";
 }
 
 defvar normAttrs = (ins Sgrad_F64<"1e-5">:$eps, Sgrad_I64<"-1">:$channel_dim);
+defvar normMeanings = (ins "added to the variance":$eps,
+                           "the dimension of the channels":$channel_dim);
 
 def Sgrad_BatchNormOp : Sgrad_OpWithGrad<"batch_norm"> {
   let summary = "Normalises each channel by its own statistics";
   let description = [{
-    Gives y, the mean and the biased variance, taken over all other dimensions or,
-    on a sparse x, over the stored sites. Without any rows both are zeros. The
-    channels of a sparse x are one of its dense dimensions.
+    Gives `(x - mean) / sqrt(variance + eps) * scale + bias`, the mean and the
+    biased variance. The statistics are taken over all other dimensions or, on a
+    sparse x, over the stored sites, and are zeros if there is nothing to take
+    them over. The channels of a sparse x must be one of its dense dimensions.
   }];
+  let gradient = [{
+    With h the normalised x, `bias` gets `sum(g)`, `scale` gets `sum(g * h)`,
+    and x gets `scale * (g - mean(g) - h * mean(g * h)) / sqrt(variance + eps)`.
+    Cotangents of the mean and the variance also flow to x.
+  }];
+  let meanings = normMeanings;
   let inputs = (ins Sgrad_Float:$x, Sgrad_Dense:$scale, Sgrad_Dense:$bias);
   let attrs = normAttrs;
   let outputs = (outs Sgrad_Float:$result, Sgrad_Dense:$mean,
@@ -84,7 +115,12 @@ def Sgrad_BatchNormOp : Sgrad_OpWithGrad<"batch_norm"> {
 
 def Sgrad_BatchNormInferenceOp : Sgrad_OpWithGrad<"batch_norm_inference"> {
   let summary = "Normalises each channel by given statistics";
-  let description = "(x - mean) / sqrt(variance + eps) * scale + bias.";
+  let description = "Gives `(x - mean) / sqrt(variance + eps) * scale + bias`.";
+  let gradient = [{
+    x gets `g * scale / sqrt(variance + eps)`. The other four operands are
+    differentiable too.
+  }];
+  let meanings = normMeanings;
   let inputs = (ins Sgrad_Float:$x, Sgrad_Dense:$scale, Sgrad_Dense:$bias,
                     Sgrad_Dense:$mean, Sgrad_Dense:$variance);
   let attrs = normAttrs;

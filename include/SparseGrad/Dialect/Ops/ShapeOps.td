@@ -10,9 +10,12 @@ let outputs = (outs Sgrad_Any:$result) in {
 def Sgrad_TransposeOp : Sgrad_RuleOp<"transpose"> {
   let summary = "Permutes dimensions";
   let description = [{
-    Dimension i of the result is dimension `perm[i]` of x; by default they are
-    reversed. The sparse dimensions of a sparse x stay ahead of the dense ones.
+    Dimension i of the result is dimension `perm[i]` of x. The sparse dimensions
+    of a sparse x must stay ahead of its dense ones.
   }];
+  let gradient = "g, permuted back.";
+  let meanings = (ins
+      "the new order of the dimensions; by default reversed":$perm);
   let inputs = (ins Sgrad_Any:$x);
   let attrs = (ins Sgrad_List:$perm);
   let extraClassDeclaration = [{
@@ -28,6 +31,7 @@ def Sgrad_ReshapeOp : Sgrad_RuleOp<"reshape", [Sgrad_DeclaresResultType]> {
     `sizes` has one index for each dynamic size of the result. A sparse x gives a
     sparse result whose blocks have as many elements as x's.
   }];
+  let gradient = "g, in x's shape.";
   let inputs = (ins Sgrad_Any:$x, Variadic<Index>:$sizes);
   let hasFolder = 1;
 }
@@ -35,6 +39,8 @@ def Sgrad_ReshapeOp : Sgrad_RuleOp<"reshape", [Sgrad_DeclaresResultType]> {
 def Sgrad_ConcatOp : Sgrad_OpWithGrad<"concat"> {
   let summary = "Joins tensors along `dim`";
   let description = "The parts are all dense or all sparse.";
+  let gradient = "Each part gets its slice of g.";
+  let meanings = (ins "the dimension to join along":$dim);
   let inputs = (ins Variadic<Sgrad_Any>:$parts);
   let attrs = (ins Sgrad_I64<"0">:$dim);
   let gradDecomposition = "";
@@ -43,6 +49,10 @@ def Sgrad_ConcatOp : Sgrad_OpWithGrad<"concat"> {
 def Sgrad_SliceOp : Sgrad_OpWithGrad<"slice"> {
   let summary = "Every `step`-th position of [begin, end) along `dim`";
   let description = "It is an error unless 0 <= begin <= end <= the size.";
+  let gradient = "g at the positions taken, and 0 elsewhere.";
+  let meanings = (ins
+      "the dimension to cut":$dim,
+      "the distance between positions":$step);
   let inputs = (ins Sgrad_Any:$x, Index:$begin, Index:$end);
   let attrs = (ins Sgrad_I64<"0">:$dim, Sgrad_I64<"1">:$step);
 }
@@ -53,6 +63,8 @@ def Sgrad_GatherOp : Sgrad_OpWithGrad<"gather"> {
     `indices` has rank 1 and may repeat; one that is negative or too large is an
     error. A sparse x gives a sparse result.
   }];
+  let gradient = "Slice `indices[i]` gets slice i of g, and repeats add up.";
+  let meanings = (ins "the dimension that the indices count along":$dim);
   let inputs = (ins Sgrad_Any:$x, Sgrad_Indices:$indices);
   let attrs = (ins Sgrad_I64<"0">:$dim);
 }
@@ -60,6 +72,8 @@ def Sgrad_GatherOp : Sgrad_OpWithGrad<"gather"> {
 def Sgrad_ScatterAddOp : Sgrad_OpWithGrad<"scatter_add"> {
   let summary = "Adds slice i of `updates` to slice `indices[i]` of `base`";
   let description = "Repeated indices add up, in a fixed order.";
+  let gradient = "`base` gets g, and `updates` gets `gather(g, indices)`.";
+  let meanings = (ins "the dimension that the indices count along":$dim);
   let inputs = (ins Sgrad_AnyDense:$base, Sgrad_Indices:$indices,
                     Sgrad_AnyDense:$updates);
   let attrs = (ins Sgrad_I64<"0">:$dim);
@@ -68,6 +82,8 @@ def Sgrad_ScatterAddOp : Sgrad_OpWithGrad<"scatter_add"> {
 def Sgrad_IotaOp : Sgrad_Op<"iota", [Sgrad_DeclaresResultType]> {
   let summary = "Counts from 0, in row-major order or along `dim`";
   let description = "`sizes` has one index for each dynamic size of the result.";
+  let meanings = (ins
+      "the dimension to count along; by default all, in row-major order":$dim);
   let inputs = (ins Variadic<Index>:$sizes);
   let attrs = (ins OptionalAttr<I64Attr>:$dim);
 }

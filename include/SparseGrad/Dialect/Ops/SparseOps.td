@@ -9,15 +9,12 @@ def Sgrad_CreateCooOp
     : Sgrad_OpWithGrad<"create_coo", [Sgrad_DeclaresResultType]> {
   let summary = "A sparse tensor from coordinates";
   let description = [{
-    `indices` is [S, n], a row for each sparse dimension, and `values` is
-    [n, block...]. `sizes` has one index for each dynamic size of the result.
-    Entries are validated and sorted. Duplicates are summed, and each of them
-    receives the full gradient.
-
-    ```mlir
-    %a = sgrad.create_coo %indices, %values, %rows
-        : (tensor<2x?xi64>, tensor<?xf32>, index) -> tensor<?x8xf32, #COO>
-    ```
+    `indices` is [S, n], with a row for each of the S sparse dimensions, and
+    `values` is [n, block...]. `sizes` has one index for each dynamic size of
+    the result. The entries are checked and sorted, and duplicates are summed.
+  }];
+  let gradient = [{
+    Each value gets g at its coordinates, so each duplicate gets all of it.
   }];
   let inputs = (ins Sgrad_Indices:$indices, Sgrad_Dense:$values,
                     Variadic<Index>:$sizes);
@@ -28,23 +25,35 @@ def Sgrad_CreateCsrOp
     : Sgrad_OpWithGrad<"create_csr", [Sgrad_DeclaresResultType]> {
   let summary = "A sparse tensor from row offsets and columns";
   let description = [{
-    As `create_coo`. `offsets` rises from 0 to n, with one element for each row of
-    each batch and one more. A row's columns may come in any order.
+    It works like `create_coo`. `offsets` rises from 0 to n, and has one element
+    for each row of each batch, and one more. A row's columns may come in any
+    order.
   }];
+  let gradient = "Each value gets g at its row and column.";
   let inputs = (ins Sgrad_Indices:$offsets, Sgrad_Indices:$columns,
                     Sgrad_Dense:$values, Variadic<Index>:$sizes);
   let outputs = (outs Sgrad_Sparse:$result);
 }
 
 def Sgrad_ValuesOp : Sgrad_RuleOp<"values"> {
-  let summary = "The stored values, [n, block...], in storage order";
+  let summary = "The stored values, as [n, block...]";
+  let description = [{
+    They come in storage order, which is sorted by row, or by column for CSC,
+    and not in the order in which the entries were given. Duplicate entries were
+    summed when x was made, so there may be fewer values than were given.
+    `indices` gives the coordinates that belong to them.
+  }];
+  let gradient = "x's pattern with g as its values.";
   let inputs = (ins Sgrad_Sparse:$x);
   let hasFolder = 1;
 }
 
 def Sgrad_IndicesOp : Sgrad_Op<"indices"> {
-  let summary = "The coordinates in storage order";
-  let description = "The result is i64 [S, n], a row for each sparse dimension.";
+  let summary = "The coordinates of the stored entries";
+  let description = [{
+    The result is i64 [S, n], with a row for each sparse dimension. Its columns
+    are in storage order, as for `values`.
+  }];
   let inputs = (ins Sgrad_Sparse:$x);
   let outputs = (outs Sgrad_Indices:$result);
 }
@@ -53,15 +62,18 @@ def Sgrad_WithValuesOp
     : Sgrad_RuleOp<"with_values", [Sgrad_MixesPrecisions]> {
   let summary = "Gives x's pattern with other values";
   let description = [{
-    The shape of a block and the element type may change. x gets no gradient.
+    `values` is [n, block...], in storage order. The shape of a block and the
+    element type may differ from those of x.
   }];
+  let gradient = "`values` gets the values of g. None flows to x.";
   let inputs = (ins Sgrad_Sparse:$x, Sgrad_Dense:$values);
   let structural = [0];
   let hasFolder = 1;
 }
 
 def Sgrad_ToDenseOp : Sgrad_RuleOp<"to_dense"> {
-  let summary = "Fills in the zeros";
+  let summary = "The dense tensor with zeros where x stores nothing";
+  let gradient = "g, read at x's entries.";
   let inputs = (ins Sgrad_Sparse:$x);
   let hasFolder = 1;
 }
@@ -69,9 +81,8 @@ def Sgrad_ToDenseOp : Sgrad_RuleOp<"to_dense"> {
 def Sgrad_ToSparseOp
     : Sgrad_RuleOp<"to_sparse", [Sgrad_DeclaresResultType]> {
   let summary = "Stores the blocks that have a non-zero element";
-  let description = [{
-    The result type names the layout. What is not stored gets a zero gradient.
-  }];
+  let description = "The result type names the layout.";
+  let gradient = "g at the stored entries, and 0 elsewhere.";
   let inputs = (ins Sgrad_Dense:$x);
   let outputs = (outs Sgrad_Sparse:$result);
 }
@@ -80,10 +91,12 @@ def Sgrad_ConvertOp
     : Sgrad_RuleOp<"convert", [Sgrad_DeclaresResultType]> {
   let summary = "Changes the layout to the result type's";
   let description = [{
-    Between COO and CSR this is free; to or from CSC it is a transpose. With fewer
-    sparse dimensions than x, the result stores each block that holds an entry.
-    With more, it stores every element of x's blocks.
+    Converting between COO and CSR costs nothing, and converting to or from CSC
+    costs a transpose. If the result has fewer sparse dimensions than x, it
+    stores each block that holds an entry. If it has more, it stores every
+    element of the blocks of x.
   }];
+  let gradient = "g, read at x's entries.";
   let inputs = (ins Sgrad_Sparse:$x);
   let outputs = (outs Sgrad_Sparse:$result);
   let hasFolder = 1;
@@ -92,9 +105,12 @@ def Sgrad_ConvertOp
 def Sgrad_MaskAsOp : Sgrad_RuleOp<"mask_as"> {
   let summary = "Reads x at the mask's pattern";
   let description = [{
-    What a sparse x lacks reads as zero. The mask's values are ignored. If x is
-    made of pointwise ops, broadcasts, transposes and products, it is computed at
-    the mask's entries only, and so is its gradient.
+    The mask's values are ignored, and what a sparse x does not store reads as
+    zero. If x is made of elementwise ops, broadcasts, transposes and products,
+    it is computed at the mask's entries only, and so is its gradient.
+  }];
+  let gradient = [{
+    x gets g at the mask's entries, and 0 elsewhere. The mask gets none.
   }];
   let inputs = (ins Sgrad_Float:$x, Sgrad_Sparse:$mask);
   let structural = [1];
@@ -117,7 +133,11 @@ def Sgrad_SampleOp : Sgrad_OpWithGrad<"sample",
 
 def Sgrad_FilterOp : Sgrad_OpWithGrad<"filter"> {
   let summary = "Drops entries";
-  let description = "`keep` has an i1 for each entry, in storage order.";
+  let description = [{
+    `keep` has an i1 for each entry, in storage order. The entries whose i1 is
+    false are dropped.
+  }];
+  let gradient = "g at the entries that were kept, and 0 at the others.";
   let inputs = (ins Sgrad_Sparse:$x,
                     Sgrad_TensorOf<[I1], "tensor of i1">:$keep);
 }

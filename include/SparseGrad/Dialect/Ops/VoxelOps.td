@@ -12,17 +12,25 @@ include "SparseGrad/Dialect/OpBase.td"
 def Sgrad_SparseConv3dOp : Sgrad_OpWithGrad<"sparse_conv3d"> {
   let summary = "Convolution over the stored voxels";
   let description = [{
-    x is [N, D, H, W, C] and the kernel [kD, kH, kW, C / groups, O]. Tap t of
-    output site o reads input site o * stride - padding + t * dilation, and an
-    output site exists if its window holds an input. `ceil_mode` rounds the
-    output's extent up, which keeps the edge sites of an odd grid.
+    x is [N, D, H, W, C] and the kernel is [kD, kH, kW, C / groups, O]. A site
+    is a stored voxel, and a tap is one position in the kernel. Tap t of output
+    site o reads the input site `o * stride - padding + t * dilation`, and an
+    output site exists if its window holds an input site.
 
-    With `subm` the output has x's own pattern and the window is centred, whatever
-    `padding` says; the kernel must be odd and the stride 1.
-
-    Layers with the same pattern and window share one rulebook, and so do their
+    The second result is the rulebook, which lists those pairs of sites. Layers
+    with the same pattern and window share one rulebook, and so do their
     gradients.
   }];
+  let gradient = [{
+    For each pair, the input site gets `matmul(g[o], transpose(kernel[t]))`, and
+    `kernel[t]` gets the outer product of the input and `g[o]`.
+  }];
+  let meanings = !con(Sgrad_windowMeanings, (ins
+      "splits the channels into groups that do not mix":$groups,
+      "submanifold: keeps x's own sites and centres the window, "
+      "whatever `padding` says; needs an odd kernel and stride 1":$subm,
+      "rounds the output's size up, which keeps the edge sites of "
+      "an odd grid":$ceil_mode));
   let inputs = (ins Sgrad_Sparse:$x, Sgrad_Dense:$kernel);
   let attrs = (ins Sgrad_List:$padding, Sgrad_List:$dilation, Sgrad_List:$stride,
                    Sgrad_I64<"1">:$groups, Sgrad_Bool<>:$subm,
@@ -31,10 +39,16 @@ def Sgrad_SparseConv3dOp : Sgrad_OpWithGrad<"sparse_conv3d"> {
 }
 
 def Sgrad_SparseConvTranspose3dOp : Sgrad_OpWithGrad<"sparse_conv_transpose3d"> {
-  let summary = "Runs a rulebook backwards, onto its input sites";
+  let summary = [{
+    Transposed convolution, which undoes the downsampling of an earlier op
+  }];
   let description = [{
-    The kernel is [kD, kH, kW, C, O]. It is an error unless x has the rulebook's
-    output sites and the kernel has its window.
+    It runs that op's rulebook backwards, so the result has that op's input
+    sites. The kernel is [kD, kH, kW, C, O]. It is an error unless x has the
+    rulebook's output sites and the kernel has its window.
+  }];
+  let gradient = [{
+    As for `sparse_conv3d`, with the two sites of each pair swapped.
   }];
   let inputs = (ins Sgrad_Sparse:$x, Sgrad_Dense:$kernel,
                     Sgrad_Rulebook:$rulebook);
@@ -43,9 +57,13 @@ def Sgrad_SparseConvTranspose3dOp : Sgrad_OpWithGrad<"sparse_conv_transpose3d"> 
 def Sgrad_SparseMaxPool3dOp : Sgrad_OpWithGrad<"sparse_max_pool3d"> {
   let summary = "The largest stored value of each window";
   let description = [{
-    Output sites are as for `sparse_conv3d`, and `stride` defaults to
-    `kernel_size`. The first tap of a tie gets the gradient.
+    The output sites and the rulebook are as for `sparse_conv3d`.
   }];
+  let gradient = [{
+    Each window's g goes to the site that won, and the first tap of a tie wins.
+  }];
+  let meanings = !con(Sgrad_windowMeanings, (ins
+      "the step between windows; by default `kernel_size`":$stride));
   let inputs = (ins Sgrad_Sparse:$x);
   let attrs = (ins Sgrad_I64List:$kernel_size, Sgrad_List:$stride,
                    Sgrad_List:$padding, Sgrad_Bool<>:$ceil_mode);
@@ -53,8 +71,12 @@ def Sgrad_SparseMaxPool3dOp : Sgrad_OpWithGrad<"sparse_max_pool3d"> {
 }
 
 def Sgrad_RulebookPairsOp : Sgrad_Op<"rulebook_pairs"> {
-  let summary = "A rulebook as i64 [3, pairs]: tap, input row and output row";
-  let description = "Pairs are sorted, and taps count in row-major order.";
+  let summary = "Lists the pairs of a rulebook";
+  let description = [{
+    The result is i64 [3, pairs], whose rows are the tap, the input site and the
+    output site. Taps count in row-major order, and sites in storage order. The
+    pairs are sorted.
+  }];
   let inputs = (ins Sgrad_Rulebook:$rulebook);
   let outputs = (outs Sgrad_Indices:$result);
 }
@@ -65,6 +87,11 @@ def Sgrad_GlobalPoolOp : Sgrad_OpWithGrad<"global_pool"> {
     x is [N, sparse..., C] and the result a dense [N, C], with zeros for a sample
     that has no site.
   }];
+  let gradient = [{
+    Each site gets its sample's g, which `mean` divides by the number of sites.
+    With `max` only the winning site gets it.
+  }];
+  let meanings = (ins "`mean`, `sum` or `max`":$kind);
   let inputs = (ins Sgrad_Sparse:$x);
   let attrs = (ins Sgrad_Choice<["mean", "sum", "max"]>:$kind);
 }
@@ -73,15 +100,21 @@ def Sgrad_VoxelizeOp : Sgrad_OpWithGrad<"voxelize",
     [Sgrad_DeclaresResultType, Sgrad_MixesPrecisions]> {
   let summary = "Pools points into voxels";
   let description = [{
-    Point p of `points` [P, 3] lies in the voxel floor((p - origin) / voxel_size)
-    of its sample, where `origin` and `voxel_size` are [3], and the three columns
-    give D, H and W. The result type is the grid [N, D, H, W, C], and `sizes` has
-    one index for each of its dynamic sizes.
+    Point p of `points` [P, 3] lies in the voxel `floor((p - origin) /
+    voxel_size)` of the sample that `samples` [P] names. `origin` and
+    `voxel_size` are [3], and the three columns give D, H and W. The result type
+    is the grid [N, D, H, W, C], and `sizes` has one index for each of its
+    dynamic sizes.
 
-    A voxel holds the mean or the sum of its points' `features` [P, C], which alone
-    are differentiable. `rows` gives each point's row among the voxels' values, or
-    -1 if it lies outside the grid. A sample outside [0, N) is an error.
+    A voxel holds the mean or the sum of its points' `features` [P, C]. `rows`
+    gives each point's row among the voxels' values, or -1 if the point lies
+    outside the grid. A sample outside [0, N) is an error.
   }];
+  let gradient = [{
+    Each point's `features` get its voxel's g, which `mean` divides by the
+    number of points there. The other operands get none.
+  }];
+  let meanings = (ins "`mean` or `sum`":$kind);
   let inputs = (ins Sgrad_Dense:$points, Sgrad_Dense:$features,
                     Sgrad_Indices:$samples, Sgrad_Dense:$origin,
                     Sgrad_Dense:$voxel_size, Variadic<Index>:$sizes);
