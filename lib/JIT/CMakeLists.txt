@@ -1,6 +1,9 @@
 sgrad_add_compiler_library(SparseGradJIT
+  Artifact.cpp
+  CNames.cpp
   Codegen.cpp
   Engine.cpp
+  Libraries.cpp
   ObjectFile.cpp
   Optimize.cpp
   Source.cpp)

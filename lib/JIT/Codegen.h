@@ -3,7 +3,7 @@
 #ifndef SPARSEGRAD_JIT_CODEGEN_H
 #define SPARSEGRAD_JIT_CODEGEN_H
 
-#include "SparseGrad/JIT/Engine.h"
+#include "SparseGrad/JIT/Artifact.h"
 
 #include "llvm/IR/Module.h"
 #include "llvm/Target/TargetMachine.h"
@@ -29,9 +29,6 @@ llvm::Expected<LoweredModule> lowerModule(mlir::ModuleOp module,
                                           const CompileOptions &options,
                                           llvm::TargetMachine &machine,
                                           llvm::LLVMContext &context);
-
-/// The C library's vector functions, or null if it has none.
-void *getVectorMathLibrary();
 
 void optimizeModule(llvm::Module &module, llvm::TargetMachine &machine,
                     bool optimize);

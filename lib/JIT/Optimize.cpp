@@ -8,6 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Codegen.h"
+#include "Libraries.h"
 
 #include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/IR/IRBuilder.h"
@@ -34,11 +35,6 @@ static constexpr StringLiteral kKernelPasses =
     "slp-vectorizer,vector-combine,loop-mssa(licm),instsimplify,adce";
 static constexpr StringLiteral kHostPasses =
     "lower-expect,mem2reg,early-cse,adce,simplifycfg";
-
-void *getVectorMathLibrary() {
-  static void *library = dlopen("libmvec.so.1", RTLD_NOW);
-  return library;
-}
 
 /// Tells LLVM of glibc's vector functions, of which it knows only a few.
 static void addVectorMath(TargetLibraryInfoImpl &info, TargetMachine &machine,

@@ -41,6 +41,31 @@ llvm::Expected<ParsedModule> parseModule(StringRef source, StringRef name) {
   return ParsedModule{std::move(context), std::move(module)};
 }
 
+/// Adds a private function that calls `function` and returns only `results`.
+static FailureOr<func::FuncOp> selectResults(func::FuncOp function,
+                                             ArrayRef<int64_t> results) {
+  std::string name = function.getName().str();
+  SmallVector<Type> types;
+  for (int64_t result : results) {
+    if (result < 0 || result >= function.getNumResults())
+      return emitError(function.getLoc())
+             << "'" << function.getName() << "' has no result " << result;
+    types.push_back(function.getResultTypes()[result]);
+    name += "." + std::to_string(result);
+  }
+  ImplicitLocOpBuilder b(function.getLoc(), function.getContext());
+  auto selection = func::FuncOp::create(
+      b, name, b.getFunctionType(function.getArgumentTypes(), types));
+  selection.setPrivate();
+  SymbolTable(function->getParentOp()).insert(selection);
+  b.setInsertionPointToStart(selection.addEntryBlock());
+  auto call = func::CallOp::create(b, function, selection.getArguments());
+  func::ReturnOp::create(b, llvm::map_to_vector(results, [&](int64_t k) {
+                           return Value(call.getResult(k));
+                         }));
+  return selection;
+}
+
 LogicalResult addDerivatives(ModuleOp module, const CompileOptions &options) {
   auto originals = llvm::to_vector(module.getOps<func::FuncOp>());
   for (const Derivative &derivative : options.derivatives) {
@@ -49,6 +74,13 @@ LogicalResult addDerivatives(ModuleOp module, const CompileOptions &options) {
       return emitError(module.getLoc())
              << "there is no function '" << derivative.function
              << "' to differentiate";
+    if (!derivative.results.empty()) {
+      FailureOr<func::FuncOp> selection =
+          selectResults(function, derivative.results);
+      if (failed(selection))
+        return failure();
+      function = *selection;
+    }
     if (derivative.split ? failed(addSplitFunctions(function, derivative.wrt))
                          : failed(addVjpFunction(function, derivative.wrt)))
       return failure();

@@ -3,7 +3,7 @@
 #ifndef SPARSEGRAD_JIT_SOURCE_H
 #define SPARSEGRAD_JIT_SOURCE_H
 
-#include "SparseGrad/JIT/Engine.h"
+#include "SparseGrad/JIT/Artifact.h"
 
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/OwningOpRef.h"

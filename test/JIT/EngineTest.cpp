@@ -111,9 +111,56 @@ TEST_F(EngineTest, ErrorsAreLocatedAndLeaveItUsable) {
   EXPECT_THAT(toVector(orThrow(run("product", {a, x}))[0]), ElementsAre(5, 6));
 }
 
+TEST_F(EngineTest, LoadsAnArtifactAgainAndAgain) {
+  for (const ArtifactOptions &form : {ArtifactOptions{}, {"", "prefix"}}) {
+    Artifact artifact =
+        orThrow(compileArtifact(kProgram, "program.mlir", {}, form));
+    std::unique_ptr<Engine> other = orThrow(Engine::load(artifact));
+    engine = orThrow(Engine::load(artifact));
+    artifact = {};
+    other.reset();
+    EXPECT_THAT(toVector(orThrow(run("product", {a, x}))[0]),
+                ElementsAre(5, 6));
+  }
+}
+
+TEST_F(EngineTest, RefusesADamagedArtifact) {
+  Artifact artifact = orThrow(compileArtifact(kProgram, "program.mlir"));
+  artifact.objects[0].truncate(100);
+  EXPECT_NE(getMessage(Engine::load(artifact)), "no failure");
+}
+
+TEST_F(EngineTest, AnInterruptedCallFreesWhatItHeld) {
+  engine = orThrow(Engine::compile(R"mlir(
+    func.func @endless(%x: tensor<?xf32>) -> tensor<?xf32> {
+      %true = arith.constant true
+      %r = scf.while (%h = %x) : (tensor<?xf32>) -> tensor<?xf32> {
+        %y = sgrad.tanh %h : (tensor<?xf32>) -> tensor<?xf32>
+        scf.condition(%true) %y : tensor<?xf32>
+      } do {
+      ^bb0(%h: tensor<?xf32>):
+        scf.yield %h : tensor<?xf32>
+      }
+      return %r : tensor<?xf32>
+    })mlir",
+                                   "loop.mlir"));
+  int64_t before = device->getMemoryUse().current;
+  int questions = 0;
+  CallOptions options;
+  options.isInterrupted = [&] { return ++questions == 2; };
+  EXPECT_THAT(getMessage(invoke(orThrow(engine->lookup("endless")), *device,
+                                {x}, options)),
+              AllOf(HasSubstr("loop.mlir:"), HasSubstr("interrupted")));
+  EXPECT_EQ(questions, 2);
+  EXPECT_EQ(device->getMemoryUse().current, before);
+}
+
 TEST_F(EngineTest, RefusesBadDerivatives) {
-  for (const Derivative &derivative : std::vector<Derivative>{
-           {"nothing", {0}}, {"product", {2}}, {"product", {-1}, true}}) {
+  for (const Derivative &derivative :
+       std::vector<Derivative>{{"nothing", {0}},
+                               {"product", {2}},
+                               {"product", {-1}, true},
+                               {"product", {0}, false, {1}}}) {
     CompileOptions options;
     options.derivatives = {derivative};
     EXPECT_THAT(getMessage(Engine::compile(kProgram, "program.mlir", options)),

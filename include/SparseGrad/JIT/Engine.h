@@ -3,53 +3,23 @@
 #ifndef SPARSEGRAD_JIT_ENGINE_H
 #define SPARSEGRAD_JIT_ENGINE_H
 
-#include "SparseGrad/Runtime/Call.h"
-
-#include "mlir/IR/BuiltinOps.h"
-#include "llvm/Support/Error.h"
-
-#include <functional>
+#include "SparseGrad/JIT/Artifact.h"
 
 namespace llvm::orc {
 class LLJIT;
 } // namespace llvm::orc
 
-namespace mlir {
-class PassManager;
-} // namespace mlir
-
 namespace sgrad {
-
-/// Asks for the gradients of the parameters `wrt` of a function f. It adds
-/// `f_vjp(arguments..., cotangents...) -> (results..., gradients...)`.
-struct Derivative {
-  std::string function;
-  std::vector<int64_t> wrt;
-  /// Adds instead `f_forward(arguments...) -> (results..., saved...)` and
-  /// `f_backward(saved..., cotangents...) -> gradients`.
-  bool split = false;
-};
-
-struct CompileOptions {
-  runtime::DeviceKind device = runtime::DeviceKind::CPU;
-  bool optimize = true;
-  /// Fails at the first op that gives a NaN or an infinity.
-  bool checkFinite = false;
-  std::vector<Derivative> derivatives;
-  /// Leaves out the module's own public functions.
-  bool onlyDerivatives = false;
-  /// Sees the pass manager before it runs, for instance to print IR.
-  std::function<mlir::LogicalResult(mlir::PassManager &)> configurePasses;
-};
 
 /// Machine code for the public functions of a module. Thread-safe.
 class Engine {
 public:
-  /// Leaves `module` as it is. Its context needs `registerDialects`, and may be
-  /// destroyed afterwards. The error holds every error diagnostic.
+  /// Links `artifact` into this process. The engine keeps its own copy.
+  static llvm::Expected<std::unique_ptr<Engine>> load(const Artifact &artifact);
+  /// Each of these is `compileArtifact` and then `load`. The module's context
+  /// may be destroyed afterwards.
   static llvm::Expected<std::unique_ptr<Engine>>
   compile(mlir::ModuleOp module, const CompileOptions &options = {});
-  /// `source` is MLIR text or bytecode, which messages call `name`.
   static llvm::Expected<std::unique_ptr<Engine>>
   compile(llvm::StringRef source, llvm::StringRef name,
           const CompileOptions &options = {});
