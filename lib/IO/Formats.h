@@ -40,7 +40,13 @@ Tensor toTensor(Listing listing, const SgradType &type, Device &device);
 
 Listing parseNpy(StringRef bytes, SgradElement element, Device &device);
 Listing parseNpz(StringRef bytes, SgradElement element, Device &device);
+bool isMatrixMarket(StringRef text);
 Listing parseMatrixMarket(StringRef text, SgradElement element, Device &device);
+/// Says what a file of none of these formats is, and how to convert it.
+[[noreturn]] void refuseOtherFormat(StringRef bytes);
+
+/// The content of a gzip file, as i8.
+Buffer gunzip(StringRef bytes, Device &device);
 
 void writeNpy(llvm::raw_ostream &out, const Buffer &buffer);
 void writeNpz(llvm::raw_ostream &out, const Tensor &tensor, Device &device);

@@ -75,7 +75,6 @@ public:
 
   Listing read(SgradElement element) {
     StringRef rest = text;
-    rest.consume_front("\xEF\xBB\xBF");
     skipBlanks(rest);
     parseLine(rest.split(newline).first,
               [&](StringRef line) { parseBanner(line); });
@@ -126,9 +125,7 @@ private:
   void parseBanner(StringRef line) {
     std::string lower = line.lower();
     StringRef words = StringRef(lower).ltrim('%');
-    if (!line.starts_with("%") || takeWord(words) != "matrixmarket")
-      fail("this is no .npy or .npz file, and a Matrix Market file is plain "
-           "ASCII that starts with '%%MatrixMarket'");
+    takeWord(words);
     auto choose = [&](std::initializer_list<StringRef> choices) {
       StringRef word = takeWord(words);
       if (word == "complex")
@@ -172,7 +169,8 @@ private:
   void forEachChunk(llvm::function_ref<void(size_t)> fn) const {
     std::vector<std::exception_ptr> failures(chunks.size());
     int threads = device.getOptions().threads;
-#pragma omp parallel for schedule(dynamic) if (chunks.size() > 1)              \
+    bool isParallel = chunks.size() > 1 && !runtime::isForkedChild();
+#pragma omp parallel for schedule(dynamic) if (isParallel)                     \
     num_threads(threads ? threads : omp_get_max_threads())
     for (size_t chunk = 0; chunk < chunks.size(); ++chunk) {
       try {
@@ -335,6 +333,13 @@ private:
 };
 
 } // namespace
+
+bool isMatrixMarket(StringRef text) {
+  skipBlanks(text);
+  StringRef words = text.ltrim('%');
+  return text.starts_with("%") &&
+         takeWord(words).equals_insensitive("matrixmarket");
+}
 
 Listing parseMatrixMarket(StringRef text, SgradElement element,
                           Device &device) {

@@ -22,7 +22,7 @@ public:
       fail("the archive has no member 'format'; save a sparse array with "
            "scipy.sparse.save_npz, and a dense one with numpy.save");
     std::string format = readText("format");
-    if (format != "csr" && format != "csc" && format != "coo")
+    if (!llvm::is_contained({"bsr", "coo", "csc", "csr", "dia"}, format))
       fail("the format ", quote(format),
            " is not supported; convert the array with tocsr() before saving");
     Buffer sizes = readNumbers("shape", SGRAD_I64);
@@ -37,6 +37,10 @@ public:
     }
 
     listing.values = readNumbers("data", element);
+    if (format == "bsr")
+      return readBlocks();
+    if (format == "dia")
+      return readDiagonals();
     Shape data = listing.values.getShape();
     sparseRank = int64_t(listing.shape.size() - data.size()) + 1;
     if (data.empty() || sparseRank < 1 ||
@@ -161,6 +165,73 @@ private:
     });
   }
 
+  void requireMatrix(const char *format, int dataRank) const {
+    if (listing.shape.size() != 2 || listing.values.getRank() != dataRank)
+      fail("the format '", format, "' needs a matrix and 'data' of rank ",
+           dataRank, ", but their shapes are ", formatShape(listing.shape),
+           " and ", formatShape(listing.values.getShape()));
+  }
+
+  /// BSR is CSR over dense blocks: 'data' is [blocks, height, width].
+  Listing readBlocks() {
+    requireMatrix("bsr", 3);
+    Shape shape = listing.shape;
+    int64_t height = listing.values.getSize(1),
+            width = listing.values.getSize(2);
+    if (!height || !width || shape[0] % height || shape[1] % width)
+      fail("blocks of ", height, "x", width, " do not tile a matrix of shape ",
+           formatShape(shape));
+    listing.shape = {shape[0] / height, shape[1] / width};
+    sparseRank = 2;
+    count = listing.values.getSize(0);
+    withContext("in units of blocks", [&] { readCoordinates("csr"); });
+
+    int64_t total = listing.values.getNumElements();
+    Buffer coordinates = device.allocate(SGRAD_I64, {2, total});
+    int64_t *rows = coordinates.getData<int64_t>(), *columns = rows + total;
+    runtime::dispatchIndex(listing.coordinates.getElement(), [&](auto zero) {
+      const auto *blocks = listing.coordinates.getData<decltype(zero)>();
+      for (int64_t i = 0; i < total; ++i) {
+        int64_t block = i / (height * width);
+        rows[i] = blocks[block] * height + i / width % height;
+        columns[i] = blocks[count + block] * width + i % width;
+      }
+    });
+    return {shape, coordinates, listing.values.reshape({total})};
+  }
+
+  /// In DIA, data[d, j] is the entry in column j of the diagonal `offsets[d]`.
+  /// Zeros only fill the diagonals up, so they are left out, as SciPy does.
+  Listing readDiagonals() {
+    requireMatrix("dia", 2);
+    const Buffer &data = listing.values;
+    Buffer offsets = readIndices("offsets", SGRAD_I64, {data.getSize(0)});
+    // Rounding to the parameter's type must not make more zeros.
+    Buffer exact = readNumbers("data", SGRAD_F64);
+    auto forEachEntry = [&](auto &&fn) {
+      for (int64_t i = 0; i < data.getNumElements(); ++i) {
+        int64_t offset = offsets.getData<int64_t>()[i / data.getSize(1)];
+        int64_t column = i % data.getSize(1);
+        if (column < listing.shape[1] && offset <= column &&
+            offset > column - listing.shape[0] &&
+            exact.getData<double>()[i] != 0)
+          fn(i, column - offset, column);
+      }
+    };
+    forEachEntry([&](int64_t, int64_t, int64_t) { ++count; });
+
+    Listing entries{listing.shape, device.allocate(SGRAD_I64, {2, count}),
+                    device.allocate(data.getElement(), {count})};
+    int64_t bytes = runtime::getElementBytes(data.getElement()), entry = 0;
+    forEachEntry([&](int64_t i, int64_t row, int64_t column) {
+      entries.coordinates.getData<int64_t>()[entry] = row;
+      entries.coordinates.getData<int64_t>()[count + entry] = column;
+      std::copy_n(data.getData<char>() + i * bytes, bytes,
+                  entries.values.getData<char>() + entry++ * bytes);
+    });
+    return entries;
+  }
+
   ZipReader zip;
   Device &device;
   Listing listing;
@@ -191,6 +262,9 @@ void writeNpz(llvm::raw_ostream &out, const Tensor &tensor, Device &device) {
   add("shape", runtime::borrow(shape.data(), {int64_t(shape.size())}));
   add("data", tensor.values);
   if (!matrix) {
+    // Without it SciPy would load a `coo_matrix`, which has two dimensions.
+    static constexpr bool kTrue = true;
+    add("_is_array", runtime::borrow(&kTrue, {}));
     add("coords", runtime::getIndices(tensor, device));
   } else if (tensor.layout == SGRAD_COO) {
     add("row", device.getCoordinates(pattern, 0));

@@ -20,16 +20,30 @@ std::string quote(StringRef text) {
   return quoted;
 }
 
+static Listing parseAnyFormat(StringRef bytes, SgradElement element,
+                              Device &device) {
+  Buffer inflated;
+  if (bytes.starts_with("\x1F\x8B")) {
+    inflated = gunzip(bytes, device);
+    bytes = StringRef(inflated.getData<char>(), inflated.getBytes());
+  }
+  if (bytes.empty())
+    fail("the file is empty");
+  if (bytes.starts_with(kNpyMagic))
+    return parseNpy(bytes, element, device);
+  if (bytes.starts_with("PK"))
+    return parseNpz(bytes, element, device);
+  bytes.consume_front("\xEF\xBB\xBF");
+  if (!isMatrixMarket(bytes))
+    refuseOtherFormat(bytes);
+  return parseMatrixMarket(bytes, element, device);
+}
+
 Tensor parseTensor(llvm::MemoryBufferRef file, const SgradType &type,
                    Device &device) {
   return withContext(file.getBufferIdentifier().str(), [&] {
-    StringRef bytes = file.getBuffer();
-    if (bytes.empty())
-      fail("the file is empty");
-    auto *parse = bytes.starts_with(kNpyMagic) ? parseNpy
-                  : bytes.starts_with("PK")    ? parseNpz
-                                               : parseMatrixMarket;
-    return toTensor(parse(bytes, type.element, device), type, device);
+    return toTensor(parseAnyFormat(file.getBuffer(), type.element, device),
+                    type, device);
   });
 }
 

@@ -6,6 +6,7 @@
 #include "SparseGrad/IO/TensorFile.h"
 
 #include "llvm/ADT/StringSet.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/raw_ostream.h"
 
 namespace sgrad::io {

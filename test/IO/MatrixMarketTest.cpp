@@ -117,6 +117,13 @@ TEST_F(MatrixMarket, JoinsTheChunksOfALargeFile) {
     expected.push_back(-row);
   }
   EXPECT_EQ(toVector(parse(text, makeType(SGRAD_CSR)).values), expected);
+  // A forked child lacks the threads that OpenMP has just started.
+  EXPECT_EXIT(
+      {
+        alarm(60);
+        _exit(toVector(parse(text, makeType(SGRAD_CSR)).values) != expected);
+      },
+      ::testing::ExitedWithCode(0), "");
   text[text.size() - 2] = 'x';
   EXPECT_THAT(refuse(text), HasSubstr("line 300002"));
 }

@@ -106,7 +106,12 @@ TEST_F(NumPy, NamesTheBadMember) {
   for (const auto &[changes, cause] :
        std::vector<std::pair<Members, std::string>>{
            {{{"format", ""}}, "save_npz"},
-           {{{"format", formatNpyHeader("|S3", {}) + "dia"}}, "'dia'"},
+           {{{"format", formatNpyHeader("|S3", {}) + "lil"}}, "'lil'"},
+           {{{"format", formatNpyHeader("|S3", {}) + "dia"}}, "of rank 2"},
+           {{{"format", formatNpyHeader("|S3", {}) + "bsr"}}, "of rank 3"},
+           {{{"format", formatNpyHeader("|S3", {}) + "bsr"},
+             {"data", npy<float>({1, 2}, {1, 1, 2})}},
+            "blocks of 1x2 do not tile"},
            {{{"indptr", ""}}, "'indptr': the archive has no such member"},
            {{{"indptr", list({0, 4, 3})}}, "decreases from 4 to 3"},
            {{{"indptr", list({0, 1, 2})}}, "must run from 0 to 3"},

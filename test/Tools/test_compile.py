@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -40,3 +41,72 @@ def test_a_library_loads_by_itself(tool, flags):
 def test_refusals_write_nothing(tool, program, flags, cause):
     assert cause in tool("sgrad-compile", program, "-o", "f.o", *flags, status=1)
     assert os.listdir() == ["f.mlir"]
+
+
+@pytest.mark.parametrize("header", ["f.o", "./f.o", "here/f.o", "link.h"])
+def test_the_header_cannot_be_the_output(tool, header):
+    Path("here").symlink_to(".")
+    Path("link.h").symlink_to("f.o")
+    flags = ["-o", "f.o", "--header", header]
+    assert "different files" in tool("sgrad-compile", PROGRAM, *flags, status=1)
+    assert sorted(os.listdir()) == ["f.mlir", "here", "link.h"]
+
+
+@pytest.mark.parametrize(
+    ("name", "header"), [("pipe", []), ("pipe.o", ["pipe.h"]), ("pipe.so", ["pipe.h"])]
+)
+def test_a_pipe_is_written_to(tool, name, header):
+    os.mkfifo(name)
+    with open(os.open(name, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        tool("sgrad-compile", PROGRAM, "-o", name)
+        assert pipe.read(4) == b"\x7fELF"
+    assert Path(name).is_fifo()
+    assert set(os.listdir()) == {"f.mlir", name, *header}
+
+
+def test_links_are_followed(tool):
+    Path("f.o").symlink_to("real.o")
+    Path("stdout").symlink_to("/proc/self/fd/1")
+    printed = tool("sgrad-compile", PROGRAM, "-o", "f.o", "--header=stdout")
+    assert "SgradFunction f_my_exp;" in printed
+    assert Path("f.o").is_symlink() and Path("real.o").read_bytes()[:4] == b"\x7fELF"
+    Path("loop.o").symlink_to("loop.o")
+    assert "symbolic links" in tool("sgrad-compile", PROGRAM, "-o", "loop.o", status=1)
+
+
+def functions(*names):
+    return "".join(f'func.func @"{name}"() {{ return }}\n' for name in names)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "cause"),
+    [
+        ("static_assert", "keyword"),
+        ("co_await", "keyword"),
+        ("_Static_assert", "compiler"),
+        ("size_t", "type"),
+        ("uint_least8_t", "type"),
+        ("va_list", "type"),
+        ("INT32_MAX", "macro"),
+        ("M_PI", "macro"),
+        ("clock_gettime", "library"),
+        ("cblas_sgemm", "library"),
+        ("SGRAD_F32", "SparseGrad"),
+        ("sgrad_rt_launch", "SparseGrad"),
+    ],
+)
+def test_a_name_that_is_taken(tool, symbol, cause):
+    prefix, name = symbol.rsplit("_", 1)
+    message = tool("sgrad-compile", functions(name), "-o", f"{prefix}.o", status=1)
+    assert f"'{symbol}'" in message and cause in message and "--prefix" in message
+    assert os.listdir() == ["f.mlir"]
+
+
+@pytest.mark.parametrize("prefix", ["model", "sgrad"])
+def test_names_that_only_look_taken(tool, prefix):
+    names = ["t", "int", "function_t", "main"]
+    tool("sgrad-compile", functions(*names), "-o", f"{prefix}.o")
+    listed = subprocess.check_output(
+        ["nm", "-g", "--defined-only", f"{prefix}.o"], text=True
+    ).split()
+    assert sorted(listed[2::3]) == sorted(f"{prefix}_{name}" for name in names)

@@ -1,9 +1,16 @@
 """sgrad-run reads what NumPy and SciPy write, and they read what it writes."""
 
+import bz2
+import gzip
+import io
+import lzma
 import os
+import pickle
 import resource
 import signal
 import subprocess
+import tarfile
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -202,3 +209,111 @@ def test_the_memory_limit_covers_files(run):
     program = identity(["tensor<?x?xf32>"])
     message = run(program, "--input=x.npz", "--memory-limit=64M", status=1)
     assert "x.npz" in message and "limit" in message
+
+
+@pytest.mark.parametrize("shape", [(4, 6), (6, 4), (2, 2)])
+def test_every_format_of_save_npz(run, shape):
+    dense = np.arange(24.0)[: shape[0] * shape[1]].reshape(shape) % 5
+    # The padding of a diagonal holds anything, and may be short or long.
+    arrays = [
+        sp.dia_array(dense),
+        sp.dia_array((np.arange(9.0).reshape(3, 3), [-1, 0, 2]), shape),
+        sp.dia_array((np.ones((3, 9)), [-50, 1, 50]), shape),
+        sp.dia_array(shape),
+        sp.bsr_array(dense, blocksize=(2, 1)),
+        sp.bsr_array(dense, blocksize=(2, 2)),
+        sp.bsr_array(shape),
+    ]
+    for i, array in enumerate(arrays):
+        sp.save_npz(f"{i}.npz", array)
+    program = identity(["tensor<?x?xf32, #CSR>"] * len(arrays))
+    run(program, *inputs(f"{i}.npz" for i in range(len(arrays))), "--output-dir=out")
+    for i, array in enumerate(arrays):
+        result = sp.load_npz(f"out/result{i}.npz")
+        np.testing.assert_array_equal(result.toarray(), array.toarray())
+        assert result.nnz == array.tocoo().nnz
+
+
+def test_scipy_loads_a_result_that_is_no_matrix(run):
+    batches = np.stack([MATRIX, np.eye(3, 4)])
+    np.save("x.npy", batches)
+    run(identity(["tensor<2x3x4xf32, #Batched>"]), "--input=x.npy", "--output-dir=o")
+    assert np.load("o/result0.npz")["_is_array"]
+    if np.lib.NumpyVersion(scipy.__version__) < "1.15.0":
+        pytest.skip("this SciPy has no sparse arrays of three dimensions")
+    np.testing.assert_array_equal(sp.load_npz("o/result0.npz").toarray(), batches)
+
+
+@pytest.mark.parametrize("streams", [1, 3])
+def test_gzip(run, streams):
+    dense = np.tile(MATRIX, (500, 1))
+    scipy.io.mmwrite("plain.mtx", sp.coo_array(dense))
+    parts = np.array_split(np.fromfile("plain.mtx", np.uint8), streams)
+    Path("a.mtx.gz").write_bytes(b"".join(gzip.compress(part) for part in parts))
+    program = """func.func @main(%a: tensor<?x?xf32> {sgrad.name = "a"})
+        -> tensor<?x?xf32> { return %a : tensor<?x?xf32> }"""
+    for flag in ("--input=a.mtx.gz", "--input-dir=."):
+        run(program, flag, "--output-dir=out")
+        np.testing.assert_array_equal(np.load("out/result0.npy"), dense)
+
+
+TEXT = b"%%MatrixMarket matrix array real general\n1 1\n5\n"
+GZIP = gzip.compress(TEXT, mtime=0)
+
+
+@pytest.mark.parametrize(
+    ("cause", "content"),
+    [
+        ("cut short", GZIP[:2]),
+        ("cut short", GZIP[:-3]),
+        ("damaged", GZIP[:-8] + bytes(8)),
+        ("damaged", GZIP + b"more"),
+        ("empty", gzip.compress(b"")),
+        ("limit", gzip.compress(bytes(1 << 22))),
+        ("tar archive", gzip.compress(tarfile.TarInfo("a.mtx").tobuf())),
+        ("binary", bz2.compress(TEXT)),
+        ("binary", lzma.compress(TEXT)),
+        ("binary", pickle.dumps(MATRIX)),
+        ("UTF-16", TEXT.decode().encode("utf-16")),
+        ("edge list", b"0 1\n1 2\n"),
+        ("edge list", gzip.compress(b"# Nodes: 3\n0\t1\n")),
+        ("edge list", b"\xef\xbb\xbfsource,target,weight\r\n0,1,0.5\r\n"),
+        ("starts with 'some words'", b"some words\n"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_files_are_named_not_quoted(run, cause, content):
+    Path("a").write_bytes(content)
+    program = identity(["tensor<?x?xf32>"])
+    message = run(program, "--input=a", "--memory-limit=1M", status=1)
+    assert cause in message and message.isascii() and "\\x" not in message
+
+
+def test_the_advice_converts_an_edge_list(run):
+    Path("edges.txt").write_text("# A path.\n0 1\n1 2\n")
+    program = identity(["tensor<?x?xf32>"])
+    advice = run(program, "--input=edges.txt", status=1).split("\n", 1)[1]
+    exec(textwrap.dedent(advice), {"numpy": np, "scipy": scipy, "FILE": "edges.txt"})
+    run(program, "--input=graph.npz", "--output-dir=out")
+    np.testing.assert_array_equal(np.load("out/result0.npy"), np.eye(3, k=1))
+
+
+def test_results_go_through_links_and_into_pipes(run):
+    Path("out").mkdir()
+    Path("kept.npy").touch(0o600)
+    Path("out/result0.npy").symlink_to("../kept.npy")
+    os.mkfifo("out/result1.npy")
+    reader = os.open("out/result1.npy", os.O_RDONLY | os.O_NONBLOCK)
+    with open(reader, "rb") as pipe:
+        run(identity(["f32", "f32"]), *inputs([1, 2]), "--output-dir=out")
+        assert np.load(io.BytesIO(pipe.read())) == 2
+    assert Path("out/result0.npy").is_symlink() and Path("out/result1.npy").is_fifo()
+    assert np.load("kept.npy") == 1 and os.stat("kept.npy").st_mode & 0o777 == 0o600
+
+
+def test_two_results_cannot_be_one_file(run):
+    Path("out").mkdir()
+    Path("out/result1.npy").symlink_to("result0.npy")
+    flags = [*inputs([1, 2]), "--output-dir=out"]
+    assert "different files" in run(identity(["f32", "f32"]), *flags, status=1)
+    assert os.listdir("out") == ["result1.npy"]

@@ -59,6 +59,22 @@ def test_check_grad_finds_a_wrong_gradient(run):
     assert "grad0 is 1, but finite differences give 2" in message
 
 
+def test_check_grad_takes_a_tolerance(run):
+    # The gradient is 1, and the slope is 1.01.
+    program = """
+    func.func @main(%x: tensor<f64>) -> tensor<f64> {
+      %small = arith.constant dense<0.01> : tensor<f64>
+      %c = sgrad.stop_gradient %x : (tensor<f64>) -> tensor<f64>
+      %d = sgrad.mul %c, %small : (tensor<f64>, tensor<f64>) -> tensor<f64>
+      %y = sgrad.add %x, %d : (tensor<f64>, tensor<f64>) -> tensor<f64>
+      return %y : tensor<f64>
+    }"""
+    assert "agrees" in run(program, "--input=2", "--check-grad=0.02")
+    for flag in ("--check-grad=5e-3", "--check-grad", "--check-grad=true"):
+        assert "give 1.01" in run(program, "--input=2", flag, status=1)
+    assert "grad" not in run(program, "--input=2", "--check-grad=false")
+
+
 def test_check_finite_names_the_line(run):
     np.save("x.npy", -np.ones((2, 1)))
     assert "nan" in run(PRODUCT, *INPUTS).lower()
@@ -83,6 +99,8 @@ def test_profile_and_benchmark(run):
         ([*INPUTS, "--wrt=2", "--cotangent=x.npy"], "2"),
         ([*INPUTS, "--wrt=0", "--cotangent=a.npz"], "f.mlir"),
         ([*INPUTS, "--cotangent=x.npy"], "needs --wrt"),
+        ([*INPUTS, "--check-grad=-1"], "between 0 and 1"),
+        ([*INPUTS, "--check-grad=nan"], "between 0 and 1"),
         ([*INPUTS, "--threads=0"], "--threads must be"),
         ([*INPUTS, "--memory-limit=lots"], "'lots'"),
         ([*INPUTS, "--output-dir=x.npy"], "x.npy: cannot write"),

@@ -5,11 +5,13 @@
 #include "SparseGrad/JIT/ObjectFile.h"
 
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
+#include "llvm/Support/Signals.h"
 
 #include <dlfcn.h>
 
@@ -79,6 +81,21 @@ static std::unique_ptr<MemoryBuffer> readFile(const std::string &path) {
   return std::move(*file);
 }
 
+namespace {
+struct TemporaryFile {
+  explicit TemporaryFile(StringRef extension) {
+    if (std::error_code error =
+            sys::fs::createTemporaryFile("sgrad", extension, path))
+      fail("cannot create a temporary file: ", error.message());
+    remover.setFile(path);
+    sys::RemoveFileOnSignal(path);
+  }
+
+  SmallString<256> path;
+  FileRemover remover;
+};
+} // namespace
+
 /// The library finds the runtime beside itself, or where this tool found it.
 static std::unique_ptr<MemoryBuffer> linkLibrary(ArrayRef<char> object) {
   Dl_info info;
@@ -91,20 +108,30 @@ static std::unique_ptr<MemoryBuffer> linkLibrary(ArrayRef<char> object) {
   if (!linker)
     fail("a shared library needs the C compiler '", name, "'; set CC");
 
-  SmallString<256> path(output);
-  std::ignore = sys::fs::make_absolute(path);
-  sgrad::io::OutputFiles temporaries;
-  std::string from = temporaries.add(std::string(path), [&](raw_ostream &out) {
-    out.write(object.data(), object.size());
-  });
-  std::string to = temporaries.add(std::string(path), [](raw_ostream &) {});
+  TemporaryFile from("o"), to("so");
+  if (Error error = writeToOutput(from.path, [&](raw_ostream &out) {
+        out.write(object.data(), object.size());
+        return Error::success();
+      }))
+    fail(toString(std::move(error)));
   if (sys::ExecuteAndWait(
-          *linker, {*linker, "-shared", from, "-o", to, "-L", folder,
+          *linker, {*linker, "-shared", from.path, "-o", to.path, "-L", folder,
                     "-lSparseGradRuntime", "-lm", "-Xlinker", "-soname",
                     "-Xlinker", sys::path::filename(output), "-Xlinker",
                     "-rpath", "-Xlinker", ("$ORIGIN:" + folder).str()}) != 0)
     fail(output, ": ", *linker, " could not link the library");
-  return readFile(to);
+  return readFile(to.path.c_str());
+}
+
+/// Empty for a device such as /dev/null, beside which no header belongs.
+static std::string getHeaderPath() {
+  if (!header.empty())
+    return header;
+  if (sgrad::io::isStream(output) && !sys::path::has_extension(output))
+    return "";
+  SmallString<256> path(output);
+  sys::path::replace_extension(path, "h");
+  return std::string(path);
 }
 
 static void compile() {
@@ -112,12 +139,10 @@ static void compile() {
   StringRef stem = sys::path::stem(output);
   if (isLibrary)
     stem.consume_front("lib");
-  SmallString<256> headerPath(header.empty() ? output : header);
-  if (header.empty())
-    sys::path::replace_extension(headerPath, "h");
-  if (headerPath == output || sys::fs::equivalent(input, output) ||
-      sys::fs::equivalent(input, headerPath))
-    fail("the program, the output and the header must be different files");
+  std::string headerPath = getHeaderPath();
+  for (const std::string &path : {output.getValue(), headerPath})
+    if (sys::fs::is_regular_file(path) && sys::fs::equivalent(input, path))
+      fail(input, " and ", path, " must be different files");
 
   sgrad::ObjectFile object = sgrad::orThrow(
       sgrad::compileToObject(readFile(input)->getBuffer(), input, getOptions(),
@@ -129,8 +154,8 @@ static void compile() {
     else
       out << object.bytes;
   });
-  files.add(std::string(headerPath),
-            [&](raw_ostream &out) { out << object.header; });
+  if (!headerPath.empty())
+    files.add(headerPath, [&](raw_ostream &out) { out << object.header; });
   files.commit();
 }
 

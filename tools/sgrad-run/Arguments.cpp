@@ -26,7 +26,9 @@ static std::string findFile(const std::string &directory,
       fail("both ", found, " and ", path, " could be '", name, "'; remove one");
     found = path;
   }
-  return found;
+  // A download that was kept beside its content is no rival.
+  std::string compressed = directory + "/" + name + ".mtx.gz";
+  return found.empty() && fs::exists(compressed) ? compressed : found;
 }
 
 static std::string describeParameter(const Program &program, size_t i) {

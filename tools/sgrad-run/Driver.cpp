@@ -58,7 +58,8 @@ static void runGradientCheck(const Program &program, Options options,
     for (Tensor &cotangent : drawCotangents(evaluator(primal)(arguments), host))
       arguments.push_back(std::move(cotangent));
   }
-  checkGradients(program, evaluator(program), arguments, host, std::cout);
+  checkGradients(program, evaluator(program), arguments, options.gradTolerance,
+                 host, std::cout);
 }
 
 static void execute(const Options &options) {

@@ -71,34 +71,37 @@ public:
       : program(program), evaluate(evaluate), arguments(arguments), host(host),
         outputs(evaluate(arguments)) {}
 
-  void check(size_t gradient, std::ostream &out) const {
+  void check(size_t gradient, std::optional<double> tolerance,
+             std::ostream &out) const {
     size_t output = program.getNumResults() + gradient;
     const std::string &name = program.outputNames[output];
     const Buffer &values = outputs[output].values;
-    int64_t checked = 0, skipped = 0;
-    double worst = 0;
+    std::vector<std::pair<int64_t, Estimate>> probes;
+    double largest = 0, worst = 0;
     for (int64_t position : choosePositions(values.getNumElements())) {
-      Estimate left = getSlope(program.wrt[gradient], position, -1);
-      Estimate right = getSlope(program.wrt[gradient], position, 1);
-      double central = (left.value + right.value) / 2;
-      if (!std::isfinite(central)) {
-        ++skipped;
+      Estimate slope = getCentralSlope(program.wrt[gradient], position);
+      if (!std::isfinite(slope.value))
         continue;
-      }
-      double value = load(values, position);
-      double tolerance = std::abs(right.value - left.value) / 2 + left.error +
-                         right.error +
-                         std::sqrt(getEpsilon(values)) * std::abs(central);
-      if (!(std::abs(value - central) <= tolerance))
-        fail("element ", position, " of ", name, " is ", value,
-             ", but finite differences give ", central, " +- ", tolerance);
-      worst = std::max(worst, std::abs(value - central));
-      ++checked;
+      probes.emplace_back(position, slope);
+      largest = std::max(largest, std::abs(slope.value));
     }
-    if (skipped > 0 && checked == 0)
+    if (probes.empty() && values.getNumElements() > 0)
       fail("cannot check ", name, ": the results are not finite");
-    out << name << " agrees with finite differences at " << checked << " of "
-        << values.getNumElements() << " elements, within " << worst << "\n";
+
+    for (auto [position, slope] : probes) {
+      double value = load(values, position);
+      double allowed =
+          slope.error +
+          (tolerance ? *tolerance * largest
+                     : std::sqrt(getEpsilon(values)) * std::abs(slope.value));
+      if (!(std::abs(value - slope.value) <= allowed))
+        fail("element ", position, " of ", name, " is ", value,
+             ", but finite differences give ", slope.value, " +- ", allowed);
+      worst = std::max(worst, std::abs(value - slope.value));
+    }
+    out << name << " agrees with finite differences at " << probes.size()
+        << " of " << values.getNumElements() << " elements, within " << worst
+        << "\n";
   }
 
 private:
@@ -157,6 +160,13 @@ private:
     }
   }
 
+  Estimate getCentralSlope(int64_t parameter, int64_t position) const {
+    Estimate left = getSlope(parameter, position, -1);
+    Estimate right = getSlope(parameter, position, 1);
+    return {(left.value + right.value) / 2,
+            std::abs(right.value - left.value) / 2 + left.error + right.error};
+  }
+
   const Program &program;
   const Evaluate &evaluate;
   const Tensors &arguments;
@@ -167,10 +177,11 @@ private:
 } // namespace
 
 void checkGradients(const Program &program, const Evaluate &evaluate,
-                    const Tensors &arguments, Device &host, std::ostream &out) {
+                    const Tensors &arguments, std::optional<double> tolerance,
+                    Device &host, std::ostream &out) {
   GradientChecker checker(program, evaluate, arguments, host);
   for (size_t gradient = 0; gradient < program.wrt.size(); ++gradient)
-    checker.check(gradient, out);
+    checker.check(gradient, tolerance, out);
 }
 
 } // namespace sgrad::run

@@ -6,6 +6,7 @@
 #include "Program.h"
 
 #include <functional>
+#include <optional>
 
 namespace sgrad::run {
 
@@ -17,9 +18,11 @@ using Evaluate = std::function<Tensors(const Tensors &)>;
 Tensors drawCotangents(const Tensors &results, runtime::Device &host);
 
 /// Reports on each gradient to `out`, and fails at the first that is wrong.
+/// `tolerance` is relative to a gradient's largest element. Without it, each
+/// element may be off by the square root of its type's precision.
 void checkGradients(const Program &program, const Evaluate &evaluate,
-                    const Tensors &arguments, runtime::Device &host,
-                    std::ostream &out);
+                    const Tensors &arguments, std::optional<double> tolerance,
+                    runtime::Device &host, std::ostream &out);
 
 } // namespace sgrad::run
 

@@ -40,6 +40,22 @@ static int getCount(const cl::opt<int> &option, int limit) {
   return option;
 }
 
+/// `text` is empty, a tolerance, or a boolean as for any other switch.
+static void parseCheckGrad(llvm::StringRef text, Options &options) {
+  if (text == "0")
+    llvm::errs() << "warning: --check-grad=0 turns the check off\n";
+  options.checkGrad = text != "0" && !text.equals_insensitive("false");
+  if (!options.checkGrad || text.empty() || text == "1" ||
+      text.equals_insensitive("true"))
+    return;
+  double tolerance = 0;
+  if (text.getAsDouble(tolerance) || !(tolerance > 0 && tolerance < 1))
+    fail("--check-grad takes a tolerance between 0 and 1, such as 1e-3, but "
+         "got '",
+         text.str(), "'");
+  options.gradTolerance = tolerance;
+}
+
 Options parseCommandLine(int argc, char **argv) {
   static cl::OptionCategory category("sgrad-run options");
   cl::cat own(category);
@@ -61,7 +77,8 @@ Options parseCommandLine(int argc, char **argv) {
       cl::desc("The function to run: by default main, or the only public one"));
   static cl::list<std::string> inputs(
       "input", own, cl::value_desc("file or number"),
-      cl::desc("The next argument: a .npy, .npz or .mtx file, or a literal"));
+      cl::desc(
+          "The next argument: a .npy, .npz or .mtx[.gz] file, or a literal"));
   static cl::opt<std::string> inputDir(
       "input-dir", own, cl::value_desc("folder"),
       cl::desc("Bind each parameter that has an sgrad.name to the file of that "
@@ -89,9 +106,10 @@ Options parseCommandLine(int argc, char **argv) {
       cl::desc("Time this many calls, and end with a line of JSON"));
   static cl::opt<bool> unoptimized("O0", own,
                                    cl::desc("Turn the optimisations off"));
-  static cl::opt<bool> checkGrad(
-      "check-grad", own,
-      cl::desc("Compare the gradients with finite differences"));
+  static cl::opt<std::string> checkGrad(
+      "check-grad", own, cl::ValueOptional, cl::value_desc("tolerance"),
+      cl::desc("Compare the gradients with finite differences, optionally with "
+               "a relative tolerance such as 1e-3"));
   static cl::opt<bool> checkFinite(
       "check-finite", own,
       cl::desc("Fail at the first op that gives a NaN or an infinity"));
@@ -117,10 +135,11 @@ Options parseCommandLine(int argc, char **argv) {
     options.device.memoryLimit = parseBytes(memoryLimit);
   options.benchmark = getCount(benchmark, 100'000'000);
   options.optimize = !unoptimized;
-  options.checkGrad = checkGrad;
+  if (checkGrad.getNumOccurrences())
+    parseCheckGrad(checkGrad, options);
   options.checkFinite = checkFinite;
   options.profile = profile;
-  if (!cotangents.empty() && wrt.empty() && !checkGrad)
+  if (!cotangents.empty() && wrt.empty() && !options.checkGrad)
     fail("--cotangent needs --wrt, which says what to differentiate");
   return options;
 }

@@ -5,6 +5,8 @@
 
 #include "SparseGrad/Runtime/Device.h"
 
+#include <optional>
+
 namespace sgrad::run {
 
 struct Options {
@@ -16,6 +18,8 @@ struct Options {
   int benchmark = 0;
   bool optimize = true;
   bool checkGrad = false, checkFinite = false, profile = false;
+  /// As `checkGradients` takes it.
+  std::optional<double> gradTolerance;
 };
 
 Options parseCommandLine(int argc, char **argv);

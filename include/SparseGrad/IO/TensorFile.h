@@ -18,7 +18,8 @@
 namespace sgrad::io {
 
 /// Reads a NumPy array, a SciPy sparse array or a Matrix Market file, told
-/// apart by content, and converts it to the layout and elements of `type`.
+/// apart by content and perhaps compressed by gzip, and converts it to the
+/// layout and elements of `type`.
 runtime::Tensor readTensor(const std::string &path, const SgradType &type,
                            runtime::Device &device);
 runtime::Tensor parseTensor(llvm::MemoryBufferRef file, const SgradType &type,
