@@ -11,6 +11,7 @@ find_package(nanobind CONFIG REQUIRED)
 set(package ${PROJECT_BINARY_DIR}/python/sparsegrad)
 nanobind_add_module(SparseGradPython NB_SUPPRESS_WARNINGS NOMINSIZE
   native/Arrays.cpp
+  native/Interpreter.cpp
   native/Module.cpp)
 # A conda interpreter has its own C++ and OpenMP libraries, which PyTorch needs.
 # Naming both here, under an RPATH rather than a RUNPATH, finds those first.

@@ -42,6 +42,9 @@ Buffer importArray(nb::handle array, Device *device) {
   if (!nb::try_cast(array, owner->array, /*convert=*/false))
     throw nb::type_error("expected a contiguous array");
   const ForeignArray &view = owner->array;
+  // PyTorch has tensors without memory, such as its symbolic zeros.
+  if (!view.data() && view.size() > 0)
+    throw nb::type_error("the tensor has no data");
   Buffer buffer(owner, const_cast<void *>(view.data()),
                 findElement(view.dtype()),
                 Shape(view.shape_ptr(), view.shape_ptr() + view.ndim()));

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Arrays.h"
+#include "Interpreter.h"
 
 #include "SparseGrad/JIT/Engine.h"
 #include "SparseGrad/Runtime/Interop.h"
@@ -32,6 +33,10 @@ struct Plan {
   Ref<Device> device;
   Coalesced coalesced;
 
+  int64_t getNumListed() const {
+    return coalesced.wasCanonical ? coalesced.pattern->getNumEntries()
+                                  : coalesced.positions.getSize(0);
+  }
   Tensor getTensor() const {
     return {SGRAD_COO, device->getOptions().kind, coalesced.pattern, {}};
   }
@@ -42,12 +47,6 @@ struct Function {
 };
 
 } // namespace
-
-template <typename Fn>
-static auto withoutGil(Fn &&fn) {
-  nb::gil_scoped_release release;
-  return fn();
-}
 
 static Tensor importSparse(const Plan &plan, nb::handle array,
                            SgradLayout layout, Device &device) {
@@ -105,6 +104,24 @@ static void unshareResults(std::vector<Tensor> &tensors, size_t numResults,
   }
 }
 
+static std::vector<Tensor> callWithoutGil(const SgradFunction &function,
+                                          Device &device,
+                                          const std::vector<Tensor> &arguments,
+                                          size_t numResults) {
+  try {
+    GilRelease release;
+    CallOptions options;
+    options.isInterrupted = [&] { return release.handleSignals(); };
+    std::vector<Tensor> results = call(function, device, arguments, options);
+    unshareResults(results, numResults, device);
+    return results;
+  } catch (const Error &) {
+    if (PyErr_Occurred())
+      throw nb::python_error();
+    throw;
+  }
+}
+
 static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
                              const nb::list &values, size_t numResults,
                              bool toHost) {
@@ -115,11 +132,8 @@ static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
     fail("expected ", arguments.size(), " arguments, but got ", values.size());
   for (size_t i = 0; i < arguments.size(); ++i)
     arguments[i] = importTensor(values[i], function.types[i].layout, device);
-  std::vector<Tensor> tensors = withoutGil([&] {
-    std::vector<Tensor> results = call(function, device, arguments);
-    unshareResults(results, numResults, device);
-    return results;
-  });
+  std::vector<Tensor> tensors =
+      callWithoutGil(function, device, arguments, numResults);
 
   nb::list results;
   for (const Tensor &tensor : tensors) {
@@ -151,7 +165,7 @@ static Plan planCoordinates(const DeviceHandle &on, const Shape &shape,
   Buffer indices = importArray(array, on.device.get());
   if (shape.empty())
     fail("a pattern needs a sparse dimension");
-  nb::gil_scoped_release release;
+  GilRelease release;
   return {on.device, on.device->fromCoordinates(indices, shape)};
 }
 
@@ -159,7 +173,7 @@ static Plan planOffsets(const DeviceHandle &on, const Shape &shape,
                         nb::handle outer, nb::handle inner) {
   Buffer offsets = importArray(outer, on.device.get());
   Buffer columns = importArray(inner, on.device.get());
-  nb::gil_scoped_release release;
+  GilRelease release;
   return {on.device, coalesceRows(*on.device, shape, offsets, columns)};
 }
 
@@ -191,6 +205,15 @@ static void bindPlan(nb::module_ &module) {
           [](const Plan &plan) { return plan.coalesced.pattern->getShape(); })
       .def_prop_ro("is_canonical",
                    [](const Plan &plan) { return plan.coalesced.wasCanonical; })
+      .def_prop_ro("num_listed", &Plan::getNumListed)
+      .def_prop_ro("num_stored",
+                   [](const Plan &plan) {
+                     return plan.coalesced.pattern->getNumEntries();
+                   })
+      .def("merged",
+           [](const Plan &plan) {
+             return Plan{plan.device, {plan.coalesced.pattern, {}, true}};
+           })
       .def("indices", exporter(getIndices))
       .def("offsets", exporter(getOffsets))
       .def("read", readAt)
@@ -204,18 +227,17 @@ static void bindPlan(nb::module_ &module) {
 static std::unique_ptr<Engine> compile(const nb::bytes &source,
                                        const std::string &name, bool cuda,
                                        bool optimize, bool checkFinite,
-                                       const std::string &function,
-                                       const std::vector<int64_t> &wrt) {
+                                       const Derivative *derivative) {
   CompileOptions options;
   options.device = cuda ? DeviceKind::CUDA : DeviceKind::CPU;
   options.optimize = optimize;
   options.checkFinite = checkFinite;
-  if (!function.empty()) {
-    options.derivatives = {{function, wrt, /*split=*/true}};
+  if (derivative) {
+    options.derivatives = {*derivative};
     options.onlyDerivatives = true;
   }
   llvm::StringRef text(source.c_str(), source.size());
-  nb::gil_scoped_release release;
+  GilRelease release;
   return orThrow(Engine::compile(text, name, options));
 }
 
@@ -234,8 +256,13 @@ static void bindEngine(nb::module_ &module) {
                    })
       .def("call", callFunction);
 
+  using Positions = std::vector<int64_t>;
+  nb::class_<Derivative>(module, "Derivative")
+      .def(nb::init<std::string, Positions, bool, Positions>());
+
   nb::class_<Engine>(module, "Engine")
-      .def_static("compile", compile)
+      .def_static("compile", compile, nb::arg(), nb::arg(), nb::arg(),
+                  nb::arg(), nb::arg(), nb::arg().none())
       .def_prop_ro("names",
                    [](const Engine &engine) {
                      std::vector<std::string> names;
@@ -256,6 +283,7 @@ NB_MODULE(_native, module) {
   nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   // Daemon threads and cached modules may hold objects until the very end.
   nb::set_leak_warnings(false);
+  stopThreadsAtExit();
 
   nb::class_<DeviceHandle>(module, "Device")
       .def(nb::new_([](bool cuda, int threads, int64_t limit, intptr_t stream) {

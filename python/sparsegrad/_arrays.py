@@ -1,7 +1,10 @@
 """Dense arrays of either framework, in the form that the native module takes."""
 
 import sys
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from functools import cache, wraps
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -14,6 +17,9 @@ DTYPE_NAMES = {
     "f32": "float32",
     "f64": "float64",
 }
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Type(NamedTuple):
@@ -40,6 +46,31 @@ def is_torch(value: object) -> bool:
     """Never imports PyTorch: whoever holds a tensor has done so."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+@cache
+def _import_torch_modes() -> ModuleType:
+    from . import _torch_modes
+
+    return _torch_modes
+
+
+def check_readable(values: Iterable[Any]) -> None:
+    """Raises if PyTorch is tracing, or if a tensor is more than its memory."""
+    _import_torch_modes().check(values)
+
+
+def between_graphs(function: _Function) -> _Function:
+    """Makes torch.compile run `function`, which it would otherwise try to trace."""
+
+    @wraps(function)
+    def run(*args: Any, **named: Any) -> Any:
+        # Importing that machinery takes seconds, so only its user does.
+        if "torch._dynamo" in sys.modules:
+            return _import_torch_modes().run_between_graphs(function, *args, **named)
+        return function(*args, **named)
+
+    return cast(_Function, run)
 
 
 def convert(value: Any, element: str) -> Any:

@@ -1,66 +1,16 @@
 """Compiled modules and their functions."""
 
 import os
-import threading
+import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 from . import _native
-from ._arrays import Type, convert, is_torch, share
-from ._pattern import Pattern, Sparse, split, to_scipy
-
-
-@dataclass(frozen=True)
-class Program:
-    """All that is needed to compile a module again."""
-
-    source: bytes
-    name: str
-    cuda: bool
-    threads: int
-    memory_limit: int
-    optimize: bool
-    check_finite: bool
-
-    def compile(self, function: str = "", wrt: tuple[int, ...] = ()) -> _native.Engine:
-        return _native.Engine.compile(
-            self.source,
-            self.name,
-            self.cuda,
-            self.optimize,
-            self.check_finite,
-            function,
-            wrt,
-        )
-
-
-class Devices:
-    """One device for each CUDA stream in use; 0 stands for a device's own."""
-
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self._devices: dict[int, _native.Device] = {}
-        self.default = self.on_stream(0)
-
-    def on_stream(self, stream: int) -> _native.Device:
-        if stream not in self._devices:
-            program = self._program
-            self._devices[stream] = _native.Device(
-                program.cuda, program.threads, program.memory_limit, stream
-            )
-        return self._devices[stream]
-
-
-class Entry:
-    """A native function with its types."""
-
-    def __init__(self, engine: _native.Engine, name: str) -> None:
-        self.native = engine.lookup(name)
-        self.parameters = [Type(*fields) for fields in self.native.parameters]
-        self.results = [Type(*fields) for fields in self.native.results]
+from ._arrays import Type, between_graphs, check_readable, convert, is_torch, share
+from ._pattern import Sparse, split, to_scipy, wrap_result
+from ._program import Callee, Devices, Program
 
 
 class Function:
@@ -71,23 +21,23 @@ class Function:
     a `Sparse`, so is each sparse result. Several results come as a tuple.
     """
 
-    def __init__(
-        self, name: str, engine: _native.Engine, program: Program, devices: Devices
-    ) -> None:
-        self.name = name
-        self._entry = Entry(engine, name)
-        self._program = program
-        self._devices = devices
-        self._derivatives: dict[tuple[int, ...], tuple[Entry, Entry]] = {}
-        self._lock = threading.Lock()
+    def __init__(self, callee: Callee) -> None:
+        self.name = callee.name
+        self._callee = callee
+        self._entry = callee.entry
 
+    @between_graphs
     def __call__(self, *args: Any, **named: Any) -> Any:
         parameters = self._entry.parameters
         if named or len(args) != len(parameters):
             args = self._bind(args, named)
+        listed = [a.values if isinstance(a, Sparse) else a for a in args]
+        any_torch = any(map(is_torch, listed))
+        if any_torch:
+            check_readable(listed)
         arrays: list[Any] = []
         plans: list[_native.Plan | None] = []
-        any_torch = any_sparse = False
+        any_sparse = False
         for value, kind in zip(args, parameters, strict=True):
             try:
                 array, plan = self._split_argument(value, kind)
@@ -96,11 +46,10 @@ class Function:
                 raise type(error)(f"{where}: {error}") from None
             arrays.append(array)
             plans.append(plan)
-            any_torch = any_torch or is_torch(array)
             any_sparse = any_sparse or isinstance(value, Sparse)
 
         if any_torch:
-            results = _torch_module().call(self, arrays, plans, any_sparse)
+            results = _torch_module().call(self._callee, arrays, plans, any_sparse)
         else:
             results = self._call_numpy(arrays, plans, any_sparse)
         return results[0] if len(results) == 1 else tuple(results) or None
@@ -111,7 +60,7 @@ class Function:
         return f"<sparsegrad.Function @{self.name}({parameters}) -> ({results})>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _load_function, (self._program, self.name)
+        return _load_function, (self._callee.program, self.name)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Function":
         return self
@@ -129,9 +78,12 @@ class Function:
     def _split_argument(
         self, value: Any, kind: Type
     ) -> tuple[Any, _native.Plan | None]:
+        fx = sys.modules.get("torch.fx")
+        if fx is not None and isinstance(value, fx.Proxy):
+            raise NotImplementedError("SparseGrad cannot be traced by torch.fx")
         if kind.is_sparse:
             sparse = split(value)
-            plan = sparse.pattern._plan(self._program.cuda, kind.layout == "csc")
+            plan = sparse.pattern._plan(self._callee.program.cuda, kind.layout == "csc")
             return convert(sparse.values, kind.element), plan
         if (
             value.layout is not _torch_module().STRIDED
@@ -150,34 +102,18 @@ class Function:
         ]
         kinds = self._entry.results
         results = self._entry.native.call(
-            self._devices.default, arguments, len(kinds), True
+            self._callee.devices.default, arguments, len(kinds), True
         )
         for k, kind in enumerate(kinds):
             if kind.layout == "scalar":
                 results[k] = results[k][()]
             elif kind.layout != "dense":
                 plan, values = results[k]
-                sparse = self._wrap_sparse(plan, values, kind)
+                sparse = wrap_result(plan, values, self._callee.program.cuda, kind)
                 results[k] = (
                     sparse if keep_plans else to_scipy(sparse, plan, kind.layout)
                 )
         return results
-
-    def _wrap_sparse(self, plan: _native.Plan, values: Any, kind: Type) -> Sparse:
-        return Sparse(
-            Pattern._wrap(plan, self._program.cuda, kind.layout == "csc"), values
-        )
-
-    def _differentiate(self, wrt: tuple[int, ...]) -> tuple[Entry, Entry]:
-        """The forward and the backward function, compiled on first use."""
-        with self._lock:
-            if wrt not in self._derivatives:
-                engine = self._program.compile(self.name, wrt)
-                self._derivatives[wrt] = (
-                    Entry(engine, f"{self.name}_forward"),
-                    Entry(engine, f"{self.name}_backward"),
-                )
-            return self._derivatives[wrt]
 
 
 @cache
@@ -192,10 +128,10 @@ class Module:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._devices = Devices(program)
+        devices = Devices(program)
         engine = program.compile()
         self._functions = {
-            name: Function(name, engine, program, self._devices)
+            name: Function(Callee(name, engine, program, devices))
             for name in engine.names
         }
         vars(self).update({**self._functions, **vars(self)})

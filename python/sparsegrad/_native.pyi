@@ -23,6 +23,12 @@ class Plan:
     def shape(self) -> list[int]: ...
     @property
     def is_canonical(self) -> bool: ...
+    @property
+    def num_listed(self) -> int: ...
+    @property
+    def num_stored(self) -> int: ...
+    def merged(self) -> Plan:
+        """The same pattern, listed as it is stored."""
     def indices(self, to_host: bool, /) -> Any: ...
     def offsets(self, to_host: bool, /) -> Any: ...
     def positions(self, to_host: bool, /) -> Any: ...
@@ -38,6 +44,16 @@ class Function:
         self, device: Device, arguments: list[Any], num_results: int, to_host: bool, /
     ) -> list[Any]: ...
 
+class Derivative:
+    def __init__(
+        self,
+        function: str,
+        wrt: tuple[int, ...],
+        split: bool,
+        results: tuple[int, ...],
+        /,
+    ) -> None: ...
+
 class Engine:
     @staticmethod
     def compile(
@@ -46,11 +62,10 @@ class Engine:
         cuda: bool,
         optimize: bool,
         check_finite: bool,
-        function: str,
-        wrt: tuple[int, ...],
+        derivative: Derivative | None,
         /,
     ) -> Engine:
-        """With a `function`, compiles only its forward and backward functions."""
+        """With a `derivative`, compiles only the functions that it adds."""
     @property
     def names(self) -> list[str]: ...
     def lookup(self, name: str, /) -> Function: ...

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from functools import cache
 from math import prod
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import numpy.typing as npt
 
 from . import _native
-from ._arrays import convert, is_torch, share
+from ._arrays import Type, between_graphs, check_readable, convert, is_torch, share
+
+Duplicates = Literal["sum", "refuse", "merge"]
+Layout = Literal["coo", "csr", "csc"]
 
 
 @cache
@@ -18,13 +21,21 @@ def _planning_device(cuda: bool) -> _native.Device:
 
 
 def _share_indices(indices: Any) -> Any:
+    if is_torch(indices):
+        check_readable([indices])
+    narrow = str(indices.dtype).endswith(".int32") or indices.dtype == np.int32
+    shared = share(indices if narrow else convert(indices, "i64"))
     if is_torch(indices) and indices.is_cuda:
-        # The plan is made on a stream of its own.
+        # The plan is made on a stream of its own, so any copy must be complete.
         import torch
 
         torch.cuda.current_stream().synchronize()
-    narrow = str(indices.dtype).endswith(".int32") or indices.dtype == np.int32
-    return share(indices if narrow else convert(indices, "i64"))
+    return shared
+
+
+def _check_choice(name: str, value: str, choices: Any) -> None:
+    if value not in get_args(choices):
+        raise ValueError(f"{name} must be one of {get_args(choices)}, but is {value!r}")
 
 
 class Pattern:
@@ -32,6 +43,20 @@ class Pattern:
 
     `array` is a SciPy sparse array or a sparse PyTorch tensor. The pattern keeps
     no reference to it, and serves parameters of any sparse layout.
+
+    Entries are *listed* in the caller's order, which `indices` shows and
+    `with_values` follows. They are *stored* sorted, each coordinate once, and that
+    is the order of a result's values. `positions` and `permutation` translate.
+
+    `duplicates` says what becomes of a coordinate that is listed more than once:
+
+    - "sum" adds up its values. An edge listed twice is thus one edge of weight 2,
+      which counts once in a mean and doubles its term in a maximum.
+    - "refuse" raises a `ValueError` that names it.
+    - "merge" lists the entries sorted by row, so that `with_values` takes one
+      value for each distinct coordinate.
+
+    A PyTorch COO tensor is listed as its `coalesce()` is.
     """
 
     shape: tuple[int, ...]
@@ -39,20 +64,30 @@ class Pattern:
     # By (on the GPU, by column).
     _plans: dict[tuple[bool, bool], _native.Plan]
 
-    def __init__(self, array: Any) -> None:
-        other = split(array).pattern
+    @between_graphs
+    def __init__(self, array: Any, *, duplicates: Duplicates = "sum") -> None:
+        other = split(array).pattern._treat(duplicates)
+        if duplicates == "refuse" and is_torch(array) and array.is_sparse:
+            # Coalescing has hidden them from `other`.
+            Pattern.from_indices(array._indices(), other.shape, duplicates="refuse")
         self.shape, self._plans = other.shape, other._plans
 
     @classmethod
-    def from_indices(cls, indices: Any, shape: tuple[int, ...]) -> "Pattern":
-        """From [sparse dimensions, n] coordinates, in any order, with duplicates."""
+    @between_graphs
+    def from_indices(
+        cls, indices: Any, shape: tuple[int, ...], *, duplicates: Duplicates = "sum"
+    ) -> "Pattern":
+        """From [sparse dimensions, n] coordinates in any order.
+
+        By default the values of a repeated coordinate are summed; see `Pattern`.
+        """
         cuda = is_torch(indices) and indices.is_cuda
         shared = _share_indices(indices if is_torch(indices) else np.asarray(indices))
         plan = _native.Plan.from_coordinates(_planning_device(cuda), shape, shared)
-        return cls._wrap(plan, cuda, by_column=False)
+        return cls._wrap(plan, cuda, by_column=False)._treat(duplicates)
 
     def with_values(self, values: Any) -> "Sparse":
-        """`values` is [n, block...], listed like the entries that made the pattern."""
+        """`values` is [n, block...], listed like `indices`. Duplicates are summed."""
         return Sparse(self, values)
 
     @property
@@ -63,6 +98,38 @@ class Pattern:
         if not plan.is_canonical:
             indices = indices[:, plan.positions(True)]
         return indices[::-1] if by_column else indices
+
+    @property
+    def num_entries(self) -> int:
+        """How many entries are listed, and so how many values `with_values` takes."""
+        return next(iter(self._plans.values())).num_listed
+
+    @property
+    def num_duplicates(self) -> int:
+        """How many listed entries repeat the coordinates of an earlier one."""
+        return self.num_entries - next(iter(self._plans.values())).num_stored
+
+    def positions(self, layout: Layout = "csr") -> npt.NDArray[np.int64]:
+        """Where each listed entry is stored: by row, or by column for "csc".
+
+        If a result has this pattern, `result.values[pattern.positions()]` lines
+        its values up with `pattern.indices`.
+        """
+        _check_choice("layout", layout, Layout)
+        cuda, _ = next(iter(self._plans))
+        plan = self._plan(cuda, layout == "csc")
+        if plan.is_canonical:
+            return np.arange(plan.num_listed)
+        # A copy, since the plan goes on using its own.
+        return np.array(plan.positions(True))
+
+    def permutation(self, layout: Layout = "csr") -> npt.NDArray[np.int64]:
+        """Where each stored entry was first listed: the inverse of `positions`.
+
+        `values[pattern.permutation()]` puts listed values in storage order, and
+        keeps the first of any duplicates.
+        """
+        return np.unique(self.positions(layout), return_index=True)[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pattern.from_indices, (self.indices, self.shape)
@@ -76,6 +143,23 @@ class Pattern:
         pattern.shape = tuple(plan.shape[::-1] if by_column else plan.shape)
         pattern._plans = {(cuda, by_column): plan}
         return pattern
+
+    def _treat(self, duplicates: Duplicates) -> "Pattern":
+        if duplicates == "sum":
+            return self
+        _check_choice("duplicates", duplicates, Duplicates)
+        if duplicates == "merge":
+            cuda, _ = next(iter(self._plans))
+            return self._wrap(self._plan(cuda, False).merged(), cuda, False)
+        if self.num_duplicates:
+            firsts = self.permutation()[self.positions()]
+            again = np.flatnonzero(firsts != np.arange(len(firsts)))[0]
+            raise ValueError(
+                f"entries {firsts[again]} and {again} are both at "
+                f"{tuple(self.indices[:, again].tolist())}; the number of duplicates "
+                f"is {self.num_duplicates}"
+            )
+        return self
 
     def _plan(self, cuda: bool, by_column: bool) -> _native.Plan:
         plan = self._plans.get((cuda, by_column))
@@ -91,7 +175,11 @@ class Pattern:
 
 @dataclass(frozen=True, eq=False)
 class Sparse:
-    """A pattern, and a NumPy array or a PyTorch tensor with its entries' values."""
+    """A pattern, and a NumPy array or a PyTorch tensor with its entries' values.
+
+    `values` lines up with `pattern.indices`. A result is sorted and has no
+    duplicates, so its order may not be the argument's; see `Pattern.positions`.
+    """
 
     pattern: Pattern
     values: Any
@@ -130,6 +218,7 @@ def _split_torch(tensor: Any) -> Sparse:
     """The values stay in the autograd graph."""
     import torch
 
+    check_readable([tensor])
     shape = tuple(tensor.shape[: tensor.ndim - tensor.dense_dim()])
     if tensor.layout == torch.sparse_coo:
         tensor = tensor.coalesce()
@@ -161,6 +250,10 @@ def split(array: Any) -> Sparse:
         "expected a SciPy sparse array, a sparse PyTorch tensor or "
         f"Pattern.with_values(...), but got {type(array).__name__}"
     )
+
+
+def wrap_result(plan: _native.Plan, values: Any, cuda: bool, kind: Type) -> Sparse:
+    return Sparse(Pattern._wrap(plan, cuda, kind.layout == "csc"), values)
 
 
 def to_scipy(sparse: Sparse, plan: _native.Plan, layout: str) -> Any:

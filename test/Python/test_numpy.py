@@ -60,6 +60,44 @@ def test_a_pattern_takes_values_in_its_sources_order(module):
         np.testing.assert_allclose(module.layer(result, X), np.tanh(expected @ X))
 
 
+EDGES = [[2, 0, 2, 1], [1, 3, 1, 0]]
+
+
+def test_duplicates_are_counted_refused_or_merged(module):
+    listed = sp.coo_array((np.ones(4), EDGES), (3, 4))
+    for make in (
+        lambda **option: sparsegrad.Pattern(listed, **option),
+        lambda **option: sparsegrad.Pattern.from_indices(EDGES, (3, 4), **option),
+    ):
+        assert (make().num_entries, make().num_duplicates) == (4, 1)
+        with pytest.raises(ValueError, match=r"entries 0 and 2 are both at \(2, 1\)"):
+            make(duplicates="refuse")
+        with pytest.raises(ValueError, match="'merge'"):
+            make(duplicates="drop")
+        merged = pickle.loads(pickle.dumps(make(duplicates="merge")))
+        assert (merged.num_entries, merged.num_duplicates) == (3, 0)
+        assert merged.indices.tolist() == [[0, 1, 2], [3, 0, 1]]
+        result = module.layer(make(duplicates="merge").with_values(np.ones(3)), X)
+        np.testing.assert_allclose(result, np.tanh(X[[3, 0, 1]]))
+    assert sparsegrad.Pattern(A.tocsc(), duplicates="refuse").num_duplicates == 0
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+def test_positions_line_a_result_up_with_its_argument(module, layout):
+    for source in (sp.coo_array((np.ones(4), EDGES), (3, 4)), A, A.tocsc()):
+        pattern = sparsegrad.Pattern(source)
+        pattern.positions(layout)[:] = 0
+        result = module[layout](pattern.with_values(source.data))
+        stored, listed = result.pattern.indices, pattern.indices
+        np.testing.assert_array_equal(stored[:, pattern.positions(layout)], listed)
+        np.testing.assert_array_equal(listed[:, pattern.permutation(layout)], stored)
+        np.testing.assert_allclose(
+            result.values[pattern.positions(layout)],
+            np.tanh(source.toarray()[tuple(listed)]),
+        )
+        assert result.pattern.permutation(layout).tolist() == [*range(len(stored.T))]
+
+
 def test_results_share_nothing(module):
     x = X.copy()
     for result in module.shared(x):

@@ -96,3 +96,175 @@ def test_checkpointing(module):
     a, x = DENSE.to_sparse(), leaf(X)
     y = checkpoint(lambda x: module.layer(a, x), x, use_reentrant=False)
     close(*(torch.autograd.grad(z.sum(), x) for z in (y, (DENSE @ x).tanh())))
+
+
+PAIRS = """
+#CSR = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed)}>
+!v = tensor<?xf32>
+!a = tensor<?x?xf32, #CSR>
+func.func @pair(%x: !v) -> (!v, !v) {
+  %square = sgrad.square %x : (!v) -> !v
+  %root = sgrad.sqrt %x : (!v) -> !v
+  return %square, %root : !v, !v
+}
+func.func @looped(%x: !v) -> (!v, !v) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  %r:2 = scf.for %i = %c0 to %c2 step %c1 iter_args(%h = %x, %last = %x) -> (!v, !v) {
+    %square, %root = func.call @pair(%h) : (!v) -> (!v, !v)
+    scf.yield %square, %root : !v, !v
+  }
+  return %r#0, %r#1 : !v, !v
+}
+func.func @mixed(%n: i32, %a: !a) -> (i32, !a, !a) {
+  %root = sgrad.sqrt %a : (!a) -> !a
+  %square = sgrad.square %a : (!a) -> !a
+  return %n, %root, %square : i32, !a, !a
+}"""
+
+
+@pytest.fixture(scope="module")
+def pairs():
+    return sparsegrad.compile(PAIRS)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("pair", 6), ("looped", 108)])
+def test_an_unused_result_adds_nothing(pairs, name, expected):
+    # The root's derivative is infinite at 0, and the root is NaN below.
+    x = leaf(torch.tensor([0.0, 3, -3]))
+    pairs[name](x)[0].sum().backward()
+    assert x.grad.tolist() == [0, expected, -expected]
+
+
+def test_results_are_differentiated_one_by_one(pairs):
+    x = leaf(torch.tensor([0.0, 4]))
+    square, root = pairs.pair(x)
+    for y, expected in [(square, [0, 8]), (root, [torch.inf, 0.25])]:
+        (gradient,) = torch.autograd.grad(y.sum(), x, retain_graph=True)
+        assert gradient.tolist() == expected
+
+
+def test_an_unused_sparse_result(pairs):
+    values = leaf(torch.tensor([3.0, 0]))
+    pattern = sparsegrad.Pattern.from_indices([[1, 0], [0, 1]], (2, 2))
+    pairs.mixed(1, pattern.with_values(values))[2].values.sum().backward()
+    assert values.grad.tolist() == [6, 0]
+
+
+def test_an_unused_result_under_check_finite_and_checkpoint():
+    from torch.utils.checkpoint import checkpoint
+
+    pair = sparsegrad.compile(PAIRS, check_finite=True).pair
+    x = leaf(torch.tensor([0.0, 3]))
+    checkpoint(pair, x, use_reentrant=False)[0].sum().backward()
+    assert x.grad.tolist() == [0, 6]
+
+
+def test_an_argument_may_change_unless_the_gradient_needs_it():
+    text = PAIRS.replace("sgrad.square %x", "sgrad.neg %x")
+    pair = sparsegrad.compile(text.replace("sgrad.sqrt %x", "sgrad.exp %square")).pair
+
+    def differentiate(value):
+        x = leaf(torch.tensor([value]))
+        copy = x.clone()
+        y = pair(copy)[0]
+        copy.add_(1)
+        return torch.autograd.grad(y, x)[0].item()
+
+    assert differentiate(1.0) == -1
+    with pytest.raises(RuntimeError, match="inplace"):
+        differentiate(-1000.0)
+
+
+def with_tangent(f, x):
+    with torch.autograd.forward_ad.dual_level():
+        return f(torch.autograd.forward_ad.make_dual(x, x))
+
+
+def with_fake_tensor(f, x):
+    with torch._subclasses.FakeTensorMode() as mode:
+        return f(mode.from_tensor(x))
+
+
+def exported(f, x):
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return f(x)
+
+    return torch.export.export(Layer(), (x,), strict=False)
+
+
+def make_fx(f, x, **options):
+    from torch.fx.experimental import proxy_tensor
+
+    return proxy_tensor.make_fx(f, **options)(x)
+
+
+MODES = {
+    "forward-mode": with_tangent,
+    "torch.jit.trace": lambda f, x: torch.jit.trace(f, x),
+    "torch.fx": lambda f, x: torch.fx.symbolic_trace(f),
+    "make_fx": make_fx,
+    "export or make_fx": lambda f, x: make_fx(f, x, pre_dispatch=True),
+    "torch.export": exported,
+    "vmap": lambda f, x: torch.vmap(f)(x[None]),
+    "torch.func": lambda f, x: torch.func.grad(lambda x: f(x).sum())(x),
+    "func transform": lambda f, x: torch.func.functionalize(f)(x),
+    "transform": lambda f, x: torch.func.jvp(f, (x,), (x,)),
+    "FakeTensor": with_fake_tensor,
+    "meta": lambda f, x: f(x.to("meta")),
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("cause", MODES)
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_what_cannot_see_into_a_call_is_refused(module, cause, requires_grad):
+    x = X.clone().requires_grad_(requires_grad)
+    with pytest.raises(NotImplementedError, match=cause):
+        MODES[cause](lambda x: module.repeat(x, 1) + x, x)
+
+
+def test_a_tangent_on_sparse_values_or_a_cotangent_is_refused(module):
+    pattern = sparsegrad.Pattern.from_indices([[0], [1]], (3, 4))
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        with_tangent(lambda v: module.layer(pattern.with_values(v), X), X[0, :1])
+    x = leaf(X)
+    y = module.repeat(x, 1)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        with_tangent(lambda cotangent: torch.autograd.grad(y, x, cotangent), X)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_compile_calls_it_between_graphs(module):
+    compiled = torch.compile(lambda x: module.repeat(2 * x, 1) + x, backend="aot_eager")
+    for x in (leaf(X), leaf(X + 1)):
+        results = compiled(x), (2 * x).tanh() + x
+        close(*results)
+        close(*(torch.autograd.grad(y.sum(), x) for y in results))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_compile_of_a_whole_step(module):
+    def step(a, indices, values):
+        pattern = sparsegrad.Pattern.from_indices(indices, (3, 4))
+        y = module.layer(a, X) + module.layer(pattern.with_values(values), X)
+        y.sum().backward()
+        return y.detach(), values.grad
+
+    a = DENSE.to_sparse()
+    compiled = torch.compile(step, backend="aot_eager")
+    close(*(f(a, a.indices(), leaf(a.values())) for f in (compiled, step)))
+
+
+def test_a_tensor_without_memory_is_refused(module):
+    with pytest.raises(TypeError, match="no data"):
+        module.repeat(torch._efficientzerotensor((2, 2), dtype=torch.float64), 1)
+
+
+def test_duplicates_that_coalescing_would_hide():
+    tensor = torch.sparse_coo_tensor([[1, 0, 1]], [1.0, 2, 3], (2,))
+    assert sparsegrad.Pattern(tensor).indices.tolist() == [[0, 1]]
+    with pytest.raises(ValueError, match="entries 0 and 2"):
+        sparsegrad.Pattern(tensor, duplicates="refuse")

@@ -1,0 +1,94 @@
+"""A program and its machine code, apart from how Python calls them."""
+
+from dataclasses import dataclass
+
+from . import _native
+from ._arrays import Type
+
+Positions = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """All that is needed to compile a module again."""
+
+    source: bytes
+    name: str
+    cuda: bool
+    threads: int
+    memory_limit: int
+    optimize: bool
+    check_finite: bool
+
+    def compile(self, derivative: _native.Derivative | None = None) -> _native.Engine:
+        return _native.Engine.compile(
+            self.source,
+            self.name,
+            self.cuda,
+            self.optimize,
+            self.check_finite,
+            derivative,
+        )
+
+
+class Devices:
+    """One device for each CUDA stream in use; 0 stands for a device's own."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._devices: dict[int, _native.Device] = {}
+        self.default = self.on_stream(0)
+
+    def on_stream(self, stream: int) -> _native.Device:
+        if stream not in self._devices:
+            program = self._program
+            self._devices[stream] = _native.Device(
+                program.cuda, program.threads, program.memory_limit, stream
+            )
+        return self._devices[stream]
+
+
+class Entry:
+    """A native function with its types."""
+
+    def __init__(self, engine: _native.Engine, name: str) -> None:
+        self.native = engine.lookup(name)
+        self.parameters = [Type(*fields) for fields in self.native.parameters]
+        self.results = [Type(*fields) for fields in self.native.results]
+
+
+class Callee:
+    """One function of a program, and its derivatives, compiled on first use.
+
+    Two threads may compile the same derivative. A lock would prevent that, but
+    a forked child could inherit it locked.
+    """
+
+    def __init__(
+        self, name: str, engine: _native.Engine, program: Program, devices: Devices
+    ) -> None:
+        self.name = name
+        self.entry = Entry(engine, name)
+        self.program = program
+        self.devices = devices
+        self._splits: dict[Positions, tuple[Entry, Entry]] = {}
+        self._vjps: dict[tuple[Positions, Positions], Entry] = {}
+
+    def split(self, wrt: Positions) -> tuple[Entry, Entry]:
+        """The forward and the backward function for the parameters `wrt`."""
+        if wrt not in self._splits:
+            engine = self.program.compile(_native.Derivative(self.name, wrt, True, ()))
+            self._splits[wrt] = (
+                Entry(engine, f"{self.name}_forward"),
+                Entry(engine, f"{self.name}_backward"),
+            )
+        return self._splits[wrt]
+
+    def vjp(self, wrt: Positions, results: Positions) -> Entry:
+        """Takes the arguments and the cotangents of `results`, and gives those
+        results and the gradients of `wrt`."""
+        if (wrt, results) not in self._vjps:
+            derivative = _native.Derivative(self.name, wrt, False, results)
+            engine = self.program.compile(derivative)
+            self._vjps[wrt, results] = Entry(engine, *engine.names)
+        return self._vjps[wrt, results]
