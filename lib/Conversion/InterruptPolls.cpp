@@ -25,7 +25,7 @@ using namespace mlir;
 
 namespace sgrad {
 
-static constexpr int64_t kIterationsPerPoll = 1 << 12;
+static constexpr int64_t kIterationsPerPoll = 1 << 10;
 
 static Value buildI64(ImplicitLocOpBuilder &b, int64_t value) {
   return LLVM::ConstantOp::create(b, b.getI64Type(), value);

@@ -17,7 +17,7 @@ void Context::askHostIfDue() {
   nextQuestion = getCoarseTime() + kInterval;
 }
 
-extern "C" void sgrad_rt_poll(Context *context) { context->poll(); }
+extern "C" void sgrad_rt_poll(Context *context) { context->pollRarely(); }
 
 void CostScope::begin() {
   context.device.synchronize();

@@ -39,6 +39,12 @@ public:
       askHostIfDue();
   }
 
+  /// The same, for callers that are too frequent to read the clock each time.
+  void pollRarely() {
+    if (++rarePolls % 32 == 0)
+      poll();
+  }
+
   Device &device;
   const std::vector<Tensor> &arguments;
   const CallOptions &options;
@@ -50,6 +56,7 @@ private:
 
   /// Zero until the first poll.
   std::chrono::nanoseconds nextQuestion{0};
+  unsigned rarePolls = 0;
 
   struct Hold {
     Ref<const Object> object;
