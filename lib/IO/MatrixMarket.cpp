@@ -125,7 +125,8 @@ private:
   void parseBanner(StringRef line) {
     std::string lower = line.lower();
     StringRef words = StringRef(lower).ltrim('%');
-    takeWord(words);
+    if (takeWord(words) != "matrixmarket")
+      fail("expected a plain space after '%%MatrixMarket'");
     auto choose = [&](std::initializer_list<StringRef> choices) {
       StringRef word = takeWord(words);
       if (word == "complex")
@@ -337,8 +338,8 @@ private:
 bool isMatrixMarket(StringRef text) {
   skipBlanks(text);
   StringRef words = text.ltrim('%');
-  return text.starts_with("%") &&
-         takeWord(words).equals_insensitive("matrixmarket");
+  skipBlanks(words);
+  return text.starts_with("%") && words.starts_with_insensitive("matrixmarket");
 }
 
 Listing parseMatrixMarket(StringRef text, SgradElement element,

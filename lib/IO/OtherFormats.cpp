@@ -11,7 +11,7 @@ namespace sgrad::io {
 
 static bool isBinary(StringRef bytes) {
   return llvm::any_of(bytes, [](unsigned char c) {
-    return c < ' ' && !llvm::isSpace(char(c));
+    return c < ' ' && c != '\x1B' && !llvm::isSpace(char(c));
   });
 }
 

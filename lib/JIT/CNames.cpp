@@ -48,6 +48,7 @@ constexpr ReservedNames kReservedNames[] = {
      "(ATOMIC|CLOCK|DBL|EXIT|FD|FE|FLT|FP|HUGE|LC|LDBL|MATH|PTHREAD|SEEK|SIG|"
      "TIME)_[A-Z0-9_]+|M_([12]_)?(E|LN2|LN10|LOG2E|LOG10E|PI|PI_[24]|SQRTPI|"
      "SQRT2|SQRT1_2)[fl]?|L_(tmpnam|ctermid)|P_tmpdir|math_errhandling|"
+     "ONCE_FLAG_INIT|TSS_DTOR_ITERATIONS|at_quick_exit|atomic_[a-z]+_t|"
      "va_(arg|copy|end|start)|kill_dependency|assert_perror|"
      "thrd_(busy|error|nomem|success|timedout)|mtx_(plain|recursive|timed)|"
      "atomic_(bool|flag.*|[su]?char.*|u?(short|int|long|llong).*|init|"

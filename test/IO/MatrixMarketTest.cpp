@@ -87,6 +87,7 @@ TEST_F(MatrixMarket, NamesTheLineAndTheCause) {
        std::vector<std::pair<std::string, std::string>>{
            {"", "empty"},
            {"2 2 1\n1 1 1\n", "starts with '%%MatrixMarket'"},
+           {"%%MatrixMarket\xC2\xA0matrix\n2 2 0\n", "a plain space"},
            {file("coordinate complex general", "1 1 0"), "complex"},
            {file("coordinate real upper", "1 1 0"), "got 'upper'"},
            {general("% only this\n"), "ends before the line"},
