@@ -98,7 +98,7 @@ def load(folder: Path) -> tuple[dict[str, Table], dict[str, Any]]:
         for table in map(Table.from_json, saved["tables"]):
             if path.parent == folder:
                 tables[table.key] = table
-            elif table.key in tables:
+            elif table.plain_peer and table.key in tables:
                 for case, row in tables[table.key].rows.items():
                     if case in table.rows:
                         row[AS_IT_COMES] = table.rows[case][AS_IT_COMES]

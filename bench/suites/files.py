@@ -54,10 +54,8 @@ def run(bench: Bench) -> None:
         for name, build in bench.builds.items()
     }
     if not bench.against:
-        # Kept pages may make SciPy faster, but they also count towards its peak.
-        scipy_side = partial(measure, [sys.executable, "-c", SCIPY], large, tiny)
-        sides["SciPy"] = partial(scipy_side, is_peer=True)
-        sides["SciPy, default malloc"] = scipy_side
+        command = [sys.executable, "-c", SCIPY]
+        sides["SciPy"] = partial(measure, command, large, tiny, is_peer=True)
 
     table = bench.add_table("files", "Reading a .mtx file into CSR")
     for order in ("rows", "columns"):

@@ -89,8 +89,8 @@ def compare(bench: Bench, table: Table, name: str, problem: Problem) -> Run:
     state = [part for w in weights for part in (w, 0 * w, 0 * w)]
     call = bench.call(MODEL, [*state, a, x, nodes, targets, SEED, EPOCH], entry="step")
     ours, row = bench.compare(table, name, call, peers)
-    if pyg := [figure for peer, figure in row.items() if peer.startswith("PyG")][1:]:
-        pyg.append(row["PyG, edge list"])
+    if "vs best" in row:
+        pyg = [figure for name, figure in row.items() if name.startswith("PyG")]
         row["vs best PyG"] = divide(min(pyg, key=lambda f: f.value), row[OURS])
     return ours
 
