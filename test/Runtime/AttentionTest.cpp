@@ -169,6 +169,16 @@ TEST_F(AttentionTest, DroppingEverythingGivesZeros) {
   check(in);
 }
 
+TEST_F(AttentionTest, KeepsNaNToItsOwnTerms) {
+  Entries entries = randomEntries({13, 9}, 25);
+  for (const Shape &keyWidth : {Shape{}, {11}})
+    for (Dense Operands::*operand : {&Operands::value, &Operands::cotangent}) {
+      Operands in = draw({13, 9}, entries, {3}, keyWidth, 11);
+      (in.*operand)[40] = kNaN;
+      check(in);
+    }
+}
+
 TEST_F(AttentionTest, ExtremeScores) {
   Entries entries = {{0, 0}, {0, 1}, {1, 0}, {1, 2}, {2, 1}, {2, 2}, {3, 3}};
   Operands in = draw({4, 4}, entries, {}, {}, 3);

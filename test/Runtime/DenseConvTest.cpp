@@ -56,6 +56,11 @@ protected:
                        1 + extra);
     Dense x = randomDense(xShape), weight = randomDense(weightShape);
     Dense g = randomDense(yShape), y(yShape), dx(xShape), dw(weightShape);
+    for (double value : planted) {
+      Dense &operand = *std::array{&x, &weight, &g}[draw(0, 2)];
+      if (operand.size() > 0)
+        operand[draw(0, operand.size() - 1)] = value;
+    }
     forEachProduct(xShape, weightShape, yShape, options,
                    [&](int64_t in, int64_t tap, int64_t out) {
                      y[out] += x[in] * weight[tap];
@@ -80,30 +85,47 @@ protected:
   int64_t draw(int64_t low, int64_t high) {
     return low + int64_t(random() % (high - low + 1));
   }
+
+  void checkRandomGeometries() {
+    for (int trial = 0; trial < 72; ++trial) {
+      ConvOptions options;
+      options.depthwise = trial % 2;
+      int64_t channels = draw(1, 3);
+      Shape x{draw(1, 2), channels}, weight{draw(1, 4), channels};
+      if (options.depthwise)
+        weight = {channels * draw(1, 2), 1};
+      for (int axis = 0; axis < (trial % 3 ? 2 : 3); ++axis) {
+        options.stride.push_back(draw(1, 3));
+        options.padding.push_back(draw(0, 3));
+        options.dilation.push_back(draw(1, 2));
+        weight.push_back(draw(1, 3));
+        int64_t span = options.dilation[axis] * (weight.back() - 1) + 1;
+        x.push_back(std::max<int64_t>(1, span - 2 * options.padding[axis]) +
+                    draw(0, 5));
+      }
+      check(x, weight, options, kFloats[trial / 2 % 2],
+            trial < 48   ? 0
+            : trial < 60 ? 1
+                         : -1);
+    }
+  }
+
+  /// Each of these replaces a random element of a random operand.
+  std::vector<double> planted;
 };
 
-TEST_F(DenseConvTest, RandomGeometries) {
-  for (int trial = 0; trial < 72; ++trial) {
-    ConvOptions options;
-    options.depthwise = trial % 2;
-    int64_t channels = draw(1, 3);
-    Shape x{draw(1, 2), channels}, weight{draw(1, 4), channels};
-    if (options.depthwise)
-      weight = {channels * draw(1, 2), 1};
-    for (int axis = 0; axis < (trial % 3 ? 2 : 3); ++axis) {
-      options.stride.push_back(draw(1, 3));
-      options.padding.push_back(draw(0, 3));
-      options.dilation.push_back(draw(1, 2));
-      weight.push_back(draw(1, 3));
-      int64_t span = options.dilation[axis] * (weight.back() - 1) + 1;
-      x.push_back(std::max<int64_t>(1, span - 2 * options.padding[axis]) +
-                  draw(0, 5));
-    }
-    check(x, weight, options, kFloats[trial / 2 % 2],
-          trial < 48   ? 0
-          : trial < 60 ? 1
-                       : -1);
-  }
+TEST_F(DenseConvTest, RandomGeometries) { checkRandomGeometries(); }
+
+TEST_F(DenseConvTest, PaddingNeverMeetsInfinityOrNaN) {
+  planted = {kInfinity};
+  checkRandomGeometries();
+  planted = {kNaN};
+  checkRandomGeometries();
+  planted = {kInfinity, -kInfinity, kInfinity, 0, kNaN, -kInfinity};
+  checkRandomGeometries();
+  check({3, 2, 21, 23}, {3, 2, 3, 3}, {{1, 1}, {1, 1}, {1, 1}}, SGRAD_F32);
+  check({2, 3, 40, 37}, {6, 1, 3, 5}, {{2, 1}, {0, 0}, {1, 1}, true},
+        SGRAD_F32);
 }
 
 TEST_F(DenseConvTest, SeveralTiles) {

@@ -152,10 +152,12 @@ TEST_F(ProductTest, TakesOperandsAtAnyAlignment) {
 }
 
 TEST_F(ProductTest, KeepsInfinityToItsOwnTerms) {
-  for (int64_t width : {3, 11, 16}) {
+  for (int64_t width : {1, 3, 11, 16, 107}) {
     prepare({{23, 17}, 110, {width}});
     byColumn[width / 2] = kInfinity;
     byRow[byRow.size() - width / 2 - 1] = -kInfinity;
+    checkProducts();
+    values[0] = values[values.size() - 1] = kInfinity;
     checkProducts();
   }
 }

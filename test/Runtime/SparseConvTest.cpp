@@ -90,7 +90,8 @@ protected:
         randomDense({reversed ? numInputs : numOutputs, groups * out});
     Dense kernel = randomDense(concat(tapShape, {in, groups * out}));
     if (withInfinity)
-      x[0] = cotangent[0] = kInfinity;
+      x[0] = cotangent[0] = x[x.size() - 1] = kernel[in * groups * out - 1] =
+          kInfinity;
     Dense y(cotangent.shape), xGrad(x.shape), kernelGrad(kernel.shape);
     for (Pair pair : pairs) {
       if (reversed)
@@ -171,6 +172,11 @@ TEST_F(SparseConvTest, HandlesManySites) {
 TEST_F(SparseConvTest, KeepsInfinityToItsNeighbours) {
   prepareRandom(kSubmanifold, 100);
   checkConvolution(1, 5, 9, /*reversed=*/false, /*withInfinity=*/true);
+  prepareRandom(kHalving, 100);
+  for (const Shape &sizes : {Shape{1, 19, 35}, {2, 3, 7}, {7, 1, 1}})
+    for (bool reversed : {false, true})
+      checkConvolution(sizes[0], sizes[1], sizes[2], reversed,
+                       /*withInfinity=*/true);
 }
 
 TEST_F(SparseConvTest, SharesTheSearch) {

@@ -8,9 +8,11 @@ target_sources(SparseGradRuntime PRIVATE
   DenseConvDepthwise.cpp
   DenseConvGemm.cpp
   ForkHandlers.cpp
+  DenseConvRepair.cpp
   Gemm.cpp
   MemoryPool.cpp
   Merge.cpp
+  OpenBlas.cpp
   Parallel.cpp
   Product.cpp
   Random.cpp

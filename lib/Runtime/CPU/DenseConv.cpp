@@ -17,6 +17,7 @@ static Buffer convolve(CPUDevice &device, ConvPass pass, const Buffer &x,
   }
   int rank = x.getRank();
   ConvProblem problem{pass,
+                      options.depthwise,
                       x,
                       weight,
                       y,
@@ -33,6 +34,7 @@ static Buffer convolve(CPUDevice &device, ConvPass pass, const Buffer &x,
         weight.getSize(dim),      options.stride[dim - 2],
         options.padding[dim - 2], options.dilation[dim - 2]};
   (options.depthwise ? convolveDepthwise : convolveByGemm)(device, problem);
+  repairConvolution(device, problem);
   return result;
 }
 

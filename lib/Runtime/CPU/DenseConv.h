@@ -26,6 +26,7 @@ enum class ConvPass { Output, InputGradient, WeightGradient };
 /// No array is empty. A 2-D convolution has a leading axis of one position.
 struct ConvProblem {
   ConvPass pass;
+  bool depthwise;
   Buffer x, weight, y;
   int64_t images, inChannels, outChannels;
   /// The number of positions in a channel of x, of y and of the weight.
@@ -40,6 +41,8 @@ struct ConvProblem {
 
 void convolveByGemm(CPUDevice &device, const ConvProblem &problem);
 void convolveDepthwise(CPUDevice &device, const ConvProblem &problem);
+/// Runs after either, and replaces the NaNs that are due to padding.
+void repairConvolution(CPUDevice &device, const ConvProblem &problem);
 
 /// Calls `fn(i, i * stride)` for each i below `count`. The usual strides get
 /// loops of their own, which vectorise.

@@ -10,26 +10,12 @@
 
 #include "CPU/Algorithms.h"
 #include "CPU/CPUDevice.h"
+#include "CPU/OpenBlas.h"
 
 #include <algorithm>
-#include <cblas.h>
-#include <dlfcn.h>
-#include <omp.h>
 
 namespace sgrad::runtime::cpu {
 namespace {
-
-/// A host such as PyTorch may export another BLAS, which would take the place
-/// of `linked`, with its own speed, threads and rounding.
-template <typename Fn>
-Fn *findInOpenBlas(Fn *linked, const char *name) {
-  Dl_info info;
-  void *library = dladdr(reinterpret_cast<void *>(openblas_get_config), &info)
-                      ? dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD)
-                      : nullptr;
-  void *own = library ? dlsym(library, name) : nullptr;
-  return own ? reinterpret_cast<Fn *>(own) : linked;
-}
 
 struct Tiling {
   int64_t rows, columns, depth;
@@ -105,20 +91,12 @@ void serialGemm(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
     fail("a dense product takes rows of at most ",
          std::numeric_limits<blasint>::max(), " elements, but got ", largest);
   ForkGuard guard;
-  static const auto gemm = [] {
-    if constexpr (std::is_same_v<T, float>)
-      return findInOpenBlas(cblas_sgemm, "cblas_sgemm");
-    else
-      return findInOpenBlas(cblas_dgemm, "cblas_dgemm");
-  }();
-  // OpenBLAS takes as many threads as OpenMP would give this one.
-  int threads = omp_get_max_threads();
-  omp_set_num_threads(1);
-  gemm(CblasRowMajor, lhs.transposed ? CblasTrans : CblasNoTrans,
-       rhs.transposed ? CblasTrans : CblasNoTrans, m, n, k, 1, lhs.data,
-       std::max<int64_t>(lhs.stride, 1), rhs.data,
-       std::max<int64_t>(rhs.stride, 1), accumulate, out, outStride);
-  omp_set_num_threads(threads);
+  BlasScope scope;
+  BlasScope::getGemm(T())(
+      CblasRowMajor, lhs.transposed ? CblasTrans : CblasNoTrans,
+      rhs.transposed ? CblasTrans : CblasNoTrans, m, n, k, 1, lhs.data,
+      std::max<int64_t>(lhs.stride, 1), rhs.data,
+      std::max<int64_t>(rhs.stride, 1), accumulate, out, outStride);
 }
 
 template void serialGemm(int64_t, int64_t, int64_t, MatrixRef<float>,

@@ -8,10 +8,12 @@
 namespace sgrad::runtime::cuda {
 
 struct Axis {
-
   /// The input that `tap` of `out` reads, which may be in the padding.
   __host__ __device__ int64_t getInput(int64_t out, int64_t tap) const {
     return out * stride - padding + tap * dilation;
+  }
+  bool reachesPadding() const {
+    return padding > 0 || getInput(outputs - 1, taps - 1) >= inputs;
   }
   __device__ bool contains(int64_t in) const { return in >= 0 && in < inputs; }
 

@@ -4,6 +4,10 @@
 // that fit the scratch memory. A tile's windows are a [C * taps, positions]
 // matrix, and its outputs an [O, positions] one. Folding is a gather.
 //
+// The unfolded padding is zeros, and zero times infinity is NaN. So where a
+// window reaches the padding, each NaN of the result is computed again from the
+// taps that fall inside x.
+//
 //===----------------------------------------------------------------------===//
 
 #include "ConvGeometry.cuh"
@@ -111,6 +115,59 @@ void copyOutputs(Stream &stream, const ConvGeometry &geometry, const Buffer &y,
   });
 }
 
+template <typename T>
+void repairOutput(Stream &stream, ConvGeometry geometry, const Buffer &x,
+                  const Buffer &weight, const Buffer &y) {
+  const T *in = x.getData<T>(), *filters = weight.getData<T>();
+  T *out = y.getData<T>();
+  forEach(stream, y.getNumElements(), [=] __device__(int64_t i) {
+    if (!isnan(out[i]))
+      return;
+    int64_t plane = i / geometry.outputs, channels = geometry.inputChannels;
+    const T *from =
+        in + plane / geometry.outputChannels * channels * geometry.inputs;
+    const T *taps =
+        filters + plane % geometry.outputChannels * channels * geometry.taps;
+    double sum = 0;
+    for (int64_t c = 0; c < channels && !isnan(sum); ++c)
+      geometry.forEachInput(i % geometry.outputs,
+                            [&](int64_t tap, int64_t input) {
+                              if (input >= 0)
+                                sum += taps[c * geometry.taps + tap] *
+                                       from[c * geometry.inputs + input];
+                            });
+    out[i] = T(sum);
+  });
+}
+
+template <typename T>
+void repairWeightGradient(Stream &stream, ConvGeometry geometry,
+                          const Buffer &x, const Buffer &cotangent,
+                          const Buffer &gradient) {
+  const T *in = x.getData<T>(), *outputs = cotangent.getData<T>();
+  T *out = gradient.getData<T>();
+  forEach(stream, gradient.getNumElements(), [=] __device__(int64_t i) {
+    if (!isnan(out[i]))
+      return;
+    Point tap = geometry.getTapPoint(i % geometry.taps);
+    int64_t c = i / geometry.taps % geometry.inputChannels;
+    int64_t o = i / geometry.taps / geometry.inputChannels;
+    int64_t count = geometry.samples * geometry.outputs;
+    double sum = 0;
+    for (int64_t j = 0; j < count && !isnan(sum); ++j) {
+      int64_t sample = j / geometry.outputs, output = j % geometry.outputs;
+      int64_t input = geometry.getInput(geometry.getOutputPoint(output), tap);
+      if (input >= 0)
+        sum +=
+            in[(sample * geometry.inputChannels + c) * geometry.inputs +
+               input] *
+            outputs[(sample * geometry.outputChannels + o) * geometry.outputs +
+                    output];
+    }
+    out[i] = T(sum);
+  });
+}
+
 bool isAnyEmpty(const Buffer &lhs, const Buffer &rhs, const Shape &result) {
   return lhs.getNumElements() == 0 || rhs.getNumElements() == 0 ||
          getNumElements(result) == 0;
@@ -138,6 +195,8 @@ Buffer CudaDevice::conv(const Buffer &x, const Buffer &weight,
               weight, tile.windows, tile.outputs);
       copyOutputs<T>(stream, geometry, y, tile, Direction::FromTile);
     });
+    if (geometry.reachesPadding())
+      repairOutput<T>(stream, geometry, x, weight, y);
   });
   return y;
 }
@@ -193,6 +252,8 @@ Buffer CudaDevice::convWeightGrad(const Buffer &x, const Buffer &cotangent,
               tile.outputs, tile.windows, gradient,
               /*accumulate=*/tile.first > 0);
     });
+    if (geometry.reachesPadding())
+      repairWeightGradient<T>(stream, geometry, x, cotangent, gradient);
   });
   return gradient;
 }

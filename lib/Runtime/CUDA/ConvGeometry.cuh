@@ -31,6 +31,14 @@ struct ConvGeometry {
     taps = d.taps * h.taps * w.taps;
   }
 
+  bool reachesPadding() const {
+    return d.reachesPadding() || h.reachesPadding() || w.reachesPadding();
+  }
+
+  __device__ Point getTapPoint(int64_t tap) const {
+    int64_t line = tap / w.taps;
+    return {line / h.taps, line % h.taps, tap % w.taps};
+  }
   __device__ Point getOutputPoint(int64_t output) const {
     int64_t line = output / w.outputs;
     return {line / h.outputs, line % h.outputs, output % w.outputs};
