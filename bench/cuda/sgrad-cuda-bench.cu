@@ -8,6 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Cusparse.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -78,17 +79,22 @@ public:
         timeFastest(peer.prepareSpmm(transposed, cotangent, theirX));
     Timing sampling = timeFastest({peer.prepareSddmm(sampled, cotangent, x)});
 
-    auto spmm = [&] { return device.spmm(*pattern, matrix.values, x, {}, {}); };
-    auto gradients = [&] {
-      return device.spmmBackward(*pattern, matrix.values, x, cotangent, 1);
+    auto spmm = [&] {
+      return kernels::spmm(device, {*pattern, matrix.values, x});
     };
-    auto sddmm = [&] { return device.sddmm(*pattern, cotangent, x, 1); };
+    auto gradients = [&] {
+      return kernels::spmmBackward(device,
+                                   {*pattern, matrix.values, x, cotangent, 1});
+    };
+    auto sddmm = [&] {
+      return kernels::sddmm(device, {*pattern, cotangent, x, 1});
+    };
     report("spmm", width, time(spmm), forward, compare(spmm(), theirY));
     report("training", width, time([&] { spmm(), gradients(); }),
            {forward.algorithm + " + " + backward.algorithm,
             forward.ms + backward.ms + sampling.ms},
-           compare(gradients().x, theirX) +
-               compare(gradients().values, sampled.values));
+           compare(gradients().xGradient, theirX) +
+               compare(gradients().valuesGradient, sampled.values));
     report("masked_matmul", width, time(sddmm), sampling,
            compare(sddmm(), sampled.values));
   }

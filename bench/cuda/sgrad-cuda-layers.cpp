@@ -7,7 +7,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "SparseGrad/Runtime/Device.h"
+#include "SparseGrad/Runtime/Kernels/Attention.h"
+#include "SparseGrad/Runtime/Kernels/Random.h"
+#include "SparseGrad/Runtime/Kernels/SparseConv.h"
 
 #include <algorithm>
 #include <chrono>
@@ -16,9 +18,6 @@
 #include <functional>
 
 using namespace sgrad::runtime;
-
-static const Window kWindow{
-    {3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, /*submanifold=*/true};
 
 static Buffer listSurface(Device &device, int64_t side) {
   int64_t count = side * side;
@@ -54,14 +53,16 @@ static void report(Device &device, const std::string &name, double flops,
 
 static void timeConvolution(Device &device, const Rulebook &rulebook,
                             int64_t pairs, int64_t channels) {
-  Buffer x =
-      device.uniform(1, SGRAD_F32, {rulebook.input->getNumEntries(), channels});
-  Buffer kernel = device.uniform(2, SGRAD_F32, {3, 3, 3, channels, channels});
+  Buffer x = kernels::uniform(
+      device, {1, {rulebook.input->getNumEntries(), channels}, SGRAD_F32});
+  Buffer kernel =
+      kernels::uniform(device, {2, {3, 3, 3, channels, channels}, SGRAD_F32});
   report(device, "submanifold training, width " + std::to_string(channels),
          6.0 * pairs * channels * channels, [&] {
-           Buffer y = device.sparseConv(rulebook, x, kernel, 1, false, false);
-           device.sparseConv(rulebook, y, kernel, 1, true, true);
-           device.sparseConvKernelGrad(rulebook, x, y, 1, false);
+           Buffer y = kernels::sparseConv(
+               device, {rulebook, x, kernel, 1, false, false});
+           kernels::sparseConv(device, {rulebook, y, kernel, 1, true, true});
+           kernels::sparseConvKernelGrad(device, {rulebook, x, y, 1, false});
          });
 }
 
@@ -69,13 +70,18 @@ static void timeAttention(Device &device, const Buffer &pairs, int64_t nodes) {
   int64_t count = pairs.getSize(1);
   Buffer ends(nullptr, pairs.getData<int64_t>() + count, SGRAD_I64, {2, count});
   PatternRef graph = device.fromCoordinates(ends, {nodes, nodes}).pattern;
-  Buffer value = device.uniform(1, SGRAD_F32, {nodes, 8, 8});
+  Buffer value = kernels::uniform(device, {1, {nodes, 8, 8}, SGRAD_F32});
   for (bool additive : {true, false}) {
-    Buffer key = additive ? device.uniform(2, SGRAD_F32, {nodes, 8}) : value;
+    Buffer key =
+        additive ? kernels::uniform(device, {2, {nodes, 8}, SGRAD_F32}) : value;
     std::string kind = additive ? "additive" : "dot-product";
     report(device, kind + " attention training, 8 heads of 8", 0, [&] {
-      Attended y = device.attention(*graph, key, key, value, {additive});
-      device.attentionBackward(*graph, key, key, value, y, value, {additive});
+      AttentionResults y =
+          kernels::attention(device, {*graph, key, key, value, /*seed=*/0,
+                                      /*dropout=*/0, additive});
+      kernels::attentionBackward(device, {*graph, key, key, value, /*seed=*/0,
+                                          /*dropout=*/0, y.result, y.logSumExp,
+                                          value, additive});
     });
   }
 }
@@ -90,11 +96,14 @@ int main(int argc, char **argv) try {
   report(*device,
          "pattern and rulebook, " + std::to_string(side * side) + " sites", 0,
          [&] {
-           rulebook = device->getRulebook(
-               *device->fromCoordinates(list, {1, side, side, 64}).pattern,
-               kWindow);
+           rulebook = kernels::rulebook(
+               *device,
+               {*device->fromCoordinates(list, {1, side, side, 64}).pattern,
+                /*window=*/{3, 3, 3}, /*ceilMode=*/false,
+                /*dilation=*/{1, 1, 1}, /*padding=*/{1, 1, 1},
+                /*stride=*/{1, 1, 1}, /*subm=*/true});
          });
-  Buffer pairs = device->getPairs(*rulebook);
+  Buffer pairs = kernels::pairs(*device, {*rulebook});
   for (int64_t channels : {16, 64, 128})
     timeConvolution(*device, *rulebook, pairs.getSize(1), channels);
   timeAttention(*device, pairs, side * side);

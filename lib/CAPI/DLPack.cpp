@@ -9,20 +9,29 @@ namespace sgrad::capi {
 
 using namespace runtime;
 
+static uint8_t getTypeCode(ElementKind kind) {
+  switch (kind) {
+  case ElementKind::Boolean:
+    // DLPack's headers name this code only since version 0.8.
+    return 6;
+  case ElementKind::Integer:
+    return kDLInt;
+  case ElementKind::Float:
+    return kDLFloat;
+  }
+  __builtin_unreachable();
+}
+
 static DLDataType getDataType(SgradElement element) {
-  // DLPack's headers name this code only since version 0.8.
-  constexpr uint8_t kBool = 6;
-  bool real = element == SGRAD_F32 || element == SGRAD_F64;
-  uint8_t code =
-      element == SGRAD_I1 ? kBool : uint8_t(real ? kDLFloat : kDLInt);
-  return {code, uint8_t(8 * getElementBytes(element)), 1};
+  const ElementInfo &info = getElementInfo(element);
+  return {getTypeCode(info.kind), uint8_t(8 * info.bytes), 1};
 }
 
 static SgradElement findElement(DLDataType type, const char *name) {
-  for (int i = SGRAD_I1; i <= SGRAD_F64; ++i) {
-    DLDataType known = getDataType(SgradElement(i));
+  for (const ElementInfo &info : kElements) {
+    DLDataType known = getDataType(info.element);
     if (type.code == known.code && type.bits == known.bits && type.lanes == 1)
-      return SgradElement(i);
+      return info.element;
   }
   fail("'", name, "' has an unsupported type: code ", int(type.code), ", ",
        int(type.bits), " bits, ", type.lanes, " lanes");

@@ -196,7 +196,8 @@ SgradError *sgradCall(const SgradFunction *function, SgradDevice *device,
   // `results` may overlap `arguments`, so it is written last.
   std::vector<std::unique_ptr<SgradTensor>> handles;
   SgradError *error = guard([&] {
-    if (numResults != require(function, "function")->numResults)
+    checkAbiVersion(*require(function, "function"));
+    if (numResults != function->numResults)
       fail("@", function->name, " has ", function->numResults,
            " results, but there is room for ", numResults);
     if (numResults > 0)

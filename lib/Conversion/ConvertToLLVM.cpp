@@ -79,7 +79,7 @@ static FailureOr<KernelFields> addRunners(ArrayRef<func::FuncOp> kernels,
   for (func::FuncOp kernel : kernels)
     addRunner(kernel, converter);
   return KernelFields([](ImplicitLocOpBuilder &b,
-                         StringRef kernel) -> SmallVector<Value> {
+                         StringRef kernel) -> KernelValues {
     Value null = LLVM::ZeroOp::create(b, b.getType<LLVM::LLVMPointerType>());
     return {LLVM::AddressOfOp::create(b, null.getType(), getRunnerName(kernel)),
             null, null};
@@ -101,13 +101,12 @@ static FailureOr<KernelFields> takeGpuKernels(ArrayRef<func::FuncOp> kernels,
     names[kernel.getName()] = name;
     kernel.erase();
   }
-  return KernelFields(
-      [&symbols, ptx, names](ImplicitLocOpBuilder &b,
-                             StringRef kernel) -> SmallVector<Value> {
-        return {LLVM::ZeroOp::create(b, b.getType<LLVM::LLVMPointerType>()),
-                symbols.getAddress(b, ptx),
-                symbols.getAddress(b, b.getStringAttr(names.lookup(kernel)))};
-      });
+  return KernelFields([&symbols, ptx, names](ImplicitLocOpBuilder &b,
+                                             StringRef kernel) -> KernelValues {
+    return {LLVM::ZeroOp::create(b, b.getType<LLVM::LLVMPointerType>()),
+            symbols.getAddress(b, ptx),
+            symbols.getAddress(b, b.getStringAttr(names.lookup(kernel)))};
+  });
 }
 
 /// Upstream lowers neither of these two tests on every device.

@@ -1,6 +1,17 @@
 //===- RuntimeCalls.cpp - Calls into the runtime's C ABI ------------------===//
 //
-// lib/Runtime/ABI.h describes the convention.
+// Lowers each sgrad_rt call, and `memref.alloc`, to a call of the runtime
+// library. The operands are stored on the stack as descriptors, and the results
+// loaded from the descriptors after them. lib/Runtime/ABI.h describes the
+// convention.
+//
+//     %n = sgrad_rt.level_size %pattern {level = 1}
+//
+// becomes, with the call's context and the number of operands,
+//
+//     llvm.store %pattern, %descriptors
+//     llvm.call @sgrad_rt_level_size(%context, %descriptors, %c1, %level)
+//     %n = llvm.load <the second descriptor's scalar>
 //
 //===----------------------------------------------------------------------===//
 
@@ -106,23 +117,23 @@ Value RuntimeSymbols::getScratch(Operation *op, int64_t bytes) {
 }
 
 //===----------------------------------------------------------------------===//
-// Boxes
+// Descriptors
 //===----------------------------------------------------------------------===//
 
 namespace {
 
 /// One call whose operands and results are passed as `SgradBuffer`s.
-class BoxedCall {
+class RuntimeCallBuilder {
 public:
-  BoxedCall(Operation *op, const LLVMTypeConverter &converter,
-            RuntimeSymbols &symbols, OpBuilder &builder)
+  RuntimeCallBuilder(Operation *op, const LLVMTypeConverter &converter,
+                     RuntimeSymbols &symbols, OpBuilder &builder)
       : op(op), converter(converter), symbols(symbols),
         b(op->getLoc(), builder) {}
 
+  /// Calls the entry point `name`, with the attributes of `op` that it takes.
   /// `types` are those of the operands before conversion.
   FailureOr<SmallVector<Value>> build(StringRef name, TypeRange types,
-                                      ValueRange operands, TypeRange results,
-                                      DictionaryAttr attrs = {});
+                                      ValueRange operands, TypeRange results);
 
 private:
   static constexpr size_t kOwner = offsetof(SgradBuffer, owner),
@@ -136,10 +147,10 @@ private:
   Value load(size_t offset, Type type) {
     return LLVM::LoadOp::create(b, type, getField(b, scratch, offset));
   }
-  void describe(size_t box, Type type);
-  void pack(size_t box, Type type, Value value);
-  Value unpack(size_t box, Type type);
-  void appendAttribute(Attribute attr, SmallVectorImpl<Value> &arguments);
+  void describe(size_t slot, Type type);
+  void pack(size_t slot, Type type, Value value);
+  Value unpack(size_t slot, Type type);
+  Value convertAttribute(Attribute attr);
 
   Operation *op;
   const LLVMTypeConverter &converter;
@@ -150,8 +161,19 @@ private:
 
 } // namespace
 
+static LogicalResult checkPassable(Type type, Location loc) {
+  auto memref = dyn_cast<MemRefType>(type);
+  if (memref && memref.getRank() > SGRAD_MAX_RANK)
+    return emitError(loc) << "a tensor of " << memref.getRank()
+                          << " dimensions is too much";
+  if (!isHandle(type) &&
+      !findRuntimeElement(memref ? memref.getElementType() : type))
+    return emitError(loc) << "cannot pass " << type << " to the runtime";
+  return success();
+}
+
 /// Writes the element type and the rank, which are adjacent, in one store.
-void BoxedCall::describe(size_t box, Type type) {
+void RuntimeCallBuilder::describe(size_t slot, Type type) {
   SgradBuffer header{};
   auto memref = dyn_cast<MemRefType>(type);
   header.element = isHandle(type)
@@ -164,42 +186,42 @@ void BoxedCall::describe(size_t box, Type type) {
   static_assert(kShape - kElement == sizeof(bits));
   std::memcpy(&bits, reinterpret_cast<char *>(&header) + kElement,
               sizeof(bits));
-  store(box + kElement, getInteger(b, bits));
+  store(slot + kElement, getInteger(b, bits));
 }
 
-void BoxedCall::pack(size_t box, Type type, Value value) {
-  describe(box, type);
+void RuntimeCallBuilder::pack(size_t slot, Type type, Value value) {
+  describe(slot, type);
   if (isHandle(type))
-    return store(box + kOwner, value);
+    return store(slot + kOwner, value);
   auto memref = dyn_cast<MemRefType>(type);
   if (!memref)
-    return store(box + kShape, type.isInteger(1) ? LLVM::ZExtOp::create(
-                                                       b, b.getI8Type(), value)
-                                                 : value);
+    return store(slot + kShape, type.isInteger(1) ? LLVM::ZExtOp::create(
+                                                        b, b.getI8Type(), value)
+                                                  : value);
   MemRefDescriptor descriptor(value);
-  store(box + kOwner, descriptor.allocatedPtr(b, b.getLoc()));
-  store(box + kData, descriptor.alignedPtr(b, b.getLoc()));
+  store(slot + kOwner, descriptor.allocatedPtr(b, b.getLoc()));
+  store(slot + kData, descriptor.alignedPtr(b, b.getLoc()));
   for (auto [dim, size] : llvm::enumerate(memref.getShape()))
-    store(box + kShape + dim * sizeof(int64_t),
+    store(slot + kShape + dim * sizeof(int64_t),
           ShapedType::isStatic(size) ? getInteger(b, size)
                                      : descriptor.size(b, b.getLoc(), dim));
 }
 
-Value BoxedCall::unpack(size_t box, Type type) {
+Value RuntimeCallBuilder::unpack(size_t slot, Type type) {
   Type converted = converter.convertType(type), pointer = scratch.getType();
   auto memref = dyn_cast<MemRefType>(type);
   if (!memref)
-    return load(box + (isHandle(type) ? kOwner : kShape), converted);
+    return load(slot + (isHandle(type) ? kOwner : kShape), converted);
   Location loc = b.getLoc();
   auto descriptor = MemRefDescriptor::poison(b, loc, converted);
-  descriptor.setAllocatedPtr(b, loc, load(box + kOwner, pointer));
-  descriptor.setAlignedPtr(b, loc, load(box + kData, pointer));
+  descriptor.setAllocatedPtr(b, loc, load(slot + kOwner, pointer));
+  descriptor.setAlignedPtr(b, loc, load(slot + kData, pointer));
   descriptor.setConstantOffset(b, loc, 0);
   Value stride = getInteger(b, 1);
   for (int64_t dim : llvm::reverse(llvm::seq(memref.getRank()))) {
     Value size =
         memref.isDynamicDim(dim)
-            ? load(box + kShape + dim * sizeof(int64_t), b.getI64Type())
+            ? load(slot + kShape + dim * sizeof(int64_t), b.getI64Type())
             : getInteger(b, memref.getDimSize(dim));
     descriptor.setSize(b, loc, dim, size);
     descriptor.setStride(b, loc, dim, stride);
@@ -209,50 +231,45 @@ Value BoxedCall::unpack(size_t box, Type type) {
   return descriptor;
 }
 
-void BoxedCall::appendAttribute(Attribute attr,
-                                SmallVectorImpl<Value> &arguments) {
-  if (auto integer = dyn_cast<IntegerAttr>(attr)) {
-    arguments.push_back(getInteger(b, integer.getValue().getZExtValue()));
-  } else if (auto real = dyn_cast<FloatAttr>(attr)) {
-    arguments.push_back(LLVM::ConstantOp::create(b, real));
-  } else if (auto list = dyn_cast<DenseI64ArrayAttr>(attr)) {
+Value RuntimeCallBuilder::convertAttribute(Attribute attr) {
+  if (auto integer = dyn_cast<IntegerAttr>(attr))
+    return getInteger(b, integer.getValue().getZExtValue());
+  if (auto real = dyn_cast<FloatAttr>(attr))
+    return LLVM::ConstantOp::create(b, real);
+  if (auto list = dyn_cast<DenseI64ArrayAttr>(attr)) {
     SmallVector<int64_t> counted{list.size()};
     llvm::append_range(counted, list.asArrayRef());
-    arguments.push_back(symbols.getAddress(b, b.getI64TensorAttr(counted)));
-  } else {
-    arguments.push_back(symbols.getAddress(b, attr));
+    attr = b.getI64TensorAttr(counted);
   }
+  return symbols.getAddress(b, attr);
 }
 
-FailureOr<SmallVector<Value>> BoxedCall::build(StringRef name, TypeRange types,
-                                               ValueRange operands,
-                                               TypeRange results,
-                                               DictionaryAttr attrs) {
+FailureOr<SmallVector<Value>> RuntimeCallBuilder::build(StringRef name,
+                                                        TypeRange types,
+                                                        ValueRange operands,
+                                                        TypeRange results) {
   for (Type type : llvm::concat<const Type>(SmallVector<Type>(types),
                                             SmallVector<Type>(results)))
-    if (auto memref = dyn_cast<MemRefType>(type);
-        memref && memref.getRank() > SGRAD_MAX_RANK)
-      return emitError(op->getLoc())
-             << "a tensor of " << memref.getRank() << " dimensions is too much";
+    if (failed(checkPassable(type, op->getLoc())))
+      return failure();
 
-  constexpr size_t kBox = sizeof(SgradBuffer);
-  size_t first = operands.size() * kBox;
-  scratch = symbols.getScratch(op, first + results.size() * kBox);
+  constexpr size_t kSize = sizeof(SgradBuffer);
+  size_t first = operands.size() * kSize;
+  scratch = symbols.getScratch(op, first + results.size() * kSize);
   for (auto [i, type, operand] : llvm::enumerate(types, operands))
-    pack(i * kBox, type, operand);
+    pack(i * kSize, type, operand);
   for (auto [i, type] : llvm::enumerate(results))
     if (isa<MemRefType>(type))
-      describe(first + i * kBox, type);
+      describe(first + i * kSize, type);
 
   SmallVector<Value> arguments{scratch, getInteger(b, operands.size())};
-  if (attrs)
-    for (NamedAttribute attr : attrs)
-      appendAttribute(attr.getValue(), arguments);
+  for (StringRef attr : rt::getSignature(name).attributes)
+    arguments.push_back(convertAttribute(op->getAttr(attr)));
   symbols.call(b, op, name, arguments);
 
   SmallVector<Value> unpacked;
   for (auto [i, type] : llvm::enumerate(results))
-    unpacked.push_back(unpack(first + i * kBox, type));
+    unpacked.push_back(unpack(first + i * kSize, type));
   return unpacked;
 }
 
@@ -299,7 +316,7 @@ HostOpLowering::Results HostOpLowering::lowerAlloc(ImplicitLocOpBuilder &b,
     sizes.push_back(ShapedType::isStatic(size)
                         ? getInteger(b, size)
                         : operands[op.getType().getDynamicDimIndex(dim)]);
-  return BoxedCall(op, converter, symbols, b)
+  return RuntimeCallBuilder(op, converter, symbols, b)
       .build("allocate", TypeRange(sizes), sizes, op.getType());
 }
 
@@ -321,14 +338,17 @@ HostOpLowering::Results HostOpLowering::lowerAccess(ImplicitLocOpBuilder &b,
     values.push_back(operands[0]);
     types.push_back(type.getElementType());
   }
-  return BoxedCall(op, converter, symbols, b)
+  return RuntimeCallBuilder(op, converter, symbols, b)
       .build(isStore ? "store" : "load", types, values, op->getResultTypes());
 }
 
 void HostOpLowering::lowerLaunch(ImplicitLocOpBuilder &b, rt::LaunchOp op,
                                  ValueRange operands) const {
-  ValueRange captures = operands.drop_front(2);
-  Value slots = symbols.getScratch(op, captures.size() * sizeof(int64_t));
+  rt::LaunchOp::Adaptor adaptor(operands, op);
+  ValueRange captures = adaptor.getArguments();
+  Value launch = symbols.getScratch(op, sizeof(SgradLaunch) +
+                                            captures.size() * sizeof(int64_t));
+  Value slots = getField(b, launch, sizeof(SgradLaunch));
   for (auto [i, type, capture] :
        llvm::enumerate(op.getArguments().getTypes(), captures)) {
     Value value = isa<MemRefType>(type)
@@ -338,10 +358,18 @@ void HostOpLowering::lowerLaunch(ImplicitLocOpBuilder &b, rt::LaunchOp op,
       value = LLVM::ZExtOp::create(b, b.getI8Type(), value);
     LLVM::StoreOp::create(b, value, getField(b, slots, i * sizeof(int64_t)));
   }
-  SmallVector<Value> arguments = kernelFields(b, op.getKernel());
-  arguments.append(
-      {operands[0], operands[1], slots, getInteger(b, captures.size())});
-  symbols.call(b, op, "launch", arguments);
+  auto set = [&](size_t offset, Value value) {
+    LLVM::StoreOp::create(b, value, getField(b, launch, offset));
+  };
+  KernelValues kernel = kernelFields(b, op.getKernel());
+  set(offsetof(SgradLaunch, kernel.run), kernel.run);
+  set(offsetof(SgradLaunch, kernel.ptx), kernel.ptx);
+  set(offsetof(SgradLaunch, kernel.name), kernel.name);
+  set(offsetof(SgradLaunch, tasks), adaptor.getTasks());
+  set(offsetof(SgradLaunch, work), adaptor.getWork());
+  set(offsetof(SgradLaunch, slots), slots);
+  set(offsetof(SgradLaunch, numSlots), getInteger(b, captures.size()));
+  symbols.call(b, op, "launch", launch);
 }
 
 LogicalResult
@@ -352,10 +380,8 @@ HostOpLowering::matchAndRewrite(Operation *op, ArrayRef<Value> operands,
   StringRef name = op->getName().stripDialect();
   if (op->hasTrait<RuntimeCall>()) {
     results =
-        BoxedCall(op, converter, symbols, b)
-            .build(name, op->getOperandTypes(), operands, op->getResultTypes(),
-                   dyn_cast_if_present<DictionaryAttr>(
-                       op->getPropertiesAsAttribute()));
+        RuntimeCallBuilder(op, converter, symbols, b)
+            .build(name, op->getOperandTypes(), operands, op->getResultTypes());
   } else if (isa<rt::RetainOp, rt::ReleaseOp>(op)) {
     Value owner = operands[0];
     if (isa<MemRefType>(op->getOperand(0).getType()))

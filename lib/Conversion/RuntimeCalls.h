@@ -31,9 +31,14 @@ private:
   llvm::DenseMap<mlir::Operation *, mlir::LLVM::AllocaOp> scratch;
 };
 
-/// How a launch names its kernel: the three fields of an `SgradKernel`.
-using KernelFields = std::function<llvm::SmallVector<mlir::Value>(
-    mlir::ImplicitLocOpBuilder &, llvm::StringRef kernel)>;
+/// The fields of an `SgradKernel`.
+struct KernelValues {
+  mlir::Value run, ptx, name;
+};
+
+/// How a launch names its kernel.
+using KernelFields = std::function<KernelValues(mlir::ImplicitLocOpBuilder &,
+                                                llvm::StringRef kernel)>;
 
 /// For `cuda`, host code also reads and writes elements through the runtime.
 void populateRuntimeCallPatterns(const mlir::LLVMTypeConverter &converter,

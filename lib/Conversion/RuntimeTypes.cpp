@@ -2,6 +2,7 @@
 
 #include "SparseGrad/Conversion/RuntimeTypes.h"
 #include "SparseGrad/Dialect/Layout.h"
+#include "SparseGrad/Runtime/Elements.h"
 
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -10,21 +11,36 @@ using namespace mlir;
 
 namespace sgrad {
 
-SgradElement getRuntimeElement(Type element) {
-  if (element.isFloat())
-    return element.isF32() ? SGRAD_F32 : SGRAD_F64;
-  switch (element.isIndex() ? 64 : element.getIntOrFloatBitWidth()) {
-  case 1:
-    return SGRAD_I1;
-  case 8:
-    return SGRAD_I8;
-  case 16:
-    return SGRAD_I16;
-  case 32:
-    return SGRAD_I32;
-  default:
-    return SGRAD_I64;
+static bool isType(const runtime::ElementInfo &info, Type type) {
+  switch (info.element) {
+  case SGRAD_I1:
+    return type.isSignlessInteger(1);
+  case SGRAD_I8:
+  case SGRAD_I16:
+  case SGRAD_I32:
+    return type.isSignlessInteger(8 * info.bytes);
+  case SGRAD_I64:
+    return type.isSignlessInteger(64) || type.isIndex();
+  case SGRAD_F32:
+    return type.isF32();
+  case SGRAD_F64:
+    return type.isF64();
   }
+  llvm_unreachable("unknown element type");
+}
+
+std::optional<SgradElement> findRuntimeElement(Type element) {
+  for (const runtime::ElementInfo &info : runtime::kElements)
+    if (isType(info, element))
+      return info.element;
+  return std::nullopt;
+}
+
+SgradElement getRuntimeElement(Type element) {
+  if (std::optional<SgradElement> found = findRuntimeElement(element))
+    return *found;
+  llvm::reportFatalInternalError("the runtime lacks an element type that the "
+                                 "compiler has accepted");
 }
 
 SgradType getRuntimeType(Type type) {

@@ -17,6 +17,8 @@ sgrad_add_sources(SparseGradDialect Builders
   Ops/BatchNorm.cpp
   Ops/Softmax.cpp
   SparseParts.cpp)
+# The verifier of runtime calls changes with their records.
+target_sources(SparseGradDialect PRIVATE Rt/Signature.cpp)
 
 # A family's file is nearly all generated accessors and builders, which take
 # three times as long to compile if they are optimised.

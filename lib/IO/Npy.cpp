@@ -157,7 +157,8 @@ Listing parseNpy(StringRef bytes, SgradElement element, Device &device) {
 std::string getDescriptor(SgradElement element) {
   if (element == SGRAD_I1)
     return "|b1";
-  bool real = element == SGRAD_F32 || element == SGRAD_F64;
+  bool real =
+      runtime::getElementInfo(element).kind == runtime::ElementKind::Float;
   return (real ? "<f" : "<i") +
          std::to_string(runtime::getElementBytes(element));
 }

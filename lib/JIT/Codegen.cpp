@@ -6,6 +6,7 @@
 #include "SparseGrad/Conversion/RuntimeTypes.h"
 #include "SparseGrad/Dialect/Dialect.h"
 #include "SparseGrad/Parser.h"
+#include "SparseGrad/Runtime/ABIVersion.h"
 #include "SparseGrad/Transforms/Passes.h"
 
 #include "mlir/IR/Verifier.h"
@@ -83,13 +84,13 @@ void Descriptors::add(Operation *entry, StringRef name, bool cuda) {
   llvm::Constant *table =
       addGlobal(llvm::ConstantStruct::getAnon(module.getContext(), types),
                 llvm::GlobalValue::PrivateLinkage, "");
-  addGlobal(
-      llvm::ConstantStruct::getAnon(
-          {getString(name), getString(formatSite(entry->getLoc())),
-           module.getFunction(SymbolTable::getSymbolName(entry)),
-           b.getInt32(signature.getNumInputs()),
-           b.getInt32(signature.getNumResults()), table, b.getInt32(cuda)}),
-      llvm::GlobalValue::ExternalLinkage, kDescriptorPrefix + name);
+  addGlobal(llvm::ConstantStruct::getAnon(
+                {getString(name), getString(formatSite(entry->getLoc())),
+                 module.getFunction(SymbolTable::getSymbolName(entry)),
+                 b.getInt32(signature.getNumInputs()),
+                 b.getInt32(signature.getNumResults()), table, b.getInt32(cuda),
+                 b.getInt32(runtime::kAbiVersion)}),
+            llvm::GlobalValue::ExternalLinkage, kDescriptorPrefix + name);
 }
 
 void initializeTarget() {

@@ -1,18 +1,22 @@
 //===- ABI.h - How generated code calls the runtime -------------*- C++ -*-===//
 //
-// Internal: code must run with the runtime of the release that compiled it.
+// The op `sgrad_rt.NAME` calls an entry point that is generated from its
+// record:
 //
-// The op `sgrad_rt.NAME` calls
-//
-//     void sgrad_rt_NAME(Context *, SgradBuffer *boxes, int64_t numOperands,
+//     void sgrad_rt_NAME(Context *, SgradBuffer *descriptors, int64_t count,
 //     ...)
 //
-// `boxes` holds the operands and then room for the results. The element type of
-// a result buffer is filled in already, and each result comes with a reference.
-// The op's attributes follow in alphabetical order: an integer or a boolean as
-// an int64_t, a float as a double, and the others by address.
+// Every operand and result is passed as an `SgradBuffer`, its descriptor, even
+// if it is a scalar or a handle. `descriptors` holds `count` operands and then
+// room for the results. The element type of a result buffer is filled in
+// already, and each result comes with a reference. The attributes follow in the
+// record's order: an integer or a boolean as an int64_t, a float as a double,
+// and the others by address. A failure is an `Error`, which unwinds through the
+// generated code.
 //
-// A failure is an `Error`, which unwinds through the generated code.
+// All of this is internal. `call` refuses a function whose `abiVersion` is not
+// the runtime's. The version follows the records by itself; for any other
+// change, raise `SGRAD_ABI_REVISION`.
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,6 +25,7 @@
 
 #include "Context.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 
@@ -30,6 +35,15 @@ namespace sgrad::runtime {
 using List = const int64_t *;
 
 inline Shape toShape(List list) { return {list + 1, list + 1 + list[0]}; }
+
+/// An attribute that is one of `cases`, as the enumerator at that position.
+template <typename Enum>
+Enum toEnum(std::string_view text,
+            std::initializer_list<std::string_view> cases) {
+  const auto *found = std::find(cases.begin(), cases.end(), text);
+  SGRAD_ASSERT(found != cases.end() && "the verifier admits only these");
+  return Enum(found - cases.begin());
+}
 
 /// Adds the time and the memory of its own lifetime to the current site's cost.
 class CostScope {
@@ -56,81 +70,123 @@ private:
   int64_t allocated = 0;
 };
 
+/// One iteration of a tape, and those before it. The empty tape is null.
+struct Tape : Object {
+  ~Tape() override;
+
+  Ref<Tape> rest;
+  int64_t length = 1;
+  /// An `SgradBuffer` for each of `owners`.
+  Buffer descriptors;
+  std::vector<Ref<Object>> owners;
+};
+
 template <typename T>
-T readScalar(const SgradBuffer &box) {
+T readScalar(const SgradBuffer &descriptor) {
+  SGRAD_ASSERT(descriptor.rank == SGRAD_SCALAR_RANK &&
+               descriptor.element == getElement<T>() && "not such a scalar");
   T value;
-  std::memcpy(&value, box.shape, sizeof(T));
+  std::memcpy(&value, descriptor.shape, sizeof(T));
   return value;
 }
 
-/// The operands and the results of one call.
+template <typename T>
+T *readHandle(const SgradBuffer &descriptor) {
+  SGRAD_ASSERT(descriptor.rank == SGRAD_HANDLE_RANK &&
+               (!descriptor.owner || dynamic_cast<T *>(descriptor.owner)) &&
+               "not such a handle");
+  return static_cast<T *>(descriptor.owner);
+}
+
+/// The values of a variadic operand.
+class Descriptors {
+public:
+  Descriptors(const SgradBuffer *first, int64_t count)
+      : first(first), count(count) {}
+
+  int64_t size() const { return count; }
+  const SgradBuffer &operator[](int64_t index) const {
+    SGRAD_ASSERT(index >= 0 && index < count && "no such operand");
+    return first[index];
+  }
+  /// For operands that are all of type `index`.
+  Shape toShape() const {
+    Shape sizes(count);
+    std::transform(first, first + count, sizes.begin(), readScalar<int64_t>);
+    return sizes;
+  }
+
+private:
+  const SgradBuffer *first;
+  int64_t count;
+};
+
+/// Unpacks the operands and packs the results of one call. Only the generated
+/// entry points use it, so no other code knows an operand's position.
 class Frame {
 public:
-  Frame(Context *context, SgradBuffer *boxes, int64_t numOperands)
-      : context(*context), device(context->device), boxes(boxes),
-        numOperands(numOperands), next(boxes + numOperands) {}
+  Frame(Context &context, SgradBuffer *descriptors, int64_t count)
+      : context(context), operands(descriptors, count),
+        next(descriptors + count) {}
 
-  int64_t getNumOperands() const { return numOperands; }
-  const SgradBuffer &getBox(int64_t index) const { return boxes[index]; }
+  const SgradBuffer &getDescriptor(int64_t index) const {
+    return operands[index];
+  }
   /// Absent if there are not that many operands.
   Buffer getBuffer(int64_t index) const {
-    return Buffer(index < numOperands ? boxes + index : nullptr);
+    return Buffer(index < operands.size() ? &operands[index] : nullptr);
   }
-  template <typename T = int64_t>
+  template <typename T>
   T getScalar(int64_t index) const {
-    return readScalar<T>(boxes[index]);
+    return readScalar<T>(operands[index]);
   }
   template <typename T>
   const T &getHandle(int64_t index) const {
-    return *static_cast<const T *>(boxes[index].owner);
+    return *readHandle<T>(operands[index]);
   }
-  const Pattern &getPattern(int64_t index) const {
-    return getHandle<Pattern>(index);
+  Tape *getTape(int64_t index) const {
+    return readHandle<Tape>(operands[index]);
   }
-  /// The operands from `first` on, which are all indices.
-  Shape getSizes(int64_t first) const {
-    Shape sizes;
-    for (int64_t index = first; index < numOperands; ++index)
-      sizes.push_back(getScalar(index));
-    return sizes;
+  /// The operands from `first` on. Like the next, it comes before any `yield`.
+  Descriptors getRest(int64_t first) const {
+    int64_t count = operands.size() - first;
+    return {next - count, count};
   }
-  SgradElement getResultElement() const { return next->element; }
+  SgradElement getResultElement(int64_t index) const {
+    return next[index].element;
+  }
 
   /// Each of these gives the next result.
-  void yield(const SgradBuffer &box) {
-    context.retain(box.owner);
-    *next++ = box;
+  void yield(const SgradBuffer &descriptor) {
+    context.retain(descriptor.owner);
+    *next++ = descriptor;
   }
-  void yield(const Buffer &buffer) { yield(buffer.getView()); }
+  void yield(const std::vector<SgradBuffer> &descriptors) {
+    for (const SgradBuffer &descriptor : descriptors)
+      yield(descriptor);
+  }
+  void yield(const Buffer &buffer) {
+    SGRAD_ASSERT(buffer.getElement() == next->element &&
+                 buffer.getRank() == next->rank &&
+                 "a result does not have its type");
+    yield(buffer.getView());
+  }
   template <typename T>
   void yield(const Ref<T> &handle) {
     context.retain(handle.get());
     next++->owner = const_cast<std::remove_const_t<T> *>(handle.get());
   }
-  void yieldScalar(const void *bytes, size_t size) {
-    std::memcpy(next++->shape, bytes, size);
+  template <typename T, typename = std::enable_if_t<std::is_arithmetic_v<T>>>
+  void yield(T scalar) {
+    std::memcpy(next++->shape, &scalar, sizeof(scalar));
   }
-  void yield(int64_t scalar) { yieldScalar(&scalar, sizeof(scalar)); }
-
-  Context &context;
-  Device &device;
 
 private:
-  SgradBuffer *boxes;
-  int64_t numOperands;
+  Context &context;
+  Descriptors operands;
   SgradBuffer *next;
 };
 
-/// The frame of a call that is worth a line in a profile.
-struct KernelFrame : Frame {
-  using Frame::Frame;
-  CostScope cost{context};
-};
-
 } // namespace sgrad::runtime
-
-/// The parameters that every call starts with, and the arguments for its frame.
-#define SGRAD_CALL Context *context, SgradBuffer *boxes, int64_t numOperands
-#define SGRAD_FRAME context, boxes, numOperands
 
 #endif // SPARSEGRAD_RUNTIME_ABI_H

@@ -27,22 +27,32 @@ int64_t getNumElements(const Shape &shape) {
   int64_t count = 1;
   bool empty = false;
   for (int64_t size : shape) {
-
     empty |= size == 0;
     count = checkedProduct(count, std::max<int64_t>(size, 1));
   }
   return empty ? 0 : count;
 }
 
+static constexpr bool isInOrder() {
+  for (size_t i = 0; i < std::size(kElements); ++i)
+    if (size_t(kElements[i].element) != i)
+      return false;
+  return true;
+}
+static_assert(isInOrder(), "the table must follow the order of SgradElement");
+
+const ElementInfo &getElementInfo(SgradElement element) {
+  if (size_t(element) >= std::size(kElements))
+    fail("the element type ", int(element), " is unknown");
+  return kElements[element];
+}
+
 int64_t getElementBytes(SgradElement element) {
-  return dispatchElement(element,
-                         [](auto zero) -> int64_t { return sizeof(zero); });
+  return getElementInfo(element).bytes;
 }
 
 const char *getElementName(SgradElement element) {
-  static constexpr const char *kNames[] = {"i1",  "i8",  "i16", "i32",
-                                           "i64", "f32", "f64"};
-  return size_t(element) < std::size(kNames) ? kNames[element] : "unknown";
+  return getElementInfo(element).name;
 }
 
 std::string formatShape(const Shape &shape) {
@@ -55,6 +65,8 @@ std::string formatShape(const Shape &shape) {
 Buffer::Buffer(const SgradBuffer *view) {
   if (!view)
     return;
+  SGRAD_ASSERT(view->rank >= 0 && view->rank <= SGRAD_MAX_RANK &&
+               "not a buffer");
   owner = view->owner;
   this->view = {view->owner, view->data, view->element, view->rank, {}};
   std::copy_n(view->shape, view->rank, this->view.shape);
@@ -69,6 +81,7 @@ Buffer::Buffer(Ref<Object> owner, void *data, SgradElement element,
 }
 
 int64_t Buffer::getNumElements(int begin, int end) const {
+  SGRAD_ASSERT(begin >= 0 && end <= view.rank && "no such dimensions");
   int64_t count = 1;
   for (int dim = begin; dim < end; ++dim)
     count *= view.shape[dim];

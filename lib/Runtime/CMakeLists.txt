@@ -1,20 +1,12 @@
 # The runtime includes no LLVM header, and builds with SGRAD_BUILD_COMPILER=OFF.
 
-add_library(SparseGradRuntime SHARED
-  Buffer.cpp
-  Call.cpp
-  CudaLoader.cpp
-  ForkGuard.cpp
-  Interop.cpp
-  KernelCalls.cpp
-  MemoryCalls.cpp
-  MessageCalls.cpp
-  PatternCalls.cpp
-  Print.cpp
-  Tensor.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp Generated/*.cpp HostCalls/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/Device\\.cpp$")
+add_library(SparseGradRuntime SHARED ${sources})
 add_library(SparseGrad::Runtime ALIAS SparseGradRuntime)
 target_include_directories(SparseGradRuntime PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(SparseGradRuntime PRIVATE .)
 target_compile_features(SparseGradRuntime PUBLIC cxx_std_17)
 
 target_link_libraries(SparseGradRuntime PRIVATE ${CMAKE_DL_LIBS})

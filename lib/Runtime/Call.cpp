@@ -2,6 +2,7 @@
 
 #include "ABI.h"
 #include "CoarseClock.h"
+#include "SparseGrad/Runtime/ABIVersion.h"
 
 #include <algorithm>
 
@@ -16,8 +17,6 @@ void Context::askHostIfDue() {
     fail("the call was interrupted");
   nextQuestion = getCoarseTime() + kInterval;
 }
-
-extern "C" void sgrad_rt_poll(Context *context) { context->pollRarely(); }
 
 void CostScope::begin() {
   context.device.synchronize();
@@ -72,6 +71,21 @@ static bool fits(const SgradType &actual, const SgradType &wanted) {
                     });
 }
 
+// Generated code has these layouts built in.
+static_assert(sizeof(SgradBuffer) == 120 && sizeof(SgradLaunch) == 56 &&
+                  sizeof(SgradType) == 120 && sizeof(SgradFunction) == 48 &&
+                  SGRAD_ABI_REVISION == 1,
+              "a change of these structs needs a new SGRAD_ABI_REVISION");
+
+void checkAbiVersion(const SgradFunction &function) {
+  if (function.abiVersion != kAbiVersion)
+    fail("'", function.name,
+         "' was compiled for another version of the "
+         "SparseGrad runtime (ABI version ",
+         function.abiVersion, ", not ", kAbiVersion,
+         "); recompile it with this runtime's sgrad-compile");
+}
+
 static void checkArguments(const SgradFunction &function, DeviceKind kind,
                            const std::vector<Tensor> &arguments) {
   auto name = [](bool cuda) { return cuda ? "a GPU" : "the CPU"; };
@@ -102,6 +116,7 @@ std::vector<Tensor> call(const SgradFunction &function, Device &device,
   Context context(device, arguments, options);
   context.site = function.site;
   try {
+    checkAbiVersion(function);
     checkArguments(function, device.getOptions().kind, arguments);
     function.entry(&context);
   } catch (const std::bad_alloc &) {

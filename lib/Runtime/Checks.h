@@ -3,9 +3,19 @@
 #ifndef SPARSEGRAD_RUNTIME_CHECKS_H
 #define SPARSEGRAD_RUNTIME_CHECKS_H
 
-#include "SparseGrad/Runtime/Rulebook.h"
+#include "SparseGrad/Runtime/Kernel.h"
 
 namespace sgrad::runtime {
+
+/// The kernel behind `sgrad_rt.check_range`, which has no op of its own. It
+/// gives the position of the first element that is NaN, or outside [low, high]
+/// and unequal to `exempt`; or -1. It compares as f64.
+struct FindOutsideArgs {
+  static constexpr const char *kName = "check_range";
+  using Result = int64_t;
+  Buffer x;
+  double low, high, exempt;
+};
 
 inline void checkListSizes(const Shape &shape, int64_t count) {
   checkRank(shape);
@@ -36,7 +46,7 @@ inline int64_t checkOffsetList(const Buffer &offsets, const Buffer &columns,
   return numRows;
 }
 
-inline void checkWindow(const Window &window) {
+inline void checkWindow(const SiteWindow &window) {
   constexpr int64_t kMaxTaps = 1 << 24;
   for (int dim = 0; dim < 3; ++dim) {
     for (int64_t value :

@@ -3,7 +3,7 @@
 #ifndef SPARSEGRAD_RUNTIME_SHAPES_H
 #define SPARSEGRAD_RUNTIME_SHAPES_H
 
-#include "SparseGrad/Runtime/Device.h"
+#include "SparseGrad/Runtime/Kernel.h"
 
 namespace sgrad::runtime {
 
@@ -14,6 +14,7 @@ inline int countBits(int64_t size) {
 
 /// The rows or the columns of a matrix pattern's `shape`, over all batches.
 inline int64_t countLines(const Shape &shape, bool columns) {
+  SGRAD_ASSERT(shape.size() >= 2 && "not a matrix");
   Shape sizes(shape.begin(), shape.end() - 2);
   sizes.push_back(shape.end()[columns ? -1 : -2]);
   int64_t count = getNumElements(sizes);
@@ -27,6 +28,10 @@ inline int64_t countLines(const Shape &shape, bool columns) {
 /// Of `pattern`, or its transpose, times `dense`.
 inline Shape getProductShape(const Pattern &pattern, const Buffer &dense,
                              bool transposed = false) {
+  SGRAD_ASSERT(pattern.getRank() >= 2 && dense.getRank() >= pattern.getRank() &&
+               dense.getSize(pattern.getRank() - 2) ==
+                   pattern.getShape().end()[transposed ? -2 : -1] &&
+               "the operands of a product do not fit");
   Shape shape = dense.getShape();
   shape[pattern.getRank() - 2] = pattern.getShape().end()[transposed ? -1 : -2];
   return shape;
@@ -50,18 +55,25 @@ inline int64_t countWindows(int64_t inputs, int64_t taps, int64_t stride,
   return room < 0 ? 0 : room / stride + 1;
 }
 
-inline Shape getConvShape(const Buffer &x, const Buffer &weight,
-                          const ConvOptions &options) {
-  Shape shape{x.getSize(0), weight.getSize(0)};
-  for (int axis = 0; axis + 2 < x.getRank(); ++axis)
-    shape.push_back(countWindows(x.getSize(axis + 2), weight.getSize(axis + 2),
-                                 options.stride[axis], options.padding[axis],
-                                 options.dilation[axis]));
-  return shape;
+/// The window that the arguments of `sgrad_rt.rulebook` describe.
+template <typename Args>
+SiteWindow getSiteWindow(const Args &args) {
+  SiteWindow window{};
+  window.submanifold = args.subm;
+  window.ceilMode = args.ceilMode;
+  for (int dim = 0; dim < 3; ++dim) {
+    window.size[dim] = args.window[dim];
+    window.stride[dim] = args.stride[dim];
+    window.dilation[dim] = args.dilation[dim];
+    window.padding[dim] =
+        args.subm ? checkedProduct(args.dilation[dim], args.window[dim] / 2)
+                  : args.padding[dim];
+  }
+  return window;
 }
 
 /// [N, D, H, W] of the sites that `window` makes of those in `grid`.
-inline Shape getOutputGrid(const Shape &grid, const Window &window) {
+inline Shape getOutputGrid(const Shape &grid, const SiteWindow &window) {
   Shape output = grid;
   for (int axis = 0; axis < 3 && !window.submanifold; ++axis)
     output[axis + 1] = countWindows(grid[axis + 1], window.size[axis],
@@ -71,7 +83,7 @@ inline Shape getOutputGrid(const Shape &grid, const Window &window) {
 }
 
 /// What a search with `window` is memoised under.
-inline Shape getMemoKey(const Window &window) {
+inline Shape getMemoKey(const SiteWindow &window) {
   Shape key{window.submanifold, window.ceilMode};
   for (const auto &list :
        {window.size, window.stride, window.padding, window.dilation})

@@ -1,6 +1,7 @@
 //===- Tensor.cpp - Arguments and results of a call -----------------------===//
 
 #include "SparseGrad/Runtime/Tensor.h"
+#include "SparseGrad/Runtime/Kernels/Indexing.h"
 
 #include <cstring>
 
@@ -57,9 +58,8 @@ Tensor makeSparse(Device &device, SgradLayout layout,
   return {layout, device.getOptions().kind, coalesced.pattern,
           coalesced.wasCanonical
               ? values
-              : device.scatter(coalesced.positions, values, /*axis=*/0,
-                               coalesced.pattern->getNumEntries(),
-                               Combiner::Sum)};
+              : kernels::scatter(device, {coalesced.positions, values,
+                                          coalesced.pattern->getNumEntries()})};
 }
 
 Tensor transfer(const Tensor &tensor, Device &from, Device &to) {

@@ -31,9 +31,9 @@ static nb::dlpack::dtype getDataType(SgradElement element) {
 }
 
 static SgradElement findElement(nb::dlpack::dtype type) {
-  for (int i = SGRAD_F64; i >= SGRAD_I1; --i)
-    if (getDataType(SgradElement(i)) == type)
-      return SgradElement(i);
+  for (const ElementInfo &info : kElements)
+    if (getDataType(info.element) == type)
+      return info.element;
   throw nb::type_error("the array's dtype is not supported");
 }
 

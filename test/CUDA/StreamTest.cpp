@@ -1,6 +1,8 @@
 //===- StreamTest.cpp - The order of work across streams and threads ------===//
 
 #include "DeviceTest.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
+#include "SparseGrad/Runtime/Kernels/Random.h"
 
 #include <cuda_runtime.h>
 #include <thread>
@@ -32,23 +34,25 @@ protected:
 };
 
 TEST_F(StreamTest, ResultsAreReadyInTheCallersStream) {
-  Buffer drawn = guest->uniform(1, SGRAD_F64, {5000});
+  Buffer drawn = kernels::uniform(*guest, {1, {5000}, SGRAD_F64});
   Dense seen({5000});
   ASSERT_EQ(cudaMemcpyAsync(seen.data.data(), drawn.getData(), drawn.getBytes(),
                             cudaMemcpyDeviceToHost, stream),
             cudaSuccess);
   ASSERT_EQ(cudaStreamSynchronize(stream), cudaSuccess);
-  EXPECT_EQ(seen.data, download(device->uniform(1, SGRAD_F64, {5000})).data);
+  EXPECT_EQ(seen.data,
+            download(kernels::uniform(*device, {1, {5000}, SGRAD_F64})).data);
 }
 
 TEST_F(StreamTest, DataPassesBetweenStreams) {
   PatternRef pattern =
       makePattern(randomEntriesWithHubs({90, 90}, 700), {90, 90});
-  Buffer values = device->uniform(1, SGRAD_F32, {pattern->getNumEntries()});
+  Buffer values =
+      kernels::uniform(*device, {1, {pattern->getNumEntries()}, SGRAD_F32});
   auto propagate = [&](Device &even, Device &odd) {
-    Buffer x = even.uniform(2, SGRAD_F32, {90, 8});
+    Buffer x = kernels::uniform(even, {2, {90, 8}, SGRAD_F32});
     for (int step = 0; step < 4; ++step)
-      x = (step % 2 ? even : odd).spmm(*pattern, values, x, {}, {});
+      x = kernels::spmm(step % 2 ? even : odd, {*pattern, values, x});
     return download(x).data;
   };
   std::vector<double> mixed = propagate(*guest, *device);
@@ -56,10 +60,10 @@ TEST_F(StreamTest, DataPassesBetweenStreams) {
 }
 
 TEST_F(StreamTest, DataOutlivesTheCallersStream) {
-  Buffer drawn = guest->uniform(1, SGRAD_F32, {100});
+  Buffer drawn = kernels::uniform(*guest, {1, {100}, SGRAD_F32});
   closeGuest();
   EXPECT_EQ(download(drawn).data,
-            download(device->uniform(1, SGRAD_F32, {100})).data);
+            download(kernels::uniform(*device, {1, {100}, SGRAD_F32})).data);
   drawn = {};
   EXPECT_NO_THROW(device->synchronize());
 }
@@ -84,10 +88,11 @@ TEST_F(StreamTest, TheSourceOfAnUploadMayChangeAtOnce) {
 TEST_F(StreamTest, ThreadsShareAPatternAndItsPlans) {
   PatternRef pattern =
       makePattern(randomEntriesWithHubs({80, 80}, 500), {80, 80});
-  Buffer values = device->uniform(1, SGRAD_F32, {pattern->getNumEntries()});
-  Buffer x = device->uniform(2, SGRAD_F32, {80, 12});
+  Buffer values =
+      kernels::uniform(*device, {1, {pattern->getNumEntries()}, SGRAD_F32});
+  Buffer x = kernels::uniform(*device, {2, {80, 12}, SGRAD_F32});
   auto compute = [&](Device &on) {
-    return on.spmmBackward(*pattern, values, x, x, 1).x;
+    return kernels::spmmBackward(on, {*pattern, values, x, x, 1}).xGradient;
   };
   std::vector<Buffer> results(4);
   std::vector<std::thread> threads;

@@ -6,6 +6,12 @@
 //===----------------------------------------------------------------------===//
 
 #include "DeviceTest.h"
+#include "SparseGrad/Runtime/Kernels/Attention.h"
+#include "SparseGrad/Runtime/Kernels/DenseConv.h"
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
+#include "SparseGrad/Runtime/Kernels/Random.h"
+#include "SparseGrad/Runtime/Kernels/SparseConv.h"
 
 #include <cmath>
 #include <cuda_runtime.h>
@@ -31,8 +37,8 @@ protected:
 
   Ref<const Rulebook> makeRulebook(int64_t sites) {
     Shape grid = {1, 12, 12, 12};
-    return device->getRulebook(
-        *makePattern(randomEntries(grid, sites), grid),
+    return findRulebook(
+        *device, *makePattern(randomEntries(grid, sites), grid),
         {{3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, /*submanifold=*/true});
   }
 
@@ -58,21 +64,25 @@ TEST_F(VariantTest, AnyOneOperandMayBeMisaligned) {
     Buffer values = draw({pattern->getNumEntries()}, element);
     Buffer kernel = draw({3, 3, 3, 8, 8}, element);
     auto run = [&](const std::vector<Buffer> &in) -> std::vector<Buffer> {
-      SpmmGradients product =
-          device->spmmBackward(*pattern, values, in[0], in[1], 2);
-      Attended attended = device->attention(*pattern, in[0], in[1], in[2], {});
-      AttentionGradients gradients = device->attentionBackward(
-          *pattern, in[0], in[1], in[2], attended, in[3], {});
-      return {device->spmm(*pattern, values, in[0], in[1], {}),
-              device->sddmm(*pattern, in[0], in[1], 1),
-              product.values,
-              product.x,
+      SpmmBackwardResults product =
+          kernels::spmmBackward(*device, {*pattern, values, in[0], in[1], 2});
+      AttentionResults attended = kernels::attention(
+          *device, {*pattern, in[0], in[1], in[2], /*seed=*/0, /*dropout=*/0});
+      AttentionBackwardResults gradients = kernels::attentionBackward(
+          *device, {*pattern, in[0], in[1], in[2], /*seed=*/0, /*dropout=*/0,
+                    attended.result, attended.logSumExp, in[3]});
+      return {kernels::spmm(*device, {*pattern, values, in[0], in[1]}),
+              kernels::sddmm(*device, {*pattern, in[0], in[1], 1}),
+              product.valuesGradient,
+              product.xGradient,
               attended.result,
-              gradients.query,
-              gradients.key,
-              gradients.value,
-              device->sparseConv(*rulebook, in[0], kernel, 1, false, false),
-              device->sparseConvKernelGrad(*rulebook, in[0], in[1], 1, false)};
+              gradients.queryGradient,
+              gradients.keyGradient,
+              gradients.valueGradient,
+              kernels::sparseConv(*device,
+                                  {*rulebook, in[0], kernel, 1, false, false}),
+              kernels::sparseConvKernelGrad(
+                  *device, {*rulebook, in[0], in[1], 1, false})};
     };
     std::vector<Buffer> aligned(4);
     for (Buffer &operand : aligned)
@@ -96,10 +106,10 @@ TEST_F(VariantTest, AHugeRowGetsLongerPieces) {
   Dense expected({3, 1});
   for (int64_t i = 0; i < kLength; ++i)
     expected[1] += values[i] * x[i];
-  EXPECT_TRUE(isClose(device->spmm(*makePattern(entries, {3, kLength}),
-                                   upload(values, SGRAD_F64),
-                                   upload(x, SGRAD_F64), {}, {}),
-                      expected));
+  EXPECT_TRUE(isClose(
+      kernels::spmm(*device, {*makePattern(entries, {3, kLength}),
+                              upload(values, SGRAD_F64), upload(x, SGRAD_F64)}),
+      expected));
 }
 
 TEST_F(VariantTest, StripsNarrowToFitTheCache) {
@@ -113,18 +123,19 @@ TEST_F(VariantTest, StripsNarrowToFitTheCache) {
     Buffer values = draw({pattern->getNumEntries()}, SGRAD_F32);
     Buffer rows = draw({20, 140}, SGRAD_F32);
     auto run = [&](const Buffer &x) -> std::vector<Buffer> {
-      return {device->spmm(*pattern, values, x, {}, {}),
-              device->sddmm(*pattern, rows, x, 2)};
+      return {kernels::spmm(*device, {*pattern, values, x}),
+              kernels::sddmm(*device, {*pattern, rows, x, 2})};
     };
-    Buffer x = device->uniform(1, SGRAD_F32, {columns, 140});
+    Buffer x = kernels::uniform(*device, {1, {columns, 140}, SGRAD_F32});
     expectSame(run(x), run(misalign(x)));
   }
 }
 
 TEST_F(VariantTest, SparseProductsTakeSeveralSlabs) {
   PatternRef pattern = makePattern(randomEntries({40, 40}, 900), {40, 40});
-  EXPECT_EQ(getEntries(*openLimited(1 << 20)->multiply(*pattern, *pattern)),
-            getEntries(*device->multiply(*pattern, *pattern)));
+  EXPECT_EQ(getEntries(*kernels::multiply(*openLimited(1 << 20),
+                                          {*pattern, *pattern})),
+            getEntries(*kernels::multiply(*device, {*pattern, *pattern})));
 }
 
 TEST_F(VariantTest, ConvolutionsTakeSeveralTiles) {
@@ -132,14 +143,22 @@ TEST_F(VariantTest, ConvolutionsTakeSeveralTiles) {
   for (const Shape &shape : {Shape{3, 4, 23, 17}, Shape{2, 2, 11, 9, 8}}) {
     size_t rank = shape.size() - 2;
     for (int64_t stride : {1, 2}) {
-      ConvOptions options{Shape(rank, stride), Shape(rank, 3),
-                          Shape(rank, stride)};
+      ConvSettings options{Shape(rank, stride), Shape(rank, 3),
+                           Shape(rank, stride)};
       Buffer x = draw(shape, SGRAD_F64);
       Buffer weight = draw(concat({2, shape[1]}, Shape(rank, 3)), SGRAD_F64);
       auto run = [&](Device &on) -> std::vector<Buffer> {
-        Buffer y = on.conv(x, weight, options);
-        return {y, on.convInputGrad(y, weight, shape, options),
-                on.convWeightGrad(x, y, weight.getShape(), options)};
+        Buffer y = kernels::conv(
+            on, {x, weight, options.getOutputShape(shape, weight.getShape()),
+                 options.depthwise, options.dilation, options.padding,
+                 options.stride});
+        return {y,
+                kernels::convInputGrad(on, {y, weight, shape, options.depthwise,
+                                            options.dilation, options.padding,
+                                            options.stride}),
+                kernels::convWeightGrad(
+                    on, {x, y, weight.getShape(), options.depthwise,
+                         options.dilation, options.padding, options.stride})};
       };
       expectSame(run(*limited), run(*device));
     }
@@ -151,10 +170,10 @@ TEST_F(VariantTest, AnInfiniteWeightReachesOnlySitesWithThatNeighbour) {
   int64_t sites = rulebook->input->getNumEntries();
   Dense kernel = randomDense({3, 3, 3, 8, 8});
   kernel[0] = kInfinity;
-  Dense y =
-      download(device->sparseConv(*rulebook, draw({sites, 8}, SGRAD_F32),
-                                  upload(kernel, SGRAD_F32), 1, false, false));
-  Shape pairs = downloadIndices(device->getPairs(*rulebook));
+  Dense y = download(kernels::sparseConv(
+      *device, {*rulebook, draw({sites, 8}, SGRAD_F32),
+                upload(kernel, SGRAD_F32), 1, false, false}));
+  Shape pairs = downloadIndices(kernels::pairs(*device, {*rulebook}));
   auto firstTap =
       std::count(pairs.begin(), pairs.begin() + pairs.size() / 3, 0);
   EXPECT_GT(firstTap, 0);
@@ -166,7 +185,7 @@ TEST_F(VariantTest, AnInfiniteWeightReachesOnlySitesWithThatNeighbour) {
 TEST_F(VariantTest, KernelGradientsAgreeAcrossTileSizesAndChunks) {
   Ref<const Rulebook> rulebook = makeRulebook(700);
   int64_t sites = rulebook->input->getNumEntries();
-  Shape pairs = downloadIndices(device->getPairs(*rulebook));
+  Shape pairs = downloadIndices(kernels::pairs(*device, {*rulebook}));
   size_t count = pairs.size() / 3;
   for (int64_t width : {2, 7, 16, 30, 68}) {
     Dense x = randomDense({sites, width}), y = randomDense({sites, width});
@@ -177,10 +196,10 @@ TEST_F(VariantTest, KernelGradientsAgreeAcrossTileSizesAndChunks) {
             x[pairs[count + pair] * width + i / width] *
             y[pairs[2 * count + pair] * width + i % width];
     for (SgradElement element : kFloats)
-      EXPECT_TRUE(
-          isClose(device->sparseConvKernelGrad(*rulebook, upload(x, element),
-                                               upload(y, element), 1, false),
-                  expected))
+      EXPECT_TRUE(isClose(kernels::sparseConvKernelGrad(
+                              *device, {*rulebook, upload(x, element),
+                                        upload(y, element), 1, false}),
+                          expected))
           << width;
   }
 }

@@ -1,6 +1,8 @@
 //===- AttentionTest.cpp - Fused attention and its gradients --------------===//
 
+#include "SparseGrad/Runtime/Kernels/Attention.h"
 #include "DeviceTest.h"
+#include "SparseGrad/Runtime/Kernels/Random.h"
 
 #include <cmath>
 
@@ -13,7 +15,7 @@ struct Operands {
   Entries entries;
   int64_t heads;
   Dense query, key, value, cotangent;
-  AttentionOptions options;
+  AttentionSettings options;
 };
 
 struct Expected {
@@ -22,7 +24,7 @@ struct Expected {
 
 /// `keep` is [entries, heads].
 Expected attendPlainly(const Operands &in, const Dense &keep) {
-  const AttentionOptions &options = in.options;
+  const AttentionSettings &options = in.options;
   Expected out{Dense(in.cotangent.shape), Dense(in.query.shape),
                Dense(in.key.shape), Dense(in.value.shape)};
   int64_t k = options.additive ? 1 : in.key.shape.back();
@@ -104,20 +106,26 @@ protected:
     SCOPED_TRACE("query " + formatShape(in.query.shape) + ", value " +
                  formatShape(in.value.shape) + ", " + getElementName(element));
     Expected expected = attendPlainly(
-        in, download(device->keepMask(in.options.seed, in.options.dropout,
-                                      {int64_t(in.entries.size()), in.heads})));
+        in, download(kernels::keepMask(
+                *device, {in.options.seed,
+                          in.options.dropout,
+                          {int64_t(in.entries.size()), in.heads}})));
     PatternRef pattern = makePattern(in.entries, in.shape);
     Buffer query = upload(in.query, element), key = upload(in.key, element);
     Buffer value = upload(in.value, element);
-    Attended forward =
-        device->attention(*pattern, query, key, value, in.options);
+    AttentionResults forward = kernels::attention(
+        *device,
+        {*pattern, query, key, value, in.options.seed, in.options.dropout,
+         in.options.additive, in.options.scale, in.options.negativeSlope});
     EXPECT_TRUE(isClose(forward.result, expected.result));
-    AttentionGradients gradients =
-        device->attentionBackward(*pattern, query, key, value, forward,
-                                  upload(in.cotangent, element), in.options);
-    EXPECT_TRUE(isClose(gradients.query, expected.query));
-    EXPECT_TRUE(isClose(gradients.key, expected.key));
-    EXPECT_TRUE(isClose(gradients.value, expected.value));
+    AttentionBackwardResults gradients = kernels::attentionBackward(
+        *device,
+        {*pattern, query, key, value, in.options.seed, in.options.dropout,
+         forward.result, forward.logSumExp, upload(in.cotangent, element),
+         in.options.additive, in.options.scale, in.options.negativeSlope});
+    EXPECT_TRUE(isClose(gradients.queryGradient, expected.query));
+    EXPECT_TRUE(isClose(gradients.keyGradient, expected.key));
+    EXPECT_TRUE(isClose(gradients.valueGradient, expected.value));
   }
 
   void check(const Operands &in) {
@@ -191,12 +199,13 @@ TEST_F(AttentionTest, ExtremeScores) {
   check(in);
   in.query[1] = kNaN;
   PatternRef pattern = makePattern(entries, in.shape);
-  Dense result =
-      download(device
-                   ->attention(*pattern, upload(in.query, SGRAD_F32),
-                               upload(in.key, SGRAD_F32),
-                               upload(in.value, SGRAD_F32), in.options)
-                   .result);
+  Dense result = download(
+      kernels::attention(*device, {*pattern, upload(in.query, SGRAD_F32),
+                                   upload(in.key, SGRAD_F32),
+                                   upload(in.value, SGRAD_F32), in.options.seed,
+                                   in.options.dropout, in.options.additive,
+                                   in.options.scale, in.options.negativeSlope})
+          .result);
   for (int64_t i = 0; i < result.size(); ++i)
     EXPECT_EQ(std::isnan(result[i]), i / 3 == 1) << i;
 }

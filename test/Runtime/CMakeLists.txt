@@ -1,15 +1,9 @@
 # The suites that every device must pass. A program links them, and defines
 # `openTestDevice` and `main`.
-add_library(SparseGradDeviceTests OBJECT
-  AttentionTest.cpp
-  DenseConvTest.cpp
-  DenseTest.cpp
-  DeviceTest.cpp
-  MemoryTest.cpp
-  PatternTest.cpp
-  ProductTest.cpp
-  SparseConvTest.cpp)
-target_include_directories(SparseGradDeviceTests PUBLIC .)
+file(GLOB suites CONFIGURE_DEPENDS *.cpp)
+add_library(SparseGradDeviceTests OBJECT ${suites})
+target_include_directories(SparseGradDeviceTests PUBLIC
+  . PRIVATE ${PROJECT_SOURCE_DIR}/lib/Runtime)
 target_link_libraries(SparseGradDeviceTests PUBLIC
   SparseGradRuntime GTest::gtest)
 

@@ -1,5 +1,6 @@
 //===- DenseConvTest.cpp - Dense convolution and its gradients ------------===//
 
+#include "SparseGrad/Runtime/Kernels/DenseConv.h"
 #include "DeviceTest.h"
 
 namespace sgrad::runtime::test {
@@ -8,7 +9,7 @@ namespace {
 /// Calls `fn` with the flat positions of each product's x, weight and y.
 template <typename Fn>
 void forEachProduct(const Shape &x, const Shape &weight, const Shape &y,
-                    const ConvOptions &options, const Fn &fn) {
+                    const ConvSettings &options, const Fn &fn) {
   auto getSpatialSize = [](const Shape &shape) {
     return getNumElements({shape.begin() + 2, shape.end()});
   };
@@ -39,21 +40,18 @@ void forEachProduct(const Shape &x, const Shape &weight, const Shape &y,
 
 class DenseConvTest : public DeviceTest {
 protected:
-  /// The cotangent has `extra` more positions than x has windows, on each axis.
+  /// The output has `extra` more positions than x has windows, on each axis.
   void check(const Shape &xShape, const Shape &weightShape,
-             const ConvOptions &options, SgradElement element,
+             const ConvSettings &options, SgradElement element,
              int64_t extra = 0) {
     SCOPED_TRACE(formatShape(xShape) + " by " + formatShape(weightShape) +
                  ", stride " + formatShape(options.stride) + ", padding " +
                  formatShape(options.padding) + ", dilation " +
                  formatShape(options.dilation) + ", " +
                  getElementName(element));
-    Shape yShape{xShape[0], weightShape[0]};
-    for (size_t i = 0; i < options.stride.size(); ++i)
-      yShape.push_back((xShape[i + 2] + 2 * options.padding[i] -
-                        options.dilation[i] * (weightShape[i + 2] - 1) - 1) /
-                           options.stride[i] +
-                       1 + extra);
+    Shape yShape = options.getOutputShape(xShape, weightShape);
+    for (size_t dim = 2; dim < yShape.size(); ++dim)
+      yShape[dim] += extra;
     Dense x = randomDense(xShape), weight = randomDense(weightShape);
     Dense g = randomDense(yShape), y(yShape), dx(xShape), dw(weightShape);
     for (double value : planted) {
@@ -69,17 +67,21 @@ protected:
                    });
     Buffer input = upload(x, element), kernel = upload(weight, element);
     Buffer cotangent = upload(g, element);
-    if (extra == 0) {
-      EXPECT_TRUE(isClose(device->conv(input, kernel, options), y));
-    }
-    if (extra >= 0) {
-      EXPECT_TRUE(isClose(
-          device->convInputGrad(cotangent, kernel, xShape, options), dx));
-    }
-    if (extra <= 0) {
-      EXPECT_TRUE(isClose(
-          device->convWeightGrad(input, cotangent, weightShape, options), dw));
-    }
+    EXPECT_TRUE(
+        isClose(kernels::conv(*device, {input, kernel, yShape,
+                                        options.depthwise, options.dilation,
+                                        options.padding, options.stride}),
+                y));
+    EXPECT_TRUE(isClose(
+        kernels::convInputGrad(*device, {cotangent, kernel, xShape,
+                                         options.depthwise, options.dilation,
+                                         options.padding, options.stride}),
+        dx));
+    EXPECT_TRUE(isClose(
+        kernels::convWeightGrad(*device, {input, cotangent, weightShape,
+                                          options.depthwise, options.dilation,
+                                          options.padding, options.stride}),
+        dw));
   }
 
   int64_t draw(int64_t low, int64_t high) {
@@ -88,7 +90,7 @@ protected:
 
   void checkRandomGeometries() {
     for (int trial = 0; trial < 72; ++trial) {
-      ConvOptions options;
+      ConvSettings options;
       options.depthwise = trial % 2;
       int64_t channels = draw(1, 3);
       Shape x{draw(1, 2), channels}, weight{draw(1, 4), channels};
@@ -129,7 +131,7 @@ TEST_F(DenseConvTest, PaddingNeverMeetsInfinityOrNaN) {
 }
 
 TEST_F(DenseConvTest, SeveralTiles) {
-  ConvOptions same{{1, 1}, {1, 1}, {1, 1}};
+  ConvSettings same{{1, 1}, {1, 1}, {1, 1}};
   check({3, 2, 21, 23}, {3, 2, 3, 3}, same, SGRAD_F32);
   check({2, 37, 4, 3}, {5, 37, 3, 3}, same, SGRAD_F64);
   check({9, 2, 7, 7}, {260, 2, 1, 1}, {{1, 1}, {0, 0}, {1, 1}}, SGRAD_F32);
@@ -139,7 +141,7 @@ TEST_F(DenseConvTest, SeveralTiles) {
 }
 
 TEST_F(DenseConvTest, EmptySizes) {
-  ConvOptions same{{1, 1}, {1, 1}, {1, 1}};
+  ConvSettings same{{1, 1}, {1, 1}, {1, 1}};
   check({0, 2, 4, 4}, {3, 2, 3, 3}, same, SGRAD_F32);
   check({2, 0, 4, 4}, {3, 0, 3, 3}, same, SGRAD_F32);
   check({2, 2, 4, 4}, {0, 2, 3, 3}, same, SGRAD_F32);

@@ -2,6 +2,10 @@
 
 #include "DeviceTest.h"
 
+#include "Checks.h"
+#include "SparseGrad/Runtime/Kernels/Indexing.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
+#include "SparseGrad/Runtime/Kernels/Random.h"
 #include "SparseGrad/Runtime/Philox.h"
 
 #include <cmath>
@@ -30,10 +34,10 @@ TEST_F(DenseTest, MultipliesMatrices) {
               rhs[batch * k * n + (flipRhs ? column * k + j : j * n + column)];
       }
       for (SgradElement element : kFloats)
-        EXPECT_TRUE(
-            isClose(device->gemm(upload(lhs, element), upload(rhs, element),
-                                 flipLhs, flipRhs),
-                    expected));
+        EXPECT_TRUE(isClose(
+            kernels::gemm(*device, {upload(lhs, element), upload(rhs, element),
+                                    flipLhs, flipRhs}),
+            expected));
     }
   }
 }
@@ -63,11 +67,13 @@ TEST_F(DenseTest, ScattersAlongAnyAxis) {
         Buffer at = uploadIndices(indices, axis ? SGRAD_I64 : SGRAD_I32);
         Buffer in = upload(updates, element);
         EXPECT_TRUE(
-            isClose(device->scatter(at, in, axis, kSize, Combiner::Sum), sums));
-        EXPECT_TRUE(isClose(device->scatter(at, in, axis, kSize, Combiner::Max),
-                            maxima));
+            isClose(kernels::scatter(*device, {at, in, kSize, axis}), sums));
         EXPECT_TRUE(isClose(
-            device->scatter(at, in, axis, kSize, Combiner::Last), last));
+            kernels::scatter(*device, {at, in, kSize, axis, /*maximum=*/true}),
+            maxima));
+        if (axis == 0) {
+          EXPECT_TRUE(isClose(kernels::put(*device, {at, in, kSize}), last));
+        }
       }
     }
   }
@@ -75,21 +81,21 @@ TEST_F(DenseTest, ScattersAlongAnyAxis) {
 
 TEST_F(DenseTest, ScattersIntegersAndNaN) {
   Buffer at = uploadIndices({1, 1, 1});
-  EXPECT_EQ(downloadIndices(device->scatter(
-                at, uploadIndices({1LL << 60, 1, 2}), 0, 2, Combiner::Sum)),
+  EXPECT_EQ(downloadIndices(kernels::scatter(
+                *device, {at, uploadIndices({1LL << 60, 1, 2}), 2})),
             (Shape{0, (1LL << 60) + 3}));
-  EXPECT_TRUE(
-      isClose(device->scatter(at, upload({{3}, {1, kNaN, 2}}, SGRAD_F32), 0, 2,
-                              Combiner::Max),
-              {{2}, {-kInfinity, kNaN}}));
+  EXPECT_TRUE(isClose(
+      kernels::scatter(*device, {at, upload({{3}, {1, kNaN, 2}}, SGRAD_F32), 2,
+                                 0, /*maximum=*/true}),
+      {{2}, {-kInfinity, kNaN}}));
 }
 
 TEST_F(DenseTest, LongSumsDoNotDrift) {
   constexpr int64_t kCount = 1 << 16;
   Dense updates({kCount}, std::vector<double>(kCount, 0.1f));
   EXPECT_TRUE(
-      isClose(device->scatter(uploadIndices(Shape(kCount, 0)),
-                              upload(updates, SGRAD_F32), 0, 1, Combiner::Sum),
+      isClose(kernels::scatter(*device, {uploadIndices(Shape(kCount, 0)),
+                                         upload(updates, SGRAD_F32), 1}),
               {{1}, {kCount * updates[0]}}));
 }
 
@@ -99,14 +105,17 @@ TEST_F(DenseTest, FindsTheFirstElementOutsideARange) {
   data[1500] = data[2900] = 7;
   for (SgradElement element : {SGRAD_I32, SGRAD_I64, SGRAD_F32, SGRAD_F64}) {
     Buffer buffer = upload(data, element);
-    EXPECT_EQ(device->findOutside(buffer, 0, 7, -100), -1);
-    EXPECT_EQ(device->findOutside(buffer, 0, 6, -100), 1500);
-    EXPECT_EQ(device->findOutside(buffer, 0, 6, kNaN), 5);
+    EXPECT_EQ(runKernel(*device, FindOutsideArgs{buffer, 0, 7, -100}), -1);
+    EXPECT_EQ(runKernel(*device, FindOutsideArgs{buffer, 0, 6, -100}), 1500);
+    EXPECT_EQ(runKernel(*device, FindOutsideArgs{buffer, 0, 6, kNaN}), 5);
   }
-  EXPECT_EQ(device->findOutside(upload({{2}, {0, kNaN}}, SGRAD_F32), -kInfinity,
-                                kInfinity, kNaN),
-            1);
-  EXPECT_EQ(device->findOutside(upload(Dense({0}), SGRAD_F32), 0, 1, 0), -1);
+  EXPECT_EQ(
+      runKernel(*device, FindOutsideArgs{upload({{2}, {0, kNaN}}, SGRAD_F32),
+                                         -kInfinity, kInfinity, kNaN}),
+      1);
+  EXPECT_EQ(runKernel(*device,
+                      FindOutsideArgs{upload(Dense({0}), SGRAD_F32), 0, 1, 0}),
+            -1);
 }
 
 TEST_F(DenseTest, DrawsPhiloxStreams) {
@@ -123,11 +132,14 @@ TEST_F(DenseTest, DrawsPhiloxStreams) {
       doubles.push_back(philox::toUniform(word(2 * i), word(2 * i + 1)));
       kept.push_back(singles.back() >= 0.25);
     }
-    EXPECT_EQ(download(device->uniform(kSeed, SGRAD_F32, {count})).data,
-              singles);
-    EXPECT_EQ(download(device->uniform(kSeed, SGRAD_F64, {count})).data,
-              doubles);
-    EXPECT_EQ(download(device->keepMask(kSeed, 0.25, {count})).data, kept);
+    EXPECT_EQ(
+        download(kernels::uniform(*device, {kSeed, {count}, SGRAD_F32})).data,
+        singles);
+    EXPECT_EQ(
+        download(kernels::uniform(*device, {kSeed, {count}, SGRAD_F64})).data,
+        doubles);
+    EXPECT_EQ(download(kernels::keepMask(*device, {kSeed, 0.25, {count}})).data,
+              kept);
   }
 }
 

@@ -1,12 +1,34 @@
 //===- DeviceTest.cpp - A fixture for tests of any device -----------------===//
 
 #include "DeviceTest.h"
+#include "SparseGrad/Runtime/Kernels/SparseConv.h"
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 
 namespace sgrad::runtime::test {
+
+Shape ConvSettings::getOutputShape(const Shape &x, const Shape &weight) const {
+  Shape y{x[0], weight[0]};
+  for (size_t i = 0; i < stride.size(); ++i)
+    y.push_back(
+        (x[i + 2] + 2 * padding[i] - dilation[i] * (weight[i + 2] - 1) - 1) /
+            stride[i] +
+        1);
+  return y;
+}
+
+Ref<const Rulebook> findRulebook(Device &device, const Pattern &sites,
+                                 const SiteWindow &window) {
+  auto toShape = [](const auto &list) {
+    return Shape(list.begin(), list.end());
+  };
+  return kernels::rulebook(device,
+                           {sites, toShape(window.size), window.ceilMode,
+                            toShape(window.dilation), toShape(window.padding),
+                            toShape(window.stride), window.submanifold});
+}
 
 Shape concat(Shape lhs, const Shape &rhs) {
   lhs.insert(lhs.end(), rhs.begin(), rhs.end());

@@ -1,6 +1,6 @@
 //===- DeviceTest.h - A fixture for tests of any device ---------*- C++ -*-===//
 //
-// The suites in this folder use only the `Device` interface, and are linked
+// The suites in this folder name no device, and are linked
 // once for each device. Their references are plain loops in double precision.
 //
 //===----------------------------------------------------------------------===//
@@ -41,6 +41,25 @@ struct Dense {
 
 /// A list of coordinates.
 using Entries = std::vector<Shape>;
+
+/// The scalars of `attention` and of its gradient.
+struct AttentionSettings {
+  bool additive = false;
+  double scale = 1, negativeSlope = 1, dropout = 0;
+  int64_t seed = 0;
+};
+
+/// The attributes of `conv` and of its gradients.
+struct ConvSettings {
+  Shape stride, padding, dilation;
+  bool depthwise = false;
+
+  /// With an output for each window of x.
+  Shape getOutputShape(const Shape &x, const Shape &weight) const;
+};
+
+Ref<const Rulebook> findRulebook(Device &device, const Pattern &sites,
+                                 const SiteWindow &window);
 
 /// `lhs`, then `rhs`.
 Shape concat(Shape lhs, const Shape &rhs);

@@ -1,6 +1,7 @@
 //===- MemoryTest.cpp - Accounting and limits -----------------------------===//
 
 #include "DeviceTest.h"
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
 
 namespace sgrad::runtime::test {
 namespace {
@@ -27,14 +28,26 @@ TEST_F(MemoryTest, RefusesImpossibleSizes) {
   EXPECT_EQ(device->getMemoryUse().current, 0);
 }
 
+TEST_F(MemoryTest, CountsHostMemoryTowardsTheLimit) {
+  DeviceOptions options;
+  options.memoryLimit = 1000;
+  device = openTestDevice(options);
+  Buffer held = device->allocateOnHost(600);
+  held.getData<char>()[599] = 1;
+  EXPECT_EQ(device->getMemoryUse().current, 600);
+  EXPECT_THROW(device->allocateOnHost(600), Error);
+  held = {};
+  EXPECT_EQ(device->getMemoryUse().current, 0);
+}
+
 TEST_F(MemoryTest, FreesWhatAPatternRemembers) {
   {
     PatternRef pattern =
         makePattern({{0, 1, 1, 1}, {1, 0, 2, 1}}, {2, 2, 3, 3});
-    device->permute(*pattern, {0, 1, 2, 3});
-    device->permute(*pattern, {3, 2, 1, 0});
-    device->getRulebook(*pattern,
-                        {{3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, true});
+    kernels::permute(*device, {*pattern, {0, 1, 2, 3}});
+    kernels::permute(*device, {*pattern, {3, 2, 1, 0}});
+    findRulebook(*device, *pattern,
+                 {{3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, true});
     EXPECT_GT(device->getMemoryUse().current, 0);
   }
   MemoryUse use = device->getMemoryUse();

@@ -1,5 +1,6 @@
 //===- PatternTest.cpp - Building and combining patterns ------------------===//
 
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
 #include "DeviceTest.h"
 
 #include <algorithm>
@@ -80,9 +81,10 @@ TEST_F(PatternTest, NamesBadOffsets) {
 
 TEST_F(PatternTest, ReadsMasks) {
   Dense mask({2, 1, 3}, {0, 1, 0, 1, 0, 1});
-  EXPECT_EQ(getEntries(*device->fromMask(upload(mask, SGRAD_I1))),
+  EXPECT_EQ(getEntries(*kernels::fromMask(*device, {upload(mask, SGRAD_I1)})),
             (Entries{{0, 0, 1}, {1, 0, 0}, {1, 0, 2}}));
-  EXPECT_EQ(device->fromMask(upload(Dense({4, 0}), SGRAD_I1))->getNumEntries(),
+  EXPECT_EQ(kernels::fromMask(*device, {upload(Dense({4, 0}), SGRAD_I1)})
+                ->getNumEntries(),
             0);
 }
 
@@ -98,13 +100,13 @@ TEST_F(PatternTest, PermutesLevels) {
       Entries moved;
       std::transform(entries.begin(), entries.end(), std::back_inserter(moved),
                      reorder);
-      Selection result = device->permute(*pattern, order);
+      Selection result = kernels::permute(*device, {*pattern, order});
       Entries sources = pick(moved, downloadIndices(result.sources));
       std::sort(moved.begin(), moved.end());
       EXPECT_EQ(result.pattern->getShape(), reorder(shape));
       EXPECT_EQ(getEntries(*result.pattern), moved);
       EXPECT_EQ(sources, moved);
-      EXPECT_EQ(device->permute(*pattern, order).pattern.get(),
+      EXPECT_EQ(kernels::permute(*device, {*pattern, order}).pattern.get(),
                 result.pattern.get());
     } while (std::next_permutation(order.begin(), order.end()));
   }
@@ -112,17 +114,19 @@ TEST_F(PatternTest, PermutesLevels) {
 
 TEST_F(PatternTest, FiltersEntriesAndSelectsRows) {
   PatternRef pattern = makePattern({{0, 1}, {0, 2}, {3, 0}}, {kHuge, 3});
-  Selection kept = device->filter(*pattern, upload({{3}, {1, 0, 1}}, SGRAD_I1));
+  Selection kept =
+      kernels::filter(*device, {*pattern, upload({{3}, {1, 0, 1}}, SGRAD_I1)});
   EXPECT_EQ(getEntries(*kept.pattern), (Entries{{0, 1}, {3, 0}}));
   EXPECT_EQ(downloadIndices(kept.sources), (Shape{0, 2}));
 
-  Selection rows =
-      device->selectRows(*pattern, uploadIndices({3, 1, 0, 3}, SGRAD_I32));
+  Selection rows = kernels::selectRows(
+      *device, {*pattern, uploadIndices({3, 1, 0, 3}, SGRAD_I32)});
   EXPECT_EQ(rows.pattern->getShape(), (Shape{4, 3}));
   EXPECT_EQ(getEntries(*rows.pattern),
             (Entries{{0, 0}, {2, 1}, {2, 2}, {3, 0}}));
   EXPECT_EQ(downloadIndices(rows.sources), (Shape{2, 0, 1, 2}));
-  EXPECT_EQ(device->selectRows(*pattern, uploadIndices({})).pattern->getShape(),
+  EXPECT_EQ(kernels::selectRows(*device, {*pattern, uploadIndices({})})
+                .pattern->getShape(),
             (Shape{0, 3}));
 }
 
@@ -135,9 +139,9 @@ TEST_F(PatternTest, UnitesIntersectsAndAligns) {
     std::set_intersection(left.begin(), left.end(), right.begin(), right.end(),
                           std::back_inserter(both));
     PatternRef lhs = makePattern(left, shape), rhs = makePattern(right, shape);
-    PatternRef all = device->unite(*rhs, *lhs);
+    PatternRef all = kernels::unite(*device, {*rhs, *lhs});
     EXPECT_EQ(getEntries(*all), either);
-    EXPECT_EQ(getEntries(*device->intersect(*lhs, *rhs)), both);
+    EXPECT_EQ(getEntries(*kernels::intersect(*device, {*lhs, *rhs})), both);
 
     Dense values = randomDense({int64_t(right.size()), 2});
     Dense expected({int64_t(left.size()), 2});
@@ -155,20 +159,24 @@ TEST_F(PatternTest, UnitesIntersectsAndAligns) {
 TEST_F(PatternTest, ReturnsAnOperandThatEqualsTheResult) {
   PatternRef part = makePattern({{1}}, {4});
   PatternRef whole = makePattern({{1}, {3}}, {4});
-  EXPECT_EQ(device->unite(*part, *whole).get(), whole.get());
-  EXPECT_EQ(device->unite(*whole, *part).get(), whole.get());
-  EXPECT_EQ(device->intersect(*part, *whole).get(), part.get());
-  EXPECT_EQ(device->intersect(*whole, *part).get(), part.get());
+  EXPECT_EQ(kernels::unite(*device, {*part, *whole}).get(), whole.get());
+  EXPECT_EQ(kernels::unite(*device, {*whole, *part}).get(), whole.get());
+  EXPECT_EQ(kernels::intersect(*device, {*part, *whole}).get(), part.get());
+  EXPECT_EQ(kernels::intersect(*device, {*whole, *part}).get(), part.get());
   Buffer values = upload(Dense({2}), SGRAD_F32);
   EXPECT_EQ(device->align(values, *whole, *whole).getData(), values.getData());
 }
 
 TEST_F(PatternTest, ComparesCoordinatesAndShapes) {
   PatternRef pattern = makePattern({{1, 2}}, {4, 4});
-  EXPECT_TRUE(device->areEqual(*pattern, *makePattern({{1, 2}}, {4, 4})));
-  EXPECT_FALSE(device->areEqual(*pattern, *makePattern({{1, 3}}, {4, 4})));
-  EXPECT_FALSE(device->areEqual(*pattern, *makePattern({{1, 2}}, {4, 5})));
-  EXPECT_FALSE(device->areEqual(*pattern, *makePattern({}, {4, 4})));
+  EXPECT_TRUE(
+      kernels::areEqual(*device, {*pattern, *makePattern({{1, 2}}, {4, 4})}));
+  EXPECT_FALSE(
+      kernels::areEqual(*device, {*pattern, *makePattern({{1, 3}}, {4, 4})}));
+  EXPECT_FALSE(
+      kernels::areEqual(*device, {*pattern, *makePattern({{1, 2}}, {4, 5})}));
+  EXPECT_FALSE(
+      kernels::areEqual(*device, {*pattern, *makePattern({}, {4, 4})}));
 }
 
 } // namespace

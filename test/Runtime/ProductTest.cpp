@@ -1,6 +1,8 @@
 //===- ProductTest.cpp - Products of a sparse and a dense matrix ----------===//
 
+#include "SparseGrad/Runtime/Kernels/Product.h"
 #include "DeviceTest.h"
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
 
 #include <cmath>
 
@@ -104,17 +106,22 @@ protected:
 
   void checkProducts() {
     EXPECT_TRUE(
-        isClose(device->spmm(*pattern, put(values), put(byColumn), {}, {}),
+        isClose(kernels::spmm(*device, {*pattern, put(values), put(byColumn)}),
                 multiply(1)));
-    EXPECT_TRUE(isClose(device->spmm(*pattern, put(values), put(byRow), {},
-                                     {/*transposed=*/true, /*alpha=*/-2}),
+    EXPECT_TRUE(isClose(kernels::spmm(*device, {*pattern,
+                                                put(values),
+                                                put(byRow),
+                                                {},
+                                                /*transposed=*/true,
+                                                /*alpha=*/-2}),
                         multiplyTransposed(-2)));
-    EXPECT_TRUE(isClose(device->sddmm(*pattern, put(byRow), put(byColumn), 0.5),
-                        sample(0.5)));
-    SpmmGradients gradients = device->spmmBackward(
-        *pattern, put(values), put(byColumn), put(byRow), 3);
-    EXPECT_TRUE(isClose(gradients.values, sample(3)));
-    EXPECT_TRUE(isClose(gradients.x, multiplyTransposed(3)));
+    EXPECT_TRUE(isClose(
+        kernels::sddmm(*device, {*pattern, put(byRow), put(byColumn), 0.5}),
+        sample(0.5)));
+    SpmmBackwardResults gradients = kernels::spmmBackward(
+        *device, {*pattern, put(values), put(byColumn), put(byRow), 3});
+    EXPECT_TRUE(isClose(gradients.valuesGradient, sample(3)));
+    EXPECT_TRUE(isClose(gradients.xGradient, multiplyTransposed(3)));
   }
 
   SgradElement element = SGRAD_F32;
@@ -135,9 +142,9 @@ TEST_F(ProductTest, HandlesOperandsLargerThanACache) {
     Dense bias = randomDense({block.back()}), expected = multiply(1);
     for (int64_t i = 0; i < expected.size(); ++i)
       expected[i] += bias[i % bias.size()];
-    EXPECT_TRUE(isClose(
-        device->spmm(*pattern, put(values), put(byColumn), put(bias), {}),
-        expected));
+    EXPECT_TRUE(isClose(kernels::spmm(*device, {*pattern, put(values),
+                                                put(byColumn), put(bias)}),
+                        expected));
   }
 }
 
@@ -148,7 +155,7 @@ TEST_F(ProductTest, TakesOperandsAtAnyAlignment) {
   Buffer storage = put(shifted);
   Buffer x(nullptr, storage.getData<float>() + 1, element, byColumn.shape);
   EXPECT_TRUE(
-      isClose(device->spmm(*pattern, put(values), x, {}, {}), multiply(1)));
+      isClose(kernels::spmm(*device, {*pattern, put(values), x}), multiply(1)));
 }
 
 TEST_F(ProductTest, KeepsInfinityToItsOwnTerms) {
@@ -172,12 +179,13 @@ TEST_F(ProductTest, FusesAddendAndActivation) {
       added[i] *= added[i] < 0 ? 0.25 : 1;
     }
     EXPECT_TRUE(
-        isClose(device->spmm(*pattern, put(values), put(byColumn), put(bias),
-                             {false, 2, 1, Activation::Relu}),
+        isClose(kernels::spmm(*device, {*pattern, put(values), put(byColumn),
+                                        put(bias), false, 2, 1, /*relu=*/true}),
                 biased));
     EXPECT_TRUE(
-        isClose(device->spmm(*pattern, put(values), put(byColumn), put(byRow),
-                             {false, 2, -0.5, Activation::LeakyRelu, 0.25}),
+        isClose(kernels::spmm(*device,
+                              {*pattern, put(values), put(byColumn), put(byRow),
+                               false, 2, -0.5, /*relu=*/true, 0.25}),
                 added));
   });
 }
@@ -185,9 +193,10 @@ TEST_F(ProductTest, FusesAddendAndActivation) {
 TEST_F(ProductTest, IgnoresTheAddendIfBetaIsZero) {
   prepare({{4, 5}, 8, {3}});
   byRow[0] = kNaN;
-  EXPECT_TRUE(isClose(device->spmm(*pattern, put(values), put(byColumn),
-                                   put(byRow), {false, 1, /*beta=*/0}),
-                      multiply(1)));
+  EXPECT_TRUE(
+      isClose(kernels::spmm(*device, {*pattern, put(values), put(byColumn),
+                                      put(byRow), false, 1, /*beta=*/0}),
+              multiply(1)));
 }
 
 TEST_F(ProductTest, FindsTheBestTerm) {
@@ -210,8 +219,9 @@ TEST_F(ProductTest, FindsTheBestTerm) {
           expected[term.row] = term.entry;
         }
       }
-      Buffer found = device->spmmArgBest(
-          *pattern, weighted ? put(values) : Buffer(), put(byColumn), largest);
+      Buffer found = kernels::spmmArgBest(
+          *device, {*pattern, put(byColumn), weighted ? put(values) : Buffer(),
+                    largest});
       EXPECT_EQ(found.getShape(), byRow.shape);
       EXPECT_EQ(downloadIndices(found), expected);
     }
@@ -221,7 +231,7 @@ TEST_F(ProductTest, FindsTheBestTerm) {
 TEST_F(ProductTest, RefusesRowsBeyond32Bits) {
   PatternRef tall = makePattern({}, {int64_t(1) << 33, 2});
   std::string message = getError([&] {
-    device->spmm(*tall, put(Dense({0})), put(Dense({2, 1})), {}, {});
+    kernels::spmm(*device, {*tall, put(Dense({0})), put(Dense({2, 1}))});
   });
   EXPECT_NE(message.find("8589934592"), std::string::npos) << message;
   EXPECT_NE(message.find("rows"), std::string::npos) << message;
@@ -246,7 +256,7 @@ TEST_F(SpgemmTest, MatchesTheReference) {
 
     PatternRef lhs = makePattern(left, {2, 15, 20});
     PatternRef rhs = makePattern(right, {2, 20, 25});
-    PatternRef result = device->multiply(*lhs, *rhs);
+    PatternRef result = kernels::multiply(*device, {*lhs, *rhs});
     EXPECT_EQ(result->getShape(), (Shape{2, 15, 25}));
     EXPECT_EQ(getEntries(*result), structure);
     for (const Entries &mask : {structure, randomEntries({2, 15, 25}, 100)}) {
@@ -254,10 +264,11 @@ TEST_F(SpgemmTest, MatchesTheReference) {
       for (int64_t i = 0; i < expected.size(); ++i)
         expected[i] = product[mask[i]];
       for (SgradElement element : kFloats)
-        EXPECT_TRUE(isClose(device->spgemm(*lhs, upload(a, element), *rhs,
-                                           upload(b, element),
-                                           *makePattern(mask, {2, 15, 25})),
-                            expected));
+        EXPECT_TRUE(isClose(
+            kernels::spgemm(*device,
+                            {*lhs, upload(a, element), *rhs, upload(b, element),
+                             *makePattern(mask, {2, 15, 25}), /*rank=*/3}),
+            expected));
     }
   }
 }

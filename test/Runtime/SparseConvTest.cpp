@@ -1,5 +1,6 @@
 //===- SparseConvTest.cpp - Rulebooks and sparse convolution --------------===//
 
+#include "SparseGrad/Runtime/Kernels/SparseConv.h"
 #include "DeviceTest.h"
 
 #include <algorithm>
@@ -7,9 +8,10 @@
 namespace sgrad::runtime::test {
 namespace {
 
-const Window kSubmanifold{{3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, true};
-const Window kHalving{{2, 2, 2}, {2, 2, 2}, {0, 0, 0}, {1, 1, 1}, false, true};
-const Window kWindows[] = {
+const SiteWindow kSubmanifold{{3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, true};
+const SiteWindow kHalving{{2, 2, 2}, {2, 2, 2}, {0, 0, 0},
+                          {1, 1, 1}, false,     true};
+const SiteWindow kWindows[] = {
     kSubmanifold,
     kHalving,
     {{1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}, true},
@@ -28,8 +30,9 @@ struct Pair {
 class SparseConvTest : public DeviceTest {
 protected:
   /// Builds the rulebook, and the reference by trying each tap at each site.
-  void prepare(const Shape &grid, const Entries &sites, const Window &window) {
-    rulebook = device->getRulebook(*makePattern(sites, grid), window);
+  void prepare(const Shape &grid, const Entries &sites,
+               const SiteWindow &window) {
+    rulebook = findRulebook(*device, *makePattern(sites, grid), window);
     outputGrid = grid;
     for (int dim = 0; dim < 3; ++dim) {
       int64_t stride = window.stride[dim];
@@ -76,7 +79,7 @@ protected:
     for (auto field : {&Pair::tap, &Pair::input, &Pair::output})
       for (const Pair &pair : pairs)
         expected.push_back(pair.*field);
-    Buffer found = device->getPairs(*rulebook);
+    Buffer found = kernels::pairs(*device, {*rulebook});
     EXPECT_EQ(found.getShape(), (Shape{3, int64_t(pairs.size())}));
     EXPECT_EQ(downloadIndices(found), expected);
   }
@@ -110,19 +113,22 @@ protected:
     for (SgradElement element : kFloats) {
       Buffer features = upload(x, element), weights = upload(kernel, element);
       Buffer gradient = upload(cotangent, element);
-      EXPECT_TRUE(isClose(device->sparseConv(*rulebook, features, weights,
-                                             groups, reversed, false),
-                          y));
-      EXPECT_TRUE(isClose(device->sparseConv(*rulebook, gradient, weights,
-                                             groups, !reversed, true),
-                          xGrad));
-      EXPECT_TRUE(isClose(device->sparseConvKernelGrad(
-                              *rulebook, features, gradient, groups, reversed),
-                          kernelGrad));
+      EXPECT_TRUE(
+          isClose(kernels::sparseConv(*device, {*rulebook, features, weights,
+                                                groups, reversed, false}),
+                  y));
+      EXPECT_TRUE(
+          isClose(kernels::sparseConv(*device, {*rulebook, gradient, weights,
+                                                groups, !reversed, true}),
+                  xGrad));
+      EXPECT_TRUE(isClose(
+          kernels::sparseConvKernelGrad(
+              *device, {*rulebook, features, gradient, groups, reversed}),
+          kernelGrad));
     }
   }
 
-  void prepareRandom(const Window &window, int64_t count) {
+  void prepareRandom(const SiteWindow &window, int64_t count) {
     Shape grid{2, 7, 6, 9};
     prepare(grid, randomEntries(grid, count), window);
   }
@@ -135,7 +141,7 @@ protected:
 };
 
 TEST_F(SparseConvTest, HandlesAnyWindow) {
-  for (const Window &window : kWindows) {
+  for (const SiteWindow &window : kWindows) {
     for (int64_t count : {0, 1, 120}) {
       prepareRandom(window, count);
       SCOPED_TRACE(formatShape(tapShape) + " to " + formatShape(outputGrid));
@@ -150,7 +156,7 @@ TEST_F(SparseConvTest, HandlesAnyChannels) {
   const Shape channels[] = {{1, 1, 1},  {1, 16, 16}, {1, 7, 33}, {1, 70, 24},
                             {1, 0, 4},  {2, 3, 5},   {3, 8, 16}, {19, 1, 1},
                             {32, 1, 1}, {5, 1, 2},   {1, 2, 140}};
-  for (const Window &window : {kSubmanifold, kHalving}) {
+  for (const SiteWindow &window : {kSubmanifold, kHalving}) {
     prepareRandom(window, 70);
     for (const Shape &sizes : channels) {
       SCOPED_TRACE(formatShape(sizes));
@@ -162,7 +168,7 @@ TEST_F(SparseConvTest, HandlesAnyChannels) {
 TEST_F(SparseConvTest, HandlesManySites) {
   Shape grid{1, 3, 50, 60};
   Entries sites = randomEntries(grid, 3000);
-  for (const Window &window : {kSubmanifold, kHalving}) {
+  for (const SiteWindow &window : {kSubmanifold, kHalving}) {
     prepare(grid, sites, window);
     checkRulebook();
     checkConvolution(1, 2, 3, /*reversed=*/false);
@@ -181,10 +187,10 @@ TEST_F(SparseConvTest, KeepsInfinityToItsNeighbours) {
 
 TEST_F(SparseConvTest, SharesTheSearch) {
   PatternRef sites = makePattern({{0, 1, 2, 3}}, {1, 4, 4, 4});
-  EXPECT_EQ(device->getRulebook(*sites, kSubmanifold)->output.get(),
+  EXPECT_EQ(findRulebook(*device, *sites, kSubmanifold)->output.get(),
             sites.get());
-  EXPECT_EQ(device->getRulebook(*sites, kHalving)->output.get(),
-            device->getRulebook(*sites, kHalving)->output.get());
+  EXPECT_EQ(findRulebook(*device, *sites, kHalving)->output.get(),
+            findRulebook(*device, *sites, kHalving)->output.get());
 }
 
 TEST_F(SparseConvTest, SpendsNothingOnAVastGrid) {
@@ -193,7 +199,7 @@ TEST_F(SparseConvTest, SpendsNothingOnAVastGrid) {
                 {0, 0, 1, 0},
                 {1, kLast, kLast, kLast - 1},
                 {1, kLast, kLast, kLast}};
-  for (const Window &window : {kSubmanifold, kHalving}) {
+  for (const SiteWindow &window : {kSubmanifold, kHalving}) {
     prepare({2, kSide, kSide, kSide}, sites, window);
     checkRulebook();
   }
@@ -204,7 +210,7 @@ TEST_F(SparseConvTest, RefusesAGridBeyondItsKeys) {
   PatternRef sites =
       makePattern({{0, 1, 2, 3}}, {1, 1 << 30, 1 << 30, 1 << 30});
   std::string message =
-      getError([&] { device->getRulebook(*sites, kSubmanifold); });
+      getError([&] { findRulebook(*device, *sites, kSubmanifold); });
   EXPECT_NE(message.find("1073741824"), std::string::npos) << message;
 }
 

@@ -2,6 +2,12 @@
 
 #include "DeviceTest.h"
 #include "Harness.h"
+#include "SparseGrad/Runtime/Kernels/Attention.h"
+#include "SparseGrad/Runtime/Kernels/DenseConv.h"
+#include "SparseGrad/Runtime/Kernels/Indexing.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
+#include "SparseGrad/Runtime/Kernels/Random.h"
+#include "SparseGrad/Runtime/Kernels/SparseConv.h"
 
 namespace sgrad::runtime::test {
 namespace {
@@ -13,25 +19,40 @@ TEST_F(SteadyStateTest, NeverWaitsAndRepeatsItsBits) {
   PatternRef sites = makePattern(randomEntries(grid, 150), grid);
   int64_t n = sites->getNumEntries();
   PatternRef graph = makePattern(randomEntriesWithHubs({n, n}, 500), {n, n});
-  Buffer values = device->uniform(1, SGRAD_F32, {graph->getNumEntries()});
-  Buffer kernel = device->uniform(2, SGRAD_F32, {3, 3, 3, 8, 8});
-  Window window{{3, 3, 3}, {2, 2, 2}, {1, 1, 1}, {1, 1, 1}};
+  Buffer values =
+      kernels::uniform(*device, {1, {graph->getNumEntries()}, SGRAD_F32});
+  Buffer kernel = kernels::uniform(*device, {2, {3, 3, 3, 8, 8}, SGRAD_F32});
+  SiteWindow window{{3, 3, 3}, {2, 2, 2}, {1, 1, 1}, {1, 1, 1}};
   auto step = [&]() -> std::vector<Buffer> {
-    Buffer x = device->uniform(3, SGRAD_F32, {n, 8});
-    Buffer y = device->spmm(*graph, values, x, {}, {});
-    Attended attended = device->attention(*graph, x, x, y, {});
-    Ref<const Rulebook> rulebook = device->getRulebook(*sites, window);
-    Buffer coarse = device->sparseConv(*rulebook, x, kernel, 1, false, false);
+    Buffer x = kernels::uniform(*device, {3, {n, 8}, SGRAD_F32});
+    Buffer y = kernels::spmm(*device, {*graph, values, x});
+    AttentionResults attended = kernels::attention(
+        *device, {*graph, x, x, y, /*seed=*/0, /*dropout=*/0});
+    Ref<const Rulebook> rulebook = findRulebook(*device, *sites, window);
+    Buffer coarse =
+        kernels::sparseConv(*device, {*rulebook, x, kernel, 1, false, false});
     Buffer image = x.reshape({1, 2, n, 4}),
            filter = kernel.reshape({96, 2, 3, 3});
-    return {device->spmmBackward(*graph, values, x, y, 1).values,
-            device->attentionBackward(*graph, x, x, y, attended, x, {}).key,
-            device->gemm(x, y, true, false),
-            device->sparseConv(*rulebook, coarse, kernel, 1, true, true),
-            device->sparseConvKernelGrad(*rulebook, x, coarse, 1, false),
-            device->conv(image, filter, {{1, 1}, {0, 0}, {1, 1}}),
-            device->scatter(device->getCoordinates(*graph, 1), values, 0, n,
-                            Combiner::Sum),
+    return {kernels::spmmBackward(*device, {*graph, values, x, y, 1})
+                .valuesGradient,
+            kernels::attentionBackward(*device, {*graph, x, x, y, /*seed=*/0,
+                                                 /*dropout=*/0, attended.result,
+                                                 attended.logSumExp, x})
+                .keyGradient,
+            kernels::gemm(*device, {x, y, true, false}),
+            kernels::sparseConv(*device,
+                                {*rulebook, coarse, kernel, 1, true, true}),
+            kernels::sparseConvKernelGrad(*device,
+                                          {*rulebook, x, coarse, 1, false}),
+            kernels::conv(*device, {image,
+                                    filter,
+                                    {1, 96, n - 2, 2},
+                                    /*depthwise=*/false,
+                                    {1, 1},
+                                    {0, 0},
+                                    {1, 1}}),
+            kernels::scatter(*device,
+                             {device->getCoordinates(*graph, 1), values, n}),
             upload(Dense({}, {0.5}), SGRAD_F32)};
   };
 

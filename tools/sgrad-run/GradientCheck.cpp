@@ -8,6 +8,9 @@
 
 #include "GradientCheck.h"
 
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
+#include "SparseGrad/Runtime/Kernels/Random.h"
+
 #include <algorithm>
 #include <cmath>
 #include <random>
@@ -39,9 +42,9 @@ Tensors drawCotangents(const Tensors &results, Device &host) {
   for (Tensor tensor : results) {
     if (!isFloat(tensor.values.getElement()))
       continue;
-    tensor.values =
-        host.uniform(/*seed=*/int64_t(cotangents.size()),
-                     tensor.values.getElement(), tensor.values.getShape());
+    tensor.values = runtime::kernels::uniform(
+        host, {/*seed=*/int64_t(cotangents.size()), tensor.values.getShape(),
+               tensor.values.getElement()});
     cotangents.push_back(tensor);
   }
   return cotangents;
@@ -122,7 +125,8 @@ private:
         continue;
       Buffer values = getWeights(after, before);
       if (values.getShape() != before.values.getShape() ||
-          (after.pattern && !host.areEqual(*after.pattern, *before.pattern)))
+          (after.pattern && !runtime::kernels::areEqual(
+                                host, {*after.pattern, *before.pattern})))
         return {std::nan(""), 0};
       Buffer weights = getWeights(*cotangent++, before);
       double unit = kUnitsInLastPlace * getEpsilon(values), largest = 0;

@@ -29,7 +29,7 @@ struct Program {
 Program compileProgram(const Options &options);
 
 inline bool isFloat(SgradElement element) {
-  return element == SGRAD_F32 || element == SGRAD_F64;
+  return runtime::getElementInfo(element).kind == runtime::ElementKind::Float;
 }
 
 } // namespace sgrad::run

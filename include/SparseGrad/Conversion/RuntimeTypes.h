@@ -10,6 +10,9 @@
 
 namespace sgrad {
 
+/// Nothing if the runtime has no such element type. An `index` is an i64.
+std::optional<SgradElement> findRuntimeElement(mlir::Type element);
+/// For a type that is known to be supported.
 SgradElement getRuntimeElement(mlir::Type element);
 
 /// Without a name.

@@ -47,8 +47,6 @@ struct Pointwise : mlir::OpTrait::TraitBase<Op, Pointwise> {};
 template <typename Op>
 struct MixesPrecisions : mlir::OpTrait::TraitBase<Op, MixesPrecisions> {};
 template <typename Op>
-struct RuntimeCall : mlir::OpTrait::TraitBase<Op, RuntimeCall> {};
-template <typename Op>
 struct SharedResults : mlir::OpTrait::TraitBase<Op, SharedResults> {};
 
 namespace rt {

@@ -38,6 +38,10 @@ std::vector<Tensor> call(const SgradFunction &function, Device &device,
                          const std::vector<Tensor> &arguments,
                          const CallOptions &options = {});
 
+/// Fails unless `function` was compiled for this runtime. `call` does so first;
+/// other code must before it reads `function.types`.
+void checkAbiVersion(const SgradFunction &function);
+
 /// As MLIR spells it, with the layout by name: "tensor<?x4xf32, csr>".
 std::string formatType(const SgradType &type);
 SgradType getType(const Tensor &tensor);

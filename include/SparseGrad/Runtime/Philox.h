@@ -50,6 +50,24 @@ SGRAD_HOST_DEVICE inline double toUniform(uint32_t low, uint32_t high) {
   return double((uint64_t(high) << 32 | low) >> 11) * 0x1p-53;
 }
 
+/// How a floating-point type draws: `convert` reads `kWords` words.
+template <typename T>
+struct Uniform;
+template <>
+struct Uniform<float> {
+  static constexpr int kWords = 1;
+  SGRAD_HOST_DEVICE static float convert(const uint32_t *words) {
+    return toUniform(words[0]);
+  }
+};
+template <>
+struct Uniform<double> {
+  static constexpr int kWords = 2;
+  SGRAD_HOST_DEVICE static double convert(const uint32_t *words) {
+    return toUniform(words[0], words[1]);
+  }
+};
+
 /// Dropout keeps element i if `word i >> 8` is at least this.
 SGRAD_HOST_DEVICE inline uint32_t getKeepThreshold(double dropProbability) {
   return uint32_t(dropProbability * 0x1p24);

@@ -9,8 +9,10 @@
 
 namespace sgrad::runtime {
 
-/// in = out * stride - padding + tap * dilation, along D, H and W.
-struct Window {
+/// The window of a sparse convolution. A site is a stored voxel, and a tap is
+/// one position of the window: along each of D, H and W, it joins the sites at
+/// in = out * stride - padding + tap * dilation.
+struct SiteWindow {
   std::array<int64_t, 3> size, stride, padding, dilation;
   /// The output sites are the input's; `padding` already centres the window.
   bool submanifold = false;
@@ -21,12 +23,12 @@ struct Window {
 /// row-major order. Each device derives its own subclass.
 class Rulebook : public Object {
 public:
-  const Window window;
+  const SiteWindow window;
   /// Patterns over N, D, H and W.
   const PatternRef input, output;
 
 protected:
-  Rulebook(const Window &window, PatternRef input, PatternRef output)
+  Rulebook(const SiteWindow &window, PatternRef input, PatternRef output)
       : window(window), input(std::move(input)), output(std::move(output)) {}
 };
 

@@ -9,13 +9,19 @@
 extern "C" {
 #endif
 
+/// Raise this when a struct below, or the convention of lib/Runtime/ABI.h,
+/// changes. It is part of the version that `SgradFunction` records.
+enum { SGRAD_ABI_REVISION = 1 };
+
 enum { SGRAD_MAX_RANK = 12 };
 
 /// Generated code passes everything as an SgradBuffer. With these ranks it
-/// holds a scalar at the start of `shape`, or a handle in `owner`.
+/// holds a scalar at the start of `shape`, or a handle in `owner`: a pointer to
+/// a pattern, a rulebook or a tape.
 enum { SGRAD_SCALAR_RANK = -2, SGRAD_HANDLE_RANK = -3 };
 
-/// An i1 takes one byte and an `index` is an i64. New types go at the end.
+/// An i1 takes one byte and an `index` is an i64. A new type goes at the end,
+/// and gets a row in Elements.h.
 typedef enum SgradElement {
   SGRAD_I1,
   SGRAD_I8,
@@ -55,6 +61,16 @@ typedef struct SgradKernel {
   const char *name;
 } SgradKernel;
 
+/// One run of a generated kernel.
+typedef struct SgradLaunch {
+  SgradKernel kernel;
+  int64_t tasks;
+  /// About how many scalar operations the tasks take together.
+  int64_t work;
+  const int64_t *slots;
+  int64_t numSlots;
+} SgradLaunch;
+
 typedef enum SgradLayout {
   SGRAD_SCALAR,
   SGRAD_DENSE,
@@ -77,7 +93,8 @@ typedef struct SgradType {
   const char *name;
 } SgradType;
 
-/// A compiled entry point.
+/// A compiled entry point. Its fields keep their places in every release, so
+/// that the runtime can name a function that it refuses.
 typedef struct SgradFunction {
   const char *name;
   /// `file:line:column`, for messages.
@@ -91,6 +108,8 @@ typedef struct SgradFunction {
   const SgradType *types;
   /// Whether the code was compiled for a GPU.
   int32_t cuda;
+  /// The `kAbiVersion` of the compiler. Release 0.1.0 left zero padding here.
+  uint32_t abiVersion;
 } SgradFunction;
 
 #ifdef __cplusplus

@@ -99,16 +99,6 @@ Value Convolution::build(Decomposer &b) const {
                                     kind == Depthwise, window.dilation,
                                     window.padding, window.stride);
   };
-  if (kind == Transposed) {
-    // An output so large has more windows than x has positions; they read
-    // zeros.
-    for (auto [dim, extra] : llvm::enumerate(outputPadding))
-      if (int64_t missing = extra / window.stride[dim])
-        input = b.concat(
-            {input, b.fill(replaceAt(b.getSizes(input), dim + 2, missing),
-                           element, 0)},
-            dim + 2);
-  }
   Value result =
       kind == Transposed ? apply(rt::ConvInputGradOp()) : apply(rt::ConvOp());
   if (bias)

@@ -1,6 +1,7 @@
 //===- Algorithms.cpp - Parallel searching and sorting --------------------===//
 
 #include "CPU/Algorithms.h"
+#include "Checks.h"
 
 namespace sgrad::runtime::cpu {
 
@@ -52,24 +53,28 @@ void sumPartials(CPUDevice &device, const Buffer &partials,
   int64_t count = partials.getNumElements() / size;
   dispatchFloat(result.getElement(), [&](auto zero) {
     using T = decltype(zero);
-    device.forEach(size, count, [&](int64_t i) {
-      double sum = 0;
-      for (int64_t part = 0; part < count; ++part)
-        sum += partials.getData<T>()[part * size + i];
-      result.getData<T>()[i] = T(sum);
+    dispatchFloat(partials.getElement(), [&](auto partial) {
+      device.forEach(size, count, [&](int64_t i) {
+        double sum = 0;
+        for (int64_t part = 0; part < count; ++part)
+          sum += partials.getData<decltype(partial)>()[part * size + i];
+        result.getData<T>()[i] = T(sum);
+      });
     });
   });
 }
 
-int64_t CPUDevice::findOutside(const Buffer &buffer, double low, double high,
-                               double exempt) {
-  return dispatchElement(buffer.getElement(), [&](auto zero) {
-    const auto *data = buffer.getData<decltype(zero)>();
-    return findFirst(*this, buffer.getNumElements(), [=](int64_t i) {
+static int64_t findOutside(CPUDevice &device, const FindOutsideArgs &args) {
+  double low = args.low, high = args.high, exempt = args.exempt;
+  return dispatchElement(args.x.getElement(), [&](auto zero) {
+    const auto *data = args.x.getData<decltype(zero)>();
+    return findFirst(device, args.x.getNumElements(), [=](int64_t i) {
       auto value = double(data[i]);
       return !((value >= low && value <= high) || value == exempt);
     });
   });
 }
+
+static const RegisterKernels<findOutside> registration;
 
 } // namespace sgrad::runtime::cpu

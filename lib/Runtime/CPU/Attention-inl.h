@@ -52,6 +52,8 @@ SGRAD_VECTOR_FUNCTOR(kMax, Max);
 /// One pass over a range of rows, or of columns.
 template <typename T>
 class AttentionWalk {
+  using A = Accumulator<T>;
+
 public:
   AttentionWalk(const AttentionProblem &problem, const CompressedRows &matrix,
                 int64_t begin, int64_t end)
@@ -60,13 +62,13 @@ public:
         window(matrix, heads, begin, end) {
     // Elementwise steps round their length up to whole vectors.
     int64_t size = divideCeil(window.capacity * heads, 64) * 64 + 16;
-    T **arrays[] = {&weights, &slopes, &terms, &keeps, &maxima, &sums};
+    A **arrays[] = {&weights, &slopes, &terms, &keeps, &maxima, &sums};
     int64_t row =
         heads * std::max({problem.keyWidth, problem.valueWidth, int64_t(1)});
-    scratch = problem.device->allocateArray<T>(std::size(arrays) * size + row);
-    std::fill(scratch.begin(), scratch.end(), T(0));
+    scratch = problem.device->allocateArray<A>(std::size(arrays) * size + row);
+    std::fill(scratch.begin(), scratch.end(), A(0));
     spare = scratch.data();
-    for (T **array : arrays)
+    for (A **array : arrays)
       *array = std::exchange(spare, spare + size);
     if (options.dropout > 0) {
       blocks = problem.device->allocateArray<uint64_t>(
@@ -113,10 +115,10 @@ public:
 
   void runQueryGradient() {
     const T *cotangent = get(problem.cotangent);
-    T *statistics = get(problem.statistics);
+    A *statistics = getStatistics();
     int64_t width = problem.valueWidth, stride = kNumStatistics * heads;
     while (window.advance()) {
-      T *own = statistics + window.firstRow * stride;
+      A *own = statistics + window.firstRow * stride;
       for (int64_t piece = window.continued; piece < window.numPieces; ++piece)
         startStatistics(own + piece * stride, window.firstRow + piece);
       score(get(problem.query), get(problem.key));
@@ -124,14 +126,14 @@ public:
       window.reduce(own + kNormalizer * heads, stride, weights, 0, kAdd);
       window.dot(terms, cotangent, get(problem.value), width);
       differentiateScores(window.rows);
-      sumScoreGradients(get(problem.gradients.query), get(problem.key));
+      sumScoreGradients(get(problem.gradients.queryGradient), get(problem.key));
     }
     for (int64_t row = begin; row < end; ++row) {
-      T *normalizers = statistics + row * stride + kNormalizer * heads;
+      A *normalizers = statistics + row * stride + kNormalizer * heads;
       for (int64_t h = 0; h < heads; ++h)
-        normalizers[h] = T(1) / (normalizers[h] == 0 ? T(1) : normalizers[h]);
+        normalizers[h] = A(1) / (normalizers[h] == 0 ? A(1) : normalizers[h]);
       T *gradient =
-          get(problem.gradients.query) + row * heads * problem.keyWidth;
+          get(problem.gradients.queryGradient) + row * heads * problem.keyWidth;
       for (int64_t h = 0; h < heads; ++h)
         scale(gradient + h * problem.keyWidth, problem.keyWidth,
               normalizers[h]);
@@ -147,27 +149,31 @@ public:
       lookUpStatistic(weights, kNormalizer, window.columns, kMul);
       window.dot(terms, get(problem.value), cotangent, problem.valueWidth);
       differentiateScores(window.columns);
-      sumScoreGradients(get(problem.gradients.key), get(problem.query));
+      sumScoreGradients(get(problem.gradients.keyGradient), get(problem.query));
       applyDropout(weights);
-      window.accumulate(get(problem.gradients.value), weights, cotangent,
-                        problem.valueWidth, spare);
+      window.accumulate(get(problem.gradients.valueGradient), weights,
+                        cotangent, problem.valueWidth, spare);
     }
   }
 
 private:
-  using D = hn::ScalableTag<T>;
+  using D = hn::ScalableTag<A>;
   using V = hn::Vec<D>;
   static constexpr D d{};
   enum Statistic { kLogSumExp, kMeanTerm, kNormalizer, kNumStatistics };
 
   static T *get(const Buffer &buffer) { return buffer.getData<T>(); }
-  static HWY_INLINE V load(const T *from) { return hn::LoadU(d, from); }
-  static HWY_INLINE void store(V v, T *to) { hn::StoreU(v, d, to); }
+  A *getStatistics() const { return problem.statistics.getData<A>(); }
+  template <typename Element>
+  static HWY_INLINE V load(const Element *from) {
+    return loadWidened(d, from);
+  }
+  static HWY_INLINE void store(V v, A *to) { hn::StoreU(v, d, to); }
   /// Highway's Exp and Log lose a NaN.
   static HWY_INLINE V keepNaN(V argument, V result) {
     return hn::IfThenElse(hn::IsNaN(argument), argument, result);
   }
-  static HWY_INLINE void scale(T *data, int64_t count, T factor) {
+  static HWY_INLINE void scale(T *data, int64_t count, A factor) {
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i)
       data[i] *= factor;
@@ -181,14 +187,14 @@ private:
   int64_t getNumElements() const { return window.numEntries * heads; }
 
   template <typename Combine>
-  void lookUpPieces(T *to, const T *table, Combine combine) const {
+  void lookUpPieces(A *to, const A *table, Combine combine) const {
     window.lookUp(to, table, heads, window.pieces, combine);
   }
   template <typename Combine>
-  void lookUpStatistic(T *to, Statistic which, const int32_t *indices,
+  void lookUpStatistic(A *to, Statistic which, const int32_t *indices,
                        Combine combine) const {
-    window.lookUp(to, get(problem.statistics) + which * heads,
-                  kNumStatistics * heads, indices, combine);
+    window.lookUp(to, getStatistics() + which * heads, kNumStatistics * heads,
+                  indices, combine);
   }
 
   /// Sets `weights` to the scores, and `slopes` to their derivatives.
@@ -199,8 +205,8 @@ private:
     } else {
       window.dot(weights, own, gathered, problem.keyWidth);
     }
-    V factor = hn::Set(d, T(options.scale));
-    V negative = hn::Set(d, T(options.negativeSlope)), one = hn::Set(d, 1);
+    V factor = hn::Set(d, A(options.scale));
+    V negative = hn::Set(d, A(options.negativeSlope)), one = hn::Set(d, 1);
     forEachVector(getNumElements(), [&, weights = weights, slopes = slopes](
                                         int64_t i) SGRAD_INLINE_LAMBDA {
       V x = hn::Mul(load(weights + i), factor);
@@ -217,7 +223,7 @@ private:
     const int64_t stride = heads * problem.valueWidth, count = getNumElements();
     const int64_t ahead = std::min(stride, kMaxLines * kLine), step = heads;
     const int32_t *column = window.columns;
-    T *data = weights;
+    A *data = weights;
     for (int64_t i = 0, fetched = 0; i < count; i += kLanes<D>) {
       for (; fetched <= i; fetched += step, ++column)
         for (int64_t j = 0; j < ahead; j += kLine)
@@ -232,7 +238,7 @@ private:
     exponentiate(gathered);
   }
 
-  void startStatistics(T *to, int64_t row) const {
+  void startStatistics(A *to, int64_t row) const {
     int64_t width = problem.valueWidth, whole = width / kLanes<D> * kLanes<D>;
     const T *x = get(problem.cotangent) + row * heads * width;
     const T *y = get(problem.forward.result) + row * heads * width;
@@ -240,9 +246,9 @@ private:
       V products = hn::Zero(d);
       for (int64_t f = 0; f < whole; f += kLanes<D>)
         products = hn::MulAdd(load(x + f), load(y + f), products);
-      T sum = sumLanes(d, products);
+      A sum = sumLanes(d, products);
       for (int64_t f = whole; f < width; ++f)
-        sum += x[f] * y[f];
+        sum += A(x[f]) * y[f];
       to[kMeanTerm * heads + h] = sum;
       to[kLogSumExp * heads + h] =
           get(problem.forward.logSumExp)[row * heads + h];
@@ -301,14 +307,14 @@ private:
       return;
     const uint32_t *stream = drawWords();
     auto threshold = int32_t(philox::getKeepThreshold(options.dropout));
-    T kept = options.dropout < 1 ? T(1 / (1 - options.dropout)) : T(0);
+    A kept = options.dropout < 1 ? A(1 / (1 - options.dropout)) : A(0);
     int64_t count = getNumElements();
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i)
-      keeps[i] = int32_t(stream[i] >> 8) >= threshold ? kept : T(0);
+      keeps[i] = int32_t(stream[i] >> 8) >= threshold ? kept : A(0);
   }
 
-  void applyDropout(T *to) const {
+  void applyDropout(A *to) const {
     if (words)
       forEachVector(getNumElements(),
                     [to, keeps = keeps](int64_t i) SGRAD_INLINE_LAMBDA {
@@ -322,13 +328,13 @@ private:
   const int64_t heads, begin, end;
   EntryWindow<T> window;
 
-  Array<T> scratch;
+  Array<A> scratch;
   /// [entries, heads].
-  T *weights, *slopes, *terms, *keeps;
+  A *weights, *slopes, *terms, *keeps;
   /// [pieces, heads].
-  T *maxima, *sums;
+  A *maxima, *sums;
   /// One row of any operand.
-  T *spare;
+  A *spare;
   /// Absent without dropout.
   Array<uint64_t> blocks;
   Array<uint32_t> words;

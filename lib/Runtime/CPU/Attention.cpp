@@ -1,4 +1,4 @@
-//===- Attention.cpp - Scores, softmax and aggregation in one walk --------===//
+//===- Attention.cpp - Scores, softmax and aggregation in one pass --------===//
 
 #include "CPU/Attention.h"
 
@@ -24,10 +24,9 @@ static void runPass(AttentionWalk<T> &&walk, AttentionPass pass) {
 static void attendRows(const AttentionProblem &problem, AttentionPass pass,
                        const CompressedRows &matrix, int64_t begin,
                        int64_t end) {
-  if (problem.value.getElement() == SGRAD_F32)
-    runPass(AttentionWalk<float>(problem, matrix, begin, end), pass);
-  else
-    runPass(AttentionWalk<double>(problem, matrix, begin, end), pass);
+  dispatchFloat(problem.value.getElement(), [&](auto zero) {
+    runPass(AttentionWalk<decltype(zero)>(problem, matrix, begin, end), pass);
+  });
 }
 
 } // namespace sgrad::runtime::cpu::HWY_NAMESPACE
@@ -37,23 +36,6 @@ HWY_AFTER_NAMESPACE();
 namespace sgrad::runtime::cpu {
 
 HWY_EXPORT(attendRows);
-
-static AttentionProblem describe(CPUDevice &device, const Pattern &pattern,
-                                 const Buffer &query, const Buffer &key,
-                                 const Buffer &value,
-                                 const AttentionOptions &options) {
-  AttentionProblem problem;
-  problem.device = &device;
-  problem.options = options;
-  problem.heads =
-      value.getNumElements(pattern.getRank() - 1, value.getRank() - 1);
-  problem.keyWidth = options.additive ? 1 : key.getSize(-1);
-  problem.valueWidth = value.getSize(-1);
-  problem.query = query;
-  problem.key = key;
-  problem.value = value;
-  return problem;
-}
 
 static void run(const AttentionProblem &problem, AttentionPass pass,
                 const Pattern &pattern) {
@@ -69,38 +51,35 @@ static void run(const AttentionProblem &problem, AttentionPass pass,
                   });
 }
 
-Attended CPUDevice::attention(const Pattern &pattern, const Buffer &query,
-                              const Buffer &key, const Buffer &value,
-                              const AttentionOptions &options) {
-  AttentionProblem problem =
-      describe(*this, pattern, query, key, value, options);
-  Shape shape = getProductShape(pattern, value);
-  problem.forward.result = allocate(value.getElement(), shape);
+static AttentionResults attention(CPUDevice &device,
+                                  const AttentionArgs &args) {
+  const Buffer &value = args.value;
+  AttentionProblem problem(device, args);
+  Shape shape = getProductShape(args.pattern, value);
+  problem.forward.result = device.allocate(value.getElement(), shape);
   shape.pop_back();
-  problem.forward.logSumExp = allocate(value.getElement(), shape);
-  run(problem, AttentionPass::Forward, pattern);
+  problem.forward.logSumExp = device.allocate(value.getElement(), shape);
+  run(problem, AttentionPass::Forward, args.pattern);
   return problem.forward;
 }
 
-AttentionGradients
-CPUDevice::attentionBackward(const Pattern &pattern, const Buffer &query,
-                             const Buffer &key, const Buffer &value,
-                             const Attended &forward, const Buffer &cotangent,
-                             const AttentionOptions &options) {
-  AttentionProblem problem =
-      describe(*this, pattern, query, key, value, options);
-  SgradElement element = value.getElement();
-  problem.forward = forward;
-  problem.cotangent = cotangent;
-  problem.gradients = {allocate(element, query.getShape()),
-                       allocate(element, key.getShape()),
-                       allocate(element, value.getShape())};
-  problem.statistics =
-      allocate(element, {forward.logSumExp.getNumElements(), 3});
-  run(problem, AttentionPass::QueryGradient, pattern);
-  run(problem, AttentionPass::KeyValueGradients, pattern);
+static AttentionBackwardResults
+attentionBackward(CPUDevice &device, const AttentionBackwardArgs &args) {
+  AttentionProblem problem(device, args);
+  SgradElement element = args.value.getElement();
+  problem.forward = {args.result, args.logSumExp};
+  problem.cotangent = args.cotangent;
+  problem.gradients = {device.allocate(element, args.query.getShape()),
+                       device.allocate(element, args.key.getShape()),
+                       device.allocate(element, args.value.getShape())};
+  problem.statistics = device.allocate(getAccumulatorElement(element),
+                                       {args.logSumExp.getNumElements(), 3});
+  run(problem, AttentionPass::QueryGradient, args.pattern);
+  run(problem, AttentionPass::KeyValueGradients, args.pattern);
   return problem.gradients;
 }
+
+static const RegisterKernels<attention, attentionBackward> registration;
 
 } // namespace sgrad::runtime::cpu
 #endif

@@ -4,6 +4,8 @@
 #define SPARSEGRAD_LIB_RUNTIME_CPU_ATTENTION_H
 
 #include "CPU/CompressedRows.h"
+#include "Options.h"
+#include "SparseGrad/Runtime/Kernels/Attention.h"
 
 namespace sgrad::runtime::cpu {
 
@@ -17,13 +19,22 @@ enum class AttentionPass {
 };
 
 struct AttentionProblem {
-  CPUDevice *device = nullptr;
+  /// From the arguments of either kernel.
+  template <typename Args>
+  AttentionProblem(CPUDevice &device, const Args &args)
+      : device(&device), options(args), query(args.query), key(args.key),
+        value(args.value),
+        heads(value.getNumElements(args.pattern.getRank() - 1,
+                                   value.getRank() - 1)),
+        keyWidth(options.additive ? 1 : key.getSize(-1)),
+        valueWidth(value.getSize(-1)) {}
+
+  CPUDevice *device;
   AttentionOptions options;
-  /// `keyWidth` is 1 for additive scores.
-  int64_t heads = 0, keyWidth = 0, valueWidth = 0;
   Buffer query, key, value, cotangent;
-  Attended forward;
-  AttentionGradients gradients;
+  int64_t heads, keyWidth, valueWidth;
+  AttentionResults forward;
+  AttentionBackwardResults gradients;
   /// [rows, 3, heads]: what the pass by columns gathers of each row.
   Buffer statistics;
 };

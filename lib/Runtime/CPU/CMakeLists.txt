@@ -1,32 +1,5 @@
-target_sources(SparseGradRuntime PRIVATE
-  Algorithms.cpp
-  Attention.cpp
-  Coalesce.cpp
-  CompressedRows.cpp
-  CPUDevice.cpp
-  DenseConv.cpp
-  DenseConvDepthwise.cpp
-  DenseConvGemm.cpp
-  ForkHandlers.cpp
-  DenseConvRepair.cpp
-  Gemm.cpp
-  MemoryPool.cpp
-  Merge.cpp
-  OpenBlas.cpp
-  Parallel.cpp
-  Product.cpp
-  Random.cpp
-  Rulebook.cpp
-  Scatter.cpp
-  Schedule.cpp
-  Sddmm.cpp
-  Select.cpp
-  SparseConv.cpp
-  SparseConvKernelGrad.cpp
-  Spgemm.cpp
-  Spmm.cpp
-  SpmmArgBest.cpp
-  SpmmBackward.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+target_sources(SparseGradRuntime PRIVATE ${sources})
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(hwy 1.0.3 REQUIRED)
@@ -38,7 +11,6 @@ find_library(SGRAD_OPENBLAS_LIBRARY openblas REQUIRED
 find_path(SGRAD_OPENBLAS_INCLUDE_DIR openblas_config.h REQUIRED
   PATH_SUFFIXES openblas-openmp openblas)
 
-target_include_directories(SparseGradRuntime PRIVATE ..)
 target_include_directories(SparseGradRuntime SYSTEM PRIVATE
   ${SGRAD_OPENBLAS_INCLUDE_DIR})
 target_link_libraries(SparseGradRuntime PRIVATE

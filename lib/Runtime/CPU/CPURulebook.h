@@ -27,7 +27,7 @@ struct Neighbours {
 
 class CPURulebook final : public Rulebook {
 public:
-  CPURulebook(const Window &window, const Pattern &sites,
+  CPURulebook(const SiteWindow &window, const Pattern &sites,
               const Neighbours &neighbours)
       : Rulebook(window, &sites,
                  neighbours.output ? neighbours.output : &sites),

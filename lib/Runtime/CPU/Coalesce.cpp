@@ -3,6 +3,7 @@
 #include "CPU/Algorithms.h"
 #include "CPU/CPUPattern.h"
 #include "Checks.h"
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
 
 namespace sgrad::runtime::cpu {
 namespace {
@@ -124,43 +125,50 @@ Array<int32_t> sortEntries(CPUDevice &device, Levels &levels,
   return order;
 }
 
-Coalesced CPUDevice::fromCoordinates(const Buffer &coordinates,
-                                     const Shape &shape) {
-  checkCoordinateList(coordinates, shape);
-  int64_t count = coordinates.getSize(1);
+static Coalesced fromCoordinates(CPUDevice &device,
+                                 const FromCoordinatesArgs &args) {
+  const Shape &shape = args.sizes;
+  checkCoordinateList(args.coordinates, shape);
+  int64_t count = args.coordinates.getSize(1);
   Levels levels;
   for (size_t dim = 0; dim < shape.size(); ++dim)
     levels.push_back(
-        readLevel(*this, coordinates, dim * count, count, shape, dim));
-  return coalesce(*this, std::move(levels), shape, count);
+        readLevel(device, args.coordinates, dim * count, count, shape, dim));
+  return coalesce(device, std::move(levels), shape, count);
 }
 
-Coalesced CPUDevice::fromOffsets(const Buffer &offsets, const Buffer &columns,
-                                 const Shape &shape) {
-  int64_t numRows = checkOffsetList(offsets, columns, shape);
-  int64_t count = columns.getNumElements();
+static Coalesced fromOffsets(CPUDevice &device, const FromOffsetsArgs &args) {
+  const Shape &shape = args.sizes;
+  int64_t numRows = checkOffsetList(args.offsets, args.columns, shape);
+  int64_t count = args.columns.getNumElements();
   Shape rowShape(shape.begin(), shape.end() - 1);
-  Array<int64_t> rows = dispatchIndex(offsets.getElement(), [&](auto zero) {
-    return expandOffsets(*this, offsets.getData<decltype(zero)>(), numRows,
-                         count);
-  });
-  Levels levels = unravel(*this, std::move(rows), rowShape);
-  levels.push_back(readLevel(*this, columns, 0, count, shape, rowShape.size()));
-  return coalesce(*this, std::move(levels), shape, count);
+  Array<int64_t> rows =
+      dispatchIndex(args.offsets.getElement(), [&](auto zero) {
+        return expandOffsets(device, args.offsets.getData<decltype(zero)>(),
+                             numRows, count);
+      });
+  Levels levels = unravel(device, std::move(rows), rowShape);
+  levels.push_back(
+      readLevel(device, args.columns, 0, count, shape, rowShape.size()));
+  return coalesce(device, std::move(levels), shape, count);
 }
 
-PatternRef CPUDevice::fromMask(const Buffer &mask) {
-  const auto *flags = mask.getData<uint8_t>();
-  Array<int64_t> positions = findAll(*this, mask.getNumElements(),
+static PatternRef fromMask(CPUDevice &device, const FromMaskArgs &args) {
+  const auto *flags = args.mask.getData<uint8_t>();
+  Array<int64_t> positions = findAll(device, args.mask.getNumElements(),
                                      [=](int64_t i) { return flags[i] != 0; });
   checkNumEntries(positions.size());
-  Shape shape = mask.getShape();
+  Shape shape = args.mask.getShape();
   return makeRef<CPUPattern>(shape, positions.size(),
-                             unravel(*this, positions, shape));
+                             unravel(device, positions, shape));
 }
 
-Buffer CPUDevice::getCoordinates(const Pattern &pattern, int level) {
-  return getLevels(pattern).at(level).getBuffer();
+static Buffer getCoordinates(CPUDevice &device, const CoordinatesArgs &args) {
+  return getLevels(args.pattern).at(args.level).getBuffer();
 }
+
+static const RegisterKernels<fromCoordinates, fromOffsets, fromMask,
+                             getCoordinates>
+    registration;
 
 } // namespace sgrad::runtime::cpu

@@ -1,6 +1,8 @@
 //===- DenseConv.cpp - Dense convolution and its gradients ----------------===//
 
 #include "CPU/DenseConv.h"
+#include "Options.h"
+#include "SparseGrad/Runtime/Kernels/DenseConv.h"
 
 namespace sgrad::runtime::cpu {
 
@@ -38,26 +40,25 @@ static Buffer convolve(CPUDevice &device, ConvPass pass, const Buffer &x,
   return result;
 }
 
-Buffer CPUDevice::conv(const Buffer &x, const Buffer &weight,
-                       const ConvOptions &options) {
-  Shape shape = getConvShape(x, weight, options);
-  return convolve(*this, ConvPass::Output, x, weight,
-                  allocate(x.getElement(), shape), options);
+static Buffer conv(CPUDevice &device, const ConvArgs &args) {
+  return convolve(device, ConvPass::Output, args.x, args.weight,
+                  device.allocate(args.x.getElement(), args.sizes),
+                  ConvOptions(args));
 }
 
-Buffer CPUDevice::convInputGrad(const Buffer &cotangent, const Buffer &weight,
-                                const Shape &shape,
-                                const ConvOptions &options) {
-  return convolve(*this, ConvPass::InputGradient,
-                  allocate(weight.getElement(), shape), weight, cotangent,
-                  options);
+static Buffer convInputGrad(CPUDevice &device, const ConvInputGradArgs &args) {
+  return convolve(device, ConvPass::InputGradient,
+                  device.allocate(args.weight.getElement(), args.sizes),
+                  args.weight, args.cotangent, ConvOptions(args));
 }
 
-Buffer CPUDevice::convWeightGrad(const Buffer &x, const Buffer &cotangent,
-                                 const Shape &shape,
-                                 const ConvOptions &options) {
-  return convolve(*this, ConvPass::WeightGradient, x,
-                  allocate(x.getElement(), shape), cotangent, options);
+static Buffer convWeightGrad(CPUDevice &device,
+                             const ConvWeightGradArgs &args) {
+  return convolve(device, ConvPass::WeightGradient, args.x,
+                  device.allocate(args.x.getElement(), args.sizes),
+                  args.cotangent, ConvOptions(args));
 }
+
+static const RegisterKernels<conv, convInputGrad, convWeightGrad> registration;
 
 } // namespace sgrad::runtime::cpu

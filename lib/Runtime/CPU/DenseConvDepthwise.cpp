@@ -1,8 +1,10 @@
 //===- DenseConvDepthwise.cpp - The direct depthwise convolution ----------===//
 //
-// One channel of x is dealt into padded grids, one for each phase of the
-// stride, and y is given the same line lengths. A tap is then a fixed offset in
-// flat arrays, so the vector loops know no lines, edges or strides.
+// One channel of x is copied into zero-padded grids, one for each phase (the
+// position modulo the stride), and y is given the same line lengths. A tap of
+// the window is then a fixed offset in flat arrays, so the vector loops know no
+// lines, edges or strides. DenseConvRepair.cpp undoes what the zeros do to
+// infinities.
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,6 +23,8 @@ namespace {
 
 template <typename T>
 class Depthwise {
+  using A = Accumulator<T>;
+
 public:
   Depthwise(CPUDevice &device, const ConvProblem &problem)
       : problem(problem), multiplier(problem.outChannels / problem.inChannels) {
@@ -36,8 +40,8 @@ public:
     // Vector loops run past a grid's end, and the input's gradient reads y from
     // before its start.
     pitch = gridSize + reach + kStep;
-    scratch = Array<T>(device.allocateZeros(
-        getElement<T>(), {int64_t(phases.size()) + multiplier + 1, pitch}));
+    scratch = Array<A>(device.allocateZeros(
+        getElement<A>(), {int64_t(phases.size()) + multiplier + 1, pitch}));
   }
 
   void computeOutput(int64_t plane) {
@@ -49,7 +53,8 @@ public:
           terms.push_back(
               {getInputGrid(i) + tap.offset, getWeights(plane, m)[tap.index]});
       sumTerms(getOutputGrid(0), outLength);
-      pairOutput(plane, m, getOutputGrid(0), [](T &grid, T &y) { y = grid; });
+      pairOutput(plane, m, getOutputGrid(0),
+                 [](A &grid, T &y) { y = T(grid); });
     }
   }
 
@@ -64,12 +69,12 @@ public:
           terms.push_back(
               {getOutputGrid(m) - tap.offset, getWeights(plane, m)[tap.index]});
       sumTerms(getInputGrid(i), gridSize);
-      pairInput(plane, i, [](T &grid, T &x) { x = grid; });
+      pairInput(plane, i, [](A &grid, T &x) { x = T(grid); });
     }
   }
 
   /// `partials` is [images, the weight's elements].
-  void computeWeightGradient(int64_t plane, T *partials) {
+  void computeWeightGradient(int64_t plane, A *partials) {
     loadInput(plane);
     loadOutputs(plane);
     for (int64_t m = 0; m < multiplier; ++m)
@@ -80,7 +85,7 @@ public:
   }
 
 private:
-  using D = hn::ScalableTag<T>;
+  using D = hn::ScalableTag<A>;
   static constexpr int kVectors = 8;
   static constexpr int64_t kStep = kVectors * kLanes<D>;
   using Point = std::array<int64_t, 3>;
@@ -94,8 +99,8 @@ private:
     std::vector<Tap> taps;
   };
   struct Term {
-    const T *data;
-    T weight;
+    const A *data;
+    A weight;
   };
 
   void groupTaps() {
@@ -121,8 +126,8 @@ private:
     }
   }
 
-  T *getInputGrid(int64_t phase) const { return &scratch[phase * pitch]; }
-  T *getOutputGrid(int64_t m) const {
+  A *getInputGrid(int64_t phase) const { return &scratch[phase * pitch]; }
+  A *getOutputGrid(int64_t m) const {
     return getInputGrid(phases.size() + m) + pitch;
   }
   const T *getWeights(int64_t plane, int64_t m) const {
@@ -131,7 +136,7 @@ private:
   }
 
   template <typename Fn>
-  HWY_INLINE void pairLine(T *grid, T *array, int64_t count, int64_t stride,
+  HWY_INLINE void pairLine(A *grid, T *array, int64_t count, int64_t stride,
                            const Fn &fn) const {
     forEachStrided(count, stride,
                    [&](int64_t i, int64_t j) { fn(grid[i], array[j]); });
@@ -156,7 +161,7 @@ private:
   }
 
   template <typename Fn>
-  void pairOutput(int64_t plane, int64_t m, T *grid, const Fn &fn) const {
+  void pairOutput(int64_t plane, int64_t m, A *grid, const Fn &fn) const {
     const auto &[depth, height, width] = problem.axes;
     T *y = problem.y.getData<T>() + (plane * multiplier + m) * problem.outSize;
     for (int64_t d = 0; d < depth.out; ++d)
@@ -166,14 +171,14 @@ private:
 
   void loadInput(int64_t plane) const {
     for (size_t i = 0; i < phases.size(); ++i)
-      pairInput(plane, i, [](T &grid, T &x) { grid = x; });
+      pairInput(plane, i, [](A &grid, T &x) { grid = x; });
   }
   void loadOutputs(int64_t plane) const {
     for (int64_t m = 0; m < multiplier; ++m)
-      pairOutput(plane, m, getOutputGrid(m), [](T &grid, T &y) { grid = y; });
+      pairOutput(plane, m, getOutputGrid(m), [](A &grid, T &y) { grid = y; });
   }
 
-  void sumTerms(T *to, int64_t length) const {
+  void sumTerms(A *to, int64_t length) const {
     D d;
     for (int64_t i = 0; i < length; i += kStep) {
       hn::Vec<D> sums[kVectors];
@@ -193,7 +198,7 @@ private:
     }
   }
 
-  T dot(const T *x, const T *y) const {
+  A dot(const A *x, const A *y) const {
     constexpr int kChains = 4;
     D d;
     hn::Vec<D> sums[kChains] = {hn::Zero(d), hn::Zero(d), hn::Zero(d),
@@ -215,12 +220,12 @@ private:
   int64_t gridSize = 0, outLength = 0, reach = 0, pitch = 0;
   std::vector<Phase> phases;
   std::vector<Term> terms;
-  Array<T> scratch;
+  Array<A> scratch;
 };
 
 template <typename T>
 void convolvePlanesOf(CPUDevice &device, const ConvProblem &problem,
-                      T *partials, int64_t begin, int64_t end) {
+                      Accumulator<T> *partials, int64_t begin, int64_t end) {
   Depthwise<T> depthwise(device, problem);
   for (int64_t plane = begin; plane < end; ++plane) {
     if (problem.pass == ConvPass::Output)
@@ -234,10 +239,11 @@ void convolvePlanesOf(CPUDevice &device, const ConvProblem &problem,
 
 void convolvePlanes(CPUDevice &device, const ConvProblem &problem,
                     const Buffer &partials, int64_t begin, int64_t end) {
-  if (problem.x.getElement() == SGRAD_F32)
-    convolvePlanesOf(device, problem, partials.getData<float>(), begin, end);
-  else
-    convolvePlanesOf(device, problem, partials.getData<double>(), begin, end);
+  dispatchFloat(problem.x.getElement(), [&](auto zero) {
+    using T = decltype(zero);
+    convolvePlanesOf<T>(device, problem, partials.getData<Accumulator<T>>(),
+                        begin, end);
+  });
 }
 
 } // namespace
@@ -253,7 +259,7 @@ void convolveDepthwise(CPUDevice &device, const ConvProblem &problem) {
   Buffer partials;
   if (problem.pass == ConvPass::WeightGradient)
     partials =
-        device.allocate(problem.x.getElement(),
+        device.allocate(getAccumulatorElement(problem.x.getElement()),
                         {problem.images, problem.weight.getNumElements()});
   auto *kernel = HWY_DYNAMIC_DISPATCH(convolvePlanes);
   device.parallelFor(problem.images * problem.inChannels,

@@ -1,8 +1,9 @@
-//===- DenseConvGemm.cpp - Convolution as unfolding and GEMM --------------===//
+//===- DenseConvGemm.cpp - Convolution as im2col and GEMM -----------------===//
 //
-// The unfolded x has a row for each (channel, tap) and a column for each
-// (image, output position), and y = weight * unfolded. Only one tile of it
-// exists at a time on each thread. The tiles follow from the sizes alone.
+// The unfolded x (im2col) has a row for each channel and tap of the window, and
+// a column for each image and output position, and y = weight * unfolded. Only
+// one tile of it exists at a time on each thread. The tiles follow from the
+// sizes alone, so the number of threads does not change the result.
 //
 //===----------------------------------------------------------------------===//
 

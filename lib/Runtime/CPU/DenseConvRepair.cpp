@@ -141,7 +141,7 @@ private:
               problem,
               {i % size / width / height, i / width % height, i % width},
               [&](Positions at) {
-                sum += lhs[at.*inLhs] * rhs[at.*inRhs];
+                sum += Accumulator<T>(lhs[at.*inLhs]) * rhs[at.*inRhs];
                 return !std::isnan(sum);
               });
       });

@@ -1,10 +1,11 @@
 //===- EntryWindow-inl.h - A few rows' entries, with all heads --*- C++ -*-===//
 //
-// Attention is written as whole-array steps on a window of entries that fits in
-// L1. Per-entry arrays are [entries, heads] and per-piece arrays [pieces,
-// heads], so elementwise steps run at full width whatever the rows' lengths. A
-// row is cut only if it is longer than a window, and then counted from its own
-// start, so no sum depends on which rows share a window.
+// Attention is written as whole-array steps on a *window*: as many consecutive
+// entries of the pattern as fit in L1. A *piece* is the part of one row that
+// lies in the window. Per-entry arrays are [entries, heads] and per-piece
+// arrays [pieces, heads], so elementwise steps use full vectors whatever the
+// rows' lengths. A row is split only if it is longer than a window, and then
+// counted from its own start, so no sum depends on which rows share a window.
 //
 //===----------------------------------------------------------------------===//
 
@@ -25,6 +26,8 @@ namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 
 template <typename T>
 class EntryWindow {
+  using A = Accumulator<T>;
+
 public:
   static constexpr int64_t kMaxCapacity = 512, kPrefetchDistance = 12;
 
@@ -64,17 +67,17 @@ public:
 
   /// Combines `to[entry]` with row `indices[entry]` of `table`, whose rows lie
   /// `stride` apart.
-  template <typename Combine>
-  void lookUp(T *to, const T *table, int64_t stride, const int32_t *indices,
-              Combine combine) const {
-    withHeadVectors(hn::ScalableTag<T>(), [&](auto d) SGRAD_INLINE_LAMBDA {
+  template <typename Element, typename Combine>
+  void lookUp(A *to, const Element *table, int64_t stride,
+              const int32_t *indices, Combine combine) const {
+    withHeadVectors(hn::ScalableTag<A>(), [&](auto d) SGRAD_INLINE_LAMBDA {
       // A vector's store may alias anything, so the loops read only locals.
       auto walk = [=, step = heads](int64_t h,
                                     int64_t count) SGRAD_INLINE_LAMBDA {
-        T *at = to + h;
+        A *at = to + h;
         for (int64_t i = 0; i < count; ++i, at += step)
           hn::StoreU(combine(hn::LoadU(d, at),
-                             hn::LoadU(d, table + h + indices[i] * stride)),
+                             loadWidened(d, table + h + indices[i] * stride)),
                      d, at);
       };
       for (int64_t h = 0; h < heads; h += hn::Lanes(d))
@@ -84,28 +87,28 @@ public:
 
   /// Folds each piece's entries into row `piece` of `to`. A continued piece
   /// starts from what is there, and the others from `initial`.
-  template <typename Combine>
-  void reduce(T *to, int64_t stride, const T *from, T initial,
+  template <typename Element, typename Combine>
+  void reduce(Element *to, int64_t stride, const A *from, A initial,
               Combine combine) const {
-    withHeadVectors(hn::ScalableTag<T>(), [&](auto d) SGRAD_INLINE_LAMBDA {
+    withHeadVectors(hn::ScalableTag<A>(), [&](auto d) SGRAD_INLINE_LAMBDA {
       for (int64_t piece = 0, step = heads; piece < numPieces; ++piece)
         for (int64_t h = 0; h < step; h += hn::Lanes(d)) {
           auto total = hn::Set(d, initial);
           for (int64_t i = starts[piece]; i < starts[piece + 1]; ++i)
             total = combine(total, hn::LoadU(d, from + i * step + h));
-          T *at = to + piece * stride + h;
+          Element *at = to + piece * stride + h;
           if (piece == 0 && continued)
-            total = combine(total, hn::LoadU(d, at));
-          hn::StoreU(total, d, at);
+            total = combine(total, loadWidened(d, at));
+          storeRounded(total, d, at);
         }
     });
   }
 
   /// to[entry, head] = dot(own[row, head], gathered[column, head]).
-  void dot(T *to, const T *own, const T *gathered, int64_t width) const {
+  void dot(A *to, const T *own, const T *gathered, int64_t width) const {
     if (width == 0)
-      return void(std::fill_n(to, numEntries * heads, T(0)));
-    hn::ScalableTag<T> full;
+      return void(std::fill_n(to, numEntries * heads, A(0)));
+    hn::ScalableTag<A> full;
     if (width == kLanes<decltype(full)>)
       return dotWith<1>(full, to, own, gathered, width);
     if (width == 2 * kLanes<decltype(full)>)
@@ -117,15 +120,15 @@ public:
 
   /// to[row, head] = the sum of weights[entry, head] * gathered[column, head],
   /// added to what is there for a continued piece. `spare` has room for a row.
-  void accumulate(T *to, const T *weights, const T *gathered, int64_t width,
-                  T *spare) const {
+  void accumulate(T *to, const A *weights, const T *gathered, int64_t width,
+                  A *spare) const {
     if (width == 0)
       return;
     int64_t stride = heads * width;
     T *first = to + firstRow * stride;
     if (continued)
       std::copy_n(first, stride, spare);
-    withWidthVectors(hn::ScalableTag<T>(), width,
+    withWidthVectors(hn::ScalableTag<A>(), width,
                      [&](auto d) SGRAD_INLINE_LAMBDA {
                        sumStrips<8>(d, {first, weights, gathered, width}, 0);
                      });
@@ -148,7 +151,8 @@ public:
 private:
   struct Sum {
     T *to;
-    const T *weights, *gathered;
+    const A *weights;
+    const T *gathered;
     int64_t width;
   };
 
@@ -157,7 +161,7 @@ private:
   HWY_INLINE void withHeadVectors(D d, const Fn &fn) const {
     if constexpr (kLanes<D> > 1)
       if (heads % kLanes<D> != 0)
-        return withHeadVectors(hn::CappedTag<T, kLanes<D> / 2>(), fn);
+        return withHeadVectors(hn::CappedTag<A, kLanes<D> / 2>(), fn);
     fn(d);
   }
 
@@ -166,7 +170,7 @@ private:
   static HWY_INLINE void withWidthVectors(D d, int64_t width, const Fn &fn) {
     if constexpr (kLanes<D> > 1)
       if (width < kLanes<D>)
-        return withWidthVectors(hn::CappedTag<T, kLanes<D> / 2>(), width, fn);
+        return withWidthVectors(hn::CappedTag<A, kLanes<D> / 2>(), width, fn);
     fn(d);
   }
 
@@ -179,7 +183,7 @@ private:
   /// are as many, and then those of four entries. `kVectors` is the width in
   /// vectors, or 0 for any.
   template <int kVectors, typename D>
-  HWY_NOINLINE void dotWith(D d, T *to, const T *own, const T *gathered,
+  HWY_NOINLINE void dotWith(D d, A *to, const T *own, const T *gathered,
                             int64_t anyWidth) const {
     constexpr int64_t lanes = kLanes<D>;
     const int64_t width = kVectors ? kVectors * lanes : anyWidth;
@@ -187,22 +191,22 @@ private:
     const int64_t grouped = heads / 4 * 4, count = numEntries, step = heads;
     const auto isNew = hn::Not(hn::FirstN(d, (lanes - width % lanes) % lanes));
     auto dot4 = [&](const T *const *x, const T *const *y,
-                    T *out) SGRAD_INLINE_LAMBDA {
+                    A *out) SGRAD_INLINE_LAMBDA {
       hn::Vec<D> terms[4];
       SGRAD_UNROLL
       for (int j = 0; j < 4; ++j) {
         terms[j] =
-            hn::Mul(hn::LoadU(d, x[j] + last), hn::LoadU(d, y[j] + last));
+            hn::Mul(loadWidened(d, x[j] + last), loadWidened(d, y[j] + last));
         if constexpr (kVectors == 0)
           terms[j] = hn::IfThenElseZero(isNew, terms[j]);
       }
       for (int64_t f = 0; f < last; f += lanes) {
         SGRAD_UNROLL
         for (int j = 0; j < 4; ++j)
-          terms[j] = hn::MulAdd(hn::LoadU(d, x[j] + f), hn::LoadU(d, y[j] + f),
-                                terms[j]);
+          terms[j] = hn::MulAdd(loadWidened(d, x[j] + f),
+                                loadWidened(d, y[j] + f), terms[j]);
       }
-      T sums[4] = {};
+      A sums[4] = {};
       addLaneSums4(d, terms, sums);
       hwy::CopyBytes<sizeof(sums)>(sums, out);
     };
@@ -233,19 +237,19 @@ private:
           x[j] = own + rows[entry] * stride + h * width;
           y[j] = gathered + columns[entry] * stride + h * width;
         }
-        T sums[4];
+        A sums[4];
         dot4(x, y, sums);
         for (int64_t j = 0; j < 4 && i + j < count; ++j)
           to[(i + j) * step + h] = sums[j];
       }
   }
 
-  /// Covers each head's width from `start` on, in strips of `kVectors` vectors
-  /// and then narrower ones. The last vector overlaps the one before.
+  /// Covers each head's width from `start` on, `kVectors` vectors (a strip) at
+  /// a time and then fewer. The last vector overlaps the one before.
   template <int kVectors, typename D>
   void sumStrips(D d, const Sum &sum, int64_t start) const {
     constexpr int64_t strip = kVectors * kLanes<D>;
-    if constexpr (kVectors == 1 || kLanes<D> == kLanes<hn::ScalableTag<T>>)
+    if constexpr (kVectors == 1 || kLanes<D> == kLanes<hn::ScalableTag<A>>)
       for (; start + strip <= sum.width; start += strip)
         sumTiles<8 / kVectors, kVectors>(d, sum, 0, start);
     if constexpr (kVectors > 1)
@@ -262,7 +266,7 @@ private:
     const int32_t *sources = columns;
     for (; head + kHeads <= step; head += kHeads) {
       const T *gathered = sum.gathered + head * sum.width + start;
-      const T *weights = sum.weights + head;
+      const A *weights = sum.weights + head;
       for (int64_t piece = 0, i = 0; piece < numPieces; ++piece) {
         hn::Vec<D> sums[kHeads * kVectors];
         SGRAD_UNROLL
@@ -277,14 +281,14 @@ private:
             if (j * lanes * sizeof(T) % 64 == 0)
               __builtin_prefetch(ahead + offset);
             sums[j] = hn::MulAdd(hn::Set(d, weights[j / kVectors]),
-                                 hn::LoadU(d, row + offset), sums[j]);
+                                 loadWidened(d, row + offset), sums[j]);
           }
         }
         T *to = sum.to + piece * stride + head * sum.width + start;
         SGRAD_UNROLL
         for (int j = 0; j < kHeads * kVectors; ++j)
-          hn::StoreU(sums[j], d,
-                     to + j / kVectors * sum.width + j % kVectors * lanes);
+          storeRounded(sums[j], d,
+                       to + j / kVectors * sum.width + j % kVectors * lanes);
       }
     }
     if constexpr (kHeads > 1)

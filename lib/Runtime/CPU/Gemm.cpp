@@ -11,6 +11,7 @@
 #include "CPU/Algorithms.h"
 #include "CPU/CPUDevice.h"
 #include "CPU/OpenBlas.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
 
 #include <algorithm>
 
@@ -104,24 +105,28 @@ template void serialGemm(int64_t, int64_t, int64_t, MatrixRef<float>,
 template void serialGemm(int64_t, int64_t, int64_t, MatrixRef<double>,
                          MatrixRef<double>, double *, int64_t, bool);
 
-Buffer CPUDevice::gemm(const Buffer &lhs, const Buffer &rhs, bool transposeLhs,
-                       bool transposeRhs) {
-  int64_t m = lhs.getSize(transposeLhs ? -1 : -2);
-  int64_t k = lhs.getSize(transposeLhs ? -2 : -1);
-  int64_t n = rhs.getSize(transposeRhs ? -2 : -1);
+static Buffer gemm(CPUDevice &device, const GemmArgs &args) {
+  const Buffer &lhs = args.lhs;
+  int64_t m = lhs.getSize(args.transposeLhs ? -1 : -2);
+  int64_t k = lhs.getSize(args.transposeLhs ? -2 : -1);
+  int64_t n = args.rhs.getSize(args.transposeRhs ? -2 : -1);
   Shape shape = lhs.getShape();
   shape[shape.size() - 2] = m;
   shape.back() = n;
   if (!lhs.getNumElements() || !n)
-    return allocateZeros(lhs.getElement(), shape);
-  Buffer result = allocate(lhs.getElement(), shape);
+    return device.allocateZeros(lhs.getElement(), shape);
+  Buffer result = device.allocate(lhs.getElement(), shape);
   dispatchFloat(lhs.getElement(), [&](auto zero) {
     using T = decltype(zero);
-    multiplyTiles<T>(*this, lhs.getNumElements(0, lhs.getRank() - 2), m, n, k,
-                     {lhs.getData<T>(), lhs.getSize(-1), transposeLhs},
-                     {rhs.getData<T>(), rhs.getSize(-1), transposeRhs}, result);
+    multiplyTiles<T>(
+        device, lhs.getNumElements(0, lhs.getRank() - 2), m, n, k,
+        {lhs.getData<T>(), lhs.getSize(-1), args.transposeLhs},
+        {args.rhs.getData<T>(), args.rhs.getSize(-1), args.transposeRhs},
+        result);
   });
   return result;
 }
+
+static const RegisterKernels<gemm> registration;
 
 } // namespace sgrad::runtime::cpu

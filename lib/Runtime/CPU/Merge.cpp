@@ -2,6 +2,7 @@
 
 #include "CPU/Algorithms.h"
 #include "CPU/CPUPattern.h"
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
 
 #include <cstring>
 
@@ -35,12 +36,14 @@ Array<int32_t> locate(CPUDevice &device, const Pattern &needles,
 
 } // namespace
 
-PatternRef CPUDevice::unite(const Pattern &lhs, const Pattern &rhs) {
+static PatternRef unite(CPUDevice &device, const UniteArgs &args) {
+  const Pattern &lhs = args.lhs;
+  const Pattern &rhs = args.rhs;
   if (&lhs == &rhs)
     return &lhs;
-  Array<int32_t> places = locate(*this, rhs, lhs);
+  Array<int32_t> places = locate(device, rhs, lhs);
   Array<int64_t> added =
-      findAll(*this, places.size(), [&](int64_t i) { return places[i] < 0; });
+      findAll(device, places.size(), [&](int64_t i) { return places[i] < 0; });
   int64_t count = lhs.getNumEntries() + added.size();
   if (count == lhs.getNumEntries())
     return &lhs;
@@ -49,10 +52,10 @@ PatternRef CPUDevice::unite(const Pattern &lhs, const Pattern &rhs) {
   checkNumEntries(count);
 
   Levels levels(lhs.getRank());
-  forEach(lhs.getRank(), 4.0 * count, [&](int64_t level) {
+  device.forEach(lhs.getRank(), 4.0 * count, [&](int64_t level) {
     const Array<int64_t> &left = getLevels(lhs)[level];
     const Array<int64_t> &right = getLevels(rhs)[level];
-    levels[level] = allocateArray<int64_t>(count);
+    levels[level] = device.allocateArray<int64_t>(count);
     int64_t *out = levels[level].data(), *next = left.begin();
     for (int64_t entry : added) {
       for (int64_t *end = left.begin() + ~places[entry]; next < end;)
@@ -64,32 +67,34 @@ PatternRef CPUDevice::unite(const Pattern &lhs, const Pattern &rhs) {
   return makeRef<CPUPattern>(lhs.getShape(), count, std::move(levels));
 }
 
-PatternRef CPUDevice::intersect(const Pattern &lhs, const Pattern &rhs) {
+static PatternRef intersect(CPUDevice &device, const IntersectArgs &args) {
+  const Pattern &lhs = args.lhs;
+  const Pattern &rhs = args.rhs;
   if (&lhs == &rhs)
     return &lhs;
   if (rhs.getNumEntries() < lhs.getNumEntries())
-    return intersect(rhs, lhs);
-  Array<int32_t> places = locate(*this, lhs, rhs);
+    return intersect(device, {rhs, lhs});
+  Array<int32_t> places = locate(device, lhs, rhs);
   Array<int64_t> shared =
-      findAll(*this, places.size(), [&](int64_t i) { return places[i] >= 0; });
+      findAll(device, places.size(), [&](int64_t i) { return places[i] >= 0; });
   if (shared.size() == lhs.getNumEntries())
     return &lhs;
-  return pickEntries(*this, getLevels(lhs), lhs.getShape(), shared);
+  return pickEntries(device, getLevels(lhs), lhs.getShape(), shared);
 }
 
-Buffer CPUDevice::align(const Buffer &values, const Pattern &from,
-                        const Pattern &to) {
-  if (&from == &to)
+static Buffer align(CPUDevice &device, const AlignArgs &args) {
+  const Buffer &values = args.values;
+  if (&args.from == &args.to)
     return values;
-  Array<int32_t> places = locate(*this, to, from);
+  Array<int32_t> places = locate(device, args.to, args.from);
   Shape shape = values.getShape();
-  shape[0] = to.getNumEntries();
-  Buffer result = allocate(values.getElement(), shape);
+  shape[0] = args.to.getNumEntries();
+  Buffer result = device.allocate(values.getElement(), shape);
   int64_t block = values.getNumElements(1, values.getRank());
   dispatchElement(values.getElement(), [&](auto zero) {
     const auto *in = values.getData<decltype(zero)>();
     auto *out = result.getData<decltype(zero)>();
-    forEach(places.size(), 4 + block, [&](int64_t i) {
+    device.forEach(places.size(), 4 + block, [&](int64_t i) {
       int64_t place = places[i];
       for (int64_t j = 0; j < block; ++j)
         out[i * block + j] = place < 0 ? zero : in[place * block + j];
@@ -98,7 +103,9 @@ Buffer CPUDevice::align(const Buffer &values, const Pattern &from,
   return result;
 }
 
-bool CPUDevice::areEqual(const Pattern &lhs, const Pattern &rhs) {
+static bool areEqual(CPUDevice &device, const AreEqualArgs &args) {
+  const Pattern &lhs = args.lhs;
+  const Pattern &rhs = args.rhs;
   if (&lhs == &rhs)
     return true;
   const Levels &left = getLevels(lhs), &right = getLevels(rhs);
@@ -109,5 +116,7 @@ bool CPUDevice::areEqual(const Pattern &lhs, const Pattern &rhs) {
                       return std::equal(a.begin(), a.end(), b.begin());
                     });
 }
+
+static const RegisterKernels<unite, intersect, align, areEqual> registration;
 
 } // namespace sgrad::runtime::cpu

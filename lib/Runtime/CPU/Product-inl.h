@@ -1,8 +1,10 @@
-//===- Product-inl.h - The walk behind the products -------------*- C++ -*-===//
+//===- Product-inl.h - The inner loop of the sparse products ----*- C++ -*-===//
 //
-// A chunk is walked once for each strip of the width, with the strip's sums in
-// registers. A ragged strip's last vector overlaps the one before, and a width
-// below one vector takes narrower ones, so nothing is read past a row.
+// A task is a chunk of consecutive rows. It loops over their entries once for
+// each strip of the dense columns, with the strip's sums in registers;
+// Product.h defines the terms. If the vectors do not divide a strip, its last
+// vector overlaps the one before, and a width below one vector takes narrower
+// ones, so nothing is read past a row.
 //
 //===----------------------------------------------------------------------===//
 
@@ -23,24 +25,27 @@ namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 
 template <typename T, bool kSums, bool kDots>
 class ChunkWalk {
+  using A = Accumulator<T>;
+  static constexpr bool kRounds = !std::is_same_v<A, T>;
+
 public:
   ChunkWalk(const Product &product, const Band &band, int64_t chunk)
-      : product(product), band(band), schedule(*product.schedule),
-        first(schedule.chunks[chunk]), last(schedule.chunks[chunk + 1]) {}
+      : product(product), band(band), plan(*product.plan),
+        first(plan.chunks[chunk]), last(plan.chunks[chunk + 1]) {}
 
   void run() {
     const int64_t heads = product.heads;
     const int64_t count = last.firstPosition - first.firstPosition;
     // Values and dots that are not consecutive pass through these.
     T weightBuffer[kSums ? kMaxChunkEntries : 1];
-    T dotBuffer[kDots ? kMaxChunkEntries : 1];
+    A dotBuffer[kDots ? kMaxChunkEntries : 1];
     for (head = 0; head < band.heads; ++head) {
       int64_t base = first.firstPosition * heads + band.firstHead + head;
       if constexpr (kSums) {
         const auto *values = static_cast<const T *>(product.values);
         weights = weightBuffer;
         if (!product.valuesInOrder) {
-          gatherValues(values + band.firstHead + head, heads, schedule.entries,
+          gatherValues(values + band.firstHead + head, heads, plan.entries,
                        first.firstPosition, last.firstPosition, weightBuffer);
         } else if (heads == 1) {
           weights = values + base;
@@ -51,24 +56,25 @@ public:
       }
       if constexpr (kDots) {
         T *out = static_cast<T *>(product.dots) + base;
-        dots = heads > 1 ? dotBuffer : out;
-        for (int64_t i = 0; heads > 1 && band.start && i < count; ++i)
+        bool isBuffered = kRounds || heads > 1;
+        dots = isBuffered ? dotBuffer : reinterpret_cast<A *>(out);
+        for (int64_t i = 0; isBuffered && band.start && i < count; ++i)
           dots[i] = out[i * heads];
-        walkHead(hn::ScalableTag<T>());
-        auto alpha = T(product.epilogue.alpha);
+        walkHead(hn::ScalableTag<A>());
+        auto alpha = A(product.epilogue.alpha);
         if (alpha != 1 && band.start + band.width == product.width)
           for (int64_t i = 0; i < count; ++i)
             dots[i] *= alpha;
-        for (int64_t i = 0; heads > 1 && i < count; ++i)
-          out[i * heads] = dots[i];
+        for (int64_t i = 0; isBuffered && i < count; ++i)
+          out[i * heads] = T(dots[i]);
       } else {
-        walkHead(hn::ScalableTag<T>());
+        walkHead(hn::ScalableTag<A>());
       }
     }
     if (kSums && product.hasEpilogue())
       for (int64_t i = first.firstSegment; i < last.firstSegment; ++i)
-        if (schedule.segments[i].partial < 0)
-          finishRow<T>(product, band, schedule.segments[i].row);
+        if (plan.segments[i].partial < 0)
+          finishRow<T>(product, band, plan.segments[i].row);
   }
 
 private:
@@ -78,10 +84,10 @@ private:
   template <typename D>
   void walkHead(D d) {
     constexpr int64_t lanes = kLanes<D>;
-    constexpr bool isFull = lanes == kLanes<hn::ScalableTag<T>>;
+    constexpr bool isFull = lanes == kLanes<hn::ScalableTag<A>>;
     if constexpr (lanes > 1)
       if (band.width < lanes)
-        return walkHead(hn::CappedTag<T, lanes / 2>());
+        return walkHead(hn::CappedTag<A, lanes / 2>());
     for (int64_t start = 0; start < band.width;) {
       int64_t vectors = divideCeil(band.width - start, lanes);
       if constexpr (isFull) {
@@ -117,13 +123,14 @@ private:
     const int64_t inRow = band.firstHead * product.width + band.start + inBand;
     const int64_t stride = band.stride, rowSize = product.heads * product.width;
     const T *gathered = static_cast<const T *>(band.gathered) + inBand;
-    const int32_t *columns = &schedule.columns[first.firstPosition];
+    const int32_t *columns = &plan.columns[first.firstPosition];
     const T *weight = weights;
-    T *dot = dots;
+    A *dot = dots;
     const bool prefetches = band.prefetch, startsDots = !band.start && !start;
     // The hardware prefetches the rows' own data only if it is consecutive.
-    const bool jumps = rowSize > kSize || schedule.entries;
-    const bool streams = kSums && kSize % kLineSize == 0 && band.stream;
+    const bool jumps = rowSize > kSize || plan.entries;
+    const bool streams =
+        kSums && !kRounds && kSize % kLineSize == 0 && band.stream;
     auto prefetch = [&](int64_t at) SGRAD_INLINE_LAMBDA {
       const T *row = gathered + columns[at + kAhead] * stride;
       SGRAD_UNROLL
@@ -131,12 +138,11 @@ private:
         __builtin_prefetch(row + j);
     };
 
-    const Segment *segment = &schedule.segments[first.firstSegment];
-    const Segment *segmentsEnd = &schedule.segments[last.firstSegment];
+    const Segment *segment = &plan.segments[first.firstSegment];
+    const Segment *segmentsEnd = &plan.segments[last.firstSegment];
     for (int64_t i = 0; segment < segmentsEnd; ++segment) {
       const int64_t place = segment->row * rowSize + inRow;
-      if (jumps && schedule.segments.end() - segment > kRowsAhead) {
-
+      if (jumps && plan.segments.end() - segment > kRowsAhead) {
         int64_t ahead = segment[kRowsAhead].row * rowSize + inRow;
         SGRAD_UNROLL
         for (int64_t j = 0; j < kSize; j += kLineSize) {
@@ -155,22 +161,22 @@ private:
         for (int chain = 0; chain < kChains; ++chain)
           sums[chain][v] = hn::Zero(d);
         if constexpr (kDots && kOwnFits)
-          own[v] = hn::LoadU(d, ownRow + offset(v));
+          own[v] = loadWidened(d, ownRow + offset(v));
       }
       // Adds an entry to a chain, and returns the lanes of its dot product.
       auto visit = [&](int64_t at, int chain) SGRAD_INLINE_LAMBDA {
         const T *row = gathered + columns[at] * stride;
-        V scale = kSums ? hn::Set(d, weight[at]) : hn::Zero(d);
+        V scale = kSums ? hn::Set(d, A(weight[at])) : hn::Zero(d);
         V terms = hn::Zero(d);
         SGRAD_UNROLL
         for (int v = kVectors - 1; v >= 0; --v) {
-          V x = hn::LoadU(d, row + offset(v));
+          V x = loadWidened(d, row + offset(v));
           if constexpr (kSums && kDots)
             keepInRegister(x);
           if constexpr (kSums)
             sums[chain][v] = hn::MulAdd(scale, x, sums[chain][v]);
           if constexpr (kDots) {
-            V y = kOwnFits ? own[v] : hn::LoadU(d, ownRow + offset(v));
+            V y = kOwnFits ? own[v] : loadWidened(d, ownRow + offset(v));
             terms = v + 1 < kVectors ? hn::MulAdd(y, x, terms)
                                      : hn::IfThenElseZero(isNew, hn::Mul(y, x));
           }
@@ -194,7 +200,7 @@ private:
           terms[j] = visit(i + j, j % kChains);
         if constexpr (kDots) {
           if (startsDots)
-            std::fill_n(dot + i, kGroup, T(0));
+            std::fill_n(dot + i, kGroup, A(0));
           addLaneSums4(d, terms, dot + i);
         }
       }
@@ -206,9 +212,10 @@ private:
       }
 
       if constexpr (kSums) {
-        T *out = segment->partial < 0
-                     ? static_cast<T *>(product.sums) + place
-                     : static_cast<T *>(band.partials) +
+        T *row = static_cast<T *>(product.sums) + place;
+        A *out = segment->partial < 0
+                     ? reinterpret_cast<A *>(row)
+                     : static_cast<A *>(band.partials) +
                            segment->partial * band.heads * band.width + inBand;
         SGRAD_UNROLL
         for (int v = 0; v < kVectors; ++v) {
@@ -216,7 +223,11 @@ private:
           for (int chain = 1; chain < kChains; ++chain)
             sums[0][v] = hn::Add(sums[0][v], sums[chain][v]);
         }
-        if (streams && segment->partial < 0) {
+        if (kRounds && segment->partial < 0) {
+          SGRAD_UNROLL
+          for (int v = 0; v < kVectors; ++v)
+            storeRounded(sums[0][v], d, row + offset(v));
+        } else if (streams && segment->partial < 0) {
           SGRAD_UNROLL
           for (int v = 0; v < kVectors; ++v)
             hn::Stream(sums[0][v], d, out + offset(v));
@@ -232,23 +243,21 @@ private:
 
   const Product &product;
   const Band &band;
-  const Schedule &schedule;
+  const RowPlan &plan;
   const Chunk first, last;
   /// Within the band.
   int64_t head = 0;
   const T *weights = nullptr;
-  T *dots = nullptr;
+  A *dots = nullptr;
 };
 
 template <bool kSums, bool kDots>
 void walkChunks(const Product &product, const Band &band, int64_t begin,
                 int64_t end) {
-  for (int64_t chunk = begin; chunk < end; ++chunk) {
-    if (product.element == SGRAD_F32)
-      ChunkWalk<float, kSums, kDots>(product, band, chunk).run();
-    else
-      ChunkWalk<double, kSums, kDots>(product, band, chunk).run();
-  }
+  dispatchFloat(product.element, [&](auto zero) {
+    for (int64_t chunk = begin; chunk < end; ++chunk)
+      ChunkWalk<decltype(zero), kSums, kDots>(product, band, chunk).run();
+  });
   if (band.stream)
     hwy::FlushStream();
 }

@@ -1,8 +1,9 @@
-//===- Product.cpp - What the sparse-dense products share -----------------===//
+//===- Product.cpp - Cache blocking of the sparse products ----------------===//
 //
-// Gathers run at the speed of the cache that holds their rows. So where rows
-// are wide and each is gathered often, a product runs band by band, each from a
-// compact copy that fits a nearer cache than the whole.
+// Gathers run at the speed of the cache that holds their rows. So where dense
+// rows are wide and each is gathered often, a product takes one block of their
+// columns (a band) at a time, from a compact copy that fits a nearer cache than
+// the whole.
 //
 //===----------------------------------------------------------------------===//
 
@@ -38,15 +39,15 @@ template <typename T>
 class BandedProduct {
 public:
   BandedProduct(CPUDevice &device, const Product &product, ProductKernel kernel)
-      : device(device), product(product), schedule(*product.schedule),
-        kernel(kernel), size(product.heads * product.width) {}
+      : device(device), product(product), plan(*product.plan), kernel(kernel),
+        size(product.heads * product.width) {}
 
   void run() {
     int64_t heads = product.heads, width = product.width;
     int64_t bytes = size * sizeof(T);
-    bool isReused = schedule.numEntries >= kMinReuse * schedule.numColumns;
+    bool isReused = plan.numEntries >= kMinReuse * plan.numColumns;
     bool isBanded = isReused && bytes >= 2 * kBandBytes &&
-                    schedule.numColumns * bytes > kL2Bytes;
+                    plan.numColumns * bytes > kL2Bytes;
     if (isBanded) {
       heads = std::max<int64_t>(kBandSize / width, 1);
       width = divideCeil(width, divideCeil(width, kBandSize));
@@ -57,23 +58,23 @@ public:
     bool straddles = bytes % kCacheLine == 0 &&
                      reinterpret_cast<uintptr_t>(product.gathered) % kCacheLine;
     if (isBanded || (isReused && straddles))
-      copy = device.allocateArray<T>(schedule.numColumns * heads * width);
-    if (product.sums && schedule.numPartials)
-      partials = device.allocateArray<T>(
-          checkedProduct(schedule.numPartials, heads * width));
+      copy = device.allocateArray<T>(plan.numColumns * heads * width);
+    if (product.sums && plan.numPartials)
+      partials = device.allocateArray<Accumulator<T>>(
+          checkedProduct(plan.numPartials, heads * width));
 
     // Several bands would each repeat the gather of a transpose's values.
     Array<T> values, dots;
     auto *result = static_cast<T *>(product.dots);
     if (!product.valuesInOrder && width < product.width) {
-      values = device.allocateArray<T>(schedule.numEntries * product.heads);
+      values = device.allocateArray<T>(plan.numEntries * product.heads);
       permuteValues(device, static_cast<const T *>(product.values),
-                    schedule.entries, product.heads, values.data());
+                    plan.entries, product.heads, values.data());
       product.values = values.data();
       product.valuesInOrder = true;
     }
-    if (result && schedule.positions) {
-      dots = device.allocateArray<T>(schedule.numEntries * product.heads);
+    if (result && plan.positions) {
+      dots = device.allocateArray<T>(plan.numEntries * product.heads);
       product.dots = dots.data();
     }
     for (int64_t head = 0; head < product.heads; head += heads)
@@ -81,8 +82,7 @@ public:
         runBand(head, std::min(heads, product.heads - head), start,
                 std::min(width, product.width - start));
     if (dots)
-      permuteValues(device, dots.data(), schedule.positions, product.heads,
-                    result);
+      permuteValues(device, dots.data(), plan.positions, product.heads, result);
   }
 
 private:
@@ -98,30 +98,28 @@ private:
       gathered = copy.data();
       stride = count;
     }
-    bool prefetch =
-        schedule.numColumns * stride > kL2Bytes / int64_t(sizeof(T));
-    bool stream =
-        product.sums && !product.hasEpilogue() &&
-        product.width % kLineSize == 0 &&
-        schedule.numRows * size >= kMinStreamedBytes / int64_t(sizeof(T));
+    bool prefetch = plan.numColumns * stride > kL2Bytes / int64_t(sizeof(T));
+    bool stream = product.sums && !product.hasEpilogue() &&
+                  product.width % kLineSize == 0 &&
+                  plan.numRows * size >= kMinStreamedBytes / int64_t(sizeof(T));
     Band band{firstHead, heads,    start,  width,          gathered,
               stride,    prefetch, stream, partials.data()};
     device.parallelFor(
-        int64_t(schedule.chunks.size()) - 1,
-        double(schedule.numEntries + schedule.numRows) * (count + 4),
+        int64_t(plan.chunks.size()) - 1,
+        double(plan.numEntries + plan.numRows) * (count + 4),
         [&](int64_t begin, int64_t end) { kernel(product, band, begin, end); });
     if (partials) {
-      int64_t rows = schedule.splitRows.size();
+      int64_t rows = plan.splitRows.size();
       device.forEach(rows, double(partials.size()) / rows,
-                     [&](int64_t i) { joinRow(band, schedule.splitRows[i]); });
+                     [&](int64_t i) { joinRow(band, plan.splitRows[i]); });
     }
   }
 
   void copyBand(const T *from, int64_t count) {
     constexpr int64_t kRowsAhead = 8;
     T *to = copy.data();
-    int64_t last = schedule.numColumns - 1, stride = size;
-    device.forEach(schedule.numColumns, count, [=](int64_t row) {
+    int64_t last = plan.numColumns - 1, stride = size;
+    device.forEach(plan.numColumns, count, [=](int64_t row) {
       // The hardware does not follow such long strides.
       for (int64_t i = 0; i < count; i += kLineSize)
         __builtin_prefetch(from + std::min(row + kRowsAhead, last) * stride +
@@ -149,20 +147,21 @@ private:
 
   CPUDevice &device;
   Product product;
-  const Schedule &schedule;
+  const RowPlan &plan;
   ProductKernel kernel;
   /// The elements of a dense row.
   const int64_t size;
-  Array<T> copy, partials;
+  Array<T> copy;
+  Array<Accumulator<T>> partials;
 };
 
 } // namespace
 
-Product describeProduct(const Pattern &pattern, const Schedule &schedule,
+Product describeProduct(const Pattern &pattern, const RowPlan &plan,
                         const Buffer &gathered) {
   Product product;
-  product.schedule = &schedule;
-  product.valuesInOrder = !schedule.entries;
+  product.plan = &plan;
+  product.valuesInOrder = !plan.entries;
   product.element = gathered.getElement();
   product.heads =
       gathered.getNumElements(pattern.getRank() - 1, gathered.getRank() - 1);

@@ -1,36 +1,47 @@
 //===- Product.h - What the sparse-dense products share ---------*- C++ -*-===//
 //
-// SpMM, SDDMM and SpMM's backward pass are one walk over a schedule. It gathers
-// a dense row for each entry, and forms either or both of
+// SpMM, SDDMM and SpMM's backward pass are one loop over the entries of a
+// `RowPlan`. It gathers a dense row for each entry, and forms either or both of
 //
 //   sums[row]   = sum of values[entry] * gathered[column]
 //   dots[entry] = dot(own[row], gathered[column])
 //
-// Product-inl.h has the walk, and each operation's file instantiates its form.
+// The dense columns are blocked twice. A *band* is a block for the cache: one
+// pass over the sparse matrix covers one band. A *strip* is the part of a band
+// whose sums fit in registers. Product.cpp chooses the bands, Product-inl.h has
+// the loop, and each operation's file instantiates its form.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef SPARSEGRAD_LIB_RUNTIME_CPU_PRODUCT_H
 #define SPARSEGRAD_LIB_RUNTIME_CPU_PRODUCT_H
 
-#include "CPU/Schedule.h"
+#include "CPU/RowPlan.h"
+#include "Options.h"
 
 #include <algorithm>
 
 namespace sgrad::runtime::cpu {
 
+/// activation(alpha * sum + beta * addend).
+struct Epilogue {
+  double alpha = 1, beta = 1;
+  Activation activation = Activation::None;
+  double negativeSlope = 0;
+};
+
 struct Product {
-  const Schedule *schedule = nullptr;
+  const RowPlan *plan = nullptr;
   SgradElement element = SGRAD_F32;
   /// A dense row is [heads, width], and an entry has a value for each head.
   int64_t heads = 1, width = 0;
   const void *values = nullptr, *gathered = nullptr, *own = nullptr;
   void *sums = nullptr, *dots = nullptr;
-  /// Whether `values` are in the schedule's order.
+  /// Whether `values` are in the plan's order.
   bool valuesInOrder = true;
 
   /// Finishes the sums. Its `alpha` scales the dots too.
-  SpmmOptions epilogue;
+  Epilogue epilogue;
   const void *addend = nullptr;
   /// Whether `addend` is one vector of `width` for all rows and heads.
   bool addendIsBias = false;
@@ -41,7 +52,7 @@ struct Product {
   }
 };
 
-/// The part of the dense rows that one walk covers: some whole heads, or the
+/// The part of the dense rows that one pass covers: some whole heads, or the
 /// features [start, start + width) of one.
 struct Band {
   int64_t firstHead, heads, start, width;
@@ -52,17 +63,17 @@ struct Band {
   bool prefetch;
   /// Whether to write the sums past the caches, which they would only flush.
   bool stream;
-  /// [partial sums, heads, width].
+  /// [partial sums, heads, width], of the accumulator type.
   void *partials;
 };
 
-/// Runs the chunks [begin, end) of a product whose dots are in the schedule's
+/// Runs the chunks [begin, end) of a product whose dots are in the plan's
 /// order.
 using ProductKernel = void (*)(const Product &, const Band &, int64_t begin,
                                int64_t end);
 
 /// Sets `heads`, `width` and `element` from the dense operand [B, M, H, F].
-Product describeProduct(const Pattern &pattern, const Schedule &schedule,
+Product describeProduct(const Pattern &pattern, const RowPlan &plan,
                         const Buffer &gathered);
 void runProduct(CPUDevice &device, const Product &product,
                 ProductKernel kernel);
@@ -90,9 +101,10 @@ void gatherValues(const T *from, int64_t stride, const Array<int32_t> &sources,
 template <typename T>
 [[gnu::always_inline]] inline void finishRow(const Product &product,
                                              const Band &band, int64_t row) {
-  const SpmmOptions &options = product.epilogue;
-  auto alpha = T(options.alpha), beta = T(options.beta);
-  auto slope = T(options.negativeSlope);
+  const Epilogue &options = product.epilogue;
+  using A = Accumulator<T>;
+  auto alpha = A(options.alpha), beta = A(options.beta);
+  auto slope = A(options.negativeSlope);
   int64_t width = band.width, size = band.heads * width;
   int64_t first =
       (row * product.heads + band.firstHead) * product.width + band.start;

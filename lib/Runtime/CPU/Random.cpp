@@ -3,6 +3,7 @@
 #include "CPU/Random.h"
 
 #include "CPU/CPUDevice.h"
+#include "SparseGrad/Runtime/Kernels/Random.h"
 #include "SparseGrad/Runtime/Philox.h"
 
 #include <algorithm>
@@ -107,30 +108,27 @@ void generateListedBlocks(uint64_t seed, const uint64_t *blocks, int64_t count,
   HWY_DYNAMIC_DISPATCH(generateVectors)(seed, 0, count, words, blocks);
 }
 
-Buffer CPUDevice::uniform(int64_t seed, SgradElement element,
-                          const Shape &shape) {
-  Buffer result = allocate(element, shape);
-  dispatchFloat(element, [&](auto zero) {
-    using T = decltype(zero);
-    draw<sizeof(T) / 4, T>(*this, seed, result, [](const uint32_t *words) {
-      if constexpr (sizeof(T) == 4)
-        return philox::toUniform(words[0]);
-      else
-        return philox::toUniform(words[0], words[1]);
-    });
+static Buffer uniform(CPUDevice &device, const UniformArgs &args) {
+  Buffer result = device.allocate(args.resultElement, args.sizes);
+  dispatchFloat(args.resultElement, [&](auto zero) {
+    using Draw = philox::Uniform<decltype(zero)>;
+    draw<Draw::kWords, decltype(zero)>(
+        device, args.seed, result,
+        [](const uint32_t *words) { return Draw::convert(words); });
   });
   return result;
 }
 
-Buffer CPUDevice::keepMask(int64_t seed, double dropProbability,
-                           const Shape &shape) {
-  Buffer result = allocate(SGRAD_I1, shape);
-  uint32_t threshold = philox::getKeepThreshold(dropProbability);
-  draw<1, bool>(*this, seed, result, [threshold](const uint32_t *words) {
+static Buffer keepMask(CPUDevice &device, const KeepMaskArgs &args) {
+  Buffer result = device.allocate(SGRAD_I1, args.sizes);
+  uint32_t threshold = philox::getKeepThreshold(args.dropout);
+  draw<1, bool>(device, args.seed, result, [threshold](const uint32_t *words) {
     return words[0] >> 8 >= threshold;
   });
   return result;
 }
+
+static const RegisterKernels<uniform, keepMask> registration;
 
 } // namespace sgrad::runtime::cpu
 #endif

@@ -10,6 +10,7 @@
 #include "CPU/CPUPattern.h"
 #include "CPU/CPURulebook.h"
 #include "Checks.h"
+#include "SparseGrad/Runtime/Kernels/SparseConv.h"
 
 namespace sgrad::runtime::cpu {
 namespace {
@@ -17,12 +18,12 @@ namespace {
 /// Along D, H and W.
 using Triple = std::array<int64_t, 3>;
 
-int64_t countTaps(const Window &window) {
+int64_t countTaps(const SiteWindow &window) {
   return window.size[0] * window.size[1] * window.size[2];
 }
 
 /// How far `tap` lies from the window's first.
-Triple getReach(const Window &window, int64_t tap) {
+Triple getReach(const SiteWindow &window, int64_t tap) {
   Triple reach;
   for (int dim = 2; dim >= 0; tap /= window.size[dim--])
     reach[dim] = tap % window.size[dim] * window.dilation[dim];
@@ -96,7 +97,7 @@ int64_t matchCursors(const int64_t *keys, int64_t count, int64_t shift,
 }
 
 Neighbours searchSubmanifold(CPUDevice &device, const Pattern &sites,
-                             const Window &window) {
+                             const SiteWindow &window) {
   const Levels &levels = getLevels(sites);
   const Shape &grid = sites.getShape();
   int64_t count = sites.getNumEntries(), numTaps = countTaps(window);
@@ -148,8 +149,8 @@ Neighbours searchSubmanifold(CPUDevice &device, const Pattern &sites,
 /// from one such group only.
 class StridedSites {
 public:
-  StridedSites(CPUDevice &device, const Pattern &sites, const Window &window,
-               const Shape &outputGrid)
+  StridedSites(CPUDevice &device, const Pattern &sites,
+               const SiteWindow &window, const Shape &outputGrid)
       : window(window), levels(getLevels(sites)), outputGrid(outputGrid),
         phaseKeys({1, window.stride[0], window.stride[1], window.stride[2]},
                   {}),
@@ -197,7 +198,7 @@ private:
     return phaseKeys.get(0, remainder);
   }
 
-  const Window &window;
+  const SiteWindow &window;
   const Levels &levels;
   const Shape &outputGrid;
   Keys phaseKeys;
@@ -207,7 +208,7 @@ private:
 };
 
 Neighbours searchRegular(CPUDevice &device, const Pattern &sites,
-                         const Window &window) {
+                         const SiteWindow &window) {
   // Refuses an input grid so large that the sizes below could overflow.
   Keys(sites.getShape(), window.padding);
   Shape grid = getOutputGrid(sites.getShape(), window);
@@ -280,21 +281,22 @@ int64_t countPairs(const std::vector<TapPairs> &taps) {
   return count;
 }
 
-Ref<const Rulebook> CPUDevice::getRulebook(const Pattern &sites,
-                                           const Window &window) {
-
+static Ref<const Rulebook> getRulebook(CPUDevice &device,
+                                       const RulebookArgs &args) {
+  const Pattern &sites = args.sites;
+  SiteWindow window = getSiteWindow(args);
   const auto &neighbours = sites.memoize<Neighbours>(getMemoKey(window), [&] {
     checkWindow(window);
-    return window.submanifold ? searchSubmanifold(*this, sites, window)
-                              : searchRegular(*this, sites, window);
+    return window.submanifold ? searchSubmanifold(device, sites, window)
+                              : searchRegular(device, sites, window);
   });
   return makeRef<CPURulebook>(window, sites, neighbours);
 }
 
-Buffer CPUDevice::getPairs(const Rulebook &rulebook) {
-  std::vector<TapPairs> taps = getTaps(rulebook, /*reversed=*/false);
+static Buffer getPairs(CPUDevice &device, const PairsArgs &args) {
+  std::vector<TapPairs> taps = getTaps(args.rulebook, /*reversed=*/false);
   int64_t count = countPairs(taps);
-  Buffer result = allocate(SGRAD_I64, {3, count});
+  Buffer result = device.allocate(SGRAD_I64, {3, count});
   auto *next = result.getData<int64_t>();
   for (size_t tap = 0; tap < taps.size(); next += taps[tap++].count) {
     std::fill_n(next, taps[tap].count, tap);
@@ -303,5 +305,7 @@ Buffer CPUDevice::getPairs(const Rulebook &rulebook) {
   }
   return result;
 }
+
+static const RegisterKernels<getRulebook, getPairs> registration;
 
 } // namespace sgrad::runtime::cpu

@@ -1,12 +1,14 @@
 //===- Scatter.cpp - Combining slices by index ----------------------------===//
 //
 // Each task owns a range of the result's slices, and applies its updates in
-// their listed order. That needs no sort, and any cut gives the same bits. Sums
-// of f32 are kept in f64.
+// their listed order. That needs no sort, and gives the same bits however the
+// result is divided among tasks. Sums of f32 are kept in f64.
 //
 //===----------------------------------------------------------------------===//
 
 #include "CPU/CPUDevice.h"
+#include "Options.h"
+#include "SparseGrad/Runtime/Kernels/Indexing.h"
 
 #include <algorithm>
 #include <cmath>
@@ -65,12 +67,12 @@ void combineSlices(CPUDevice &device, Extents extents, const Index *indices,
 
 template <typename Index, typename T>
 void scatterSlices(CPUDevice &device, Extents extents, const Index *indices,
-                   const T *updates, T *result, Combiner combiner) {
+                   const T *updates, T *result, ScatterMode mode) {
   if constexpr (std::is_floating_point_v<T>) {
-    if (combiner == Combiner::Sum)
+    if (mode == ScatterMode::Sum)
       return combineSlices(device, extents, indices, updates, result, 0.0,
                            [](double sum, T x) { return sum + x; });
-    if (combiner == Combiner::Last)
+    if (mode == ScatterMode::Last)
       return combineSlices(device, extents, indices, updates, result, T(0),
                            [](T, T x) { return x; });
     combineSlices(device, extents, indices, updates, result,
@@ -78,7 +80,7 @@ void scatterSlices(CPUDevice &device, Extents extents, const Index *indices,
                     return x > max || std::isnan(x) ? x : max;
                   });
   } else {
-    if (combiner != Combiner::Sum)
+    if (mode != ScatterMode::Sum)
       fail("expected f32 or f64 elements, but got ",
            getElementName(getElement<T>()));
     // Integers wrap around.
@@ -89,11 +91,14 @@ void scatterSlices(CPUDevice &device, Extents extents, const Index *indices,
 
 } // namespace
 
-Buffer CPUDevice::scatter(const Buffer &indices, const Buffer &updates,
-                          int axis, int64_t size, Combiner combiner) {
+static Buffer combineByIndex(CPUDevice &device, const Buffer &indices,
+                             const Buffer &updates, int axis, int64_t size,
+                             ScatterMode mode) {
+  SGRAD_ASSERT(indices.getNumElements() == updates.getSize(axis) &&
+               "each slice needs an index");
   Shape shape = updates.getShape();
   shape[axis] = size;
-  Buffer result = allocate(updates.getElement(), shape);
+  Buffer result = device.allocate(updates.getElement(), shape);
   if (!result.getNumElements())
     return result;
   Extents extents{updates.getNumElements(0, axis), updates.getSize(axis), size,
@@ -101,11 +106,24 @@ Buffer CPUDevice::scatter(const Buffer &indices, const Buffer &updates,
   dispatchIndex(indices.getElement(), [&](auto index) {
     dispatchElement(updates.getElement(), [&](auto zero) {
       using T = decltype(zero);
-      scatterSlices(*this, extents, indices.getData<decltype(index)>(),
-                    updates.getData<T>(), result.getData<T>(), combiner);
+      scatterSlices(device, extents, indices.getData<decltype(index)>(),
+                    updates.getData<T>(), result.getData<T>(), mode);
     });
   });
   return result;
 }
+
+static Buffer scatter(CPUDevice &device, const ScatterArgs &args) {
+  return combineByIndex(device, args.indices, args.updates, int(args.axis),
+                        args.size,
+                        args.maximum ? ScatterMode::Max : ScatterMode::Sum);
+}
+
+static Buffer put(CPUDevice &device, const PutArgs &args) {
+  return combineByIndex(device, args.indices, args.updates, /*axis=*/0,
+                        args.size, ScatterMode::Last);
+}
+
+static const RegisterKernels<scatter, put> registration;
 
 } // namespace sgrad::runtime::cpu

@@ -1,6 +1,7 @@
 //===- Sddmm.cpp - A dense product at a pattern's entries -----------------===//
 
 #include "CPU/Product.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "CPU/Sddmm.cpp"
@@ -24,19 +25,21 @@ namespace sgrad::runtime::cpu {
 
 HWY_EXPORT(walkDots);
 
-Buffer CPUDevice::sddmm(const Pattern &pattern, const Buffer &x,
-                        const Buffer &y, double alpha) {
+static Buffer sddmm(CPUDevice &device, const SddmmArgs &args) {
+  const Buffer &y = args.y;
   Product product = describeProduct(
-      pattern, getSchedule(*this, pattern, /*transposed=*/false), y);
-  Shape shape = getSddmmShape(pattern, y);
-  Buffer result = product.width ? allocate(y.getElement(), shape)
-                                : allocateZeros(y.getElement(), shape);
-  product.own = x.getData();
+      args.pattern, getRowPlan(device, args.pattern, /*transposed=*/false), y);
+  Shape shape = getSddmmShape(args.pattern, y);
+  Buffer result = product.width ? device.allocate(y.getElement(), shape)
+                                : device.allocateZeros(y.getElement(), shape);
+  product.own = args.x.getData();
   product.dots = result.getData();
-  product.epilogue.alpha = alpha;
-  runProduct(*this, product, HWY_DYNAMIC_DISPATCH(walkDots));
+  product.epilogue.alpha = args.alpha;
+  runProduct(device, product, HWY_DYNAMIC_DISPATCH(walkDots));
   return result;
 }
+
+static const RegisterKernels<sddmm> registration;
 
 } // namespace sgrad::runtime::cpu
 #endif

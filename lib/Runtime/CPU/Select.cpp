@@ -2,6 +2,7 @@
 
 #include "CPU/Algorithms.h"
 #include "CPU/CPUPattern.h"
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
 
 namespace sgrad::runtime::cpu {
 namespace {
@@ -41,35 +42,37 @@ PatternRef pickEntries(CPUDevice &device, const Levels &levels,
   return makeRef<CPUPattern>(shape, sources.size(), std::move(picked));
 }
 
-Selection CPUDevice::permute(const Pattern &pattern, const Shape &order) {
-  Selection selection = pattern.memoize<Selection>(
-      order, [&] { return buildPermutation(*this, pattern, order); });
+static Selection permute(CPUDevice &device, const PermuteArgs &args) {
+  Selection selection = args.pattern.memoize<Selection>(args.order, [&] {
+    return buildPermutation(device, args.pattern, args.order);
+  });
   // The identity's result is left out of the memo, where it would be a cycle.
   if (!selection.pattern)
-    selection.pattern = &pattern;
+    selection.pattern = &args.pattern;
   return selection;
 }
 
-Selection CPUDevice::filter(const Pattern &pattern, const Buffer &keep) {
-  const auto *flags = keep.getData<uint8_t>();
-  Array<int64_t> sources = findAll(*this, pattern.getNumEntries(),
+static Selection filter(CPUDevice &device, const FilterArgs &args) {
+  const Pattern &pattern = args.pattern;
+  const auto *flags = args.keep.getData<uint8_t>();
+  Array<int64_t> sources = findAll(device, pattern.getNumEntries(),
                                    [=](int64_t i) { return flags[i] != 0; });
   if (sources.size() == pattern.getNumEntries())
     return {&pattern, sources.getBuffer()};
-  return {pickEntries(*this, getLevels(pattern), pattern.getShape(), sources),
+  return {pickEntries(device, getLevels(pattern), pattern.getShape(), sources),
           sources.getBuffer()};
 }
 
-Selection CPUDevice::selectRows(const Pattern &pattern, const Buffer &rows) {
-  const Levels &levels = getLevels(pattern);
+static Selection selectRows(CPUDevice &device, const SelectRowsArgs &args) {
+  const Levels &levels = getLevels(args.pattern);
   const Array<int64_t> &first = levels.at(0);
-  int64_t numRows = rows.getNumElements();
-  auto begins = allocateArray<int64_t>(numRows);
-  auto offsets = allocateArray<int64_t>(numRows + 1);
+  int64_t numRows = args.indices.getNumElements();
+  auto begins = device.allocateArray<int64_t>(numRows);
+  auto offsets = device.allocateArray<int64_t>(numRows + 1);
   offsets[0] = 0;
-  dispatchIndex(rows.getElement(), [&](auto zero) {
-    forEach(numRows, 128, [&](int64_t i) {
-      int64_t row = rows.getData<decltype(zero)>()[i];
+  dispatchIndex(args.indices.getElement(), [&](auto zero) {
+    device.forEach(numRows, 128, [&](int64_t i) {
+      int64_t row = args.indices.getData<decltype(zero)>()[i];
       auto [begin, end] = std::equal_range(first.begin(), first.end(), row);
       begins[i] = begin - first.begin();
       offsets[i + 1] = end - begin;
@@ -79,9 +82,9 @@ Selection CPUDevice::selectRows(const Pattern &pattern, const Buffer &rows) {
   int64_t count = offsets[numRows];
   checkNumEntries(count);
 
-  auto sources = allocateArray<int64_t>(count);
-  Levels picked{allocateArray<int64_t>(count)};
-  forEach(numRows, 8 + 2 * count / (numRows + 1.0), [&](int64_t i) {
+  auto sources = device.allocateArray<int64_t>(count);
+  Levels picked{device.allocateArray<int64_t>(count)};
+  device.forEach(numRows, 8 + 2 * count / (numRows + 1.0), [&](int64_t i) {
     for (int64_t entry = offsets[i]; entry < offsets[i + 1]; ++entry) {
       sources[entry] = begins[i] + entry - offsets[i];
       picked[0][entry] = i;
@@ -89,11 +92,13 @@ Selection CPUDevice::selectRows(const Pattern &pattern, const Buffer &rows) {
   });
   for (size_t level = 1; level < levels.size(); ++level)
     picked.push_back(tabulate<int64_t>(
-        *this, count, [&](int64_t i) { return levels[level][sources[i]]; }));
-  Shape shape = pattern.getShape();
+        device, count, [&](int64_t i) { return levels[level][sources[i]]; }));
+  Shape shape = args.pattern.getShape();
   shape[0] = numRows;
   return {makeRef<CPUPattern>(shape, count, std::move(picked)),
           sources.getBuffer()};
 }
+
+static const RegisterKernels<permute, filter, selectRows> registration;
 
 } // namespace sgrad::runtime::cpu

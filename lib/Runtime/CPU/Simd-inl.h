@@ -31,6 +31,23 @@ constexpr int64_t kLanes = hn::MaxLanes(D());
 constexpr int kRegisters =
     HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 32 : 16;
 
+/// Loads stored elements into a vector of their accumulator type.
+template <typename D, typename T>
+HWY_INLINE hn::Vec<D> loadWidened(D d, const T *from) {
+  if constexpr (hwy::IsSame<T, hn::TFromD<D>>())
+    return hn::LoadU(d, from);
+  else
+    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), from));
+}
+
+template <typename D, typename T>
+HWY_INLINE void storeRounded(hn::Vec<D> v, D d, T *to) {
+  if constexpr (hwy::IsSame<T, hn::TFromD<D>>())
+    hn::StoreU(v, d, to);
+  else
+    hn::StoreU(hn::DemoteTo(hn::Rebind<T, D>(), v), hn::Rebind<T, D>(), to);
+}
+
 /// Stops GCC from loading a vector again for each of its uses.
 template <typename V>
 HWY_INLINE void keepInRegister(V &v) {

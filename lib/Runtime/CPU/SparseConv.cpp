@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "SparseGrad/Runtime/Kernels/SparseConv.h"
 #include "CPU/CPURulebook.h"
 
 #include <algorithm>
@@ -22,6 +23,8 @@ namespace {
 
 template <typename T>
 class Convolution {
+  using A = Accumulator<T>;
+
 public:
   Convolution(CPUDevice &device, const std::vector<TapPairs> &taps,
               const Buffer &x, int64_t groups, const Buffer &result)
@@ -32,13 +35,12 @@ public:
         paddedOut(isDepthwise ? 1 : divideCeil(out, kWidth) * kWidth) {}
 
   void run(const T *kernel, bool adjoint) {
-    Array<T> packed;
+    depthwiseWeights = kernel;
     if (!isDepthwise)
       packed = pack(kernel, adjoint);
-    weights = packed ? packed.data() : kernel;
 
     int64_t tileRows =
-        std::clamp<int64_t>(kTileBytes / (groups * paddedOut * sizeof(T)),
+        std::clamp<int64_t>(kTileBytes / (groups * paddedOut * sizeof(A)),
                             kMinTileRows, kMaxTileRows);
     int64_t threads = device.getNumThreads();
     int64_t tiles = divideCeil(numRows, tileRows * threads) * threads;
@@ -52,7 +54,7 @@ public:
   }
 
 private:
-  using D = hn::ScalableTag<T>;
+  using D = hn::ScalableTag<A>;
   static constexpr int64_t kWidth = kLanes<D>;
   /// The micro-kernel's sums fill three quarters of the registers.
   static constexpr int64_t kRows = 6, kMaxVectors = kRegisters / 8;
@@ -68,15 +70,15 @@ private:
   }
 
   /// As [tap, group, panel, input channel, the panel's output channels].
-  Array<T> pack(const T *kernel, bool adjoint) {
+  Array<A> pack(const T *kernel, bool adjoint) {
     int64_t matrices = int64_t(taps.size()) * groups, size = in * paddedOut;
-    auto packed = device.allocateArray<T>(checkedProduct(matrices, size));
+    auto panels = device.allocateArray<A>(checkedProduct(matrices, size));
     int64_t inStride = adjoint ? 1 : groups * out;
     int64_t outStride = adjoint ? groups * in : 1;
     device.forEach(matrices, 2.0 * size, [&](int64_t matrix) {
       const T *from = kernel + matrix / groups * groups * in * out +
                       matrix % groups * (adjoint ? in : out);
-      T *to = &packed[matrix * size];
+      A *to = &panels[matrix * size];
       for (int64_t start = 0, end; start < paddedOut; start = end) {
         end = start + getPanelVectors(start) * kWidth;
         for (int64_t c = 0; c < in; ++c)
@@ -84,14 +86,14 @@ private:
             *to++ = o < out ? from[c * inStride + o * outStride] : 0;
       }
     });
-    return packed;
+    return panels;
   }
 
   void runTiles(int64_t begin, int64_t end, int64_t tileRows) {
     int64_t stride = groups * paddedOut;
-    Array<T> padded;
-    if (paddedOut != out)
-      padded = device.allocateArray<T>(tileRows * stride);
+    Array<A> padded;
+    if (paddedOut != out || !std::is_same_v<A, T>)
+      padded = device.allocateArray<A>(tileRows * stride);
     std::vector<int64_t> cursors(taps.size());
     std::transform(
         taps.begin(), taps.end(), cursors.begin(), [=](const TapPairs &tap) {
@@ -107,10 +109,12 @@ private:
 
     for (int64_t first = begin; first < end; first += tileRows) {
       int64_t rows = std::min(tileRows, end - first);
-      Tile tile{padded ? padded.data() : result + first * stride, first, stride,
+      Tile tile{padded ? padded.data()
+                       : reinterpret_cast<A *>(result) + first * stride,
+                first, stride,
                 /*isBlank=*/fullTap < taps.size()};
       if (!tile.isBlank)
-        std::fill_n(tile.data, rows * stride, T(0));
+        std::fill_n(tile.data, rows * stride, A(0));
       auto add = [&](size_t tap) {
         int64_t &cursor = cursors[tap];
         const int32_t *to = taps[tap].to + cursor;
@@ -119,9 +123,9 @@ private:
                        std::lower_bound(to, limit, first + rows) - to};
         cursor += pairs.count;
         if (isDepthwise)
-          addDepthwise(pairs, weights + tap * groups, tile);
+          addDepthwise(pairs, depthwiseWeights + tap * groups, tile);
         else
-          addTap(pairs, weights + tap * stride * in, tile);
+          addTap(pairs, packed.data() + tap * stride * in, tile);
       };
       if (tile.isBlank)
         add(fullTap);
@@ -136,7 +140,7 @@ private:
   }
 
   struct Tile {
-    T *data;
+    A *data;
     int64_t firstRow, stride;
     /// Whether it has yet to be written.
     bool isBlank;
@@ -152,13 +156,13 @@ private:
                     Tile tile) const {
     for (int64_t i = 0, size = groups; i < pairs.count; ++i) {
       const T *__restrict from = x + pairs.from[i] * size;
-      T *__restrict to = tile.data + (pairs.to[i] - tile.firstRow) * size;
+      A *__restrict to = tile.data + (pairs.to[i] - tile.firstRow) * size;
       for (int64_t c = 0; c < size; ++c)
-        to[c] += from[c] * weight[c];
+        to[c] += A(from[c]) * weight[c];
     }
   }
 
-  void addTap(TapPairs pairs, const T *matrices, Tile tile) const {
+  void addTap(TapPairs pairs, const A *matrices, Tile tile) const {
     // With one panel there is nothing to block for.
     bool isNarrow = groups == 1 && paddedOut <= 2 * kWidth;
     int64_t step = isNarrow ? pairs.count : kBlockPairs;
@@ -171,7 +175,6 @@ private:
           auto add = vectors == 1   ? addPanel<1>
                      : vectors == 2 ? addPanel<2>
                                     : addPanel<kMaxVectors>;
-
           Tile part = tile;
           part.data += column;
           add(pairs, begin, end, {x + group * in, groups * in, in},
@@ -187,7 +190,7 @@ private:
   template <int kVectors>
   HWY_NOINLINE static void addPanel(TapPairs pairs, int64_t begin, int64_t end,
                                     Features x, int64_t upcoming,
-                                    const T *panel, Tile tile) {
+                                    const A *panel, Tile tile) {
     const int32_t *from = pairs.from, *to = pairs.to;
     for (; begin + kRows <= end; begin += kRows) {
       if (begin + kBlockPairs + kRows <= pairs.count) {
@@ -208,10 +211,10 @@ private:
 
   template <int kCount, int kVectors>
   HWY_INLINE static void addRows(const int32_t *from, const int32_t *to,
-                                 Features x, const T *panel, Tile tile) {
+                                 Features x, const A *panel, Tile tile) {
     D d;
     const T *rows[kCount];
-    T *targets[kCount];
+    A *targets[kCount];
     hn::Vec<D> sums[kCount][kVectors];
     SGRAD_UNROLL
     for (int r = 0; r < kCount; ++r) {
@@ -230,7 +233,7 @@ private:
         weight[v] = hn::LoadU(d, panel + v * kWidth);
       SGRAD_UNROLL
       for (int r = 0; r < kCount; ++r) {
-        auto feature = hn::Set(d, rows[r][c]);
+        auto feature = hn::Set(d, A(rows[r][c]));
         SGRAD_UNROLL
         for (int v = 0; v < kVectors; ++v)
           sums[r][v] = hn::MulAdd(feature, weight[v], sums[r][v]);
@@ -240,7 +243,7 @@ private:
     for (int r = 0; r < kCount; ++r) {
       SGRAD_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        T *at = targets[r] + v * kWidth;
+        A *at = targets[r] + v * kWidth;
         hn::StoreU(tile.isBlank ? sums[r][v]
                                 : hn::Add(sums[r][v], hn::LoadU(d, at)),
                    d, at);
@@ -256,7 +259,8 @@ private:
   const int64_t numRows, groups, in, out;
   const bool isDepthwise;
   const int64_t paddedOut;
-  const T *weights = nullptr;
+  const T *depthwiseWeights = nullptr;
+  Array<A> packed;
 };
 
 void convolve(CPUDevice &device, const std::vector<TapPairs> &taps,
@@ -278,19 +282,21 @@ namespace sgrad::runtime::cpu {
 
 HWY_EXPORT(convolve);
 
-Buffer CPUDevice::sparseConv(const Rulebook &rulebook, const Buffer &x,
-                             const Buffer &kernel, int64_t groups,
-                             bool reversed, bool adjoint) {
-  std::vector<TapPairs> taps = getTaps(rulebook, reversed);
-  Buffer result =
-      allocate(x.getElement(),
-               {(reversed ? rulebook.input : rulebook.output)->getNumEntries(),
-                adjoint ? kernel.getSize(3) * groups : kernel.getSize(4)});
+static Buffer sparseConv(CPUDevice &device, const SparseConvArgs &args) {
+  std::vector<TapPairs> taps = getTaps(args.rulebook, args.reversed);
+  Buffer result = device.allocate(
+      args.x.getElement(),
+      {(args.reversed ? args.rulebook.input : args.rulebook.output)
+           ->getNumEntries(),
+       args.adjoint ? args.kernel.getSize(3) * args.groups
+                    : args.kernel.getSize(4)});
   auto run = HWY_DYNAMIC_DISPATCH(convolve);
   if (result.getNumElements())
-    run(*this, taps, x, kernel, groups, adjoint, result);
+    run(device, taps, args.x, args.kernel, args.groups, args.adjoint, result);
   return result;
 }
+
+static const RegisterKernels<sparseConv> registration;
 
 } // namespace sgrad::runtime::cpu
 #endif

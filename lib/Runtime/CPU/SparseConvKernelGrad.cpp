@@ -1,13 +1,15 @@
 //===- SparseConvKernelGrad.cpp - The gradient of the weights -------------===//
 //
-// A task sums the outer products of a run of one tap's pairs. It multiplies a
-// block of rows at a time in registers, wide ones from a copy in panels, and
-// meanwhile prefetches the next block. The runs follow from the rulebook alone,
-// and their sums are added in order, in f64.
+// The rulebook lists, for each tap of the window, the pairs of input and output
+// rows that it joins. A task sums the outer products of a *run* of consecutive
+// pairs of one tap. It multiplies a block of rows at a time in registers, wide
+// ones from a packed copy, and meanwhile prefetches the next block. The runs
+// follow from the rulebook alone, and their sums are added in order, in f64.
 //
 //===----------------------------------------------------------------------===//
 
 #include "CPU/CPURulebook.h"
+#include "SparseGrad/Runtime/Kernels/SparseConv.h"
 
 #include <algorithm>
 
@@ -23,6 +25,8 @@ namespace {
 
 template <typename T>
 class KernelGradient {
+  using A = Accumulator<T>;
+
 public:
   KernelGradient(CPUDevice &device, const Buffer &x, const Buffer &cotangent,
                  int64_t groups)
@@ -46,10 +50,10 @@ public:
 
     // Each run's sums are [groups, paddedIn, paddedOut].
     int64_t size = groups * paddedIn * paddedOut, numRuns = runs.size();
-    auto partials = device.allocateArray<T>(checkedProduct(numRuns, size));
+    auto partials = device.allocateArray<A>(checkedProduct(numRuns, size));
     device.parallelFor(
         numRuns, double(numPairs) * size, [&](int64_t begin, int64_t end) {
-          auto scratch = device.allocateArray<T>(
+          auto scratch = device.allocateArray<A>(
               isDepthwise ? groups : kBlockPairs * (paddedIn + paddedOut));
           for (int64_t i = begin; i < end; ++i)
             sumRun(runs[i], scratch.data(), &partials[i * size]);
@@ -61,7 +65,7 @@ public:
         int64_t tap = row / groups / in;
         std::fill(totals.begin(), totals.end(), 0);
         for (int64_t i = firstRuns[tap]; i < firstRuns[tap + 1]; ++i) {
-          const T *sums =
+          const A *sums =
               &partials[i * size + (group * paddedIn + c) * paddedOut];
           for (int64_t o = 0; o < out; ++o)
             totals[o] += sums[o];
@@ -73,14 +77,14 @@ public:
   }
 
 private:
-  using D = hn::ScalableTag<T>;
+  using D = hn::ScalableTag<A>;
   static constexpr int64_t kWidth = kLanes<D>;
   static constexpr int64_t kInPanel = 16, kOutPanel = 2 * kWidth;
   static constexpr int64_t kBlockPairs = 64;
   static constexpr int64_t kMinRunPairs = 2048, kMaxRuns = 48;
 
-  void sumRun(TapPairs pairs, T *scratch, T *sums) const {
-    std::fill_n(sums, groups * paddedIn * paddedOut, T(0));
+  void sumRun(TapPairs pairs, A *scratch, A *sums) const {
+    std::fill_n(sums, groups * paddedIn * paddedOut, A(0));
     for (int64_t i = 0; i < pairs.count; i += kBlockPairs) {
       TapPairs block{pairs.from + i, pairs.to + i,
                      std::min(kBlockPairs, pairs.count - i)};
@@ -93,14 +97,14 @@ private:
     }
   }
 
-  void addDepthwise(TapPairs block, T *__restrict scratch, T *sums) const {
+  void addDepthwise(TapPairs block, A *__restrict scratch, A *sums) const {
     const int64_t size = groups;
-    std::fill_n(scratch, size, T(0));
+    std::fill_n(scratch, size, A(0));
     for (int64_t i = 0; i < block.count; ++i) {
       const T *from = x + block.from[i] * size;
       const T *to = cotangent + block.to[i] * size;
       for (int64_t c = 0; c < size; ++c)
-        scratch[c] += from[c] * to[c];
+        scratch[c] += A(from[c]) * to[c];
     }
     for (int64_t c = 0; c < size; ++c)
       sums[c] += scratch[c];
@@ -121,9 +125,9 @@ private:
   /// A copy of a block's rows, as `pack` lays them out.
   template <int64_t kPanel>
   struct Panels {
-    const T *data;
+    const A *data;
 
-    const T *operator[](int64_t i) const { return data + i * kPanel; }
+    const A *operator[](int64_t i) const { return data + i * kPanel; }
     Panels from(int64_t channel) const {
       return {data + channel / kPanel * kPanel * kBlockPairs +
               channel % kPanel};
@@ -137,14 +141,14 @@ private:
   };
 
   /// The pairs `ahead` places on are those to prefetch.
-  void addBlock(TapPairs block, int64_t ahead, int64_t group, T *scratch,
-                T *sums) const {
+  void addBlock(TapPairs block, int64_t ahead, int64_t group, A *scratch,
+                A *sums) const {
     Rows left{x + group * in, block.from, groups * in};
     Rows right{cotangent + group * out, block.to, groups * out};
     auto multiply = [&](auto a, auto b) SGRAD_INLINE_LAMBDA {
       for (int64_t o = 0; o < out; o += kOutPanel) {
         for (int64_t c = 0; c < in; c += kInPanel) {
-          T *to = sums + (group * paddedIn + c) * paddedOut + o;
+          A *to = sums + (group * paddedIn + c) * paddedOut + o;
           // The products with a panel take turns to prefetch its next rows.
           addProducts<6>(
               a.from(c), b.from(o), block.count, to,
@@ -162,7 +166,7 @@ private:
     // Narrow rows that need no padding are read too seldom to repay a copy.
     if (in == paddedIn && out == paddedOut && in + out <= 2 * kInPanel)
       return multiply(left, right);
-    T *leftPanels = scratch, *rightPanels = scratch + kBlockPairs * paddedIn;
+    A *leftPanels = scratch, *rightPanels = scratch + kBlockPairs * paddedIn;
     pack<kInPanel>(left, block.count, in, leftPanels);
     pack<kOutPanel>(right, block.count, out, rightPanels);
     multiply(Panels<kInPanel>{leftPanels}, Panels<kOutPanel>{rightPanels});
@@ -170,16 +174,16 @@ private:
 
   /// As [panel, pair, channel], padded with zeros.
   template <int64_t kPanel>
-  static void pack(Rows rows, int64_t count, int64_t channels, T *panels) {
+  static void pack(Rows rows, int64_t count, int64_t channels, A *panels) {
     D d;
     int64_t whole = channels / kPanel * kPanel;
     for (int64_t i = 0; i < count; ++i) {
       const T *row = rows[i];
-      T *to = panels + i * kPanel;
+      A *to = panels + i * kPanel;
       for (int64_t c = 0; c < whole; c += kPanel, to += kBlockPairs * kPanel) {
         SGRAD_UNROLL
         for (int64_t j = 0; j < kPanel; j += kWidth)
-          hn::StoreU(hn::LoadU(d, row + c + j), d, to + j);
+          hn::StoreU(loadWidened(d, row + c + j), d, to + j);
       }
       if (whole < channels) {
         SGRAD_UNROLL
@@ -190,7 +194,7 @@ private:
   }
 
   template <int kCount, typename Left, typename Right>
-  HWY_NOINLINE void addProducts(Left left, Right right, int64_t pairs, T *to,
+  HWY_NOINLINE void addProducts(Left left, Right right, int64_t pairs, A *to,
                                 const Prefetches &next) const {
     D d;
     hn::Vec<D> sums[kCount][2];
@@ -198,11 +202,12 @@ private:
     for (auto &sum : sums)
       sum[0] = sum[1] = hn::Zero(d);
     auto addPair = [&](int64_t i) SGRAD_INLINE_LAMBDA {
-      const T *a = left[i], *b = right[i];
-      auto low = hn::LoadU(d, b), high = hn::LoadU(d, b + kWidth);
+      const auto *a = left[i];
+      const auto *b = right[i];
+      auto low = loadWidened(d, b), high = loadWidened(d, b + kWidth);
       SGRAD_UNROLL
       for (int r = 0; r < kCount; ++r) {
-        auto feature = hn::Set(d, a[r]);
+        auto feature = hn::Set(d, A(a[r]));
         sums[r][0] = hn::MulAdd(feature, low, sums[r][0]);
         sums[r][1] = hn::MulAdd(feature, high, sums[r][1]);
       }
@@ -230,7 +235,7 @@ private:
     for (int r = 0; r < kCount; ++r) {
       SGRAD_UNROLL
       for (int v = 0; v < 2; ++v) {
-        T *at = to + r * stride + v * kWidth;
+        A *at = to + r * stride + v * kWidth;
         hn::StoreU(hn::Add(hn::LoadU(d, at), sums[r][v]), d, at);
       }
     }
@@ -263,18 +268,21 @@ namespace sgrad::runtime::cpu {
 
 HWY_EXPORT(sumOuterProducts);
 
-Buffer CPUDevice::sparseConvKernelGrad(const Rulebook &rulebook,
-                                       const Buffer &x, const Buffer &cotangent,
-                                       int64_t groups, bool reversed) {
-  auto [depth, height, width] = rulebook.window.size;
+static Buffer sparseConvKernelGrad(CPUDevice &device,
+                                   const SparseConvKernelGradArgs &args) {
+  auto [depth, height, width] = args.rulebook.window.size;
   Buffer result =
-      allocate(x.getElement(), {depth, height, width, x.getSize(1) / groups,
-                                cotangent.getSize(1)});
+      device.allocate(args.x.getElement(),
+                      {depth, height, width, args.x.getSize(1) / args.groups,
+                       args.cotangent.getSize(1)});
   auto run = HWY_DYNAMIC_DISPATCH(sumOuterProducts);
   if (result.getNumElements())
-    run(*this, getTaps(rulebook, reversed), x, cotangent, groups, result);
+    run(device, getTaps(args.rulebook, args.reversed), args.x, args.cotangent,
+        args.groups, result);
   return result;
 }
+
+static const RegisterKernels<sparseConvKernelGrad> registration;
 
 } // namespace sgrad::runtime::cpu
 #endif

@@ -8,6 +8,8 @@
 
 #include "CPU/Algorithms.h"
 #include "CPU/CPUPattern.h"
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
 
 namespace sgrad::runtime::cpu {
 namespace {
@@ -111,28 +113,29 @@ private:
 
 } // namespace
 
-PatternRef CPUDevice::multiply(const Pattern &lhs, const Pattern &rhs) {
-  Terms terms(*this, lhs, rhs);
+static PatternRef multiply(CPUDevice &device, const MultiplyArgs &args) {
+  Terms terms(device, args.lhs, args.rhs);
   int64_t numRows = terms.getNumRows();
-  Shape shape = lhs.getShape();
-  shape.back() = rhs.getShape().back();
+  Shape shape = args.lhs.getShape();
+  shape.back() = args.rhs.getShape().back();
   // Calls `visitRow(row, visitColumns)`, whose callback sees each column once.
   auto forEachRow = [&](const auto &visitRow) {
-    parallelFor(numRows, terms.getWork(), [&](int64_t begin, int64_t end) {
-      ColumnTable table(*this);
-      for (int64_t row = begin; row < end; ++row) {
-        table.clear(std::min(terms.count(row), shape.back()));
-        visitRow(row, [&](const auto &visitColumn) {
-          terms.visit(row, [&](int64_t, int64_t, int64_t column) {
-            if (std::exchange(table.find(column).column, column) != column)
-              visitColumn(column);
-          });
+    device.parallelFor(
+        numRows, terms.getWork(), [&](int64_t begin, int64_t end) {
+          ColumnTable table(device);
+          for (int64_t row = begin; row < end; ++row) {
+            table.clear(std::min(terms.count(row), shape.back()));
+            visitRow(row, [&](const auto &visitColumn) {
+              terms.visit(row, [&](int64_t, int64_t, int64_t column) {
+                if (std::exchange(table.find(column).column, column) != column)
+                  visitColumn(column);
+              });
+            });
+          }
         });
-      }
-    });
   };
 
-  auto offsets = allocateArray<int64_t>(numRows + 1);
+  auto offsets = device.allocateArray<int64_t>(numRows + 1);
   offsets[0] = 0;
   forEachRow([&](int64_t row, const auto &visitColumns) {
     int64_t count = 0;
@@ -145,30 +148,29 @@ PatternRef CPUDevice::multiply(const Pattern &lhs, const Pattern &rhs) {
 
   Levels levels(shape.size());
   for (Array<int64_t> &level : levels)
-    level = allocateArray<int64_t>(count);
+    level = device.allocateArray<int64_t>(count);
   forEachRow([&](int64_t row, const auto &visitColumns) {
     int64_t *begin = levels.back().data() + offsets[row], *end = begin;
     visitColumns([&](int64_t column) { *end++ = column; });
     std::sort(begin, end);
     for (size_t level = 0; level + 1 < levels.size(); ++level)
       std::fill_n(levels[level].data() + offsets[row], end - begin,
-                  getLevels(lhs)[level][terms.getFirstEntry(row)]);
+                  getLevels(args.lhs)[level][terms.getFirstEntry(row)]);
   });
   return makeRef<CPUPattern>(shape, count, std::move(levels));
 }
 
-Buffer CPUDevice::spgemm(const Pattern &lhs, const Buffer &lhsValues,
-                         const Pattern &rhs, const Buffer &rhsValues,
-                         const Pattern &mask) {
-  Terms terms(*this, lhs, rhs);
-  const Levels &left = getLevels(lhs), &wanted = getLevels(mask);
+static Buffer spgemm(CPUDevice &device, const SpgemmArgs &args) {
+  Terms terms(device, args.lhs, args.rhs);
+  const Levels &left = getLevels(args.lhs), &wanted = getLevels(args.mask);
   const Array<int64_t> &rows = left[left.size() - 2], &columns = wanted.back();
-  Buffer result = allocateZeros(lhsValues.getElement(), {mask.getNumEntries()});
+  Buffer result = device.allocateZeros(args.lhsValues.getElement(),
+                                       {args.mask.getNumEntries()});
   dispatchFloat(result.getElement(), [&](auto zero) {
     using T = decltype(zero);
-    const T *a = lhsValues.getData<T>(), *b = rhsValues.getData<T>();
+    const T *a = args.lhsValues.getData<T>(), *b = args.rhsValues.getData<T>();
     auto sumRows = [&](int64_t begin, int64_t end) {
-      ColumnTable table(*this);
+      ColumnTable table(device);
       for (int64_t row = begin; row < end; ++row) {
         int64_t first = terms.getFirstEntry(row);
         Span span = findRow(wanted, left, first, rows[first]);
@@ -185,9 +187,11 @@ Buffer CPUDevice::spgemm(const Pattern &lhs, const Buffer &lhsValues,
           result.getData<T>()[k] = T(table.find(columns[k]).sum);
       }
     };
-    parallelFor(terms.getNumRows(), terms.getWork(), sumRows);
+    device.parallelFor(terms.getNumRows(), terms.getWork(), sumRows);
   });
   return result;
 }
+
+static const RegisterKernels<multiply, spgemm> registration;
 
 } // namespace sgrad::runtime::cpu

@@ -1,6 +1,7 @@
 //===- Spmm.cpp - Sparse times dense --------------------------------------===//
 
 #include "CPU/Product.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "CPU/Spmm.cpp"
@@ -24,23 +25,26 @@ namespace sgrad::runtime::cpu {
 
 HWY_EXPORT(walkSums);
 
-Buffer CPUDevice::spmm(const Pattern &pattern, const Buffer &values,
-                       const Buffer &x, const Buffer &addend,
-                       const SpmmOptions &options) {
+static Buffer spmm(CPUDevice &device, const SpmmArgs &args) {
   Product product = describeProduct(
-      pattern, getSchedule(*this, pattern, options.transposed), x);
+      args.pattern, getRowPlan(device, args.pattern, args.transposed), args.x);
   Buffer result =
-      allocate(x.getElement(), getProductShape(pattern, x, options.transposed));
-  product.values = values.getData();
+      device.allocate(args.x.getElement(),
+                      getProductShape(args.pattern, args.x, args.transposed));
+  product.values = args.values.getData();
   product.sums = result.getData();
-  product.epilogue = options;
-  if (addend && options.beta != 0) {
-    product.addend = addend.getData();
-    product.addendIsBias = addend.getRank() == 1;
+  product.epilogue = {args.alpha, args.beta,
+                      getActivation(args.relu, args.negativeSlope),
+                      args.negativeSlope};
+  if (args.addend && args.beta != 0) {
+    product.addend = args.addend.getData();
+    product.addendIsBias = args.addend.getRank() == 1;
   }
-  runProduct(*this, product, HWY_DYNAMIC_DISPATCH(walkSums));
+  runProduct(device, product, HWY_DYNAMIC_DISPATCH(walkSums));
   return result;
 }
+
+static const RegisterKernels<spmm> registration;
 
 } // namespace sgrad::runtime::cpu
 #endif

@@ -1,12 +1,13 @@
 //===- SpmmBackward.cpp - Both gradients of sparse times dense ------------===//
 //
-// One walk of the transpose gathers each row of the cotangent once for both,
-// and the values' gradient is then put in the pattern's order. For narrow rows
-// that costs more than a second walk.
+// One pass over the transpose gathers each row of the cotangent once for both
+// gradients, and the values' gradient is then permuted into the pattern's
+// order. For narrow rows that permutation costs more than a second pass.
 //
 //===----------------------------------------------------------------------===//
 
 #include "CPU/Product.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "CPU/SpmmBackward.cpp"
@@ -30,26 +31,35 @@ namespace sgrad::runtime::cpu {
 
 HWY_EXPORT(walkBoth);
 
-SpmmGradients CPUDevice::spmmBackward(const Pattern &pattern,
-                                      const Buffer &values, const Buffer &x,
-                                      const Buffer &cotangent, double alpha) {
+static SpmmBackwardResults spmmBackward(CPUDevice &device,
+                                        const SpmmBackwardArgs &args) {
+  const Pattern &pattern = args.pattern;
+  const Buffer &values = args.values;
+  const Buffer &x = args.x;
   constexpr int64_t kMinFusedBytes = 384;
   if (x.getSize(-1) * getElementBytes(x.getElement()) < kMinFusedBytes)
-    return {sddmm(pattern, cotangent, x, alpha).reshape(values.getShape()),
-            spmm(pattern, values, cotangent, {}, {/*transposed=*/true, alpha})};
+    return {
+        kernels::sddmm(device, {pattern, args.cotangent, x, args.alpha})
+            .reshape(values.getShape()),
+        kernels::spmm(device, {pattern, values, args.cotangent, /*addend=*/{},
+                               /*transposed=*/true, args.alpha})};
 
-  Product product = describeProduct(
-      pattern, getSchedule(*this, pattern, /*transposed=*/true), cotangent);
-  SpmmGradients gradients{allocate(x.getElement(), values.getShape()),
-                          allocate(x.getElement(), x.getShape())};
+  Product product =
+      describeProduct(pattern, getRowPlan(device, pattern, /*transposed=*/true),
+                      args.cotangent);
+  SpmmBackwardResults gradients{
+      device.allocate(x.getElement(), values.getShape()),
+      device.allocate(x.getElement(), x.getShape())};
   product.values = values.getData();
   product.own = x.getData();
-  product.sums = gradients.x.getData();
-  product.dots = gradients.values.getData();
-  product.epilogue.alpha = alpha;
-  runProduct(*this, product, HWY_DYNAMIC_DISPATCH(walkBoth));
+  product.sums = gradients.xGradient.getData();
+  product.dots = gradients.valuesGradient.getData();
+  product.epilogue.alpha = args.alpha;
+  runProduct(device, product, HWY_DYNAMIC_DISPATCH(walkBoth));
   return gradients;
 }
+
+static const RegisterKernels<spmmBackward> registration;
 
 } // namespace sgrad::runtime::cpu
 #endif

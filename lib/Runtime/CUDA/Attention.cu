@@ -8,8 +8,10 @@
 //===----------------------------------------------------------------------===//
 
 #include "CudaDevice.h"
+#include "Options.h"
 #include "RowWalk.cuh"
 
+#include "SparseGrad/Runtime/Kernels/Attention.h"
 #include "SparseGrad/Runtime/Philox.h"
 
 namespace sgrad::runtime::cuda {
@@ -27,19 +29,20 @@ __device__ double multiplyUnfused(double lhs, double rhs) {
 /// In each lane, the dot product of the task's row of `resident` and its
 /// entry's row of `gathered`.
 template <int N, typename T>
-__device__ __forceinline__ T dotEach(const Group &group, const T *resident,
-                                     const T *gathered, int64_t width,
-                                     Entry entry, int count) {
-  T result = 0;
+__device__ __forceinline__ Accumulator<T>
+dotEach(const Group &group, const T *resident, const T *gathered, int64_t width,
+        Entry entry, int count) {
+  using A = Accumulator<T>;
+  A result = 0;
 #pragma unroll 1
   for (int first = 0; first < count; first += kBatch) {
-    T parts[kBatch] = {};
+    A parts[kBatch] = {};
 #pragma unroll 1
     for (int64_t strip = 0; strip * group.lanes * N < width; ++strip) {
       int64_t offset = group.getOffset<N>(strip);
-      Vector<T, N> own =
+      Vector<A, N> own =
           group.getStrip<N>(resident, width, offset).load(group.task.row);
-      Vector<T, N> rows[kBatch];
+      Vector<A, N> rows[kBatch];
       group.gather(rows, group.getStrip<N>(gathered, width, offset), entry,
                    first);
 #pragma unroll
@@ -52,12 +55,13 @@ __device__ __forceinline__ T dotEach(const Group &group, const T *resident,
 }
 
 template <typename T, int N>
-__device__ __forceinline__ void addRows(const Group &group, Vector<T, N> &sum,
-                                        const Strip<T, N> &from, T weight,
-                                        Entry entry, int count) {
+__device__ __forceinline__ void
+addRows(const Group &group, Vector<Accumulator<T>, N> &sum,
+        const Strip<T, N> &from, Accumulator<T> weight, Entry entry,
+        int count) {
 #pragma unroll 1
   for (int first = 0; first < count; first += kBatch) {
-    Vector<T, N> rows[kBatch];
+    Vector<Accumulator<T>, N> rows[kBatch];
     group.gather(rows, from, entry, first);
     group.addWeighted(sum, rows, weight, first);
   }
@@ -65,21 +69,23 @@ __device__ __forceinline__ void addRows(const Group &group, Vector<T, N> &sum,
 
 template <typename T>
 struct Inputs {
+  using A = Accumulator<T>;
+
   Inputs(const Buffer &query, const Buffer &key, const Buffer &value,
          const AttentionOptions &options)
       : query(query.getData<T>()), key(key.getData<T>()),
         value(value.getData<T>()),
         keyWidth(options.additive ? 1 : key.getSize(-1)),
         valueWidth(value.getSize(-1)), seed(options.seed),
-        scale(T(options.scale)), slope(T(options.negativeSlope)),
-        keptScale(T(1 / (1 - options.dropout))),
+        scale(A(options.scale)), slope(A(options.negativeSlope)),
+        keptScale(A(1 / (1 - options.dropout))),
         threshold(philox::getKeepThreshold(options.dropout)),
         additive(options.additive) {}
 
   /// The score before its activation. `resident` is the query or the key, as
   /// the walk is by rows or by columns.
   template <int N>
-  __device__ __forceinline__ T getLogit(const Group &group, const T *resident,
+  __device__ __forceinline__ A getLogit(const Group &group, const T *resident,
                                         const T *gathered, Entry entry,
                                         int count) const {
     if (!additive)
@@ -87,18 +93,18 @@ struct Inputs {
              dotEach<N>(group, resident, gathered, keyWidth, entry, count);
     if (!entry.exists())
       return 0;
-    return scale * (resident[group.locate(group.task.row)] +
+    return scale * (A(resident[group.locate(group.task.row)]) +
                     gathered[group.locate(entry.column)]);
   }
 
-  __device__ T getSlope(T logit) const { return logit > 0 ? 1 : slope; }
+  __device__ A getSlope(A logit) const { return logit > 0 ? 1 : slope; }
   /// Every pass must round a score alike, so this must not fuse with its user.
-  __device__ T getScore(T logit) const {
+  __device__ A getScore(A logit) const {
     return multiplyUnfused(logit, getSlope(logit));
   }
 
   /// What dropout multiplies the weight at `position` of [entries, H] by.
-  __device__ T getDropoutScale(int64_t position) const {
+  __device__ A getDropoutScale(int64_t position) const {
     if (threshold == 0)
       return keptScale;
     philox::Block block = philox::generate(seed, position >> 2);
@@ -116,7 +122,7 @@ struct Inputs {
 
   const T *query, *key, *value;
   int64_t keyWidth, valueWidth, seed;
-  T scale, slope, keptScale;
+  A scale, slope, keptScale;
   uint32_t threshold;
   bool additive;
 };
@@ -135,21 +141,22 @@ struct Softmax {
 template <typename T, int N>
 __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 3 : 2)
     forwardKernel(Walk walk, Inputs<T> inputs, RowOutput<T> result,
-                  T *logSumExp, Softmax<T> *pieces) {
+                  T *logSumExp, Softmax<Accumulator<T>> *pieces) {
+  using A = Accumulator<T>;
   Group group(walk);
   int64_t offset = group.getOffset<N>(group.strip);
   Strip<T, N> value =
       group.getStrip<N>(inputs.value, inputs.valueWidth, offset);
-  Softmax<T> softmax{T(kNoScore), 0};
-  Vector<T, N> sum = {};
+  Softmax<A> softmax{A(kNoScore), 0};
+  Vector<A, N> sum = {};
   group.forEachChunk([&](Entry entry, int count) {
-    T logit = inputs.template getLogit<N>(group, inputs.query, inputs.key,
+    A logit = inputs.template getLogit<N>(group, inputs.query, inputs.key,
                                           entry, count);
-    T score = entry.exists() ? inputs.getScore(logit) : T(kNoScore);
-    T oldPeak = softmax.peak;
+    A score = entry.exists() ? inputs.getScore(logit) : A(kNoScore);
+    A oldPeak = softmax.peak;
     softmax.peak = fmax(oldPeak, group.max(score));
-    T decay = exp(oldPeak - softmax.getShift());
-    T weight = exp(score - softmax.getShift());
+    A decay = exp(oldPeak - softmax.getShift());
+    A weight = exp(score - softmax.getShift());
     softmax.total = softmax.total * decay + weight;
     sum.scale(decay);
     if (entry.exists())
@@ -166,7 +173,7 @@ __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 3 : 2)
       sum.at[i] = softmax.normalize(sum.at[i]);
   }
   if (value.inside)
-    sum.store(result.locate(group) + offset);
+    result.store(group, offset, sum);
   if (offset != 0)
     return;
   if (group.task.slot < 0)
@@ -177,28 +184,30 @@ __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 3 : 2)
 
 template <typename T>
 void mergeHubs(Stream &stream, const RowPlan &plan, int64_t heads,
-               RowOutput<T> result, T *logSumExp, const Softmax<T> *pieces) {
+               RowOutput<T> result, T *logSumExp,
+               const Softmax<Accumulator<T>> *pieces) {
+  using A = Accumulator<T>;
   const auto *hubs = plan.hubs.getData<Hub>();
   // Values without width still have a log-sum-exp.
   int64_t width = result.width, threads = greatest<int64_t>(width, 1);
   forEach(stream, plan.numHubs * heads * threads, [=] __device__(int64_t i) {
     Hub hub = hubs[i / threads / heads];
     int64_t head = i / threads % heads, column = i % threads;
-    Softmax<T> whole{T(kNoScore), 0};
+    Softmax<A> whole{A(kNoScore), 0};
     for (int64_t slot = hub.firstSlot; slot < hub.endSlot; ++slot)
       whole.peak = fmax(whole.peak, pieces[slot * heads + head].peak);
     double total = 0, sum = 0;
     for (int64_t slot = hub.firstSlot; slot < hub.endSlot; ++slot) {
       int64_t piece = slot * heads + head;
-      T decay = exp(pieces[piece].peak - whole.getShift());
+      A decay = exp(pieces[piece].peak - whole.getShift());
       total += decay * pieces[piece].total;
       if (column < width)
         sum += decay * result.partials[piece * width + column];
     }
-    whole.total = T(total);
+    whole.total = A(total);
     int64_t row = hub.row * heads + head;
     if (column < width)
-      result.rows[row * width + column] = whole.normalize(T(sum));
+      result.rows[row * width + column] = T(whole.normalize(A(sum)));
     if (column == 0)
       logSumExp[row] = whole.getLogSumExp();
   });
@@ -206,10 +215,11 @@ void mergeHubs(Stream &stream, const RowPlan &plan, int64_t heads,
 
 template <typename T>
 void attend(Stream &stream, const RowPlan &plan, int64_t heads,
-            const Inputs<T> &inputs, const Attended &attended) {
+            const Inputs<T> &inputs, const AttentionResults &attended) {
   RowResult<T> result(stream, plan, attended.result, heads, inputs.valueWidth);
-  Buffer pieceStorage = stream.allocate<T>({plan.numSlots, heads, 2});
-  auto *pieces = pieceStorage.getData<Softmax<T>>();
+  using A = Accumulator<T>;
+  Buffer pieceStorage = stream.allocate<A>({plan.numSlots, heads, 2});
+  auto *pieces = pieceStorage.getData<Softmax<A>>();
   T *logSumExp = attended.logSumExp.getData<T>();
   bool full = inputs.hasFullVectors();
   int n = full ? kFullVector<T> : 1;
@@ -232,9 +242,9 @@ struct Saved {
   const T *result, *logSumExp, *cotangent;
   /// The walk by rows writes these two: dot(result, cotangent), and the sum of
   /// the weights. That is 1 unless a large score has rounded the log-sum-exp.
-  T *deltas;
-  RowOutput<T> totals;
-  const RowSummary<T> *summaries;
+  Accumulator<T> *deltas;
+  RowOutput<Accumulator<T>> totals;
+  const RowSummary<Accumulator<T>> *summaries;
 };
 
 template <typename T>
@@ -243,10 +253,9 @@ __device__ T invert(T total) {
 }
 
 template <int N, typename T>
-__device__ __forceinline__ T computeDelta(const Group &group,
-                                          const Saved<T> &saved,
-                                          int64_t width) {
-  T delta = 0;
+__device__ __forceinline__ Accumulator<T>
+computeDelta(const Group &group, const Saved<T> &saved, int64_t width) {
+  Accumulator<T> delta = 0;
   int32_t row = group.task.row;
   for (int64_t offset = group.getOffset<N>(0); offset < width;
        offset += group.lanes * N)
@@ -262,32 +271,33 @@ template <typename T, int N, bool kByColumns>
 __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 3 : 2)
     backwardKernel(Walk walk, Inputs<T> inputs, Saved<T> saved,
                    RowOutput<T> scored, RowOutput<T> valueGradient) {
+  using A = Accumulator<T>;
   Group group(walk);
   int64_t offset = group.getOffset<N>(group.strip);
   const T *resident = kByColumns ? inputs.key : inputs.query;
   const T *gathered = kByColumns ? inputs.query : inputs.key;
-  RowSummary<T> row = {0, 0, 1, 0};
+  RowSummary<A> row = {0, 0, 1, 0};
   if constexpr (!kByColumns) {
     row.delta = computeDelta<N>(group, saved, inputs.valueWidth);
     if (group.hasTask())
       row.logSumExp = saved.logSumExp[group.locate(group.task.row)];
   }
 
-  T total = 0;
-  Vector<T, N> scoredSum = {}, valueSum = {};
+  A total = 0;
+  Vector<A, N> scoredSum = {}, valueSum = {};
   group.forEachChunk([&](Entry entry, int count) {
-    T logit =
+    A logit =
         inputs.template getLogit<N>(group, resident, gathered, entry, count);
-    T weightGradient =
+    A weightGradient =
         dotEach<N>(group, kByColumns ? inputs.value : saved.cotangent,
                    kByColumns ? saved.cotangent : inputs.value,
                    inputs.valueWidth, entry, count);
-    T keptWeight = 0, logitGradient = 0;
+    A keptWeight = 0, logitGradient = 0;
     if (entry.exists()) {
       if constexpr (kByColumns)
         row = saved.summaries[group.locate(entry.column)];
-      T slope = inputs.getSlope(logit), weight = 0;
-      if (row.logSumExp != T(kNoScore))
+      A slope = inputs.getSlope(logit), weight = 0;
+      if (row.logSumExp != A(kNoScore))
         weight = exp(inputs.getScore(logit) - row.logSumExp) * row.inverseTotal;
       total += weight;
       keptWeight = weight * inputs.getDropoutScale(group.locate(entry.source));
@@ -316,16 +326,16 @@ __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 3 : 2)
   if (!group.hasTask())
     return;
   if (!kByColumns && offset == 0) {
-    *saved.totals.locate(group) = total;
+    saved.totals.store(group, 0, Vector<A, 1>{{total}});
     // The pieces of a hub all store the same value.
     saved.deltas[group.locate(group.task.row)] = row.delta;
   }
   if (inputs.additive && offset == 0)
-    *scored.locate(group) = scoredSum.at[0];
+    scored.store(group, 0, Vector<A, 1>{{scoredSum.at[0]}});
   if (!inputs.additive && offset < inputs.keyWidth)
-    scoredSum.store(scored.locate(group) + offset);
+    scored.store(group, offset, scoredSum);
   if (kByColumns && offset < inputs.valueWidth)
-    valueSum.store(valueGradient.locate(group) + offset);
+    valueGradient.store(group, offset, valueSum);
 }
 
 template <bool kByColumns, typename T>
@@ -345,17 +355,18 @@ void walkBackward(Stream &stream, const RowPlan &plan, int64_t heads,
 
 template <typename T>
 void differentiate(Stream &stream, const Pattern &pattern, int64_t heads,
-                   const Inputs<T> &inputs, const Attended &forward,
+                   const Inputs<T> &inputs, const AttentionResults &forward,
                    const Buffer &cotangent,
-                   const AttentionGradients &gradients) {
+                   const AttentionBackwardResults &gradients) {
   const RowPlan &rows = getRowPlan(stream, pattern, /*transposed=*/false);
   const RowPlan &columns = getRowPlan(stream, pattern, /*transposed=*/true);
   int64_t count = forward.logSumExp.getNumElements();
-  Array<T> deltas = stream.allocate<T>({count});
-  Array<T> totalStorage = stream.allocate<T>({count});
-  Array<T> summaryStorage = stream.allocate<T>({count, 4});
-  auto *summaries = reinterpret_cast<RowSummary<T> *>(summaryStorage.get());
-  RowResult<T> totals(stream, rows, totalStorage, heads, 1);
+  using A = Accumulator<T>;
+  Array<A> deltas = stream.allocate<A>({count});
+  Array<A> totalStorage = stream.allocate<A>({count});
+  Array<A> summaryStorage = stream.allocate<A>({count, 4});
+  auto *summaries = reinterpret_cast<RowSummary<A> *>(summaryStorage.get());
+  RowResult<A> totals(stream, rows, totalStorage, heads, 1);
   Saved<T> saved{forward.result.getData<T>(),
                  forward.logSumExp.getData<T>(),
                  cotangent.getData<T>(),
@@ -364,10 +375,10 @@ void differentiate(Stream &stream, const Pattern &pattern, int64_t heads,
                  summaries};
 
   int64_t keyWidth = inputs.keyWidth;
-  RowResult<T> query(stream, rows, gradients.query, heads, keyWidth);
+  RowResult<T> query(stream, rows, gradients.queryGradient, heads, keyWidth);
   walkBackward<false>(stream, rows, heads, inputs, saved, query.output, {});
   sumHubs(stream, rows, totals, KeepSum());
-  sumHubs(stream, rows, query, [=] __device__(T sum, int64_t position) {
+  sumHubs(stream, rows, query, [=] __device__(A sum, int64_t position) {
     return sum * invert(saved.totals.rows[position / keyWidth]);
   });
   forEach(stream, count, [=] __device__(int64_t i) {
@@ -375,8 +386,8 @@ void differentiate(Stream &stream, const Pattern &pattern, int64_t heads,
                     invert(saved.totals.rows[i]), 0};
   });
 
-  RowResult<T> key(stream, columns, gradients.key, heads, keyWidth);
-  RowResult<T> value(stream, columns, gradients.value, heads,
+  RowResult<T> key(stream, columns, gradients.keyGradient, heads, keyWidth);
+  RowResult<T> value(stream, columns, gradients.valueGradient, heads,
                      inputs.valueWidth);
   walkBackward<true>(stream, columns, heads, inputs, saved, key.output,
                      value.output);
@@ -393,38 +404,44 @@ int64_t countHeads(const Pattern &pattern, const Buffer &key,
 
 } // namespace
 
-Attended CudaDevice::attention(const Pattern &pattern, const Buffer &query,
-                               const Buffer &key, const Buffer &value,
-                               const AttentionOptions &options) {
+static AttentionResults attention(CudaDevice &device,
+                                  const AttentionArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &value = args.value;
+  AttentionOptions options(args);
   SgradElement element = value.getElement();
-  Shape shape = getProductShape(pattern, value);
-  int64_t heads = countHeads(pattern, key, value, options);
-  Attended attended{
+  Shape shape = getProductShape(args.pattern, value);
+  int64_t heads = countHeads(args.pattern, args.key, value, options);
+  AttentionResults attended{
       stream.allocate(element, shape),
       stream.allocate(element, Shape(shape.begin(), shape.end() - 1))};
   dispatchFloat(element, [&](auto zero) {
-    attend(stream, getRowPlan(stream, pattern, /*transposed=*/false), heads,
-           Inputs<decltype(zero)>(query, key, value, options), attended);
+    attend(stream, getRowPlan(stream, args.pattern, /*transposed=*/false),
+           heads, Inputs<decltype(zero)>(args.query, args.key, value, options),
+           attended);
   });
   return attended;
 }
 
-AttentionGradients
-CudaDevice::attentionBackward(const Pattern &pattern, const Buffer &query,
-                              const Buffer &key, const Buffer &value,
-                              const Attended &forward, const Buffer &cotangent,
-                              const AttentionOptions &options) {
+static AttentionBackwardResults
+attentionBackward(CudaDevice &device, const AttentionBackwardArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &value = args.value;
+  AttentionOptions options(args);
   SgradElement element = value.getElement();
-  AttentionGradients gradients{stream.allocate(element, query.getShape()),
-                               stream.allocate(element, key.getShape()),
-                               stream.allocate(element, value.getShape())};
-  int64_t heads = countHeads(pattern, key, value, options);
+  AttentionBackwardResults gradients{
+      stream.allocate(element, args.query.getShape()),
+      stream.allocate(element, args.key.getShape()),
+      stream.allocate(element, value.getShape())};
+  int64_t heads = countHeads(args.pattern, args.key, value, options);
   dispatchFloat(element, [&](auto zero) {
-    differentiate(stream, pattern, heads,
-                  Inputs<decltype(zero)>(query, key, value, options), forward,
-                  cotangent, gradients);
+    differentiate(stream, args.pattern, heads,
+                  Inputs<decltype(zero)>(args.query, args.key, value, options),
+                  {args.result, args.logSumExp}, args.cotangent, gradients);
   });
   return gradients;
 }
+
+static const RegisterKernels<attention, attentionBackward> registration;
 
 } // namespace sgrad::runtime::cuda

@@ -2,25 +2,8 @@
 
 # The host harness in test/SIMT compiles the same sources.
 add_library(SparseGradCUDASources INTERFACE)
-target_sources(SparseGradCUDASources INTERFACE
-  Attention.cu
-  Coalesce.cu
-  Conv.cu
-  CudaDevice.cu
-  CudaRulebook.cu
-  DepthwiseConv.cu
-  Gemm.cpp
-  GeneratedKernels.cpp
-  PatternAlgebra.cu
-  Primitives.cu
-  Products.cu
-  Random.cu
-  RowPlan.cu
-  Scatter.cu
-  SparseConv.cu
-  SparseConvKernelGrad.cu
-  Spgemm.cu
-  Stream.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cu *.cpp)
+target_sources(SparseGradCUDASources INTERFACE ${sources})
 target_include_directories(SparseGradCUDASources INTERFACE ..)
 target_link_libraries(SparseGradCUDASources INTERFACE SparseGradRuntime)
 

@@ -12,7 +12,9 @@ namespace sgrad::runtime::cuda {
 template <typename T>
 struct Channels {
   static constexpr int kLength = kFullVector<T>;
+  /// What one 128-bit access moves.
   using Piece = Vector<T, kLength>;
+  using Sums = Vector<Accumulator<T>, kLength>;
 
   Channels(const Buffer &buffer, int64_t groups)
       : data(buffer.getData<T>()), stride(buffer.getSize(1)),
@@ -34,17 +36,25 @@ struct Channels {
     return piece;
   }
 
-  __device__ __forceinline__ void store(const Piece &piece, int32_t site,
+  __device__ __forceinline__ void store(const Sums &sums, int32_t site,
                                         int64_t group, int64_t channel) const {
+    storeIn(data, aligned, sums, site, group, channel);
+  }
+
+  /// Stores in another array of this shape.
+  template <typename Element>
+  __device__ __forceinline__ void
+  storeIn(Element *array, bool isAligned, const Sums &sums, int32_t site,
+          int64_t group, int64_t channel) const {
     if (channel >= width)
       return;
-    T *to = data + site * stride + group * width + channel;
-    if (aligned)
-      return piece.store(to);
+    Element *to = array + site * stride + group * width + channel;
+    if (isAligned)
+      return sums.store(to);
 #pragma unroll
     for (int i = 0; i < kLength; ++i)
       if (channel + i < width)
-        to[i] = piece.at[i];
+        to[i] = Element(sums.at[i]);
   }
 
   /// How many threads, of 4, 8 or 16, cover a tile of this width.

@@ -4,6 +4,7 @@
 #include "Compaction.cuh"
 #include "CudaDevice.h"
 #include "CudaPattern.cuh"
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
 
 namespace sgrad::runtime::cuda {
 
@@ -89,23 +90,26 @@ static void checkRange(Stream &stream, const Buffer &list, const Shape &shape) {
          ", of size ", shape[bad / from.count]);
 }
 
-Coalesced CudaDevice::fromCoordinates(const Buffer &coordinates,
-                                      const Shape &shape) {
-  checkCoordinateList(coordinates, shape);
-  Buffer list = stream.allocate(SGRAD_I64, coordinates.getShape());
-  Indices from(coordinates);
+static Coalesced fromCoordinates(CudaDevice &device,
+                                 const FromCoordinatesArgs &args) {
+  Stream &stream = device.getStream();
+  checkCoordinateList(args.coordinates, args.sizes);
+  Buffer list = stream.allocate(SGRAD_I64, args.coordinates.getShape());
+  Indices from(args.coordinates);
   Coordinates to(list);
   forEach(stream, list.getNumElements(),
           [=] __device__(int64_t i) { to.data[i] = from[i]; });
-  checkRange(stream, list, shape);
-  return coalesce(stream, list, shape);
+  checkRange(stream, list, args.sizes);
+  return coalesce(stream, list, args.sizes);
 }
 
-Coalesced CudaDevice::fromOffsets(const Buffer &offsets, const Buffer &columns,
-                                  const Shape &shape) {
-  int64_t rows = checkOffsetList(offsets, columns, shape);
-  int64_t count = columns.getNumElements();
-  Indices offset(offsets), column(columns);
+static Coalesced fromOffsets(CudaDevice &device, const FromOffsetsArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &offsets = args.offsets;
+  const Shape &shape = args.sizes;
+  int64_t rows = checkOffsetList(offsets, args.columns, shape);
+  int64_t count = args.columns.getNumElements();
+  Indices offset(offsets), column(args.columns);
   // Positions 0 and rows + 1 stand for the two ends.
   int64_t bad = findFirst(stream, rows + 2, [=] __device__(int64_t i) {
     if (i == 0)
@@ -136,7 +140,9 @@ Coalesced CudaDevice::fromOffsets(const Buffer &offsets, const Buffer &columns,
   return coalesce(stream, list, shape);
 }
 
-PatternRef CudaDevice::fromMask(const Buffer &mask) {
+static PatternRef fromMask(CudaDevice &device, const FromMaskArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &mask = args.mask;
   // A thread takes several elements, to keep the offsets smaller than the mask.
   constexpr int64_t kSpan = 16;
   const auto *set = mask.getData<uint8_t>();
@@ -159,5 +165,8 @@ PatternRef CudaDevice::fromMask(const Buffer &mask) {
   });
   return makeRef<CudaPattern>(mask.getShape(), list);
 }
+
+static const RegisterKernels<fromCoordinates, fromOffsets, fromMask>
+    registration;
 
 } // namespace sgrad::runtime::cuda

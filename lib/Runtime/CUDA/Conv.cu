@@ -13,6 +13,7 @@
 #include "ConvGeometry.cuh"
 #include "CudaDevice.h"
 #include "Gemm.h"
+#include "SparseGrad/Runtime/Kernels/DenseConv.h"
 
 namespace sgrad::runtime::cuda {
 namespace {
@@ -83,7 +84,7 @@ void fold(Stream &stream, ConvGeometry geometry, const Tile &tile,
   forEach(stream, geometry.inputChannels * count, [=] __device__(int64_t i) {
     int64_t channel = i / count, sample = (begin + i % count) / geometry.inputs;
     int64_t input = (begin + i % count) % geometry.inputs;
-    T sum = 0;
+    Accumulator<T> sum = 0;
     geometry.forEachOutput(input, [&](int64_t tap, int64_t output) {
       int64_t column = sample * geometry.outputs + output - first;
       if (column >= 0 && column < positions)
@@ -130,12 +131,12 @@ void repairOutput(Stream &stream, ConvGeometry geometry, const Buffer &x,
         filters + plane % geometry.outputChannels * channels * geometry.taps;
     double sum = 0;
     for (int64_t c = 0; c < channels && !isnan(sum); ++c)
-      geometry.forEachInput(i % geometry.outputs,
-                            [&](int64_t tap, int64_t input) {
-                              if (input >= 0)
-                                sum += taps[c * geometry.taps + tap] *
-                                       from[c * geometry.inputs + input];
-                            });
+      geometry.forEachInput(
+          i % geometry.outputs, [&](int64_t tap, int64_t input) {
+            if (input >= 0)
+              sum += Accumulator<T>(taps[c * geometry.taps + tap]) *
+                     from[c * geometry.inputs + input];
+          });
     out[i] = T(sum);
   });
 }
@@ -159,8 +160,9 @@ void repairWeightGradient(Stream &stream, ConvGeometry geometry,
       int64_t input = geometry.getInput(geometry.getOutputPoint(output), tap);
       if (input >= 0)
         sum +=
-            in[(sample * geometry.inputChannels + c) * geometry.inputs +
-               input] *
+            Accumulator<T>(
+                in[(sample * geometry.inputChannels + c) * geometry.inputs +
+                   input]) *
             outputs[(sample * geometry.outputChannels + o) * geometry.outputs +
                     output];
     }
@@ -175,10 +177,13 @@ bool isAnyEmpty(const Buffer &lhs, const Buffer &rhs, const Shape &result) {
 
 } // namespace
 
-Buffer CudaDevice::conv(const Buffer &x, const Buffer &weight,
-                        const ConvOptions &options) {
+static Buffer conv(CudaDevice &device, const ConvArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &x = args.x;
+  const Buffer &weight = args.weight;
+  ConvOptions options(args);
   SgradElement element = x.getElement();
-  Shape shape = getConvShape(x, weight, options);
+  const Shape &shape = args.sizes;
   if (isAnyEmpty(x, weight, shape))
     return stream.allocateFilled(element, shape);
   Buffer y = stream.allocate(element, shape);
@@ -201,9 +206,12 @@ Buffer CudaDevice::conv(const Buffer &x, const Buffer &weight,
   return y;
 }
 
-Buffer CudaDevice::convInputGrad(const Buffer &cotangent, const Buffer &weight,
-                                 const Shape &shape,
-                                 const ConvOptions &options) {
+static Buffer convInputGrad(CudaDevice &device, const ConvInputGradArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &cotangent = args.cotangent;
+  const Buffer &weight = args.weight;
+  const Shape &shape = args.sizes;
+  ConvOptions options(args);
   SgradElement element = cotangent.getElement();
   if (isAnyEmpty(cotangent, weight, shape))
     return stream.allocateFilled(element, shape);
@@ -229,9 +237,13 @@ Buffer CudaDevice::convInputGrad(const Buffer &cotangent, const Buffer &weight,
   return gradient;
 }
 
-Buffer CudaDevice::convWeightGrad(const Buffer &x, const Buffer &cotangent,
-                                  const Shape &shape,
-                                  const ConvOptions &options) {
+static Buffer convWeightGrad(CudaDevice &device,
+                             const ConvWeightGradArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &x = args.x;
+  const Buffer &cotangent = args.cotangent;
+  const Shape &shape = args.sizes;
+  ConvOptions options(args);
   SgradElement element = x.getElement();
   if (isAnyEmpty(x, cotangent, shape))
     return stream.allocateFilled(element, shape);
@@ -257,5 +269,7 @@ Buffer CudaDevice::convWeightGrad(const Buffer &x, const Buffer &cotangent,
   });
   return gradient;
 }
+
+static const RegisterKernels<conv, convInputGrad, convWeightGrad> registration;
 
 } // namespace sgrad::runtime::cuda

@@ -4,6 +4,7 @@
 #define SPARSEGRAD_RUNTIME_CUDA_CONVGEOMETRY_CUH
 
 #include "Axis.cuh"
+#include "Options.h"
 
 namespace sgrad::runtime::cuda {
 

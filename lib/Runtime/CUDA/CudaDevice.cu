@@ -8,16 +8,19 @@
 namespace sgrad::runtime::cuda {
 
 CudaDevice::CudaDevice(const DeviceOptions &options)
-    : Device(options), streamOwner(makeRef<Stream>(options)),
-      stream(*streamOwner) {}
+    : Device(options), stream(makeRef<Stream>(options)) {}
 
-CudaDevice::~CudaDevice() { stream.detach(); }
+CudaDevice::~CudaDevice() { stream->detach(); }
 
 Buffer CudaDevice::allocate(SgradElement element, const Shape &shape) {
-  return stream.allocate(element, shape);
+  return stream->allocate(element, shape);
 }
 
-MemoryUse CudaDevice::getMemoryUse() const { return stream.getMemoryUse(); }
+Buffer CudaDevice::allocateOnHost(int64_t bytes) {
+  return stream->allocateOnHost(bytes);
+}
+
+MemoryUse CudaDevice::getMemoryUse() const { return stream->getMemoryUse(); }
 
 namespace {
 /// Travels as a kernel's parameter, so that the host need not wait.
@@ -35,22 +38,22 @@ __global__ void __launch_bounds__(kBlockSize)
 
 void CudaDevice::copyFromHost(void *to, const void *from, int64_t bytes) {
   if (bytes == 0 || bytes > int64_t(sizeof(Parcel)))
-    return stream.copyFromHost(to, from, bytes);
+    return stream->copyFromHost(to, from, bytes);
   Parcel parcel = {};
   std::memcpy(parcel.bytes, from, bytes);
-  cuda::launch(stream, 1, unpackKernel, parcel,
+  cuda::launch(*stream, 1, unpackKernel, parcel,
                static_cast<unsigned char *>(to), int(bytes));
 }
 
 void CudaDevice::copyToHost(void *to, const void *from, int64_t bytes) {
-  stream.copyToHost(to, from, bytes);
+  stream->copyToHost(to, from, bytes);
 }
 
 void CudaDevice::copy(void *to, const void *from, int64_t bytes) {
-  stream.copy(to, from, bytes);
+  stream->copy(to, from, bytes);
 }
 
-void CudaDevice::synchronize() { stream.synchronize(); }
+void CudaDevice::synchronize() { stream->synchronize(); }
 
 } // namespace sgrad::runtime::cuda
 

@@ -2,7 +2,7 @@
 //
 // Sites are sorted 64-bit keys, and there is no hash table. The taps along W
 // are neighbours in that order, so they share one binary search and a short
-// walk: nine searches for a 3x3x3 window.
+// linear scan: nine searches for a 3x3x3 window.
 //
 //===----------------------------------------------------------------------===//
 
@@ -13,13 +13,14 @@
 #include "Compaction.cuh"
 #include "CudaDevice.h"
 #include "CudaPattern.cuh"
+#include "SparseGrad/Runtime/Kernels/SparseConv.h"
 
 namespace sgrad::runtime::cuda {
 namespace {
 
 class CudaRulebook final : public Rulebook {
 public:
-  CudaRulebook(const Window &window, const Pattern &input,
+  CudaRulebook(const SiteWindow &window, const Pattern &input,
                Ref<const Neighbours> neighbours)
       : Rulebook(window, &input,
                  neighbours->output ? neighbours->output.get() : &input),
@@ -32,7 +33,7 @@ struct Grid {
   Axis d, h, w;
 };
 
-Grid makeGrid(const Shape &inputs, const Window &window) {
+Grid makeGrid(const Shape &inputs, const SiteWindow &window) {
   Shape outputs = getOutputGrid(inputs, window);
   auto makeAxis = [&](int axis) -> Axis {
     return {inputs[axis + 1],    outputs[axis + 1],    window.size[axis],
@@ -125,7 +126,7 @@ Array<int32_t> findInputs(Stream &stream, const Pattern &input,
 }
 
 Ref<const Neighbours> search(Stream &stream, const Pattern &sites,
-                             const Window &window) {
+                             const SiteWindow &window) {
   const Shape &shape = sites.getShape();
   checkWindow(window);
   checkKeysFit(shape);
@@ -197,21 +198,24 @@ const Neighbours &getNeighbours(const Rulebook &rulebook) {
   return *static_cast<const CudaRulebook &>(rulebook).neighbours;
 }
 
-Ref<const Rulebook> CudaDevice::getRulebook(const Pattern &sites,
-                                            const Window &window) {
-
+static Ref<const Rulebook> getRulebook(CudaDevice &device,
+                                       const RulebookArgs &args) {
+  Stream &stream = device.getStream();
+  SiteWindow window = getSiteWindow(args);
   return makeRef<CudaRulebook>(
-      window, sites,
-      sites.memoize<Ref<const Neighbours>>(
-          getMemoKey(window), [&] { return search(stream, sites, window); }));
+      window, args.sites,
+      args.sites.memoize<Ref<const Neighbours>>(getMemoKey(window), [&] {
+        return search(stream, args.sites, window);
+      }));
 }
 
-Buffer CudaDevice::getPairs(const Rulebook &rulebook) {
-  const PairList &pairs = getNeighbours(rulebook).getPairs(stream);
+static Buffer getPairs(CudaDevice &device, const PairsArgs &args) {
+  Stream &stream = device.getStream();
+  const PairList &pairs = getNeighbours(args.rulebook).getPairs(stream);
   auto taps = int64_t(pairs.tapOffsets.size()) - 1;
   Array<int64_t> tapOffsets = stream.allocate<int64_t>({taps + 1});
-  copyFromHost(tapOffsets.get(), pairs.tapOffsets.data(),
-               tapOffsets.getBytes());
+  device.copyFromHost(tapOffsets.get(), pairs.tapOffsets.data(),
+                      tapOffsets.getBytes());
   Buffer result = allocateList(stream, 3, pairs.tapOffsets.back());
   Coordinates to(result);
   const int64_t *offsets = tapOffsets.get();
@@ -223,5 +227,7 @@ Buffer CudaDevice::getPairs(const Rulebook &rulebook) {
   });
   return result;
 }
+
+static const RegisterKernels<getRulebook, getPairs> registration;
 
 } // namespace sgrad::runtime::cuda

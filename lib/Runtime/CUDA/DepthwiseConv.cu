@@ -21,12 +21,12 @@ void gatherInputs(Stream &stream, ConvGeometry geometry, const T *x,
     int64_t plane = i / geometry.outputs;
     const T *from = x + plane / multiplier * geometry.inputs;
     const T *taps = weight + plane % geometry.outputChannels * geometry.taps;
-    T sum = 0;
+    Accumulator<T> sum = 0;
     geometry.forEachInput(i % geometry.outputs, [&](int64_t tap, int64_t in) {
       if (in >= 0)
-        sum += taps[tap] * from[in];
+        sum += Accumulator<T>(taps[tap]) * from[in];
     });
-    y[i] = sum;
+    y[i] = T(sum);
   });
 }
 
@@ -39,13 +39,14 @@ void gatherOutputs(Stream &stream, ConvGeometry geometry, const T *cotangent,
     int64_t plane = i / geometry.inputs * multiplier;
     const T *from = cotangent + plane * geometry.outputs;
     const T *taps = weight + plane % geometry.outputChannels * geometry.taps;
-    T sum = 0;
+    Accumulator<T> sum = 0;
     geometry.forEachOutput(i % geometry.inputs, [&](int64_t tap, int64_t out) {
 #pragma unroll 1
       for (int64_t m = 0; m < multiplier; ++m)
-        sum += taps[m * geometry.taps + tap] * from[m * geometry.outputs + out];
+        sum += Accumulator<T>(taps[m * geometry.taps + tap]) *
+               from[m * geometry.outputs + out];
     });
-    gradient[i] = sum;
+    gradient[i] = T(sum);
   });
 }
 
@@ -53,7 +54,7 @@ void gatherOutputs(Stream &stream, ConvGeometry geometry, const T *cotangent,
 template <typename T>
 __global__ void __launch_bounds__(kBlockSize, 2)
     weightGradKernel(ConvGeometry geometry, const T *x, const T *cotangent,
-                     T *partials, int64_t numPartials) {
+                     Accumulator<T> *partials, int64_t numPartials) {
   int64_t warp = getThreadId() / kWarpSize;
   if (warp >= numPartials)
     return;
@@ -65,13 +66,15 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   int64_t source = channel / (geometry.outputChannels / geometry.inputChannels);
   int64_t end =
       least((chunk + 1) * kChunkPositions, geometry.samples * geometry.outputs);
-  T sum = 0;
+  Accumulator<T> sum = 0;
   for (int64_t i = chunk * kChunkPositions + lane; i < end; i += kWarpSize) {
     int64_t sample = i / geometry.outputs, out = i % geometry.outputs;
     int64_t in = geometry.getInput(geometry.getOutputPoint(out), tap);
     if (in >= 0)
       sum +=
-          x[(sample * geometry.inputChannels + source) * geometry.inputs + in] *
+          Accumulator<T>(
+              x[(sample * geometry.inputChannels + source) * geometry.inputs +
+                in]) *
           cotangent[(sample * geometry.outputChannels + channel) *
                         geometry.outputs +
                     out];
@@ -88,8 +91,8 @@ void sumOverPositions(Stream &stream, const ConvGeometry &geometry, const T *x,
   int64_t size = geometry.outputChannels * geometry.taps;
   int64_t chunks =
       divideUp(geometry.samples * geometry.outputs, kChunkPositions);
-  Array<T> partials = stream.allocate<T>({chunks, size});
-  T *partial = partials.get();
+  auto partials = stream.allocate<Accumulator<T>>({chunks, size});
+  Accumulator<T> *partial = partials.get();
   launch(stream, divideUp(chunks * size, kBlockSize / kWarpSize),
          weightGradKernel<T>, geometry, x, cotangent, partial, chunks * size);
   forEach(stream, size, [=] __device__(int64_t i) {

@@ -6,6 +6,7 @@
 
 #include "Gemm.h"
 #include "CudaDevice.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
 
 #include <cublas_v2.h>
 
@@ -27,14 +28,17 @@ static cublasHandle_t getHandle(const Stream::Turn &turn) {
   return handle;
 }
 
+static auto getRoutine(float) { return cublasSgemmStridedBatched_64; }
+static auto getRoutine(double) { return cublasDgemmStridedBatched_64; }
+
 void runGemm(Stream &stream, const GemmShape &shape, const Buffer &lhs,
              const Buffer &rhs, const Buffer &result, bool accumulate) {
   Stream::Turn turn(stream);
   // In column-major terms, the result's transpose is rhs' times lhs'.
-  auto run = [&](auto routine, auto zero) {
+  auto run = [&](auto zero) {
     using T = decltype(zero);
     T alpha = 1, beta = accumulate ? 1 : 0;
-    return routine(
+    return getRoutine(zero)(
         getHandle(turn), shape.transposeRhs ? CUBLAS_OP_T : CUBLAS_OP_N,
         shape.transposeLhs ? CUBLAS_OP_T : CUBLAS_OP_N, shape.columns,
         shape.rows, shape.inner, &alpha, rhs.getData<T>(),
@@ -44,20 +48,18 @@ void runGemm(Stream &stream, const GemmShape &shape, const Buffer &lhs,
         &beta, result.getData<T>(), shape.columns, shape.rows * shape.columns,
         shape.batches);
   };
-  checkBlas(result.getElement() == SGRAD_F32
-                ? run(cublasSgemmStridedBatched_64, float())
-                : run(cublasDgemmStridedBatched_64, double()),
-            "multiply");
+  checkBlas(dispatchFloat(result.getElement(), run), "multiply");
 }
 
-Buffer CudaDevice::gemm(const Buffer &lhs, const Buffer &rhs, bool transposeLhs,
-                        bool transposeRhs) {
+static Buffer gemm(CudaDevice &device, const GemmArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &lhs = args.lhs;
   int rank = lhs.getRank();
-  GemmShape shape{lhs.getSize(transposeLhs ? -1 : -2),
-                  lhs.getSize(transposeLhs ? -2 : -1),
-                  rhs.getSize(transposeRhs ? -2 : -1),
-                  transposeLhs,
-                  transposeRhs,
+  GemmShape shape{lhs.getSize(args.transposeLhs ? -1 : -2),
+                  lhs.getSize(args.transposeLhs ? -2 : -1),
+                  args.rhs.getSize(args.transposeRhs ? -2 : -1),
+                  args.transposeLhs,
+                  args.transposeRhs,
                   lhs.getNumElements(0, rank - 2)};
   Shape resultShape = lhs.getShape();
   resultShape[rank - 2] = shape.rows;
@@ -65,8 +67,10 @@ Buffer CudaDevice::gemm(const Buffer &lhs, const Buffer &rhs, bool transposeLhs,
   if (shape.inner == 0 || getNumElements(resultShape) == 0)
     return stream.allocateFilled(lhs.getElement(), resultShape);
   Buffer result = stream.allocate(lhs.getElement(), resultShape);
-  runGemm(stream, shape, lhs, rhs, result);
+  runGemm(stream, shape, lhs, args.rhs, result);
   return result;
 }
+
+static const RegisterKernels<gemm> registration;
 
 } // namespace sgrad::runtime::cuda

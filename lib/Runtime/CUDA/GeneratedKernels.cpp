@@ -15,7 +15,7 @@ namespace {
 
 constexpr unsigned kThreadsPerBlock = 256;
 
-/// Modules stay loaded until the process ends. Used during a turn.
+/// Modules stay loaded until the process ends. Guarded by `Stream::Turn`.
 class KernelCache {
 public:
   cudaKernel_t get(const SgradKernel &kernel) {
@@ -70,7 +70,7 @@ void CudaDevice::launch(const SgradKernel &kernel, int64_t tasks, int64_t work,
   for (int64_t i = 0; i < numSlots; ++i)
     arguments.push_back(const_cast<int64_t *>(slots + i));
 
-  Stream::Turn turn(stream);
+  Stream::Turn turn(*stream);
   static KernelCache &cache = *new KernelCache;
   check(cudaLaunchKernel(static_cast<const void *>(cache.get(kernel)),
                          dim3(unsigned(blocks)), dim3(kThreadsPerBlock),

@@ -73,21 +73,39 @@ private:
 template <typename T>
 constexpr int kFullVector = 16 / sizeof(T);
 
-/// Loaded and stored by one instruction.
+/// Loaded and stored by one instruction. Memory may hold a narrower type than
+/// `T`, which a load widens and a store rounds to.
 template <typename T, int N>
 struct alignas(sizeof(T) * N) Vector {
   T at[N];
 
-  __device__ static Vector load(const T *data) {
-    return *reinterpret_cast<const Vector *>(data);
+  template <typename Stored>
+  __device__ static Vector load(const Stored *data) {
+    return reinterpret_cast<const Vector<Stored, N> *>(data)
+        ->template cast<T>();
   }
-  __device__ void store(T *data) const {
-    *reinterpret_cast<Vector *>(data) = *this;
+  template <typename Stored>
+  __device__ void store(Stored *data) const {
+    *reinterpret_cast<Vector<Stored, N> *>(data) = cast<Stored>();
   }
-  __device__ void addScaled(T scale, const Vector &other) {
+  template <typename To>
+  __device__ Vector<To, N> cast() const {
+    if constexpr (std::is_same_v<To, T>) {
+      return *this;
+    } else {
+      Vector whole = *this;
+      Vector<To, N> result;
+#pragma unroll
+      for (int i = 0; i < N; ++i)
+        result.at[i] = To(whole.at[i]);
+      return result;
+    }
+  }
+  template <typename Other>
+  __device__ void addScaled(T scale, const Vector<Other, N> &other) {
 #pragma unroll
     for (int i = 0; i < N; ++i)
-      at[i] += scale * other.at[i];
+      at[i] += scale * T(other.at[i]);
   }
   __device__ void scale(T factor) {
 #pragma unroll

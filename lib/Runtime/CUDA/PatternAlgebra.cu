@@ -8,6 +8,7 @@
 #include "Compaction.cuh"
 #include "CudaDevice.h"
 #include "CudaPattern.cuh"
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
 
 #include <algorithm>
 
@@ -20,8 +21,8 @@ static Buffer getLevel(const Buffer &list, int64_t level) {
           {list.getSize(1)}};
 }
 
-Buffer CudaDevice::getCoordinates(const Pattern &pattern, int level) {
-  return getLevel(getList(pattern), level);
+static Buffer getCoordinates(CudaDevice &device, const CoordinatesArgs &args) {
+  return getLevel(getList(args.pattern), args.level);
 }
 
 /// Leaves the pattern null if `order` changes nothing.
@@ -51,11 +52,13 @@ static Selection buildPermutation(Stream &stream, const Pattern &pattern,
           sources};
 }
 
-Selection CudaDevice::permute(const Pattern &pattern, const Shape &order) {
-  Selection result = pattern.memoize<Selection>(
-      order, [&] { return buildPermutation(stream, pattern, order); });
+static Selection permute(CudaDevice &device, const PermuteArgs &args) {
+  Stream &stream = device.getStream();
+  Selection result = args.pattern.memoize<Selection>(args.order, [&] {
+    return buildPermutation(stream, args.pattern, args.order);
+  });
   if (!result.pattern)
-    result.pattern = &pattern;
+    result.pattern = &args.pattern;
   return result;
 }
 
@@ -68,18 +71,20 @@ static PatternRef takeSubset(Stream &stream, const Pattern &pattern,
                               gatherList(stream, getList(pattern), sources));
 }
 
-Selection CudaDevice::filter(const Pattern &pattern, const Buffer &keep) {
-  const auto *kept = keep.getData<uint8_t>();
-  Buffer sources = select(stream, pattern.getNumEntries(),
+static Selection filter(CudaDevice &device, const FilterArgs &args) {
+  Stream &stream = device.getStream();
+  const auto *kept = args.keep.getData<uint8_t>();
+  Buffer sources = select(stream, args.pattern.getNumEntries(),
                           [=] __device__(int64_t i) { return kept[i] != 0; });
-  return {takeSubset(stream, pattern, sources), sources};
+  return {takeSubset(stream, args.pattern, sources), sources};
 }
 
-Selection CudaDevice::selectRows(const Pattern &pattern, const Buffer &rows) {
-  Coordinates from = view(pattern);
-  Indices row(rows);
-  Shape shape = pattern.getShape();
-  int64_t numRows = shape[0] = rows.getNumElements();
+static Selection selectRows(CudaDevice &device, const SelectRowsArgs &args) {
+  Stream &stream = device.getStream();
+  Coordinates from = view(args.pattern);
+  Indices row(args.indices);
+  Shape shape = args.pattern.getShape();
+  int64_t numRows = shape[0] = args.indices.getNumElements();
   Array<int64_t> starts = stream.allocate<int64_t>({numRows});
   int64_t *start = starts.get();
   Offsets slices = computeOffsets(stream, numRows, [=] __device__(int64_t i) {
@@ -102,10 +107,12 @@ Selection CudaDevice::selectRows(const Pattern &pattern, const Buffer &rows) {
   return {makeRef<CudaPattern>(shape, list), sources};
 }
 
-PatternRef CudaDevice::unite(const Pattern &lhs, const Pattern &rhs) {
-  if (&lhs == &rhs)
+static PatternRef unite(CudaDevice &device, const UniteArgs &args) {
+  Stream &stream = device.getStream();
+  const Pattern &lhs = args.lhs;
+  if (&lhs == &args.rhs)
     return &lhs;
-  Coordinates left = view(lhs), right = view(rhs);
+  Coordinates left = view(lhs), right = view(args.rhs);
   Offsets added =
       computeOffsets(stream, right.count, [=] __device__(int64_t i) {
         return left.find(right, i) < 0;
@@ -113,7 +120,7 @@ PatternRef CudaDevice::unite(const Pattern &lhs, const Pattern &rhs) {
   if (added.total == 0)
     return &lhs;
   if (left.count + added.total == right.count)
-    return &rhs;
+    return &args.rhs;
   Buffer list = allocateList(stream, left.rank, left.count + added.total);
   Coordinates to(list);
   const int64_t *addedBefore = added.get();
@@ -127,15 +134,17 @@ PatternRef CudaDevice::unite(const Pattern &lhs, const Pattern &rhs) {
   return makeRef<CudaPattern>(lhs.getShape(), list);
 }
 
-PatternRef CudaDevice::intersect(const Pattern &lhs, const Pattern &rhs) {
-  if (&lhs == &rhs)
+static PatternRef intersect(CudaDevice &device, const IntersectArgs &args) {
+  Stream &stream = device.getStream();
+  const Pattern &lhs = args.lhs;
+  if (&lhs == &args.rhs)
     return &lhs;
-  Coordinates left = view(lhs), right = view(rhs);
+  Coordinates left = view(lhs), right = view(args.rhs);
   Buffer sources = select(stream, left.count, [=] __device__(int64_t i) {
     return right.find(left, i) >= 0;
   });
   if (sources.getSize(0) == right.count && right.count != left.count)
-    return &rhs;
+    return &args.rhs;
   return takeSubset(stream, lhs, sources);
 }
 
@@ -152,37 +161,43 @@ static void gatherBlocks(Stream &stream, const Buffer &values,
   });
 }
 
-Buffer CudaDevice::align(const Buffer &values, const Pattern &from,
-                         const Pattern &to) {
-  if (&from == &to)
+static Buffer align(CudaDevice &device, const AlignArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &values = args.values;
+  if (&args.from == &args.to)
     return values;
   Shape shape = values.getShape();
-  shape[0] = to.getNumEntries();
+  shape[0] = args.to.getNumEntries();
   Buffer result = stream.allocate(values.getElement(), shape);
   if (result.getNumElements() == 0)
     return result;
-  Coordinates have = view(from), want = view(to);
+  Coordinates have = view(args.from), want = view(args.to);
   Array<int32_t> sources = stream.allocate<int32_t>({want.count});
   int32_t *source = sources.get();
   forEach(stream, want.count, [=] __device__(int64_t i) {
     source[i] = int32_t(have.find(want, i));
   });
-  if (getElementBytes(values.getElement()) >= 4)
+  if (getElementBytes(values.getElement()) % 4 == 0)
     gatherBlocks<uint32_t>(stream, values, source, result);
   else
     gatherBlocks<uint8_t>(stream, values, source, result);
   return result;
 }
 
-bool CudaDevice::areEqual(const Pattern &lhs, const Pattern &rhs) {
-  if (&lhs == &rhs)
+static bool areEqual(CudaDevice &device, const AreEqualArgs &args) {
+  Stream &stream = device.getStream();
+  if (&args.lhs == &args.rhs)
     return true;
-  Coordinates left = view(lhs), right = view(rhs);
-  if (lhs.getShape() != rhs.getShape() || left.count != right.count)
+  Coordinates left = view(args.lhs), right = view(args.rhs);
+  if (args.lhs.getShape() != args.rhs.getShape() || left.count != right.count)
     return false;
   return findFirst(stream, left.count, [=] __device__(int64_t i) {
            return left.compare(i, right, i) != 0;
          }) < 0;
 }
+
+static const RegisterKernels<getCoordinates, permute, filter, selectRows, unite,
+                             intersect, align, areEqual>
+    registration;
 
 } // namespace sgrad::runtime::cuda

@@ -2,13 +2,16 @@
 //
 // All three products are bound by gathering a dense row for each entry, and are
 // one kernel. SpMM sums those rows, by ascending column. SDDMM takes their dot
-// products with a row that stays in registers. The backward pass walks the
+// products with a row that stays in registers. The backward pass traverses the
 // transpose and does both, so it gathers each row of the cotangent only once.
+// RowWalk.cuh defines groups and strips.
 //
 //===----------------------------------------------------------------------===//
 
 #include "CudaDevice.h"
+#include "Options.h"
 #include "RowWalk.cuh"
+#include "SparseGrad/Runtime/Kernels/Product.h"
 
 namespace sgrad::runtime::cuda {
 namespace {
@@ -16,14 +19,16 @@ namespace {
 /// activation(alpha * sum + beta * addend).
 template <typename T>
 struct Epilogue {
+  using A = Accumulator<T>;
+
   /// `position` is within the result and `column` within its last dimension.
   template <int N>
-  __device__ Vector<T, N> apply(Vector<T, N> sum, int64_t position,
+  __device__ Vector<A, N> apply(Vector<A, N> sum, int64_t position,
                                 int64_t column) const {
     sum.scale(alpha);
     if (addend)
       sum.addScaled(
-          beta, Vector<T, N>::load(addend + (biasWidth ? column : position)));
+          beta, Vector<A, N>::load(addend + (biasWidth ? column : position)));
     if (activation == Activation::None)
       return sum;
 #pragma unroll
@@ -33,12 +38,12 @@ struct Epilogue {
     return sum;
   }
 
-  __device__ T operator()(T sum, int64_t position) const {
+  __device__ A operator()(A sum, int64_t position) const {
     return apply<1>({{sum}}, position, biasWidth ? position % biasWidth : 0)
         .at[0];
   }
 
-  T alpha, beta = 0, slope = 0;
+  A alpha, beta = 0, slope = 0;
   const T *addend = nullptr;
   /// Zero if the addend is shaped like the result.
   int64_t biasWidth = 0;
@@ -63,7 +68,8 @@ struct Operands {
 template <typename T, int N, bool kSum, bool kDots>
 __device__ __forceinline__ void
 walkStrip(const Group &group, const Operands<T> &operands, int64_t strip) {
-  using Row = Vector<T, N>;
+  using A = Accumulator<T>;
+  using Row = Vector<A, N>;
   int64_t width = operands.width, offset = group.getOffset<N>(strip);
   Strip<T, N> gathered = group.getStrip<N>(operands.gathered, width, offset);
   Row sum = {}, resident = {};
@@ -73,7 +79,8 @@ walkStrip(const Group &group, const Operands<T> &operands, int64_t strip) {
 
   group.forEachChunk([&](Entry entry, int count) {
     int64_t position = group.locate(entry.source);
-    T weight = kSum && entry.exists() ? operands.values[position] : 0, dot = 0;
+    A weight = kSum && entry.exists() ? A(operands.values[position]) : 0,
+      dot = 0;
 #pragma unroll 1
     for (int first = 0; first < count; first += kBatch) {
       Row rows[kBatch];
@@ -81,7 +88,7 @@ walkStrip(const Group &group, const Operands<T> &operands, int64_t strip) {
       if constexpr (kSum)
         group.addWeighted(sum, rows, weight, first);
       if constexpr (kDots)
-        group.sumEach<T>({resident.dot(rows[0]), resident.dot(rows[1]),
+        group.sumEach<A>({resident.dot(rows[0]), resident.dot(rows[1]),
                           resident.dot(rows[2]), resident.dot(rows[3])},
                          first, dot);
     }
@@ -96,7 +103,7 @@ walkStrip(const Group &group, const Operands<T> &operands, int64_t strip) {
   if (group.task.slot < 0)
     sum = operands.epilogue.apply(
         sum, group.locate(group.task.row) * width + offset, offset);
-  sum.store(operands.sums.locate(group) + offset);
+  operands.sums.store(group, offset, sum);
 }
 
 template <typename T, int N, bool kSum, bool kDots>
@@ -120,11 +127,11 @@ __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 4 : 3)
   Group group(walk);
   int64_t valueHeads = group.heads / operands.width;
   const T *values = operands.values + group.head / operands.width;
-  T sum = 0;
+  Accumulator<T> sum = 0;
 #pragma unroll 4
   for (int done = 0; done < group.task.length; done += group.lanes)
     if (Entry entry = group.fetch(done); entry.exists())
-      sum += values[entry.source * valueHeads] *
+      sum += Accumulator<T>(values[entry.source * valueHeads]) *
              operands.gathered[group.locate(entry.column)];
   sum = group.sum(sum);
   if (group.lane != 0 || !group.hasTask())
@@ -189,7 +196,7 @@ template <typename T>
 struct BestEntry {
   /// Entries are offered in order.
   __device__ void offer(int64_t entry, int64_t column) {
-    T term = x[columns[entry] * stride + column];
+    Accumulator<T> term = x[columns[entry] * stride + column];
     if (values)
       term *= values[entry * (stride / width) + column / width];
     bool better = isnan(term) || (largest ? term > best : term < best);
@@ -204,7 +211,7 @@ struct BestEntry {
   int64_t stride, width;
   bool largest;
   int64_t position = -1;
-  T best = 0;
+  Accumulator<T> best = 0;
 };
 
 template <typename T>
@@ -236,61 +243,66 @@ void findBestEntries(Stream &stream, const RowPlan &plan, BestEntry<T> none,
 
 } // namespace
 
-Buffer CudaDevice::spmm(const Pattern &pattern, const Buffer &values,
-                        const Buffer &x, const Buffer &addend,
-                        const SpmmOptions &options) {
-  Shape resultShape = getProductShape(pattern, x, options.transposed);
+static Buffer spmm(CudaDevice &device, const SpmmArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &x = args.x;
+  Shape resultShape = getProductShape(args.pattern, x, args.transposed);
   if (getNumElements(resultShape) == 0)
     return stream.allocate(x.getElement(), resultShape);
-  RowShape shape(pattern, x);
-  const RowPlan &plan = getRowPlan(stream, pattern, options.transposed);
+  RowShape shape(args.pattern, x);
+  const RowPlan &plan = getRowPlan(stream, args.pattern, args.transposed);
   Buffer result = stream.allocate(x.getElement(), resultShape);
   dispatchFloat(x.getElement(), [&](auto zero) {
     using T = decltype(zero);
-    Epilogue<T> epilogue{T(options.alpha),
-                         T(options.beta),
-                         T(options.negativeSlope),
-                         options.beta == 0 ? nullptr : addend.getData<T>(),
-                         addend.getRank() == 1 ? shape.width : 0,
-                         options.activation};
+    using A = Accumulator<T>;
+    Epilogue<T> epilogue{A(args.alpha),
+                         A(args.beta),
+                         A(args.negativeSlope),
+                         args.beta == 0 ? nullptr : args.addend.getData<T>(),
+                         args.addend.getRank() == 1 ? shape.width : 0,
+                         getActivation(args.relu, args.negativeSlope)};
     sumRows<false>(stream, plan, shape.heads,
-                   Operands<T>{x.getData<T>(), shape.width, epilogue}, values,
-                   result);
+                   Operands<T>{x.getData<T>(), shape.width, epilogue},
+                   args.values, result);
   });
   return result;
 }
 
-SpmmGradients CudaDevice::spmmBackward(const Pattern &pattern,
-                                       const Buffer &values, const Buffer &x,
-                                       const Buffer &cotangent, double alpha) {
+static SpmmBackwardResults spmmBackward(CudaDevice &device,
+                                        const SpmmBackwardArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &x = args.x;
   SgradElement element = x.getElement();
   Buffer xGradient = stream.allocate(element, x.getShape());
   if (x.getNumElements() == 0)
-    return {stream.allocateFilled(element, values.getShape()), xGradient};
-  Buffer valuesGradient = stream.allocate(element, values.getShape());
-  RowShape shape(pattern, x);
-  const RowPlan &plan = getRowPlan(stream, pattern, /*transposed=*/true);
+    return {stream.allocateFilled(element, args.values.getShape()), xGradient};
+  Buffer valuesGradient = stream.allocate(element, args.values.getShape());
+  RowShape shape(args.pattern, x);
+  const RowPlan &plan = getRowPlan(stream, args.pattern, /*transposed=*/true);
   dispatchFloat(element, [&](auto zero) {
     using T = decltype(zero);
-    Operands<T> operands{cotangent.getData<T>(), shape.width, {T(alpha)}};
+    Operands<T> operands{
+        args.cotangent.getData<T>(), shape.width, {Accumulator<T>(args.alpha)}};
     operands.resident = x.getData<T>();
     operands.dots = valuesGradient.getData<T>();
-    sumRows<true>(stream, plan, shape.heads, operands, values, xGradient);
+    sumRows<true>(stream, plan, shape.heads, operands, args.values, xGradient);
   });
   return {valuesGradient, xGradient};
 }
 
-Buffer CudaDevice::sddmm(const Pattern &pattern, const Buffer &x,
-                         const Buffer &y, double alpha) {
-  Shape resultShape = getSddmmShape(pattern, x);
-  RowShape shape(pattern, x);
+static Buffer sddmm(CudaDevice &device, const SddmmArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &x = args.x;
+  Shape resultShape = getSddmmShape(args.pattern, x);
+  RowShape shape(args.pattern, x);
   if (shape.width == 0 || getNumElements(resultShape) == 0)
     return stream.allocateFilled(x.getElement(), resultShape);
   Buffer result = stream.allocate(x.getElement(), resultShape);
-  const RowPlan &plan = getRowPlan(stream, pattern, /*transposed=*/false);
+  const RowPlan &plan = getRowPlan(stream, args.pattern, /*transposed=*/false);
   dispatchFloat(x.getElement(), [&](auto zero) {
     using T = decltype(zero);
-    Operands<T> operands{y.getData<T>(), shape.width, {T(alpha)}};
+    Operands<T> operands{
+        args.y.getData<T>(), shape.width, {Accumulator<T>(args.alpha)}};
     operands.resident = x.getData<T>();
     operands.dots = result.getData<T>();
     launchProduct<false, true>(stream, plan, shape.heads, operands);
@@ -298,21 +310,27 @@ Buffer CudaDevice::sddmm(const Pattern &pattern, const Buffer &x,
   return result;
 }
 
-Buffer CudaDevice::spmmArgBest(const Pattern &pattern, const Buffer &values,
-                               const Buffer &x, bool largest) {
-  Array<int64_t> result = stream.allocate<int64_t>(getProductShape(pattern, x));
+static Buffer spmmArgBest(CudaDevice &device, const SpmmArgBestArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &x = args.x;
+  Array<int64_t> result =
+      stream.allocate<int64_t>(getProductShape(args.pattern, x));
   if (result.getNumElements() == 0)
     return result;
-  RowShape shape(pattern, x);
-  const RowPlan &plan = getRowPlan(stream, pattern, /*transposed=*/false);
+  RowShape shape(args.pattern, x);
+  const RowPlan &plan = getRowPlan(stream, args.pattern, /*transposed=*/false);
   dispatchFloat(x.getElement(), [&](auto zero) {
     using T = decltype(zero);
     findBestEntries<T>(stream, plan,
-                       {plan.columns.get(), values.getData<T>(), x.getData<T>(),
-                        shape.heads * shape.width, shape.width, largest},
+                       {plan.columns.get(), args.values.getData<T>(),
+                        x.getData<T>(), shape.heads * shape.width, shape.width,
+                        args.largest},
                        result.get());
   });
   return result;
 }
+
+static const RegisterKernels<spmm, spmmBackward, sddmm, spmmArgBest>
+    registration;
 
 } // namespace sgrad::runtime::cuda

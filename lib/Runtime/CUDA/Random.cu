@@ -7,6 +7,7 @@
 #include "CudaDevice.h"
 #include "Launch.cuh"
 
+#include "SparseGrad/Runtime/Kernels/Random.h"
 #include "SparseGrad/Runtime/Philox.h"
 
 namespace sgrad::runtime::cuda {
@@ -31,34 +32,35 @@ static void draw(Stream &stream, int64_t seed, T *out, int64_t count,
   });
 }
 
-Buffer CudaDevice::uniform(int64_t seed, SgradElement element,
-                           const Shape &shape) {
-  Buffer result = stream.allocate(element, shape);
-  int64_t count = result.getNumElements();
-  if (element == SGRAD_F32)
-    draw<4>(stream, seed, result.getData<float>(), count,
-            [] __device__(const uint32_t *words, int i) {
-              return philox::toUniform(words[i]);
-            });
-  else if (element == SGRAD_F64)
-    draw<2>(stream, seed, result.getData<double>(), count,
-            [] __device__(const uint32_t *words, int64_t i) {
-              return philox::toUniform(words[2 * i], words[2 * i + 1]);
-            });
-  else
-    fail("expected f32 or f64 elements, but got ", getElementName(element));
+template <typename T>
+static void drawUniform(Stream &stream, int64_t seed, const Buffer &result) {
+  using Draw = philox::Uniform<T>;
+  draw<4 / Draw::kWords>(stream, seed, result.getData<T>(),
+                         result.getNumElements(),
+                         [] __device__(const uint32_t *words, int i) {
+                           return Draw::convert(words + i * Draw::kWords);
+                         });
+}
+
+static Buffer uniform(CudaDevice &device, const UniformArgs &args) {
+  Buffer result = device.allocate(args.resultElement, args.sizes);
+  dispatchFloat(args.resultElement, [&](auto zero) {
+    drawUniform<decltype(zero)>(device.getStream(), args.seed, result);
+  });
   return result;
 }
 
-Buffer CudaDevice::keepMask(int64_t seed, double dropProbability,
-                            const Shape &shape) {
-  Array<bool> result = stream.allocate<bool>(shape);
-  uint32_t threshold = philox::getKeepThreshold(dropProbability);
-  draw<4>(stream, seed, result.get(), result.getNumElements(),
+static Buffer keepMask(CudaDevice &device, const KeepMaskArgs &args) {
+  Stream &stream = device.getStream();
+  Array<bool> result = stream.allocate<bool>(args.sizes);
+  uint32_t threshold = philox::getKeepThreshold(args.dropout);
+  draw<4>(stream, args.seed, result.get(), result.getNumElements(),
           [=] __device__(const uint32_t *words, int i) {
             return words[i] >> 8 >= threshold;
           });
   return result;
 }
+
+static const RegisterKernels<uniform, keepMask> registration;
 
 } // namespace sgrad::runtime::cuda

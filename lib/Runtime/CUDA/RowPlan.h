@@ -1,8 +1,8 @@
 //===- RowPlan.h - A matrix pattern divided into tasks ----------*- C++ -*-===//
 //
 // Batches are laid along the diagonal of one matrix. A short row is one task. A
-// long one, a hub, is cut into pieces whose partial results are combined in
-// order. The division depends on the pattern alone.
+// long row, a *hub*, is split into several tasks, its *pieces*, whose partial
+// results are combined in order. The division depends on the pattern alone.
 //
 //===----------------------------------------------------------------------===//
 

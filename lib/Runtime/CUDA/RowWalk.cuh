@@ -1,9 +1,12 @@
-//===- RowWalk.cuh - Lanes that walk one sparse row together ----*- C++ -*-===//
+//===- RowWalk.cuh - Lanes that share one sparse row ------------*- C++ -*-===//
 //
-// A group of 4 to 32 lanes takes one task and head. The lanes load a chunk of
-// entries, one each, and pass the columns round by shuffles; for each entry,
-// each lane gathers one vector of the dense row, so the group covers a strip of
-// it. All groups of a warp take equally many steps, and every shuffle names the
+// A *group* of 4 to 32 lanes takes one task of a `RowPlan`, and one head. The
+// lanes load a *chunk* of entries, one each, and pass the columns round by
+// shuffles. For each entry, each lane gathers one vector of the dense row; the
+// columns that the group covers in this way are a *strip*. A *walk* is one such
+// traversal of all tasks.
+//
+// All groups of a warp take equally many steps, so every shuffle can name the
 // whole warp. A step past a task's end loads nothing.
 //
 //===----------------------------------------------------------------------===//
@@ -58,11 +61,13 @@ struct Entry {
 /// What one lane reads from each row of a dense [rows, heads, width] operand.
 template <typename T, int N>
 struct Strip {
+  using Row = Vector<Accumulator<T>, N>;
+
   /// Zeros for a negative `row`, or beyond the width.
-  __device__ Vector<T, N> load(int32_t row) const {
-    Vector<T, N> result = {};
+  __device__ Row load(int32_t row) const {
+    Row result = {};
     if (inside && row >= 0)
-      result = Vector<T, N>::load(reinterpret_cast<const T *>(
+      result = Row::load(reinterpret_cast<const T *>(
           first + uint64_t(uint32_t(row)) * rowBytes));
     return result;
   }
@@ -136,9 +141,9 @@ public:
 
   /// Loads the rows of the entries in lanes [first, first + kBatch).
   template <typename T, int N>
-  __device__ __forceinline__ void gather(Vector<T, N> (&rows)[kBatch],
-                                         const Strip<T, N> &from, Entry entry,
-                                         int first) const {
+  __device__ __forceinline__ void
+  gather(Vector<Accumulator<T>, N> (&rows)[kBatch], const Strip<T, N> &from,
+         Entry entry, int first) const {
     int32_t batch[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i)
@@ -211,14 +216,20 @@ private:
 /// A dense [rows, heads, width] result, and the partial results of its hubs.
 template <typename T>
 struct RowOutput {
-  /// Where the group's task writes.
-  __device__ T *locate(const Group &group) const {
+  /// Writes `sum` from `offset` on, in the row or the partial result of the
+  /// group's task.
+  template <int N>
+  __device__ void store(const Group &group, int64_t offset,
+                        const Vector<Accumulator<T>, N> &sum) const {
     const Task &task = group.task;
-    return task.slot < 0 ? rows + group.locate(task.row) * width
-                         : partials + group.locate(task.slot) * width;
+    if (task.slot < 0)
+      sum.store(rows + group.locate(task.row) * width + offset);
+    else
+      sum.store(partials + group.locate(task.slot) * width + offset);
   }
 
-  T *rows, *partials;
+  T *rows;
+  Accumulator<T> *partials;
   int64_t width;
 };
 
@@ -227,10 +238,11 @@ class RowResult {
 public:
   RowResult(Stream &stream, const RowPlan &plan, const Buffer &result,
             int64_t heads, int64_t width)
-      : partials(stream.allocate<T>({plan.numSlots, heads, width})),
+      : partials(
+            stream.allocate<Accumulator<T>>({plan.numSlots, heads, width})),
         output{result.getData<T>(), partials.get(), width} {}
 
-  const Array<T> partials;
+  const Array<Accumulator<T>> partials;
   const RowOutput<T> output;
 };
 
@@ -256,7 +268,7 @@ void sumHubs(Stream &stream, const RowPlan &plan, const RowResult<T> &result,
 #pragma unroll 8
     for (int64_t slot = hub.firstSlot; slot < hub.endSlot; ++slot)
       sum += output.partials[slot * stride + column];
-    output.rows[position] = finish(T(sum), position);
+    output.rows[position] = T(finish(Accumulator<T>(sum), position));
   });
 }
 

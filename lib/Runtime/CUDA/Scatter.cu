@@ -7,9 +7,12 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Checks.h"
 #include "CudaDevice.h"
 #include "Launch.cuh"
+#include "Options.h"
 #include "Primitives.h"
+#include "SparseGrad/Runtime/Kernels/Indexing.h"
 
 #include <cmath>
 
@@ -42,11 +45,11 @@ struct Reduction {
     if constexpr (std::is_integral_v<T>)
       return 0;
     else
-      return combiner == Combiner::Max ? -HUGE_VAL : 0.0;
+      return mode == ScatterMode::Max ? -HUGE_VAL : 0.0;
   }
   __device__ Total combine(Total total, Total value) const {
-    if (combiner != Combiner::Max)
-      return combiner == Combiner::Sum ? total + value : value;
+    if (mode != ScatterMode::Max)
+      return mode == ScatterMode::Sum ? total + value : value;
     return value > total || isnan(double(value)) ? value : total;
   }
   /// Adds the sorted updates [begin, end) of one outer and inner position.
@@ -62,18 +65,18 @@ struct Reduction {
   const T *updates;
   const int32_t *order;
   int64_t count, inner;
-  Combiner combiner;
+  ScatterMode mode;
 };
 
 template <typename T>
 void combineRuns(Stream &stream, const Runs &runs, const Buffer &updates,
-                 int axis, Combiner combiner, const Buffer &result) {
+                 int axis, ScatterMode mode, const Buffer &result) {
   using Total = typename Reduction<T>::Total;
   int64_t outers = updates.getNumElements(0, axis), size = result.getSize(axis);
   int64_t count = updates.getSize(axis);
   int64_t inner = updates.getNumElements(axis + 1, updates.getRank());
   Reduction<T> reduction{updates.getData<T>(), runs.order.get(), count, inner,
-                         combiner};
+                         mode};
   const uint64_t *slices = runs.slices.get();
 
   int64_t length = greatest<int64_t>(32, int64_t(std::sqrt(count)) / 2);
@@ -123,8 +126,11 @@ int64_t findFirstOutside(Stream &stream, const Buffer &buffer, double low,
 
 } // namespace
 
-Buffer CudaDevice::scatter(const Buffer &indices, const Buffer &updates,
-                           int axis, int64_t size, Combiner combiner) {
+static Buffer combineByIndex(Stream &stream, const Buffer &indices,
+                             const Buffer &updates, int axis, int64_t size,
+                             ScatterMode mode) {
+  SGRAD_ASSERT(indices.getNumElements() == updates.getSize(axis) &&
+               "each slice needs an index");
   Shape shape = updates.getShape();
   shape[axis] = size;
   Buffer result = stream.allocate(updates.getElement(), shape);
@@ -132,20 +138,34 @@ Buffer CudaDevice::scatter(const Buffer &indices, const Buffer &updates,
     return result;
   Runs runs = sortIntoRuns(stream, indices, size);
   auto combine = [&](auto zero) {
-    combineRuns<decltype(zero)>(stream, runs, updates, axis, combiner, result);
+    combineRuns<decltype(zero)>(stream, runs, updates, axis, mode, result);
   };
-  if (combiner != Combiner::Sum)
+  if (mode != ScatterMode::Sum)
     dispatchFloat(updates.getElement(), combine);
   else
     dispatchElement(updates.getElement(), combine);
   return result;
 }
 
-int64_t CudaDevice::findOutside(const Buffer &buffer, double low, double high,
-                                double exempt) {
-  return dispatchElement(buffer.getElement(), [&](auto zero) {
-    return findFirstOutside<decltype(zero)>(stream, buffer, low, high, exempt);
+static int64_t findOutside(CudaDevice &device, const FindOutsideArgs &args) {
+  Stream &stream = device.getStream();
+  return dispatchElement(args.x.getElement(), [&](auto zero) {
+    return findFirstOutside<decltype(zero)>(stream, args.x, args.low, args.high,
+                                            args.exempt);
   });
 }
+
+static Buffer scatter(CudaDevice &device, const ScatterArgs &args) {
+  return combineByIndex(device.getStream(), args.indices, args.updates,
+                        int(args.axis), args.size,
+                        args.maximum ? ScatterMode::Max : ScatterMode::Sum);
+}
+
+static Buffer put(CudaDevice &device, const PutArgs &args) {
+  return combineByIndex(device.getStream(), args.indices, args.updates,
+                        /*axis=*/0, args.size, ScatterMode::Last);
+}
+
+static const RegisterKernels<findOutside, scatter, put> registration;
 
 } // namespace sgrad::runtime::cuda

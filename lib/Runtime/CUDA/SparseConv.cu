@@ -1,10 +1,11 @@
 //===- SparseConv.cu - Sparse convolution as an implicit GEMM -------------===//
 //
-// A block owns a tile of output sites and channels, in registers. It walks the
-// taps that any of its sites uses, gathering the next slab of input channels
-// while it multiplies this one. Sites are sorted by the set of taps they use,
-// so most tiles skip most taps. Each output sums by tap and then by channel,
-// and a missing neighbour is skipped, not multiplied as zeros.
+// A block owns a tile of output sites and channels, in registers. It loops over
+// the taps that any of its sites uses, and over *slabs* of the input channels:
+// it gathers the next slab into shared memory while it multiplies this one.
+// Sites are sorted by the set of taps they use, so most tiles skip most taps.
+// Each output sums by tap and then by channel, and a missing neighbour is
+// skipped, not multiplied as zeros.
 //
 //===----------------------------------------------------------------------===//
 
@@ -12,6 +13,7 @@
 #include "CudaDevice.h"
 #include "CudaRulebook.h"
 #include "Primitives.h"
+#include "SparseGrad/Runtime/Kernels/SparseConv.h"
 
 namespace sgrad::runtime::cuda {
 namespace {
@@ -184,7 +186,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   unsigned columnTile = blockIdx.x % columnTiles;
   unsigned group = columnTile / tiles.tilesPerGroup;
 
-  Piece sums[kRows] = {};
+  typename Channels<T>::Sums sums[kRows] = {};
   SlabLoader<T, kColumnThreads> loader;
   const int32_t *nextTap = tiles.liveTaps + siteTile * int64_t(tiles.taps + 1);
   int tap = *nextTap++, slab = 0;
@@ -283,38 +285,41 @@ void convolveDirectly(Stream &stream, const Array<int32_t> &table,
   forEach(stream, sites * to.stride, [=] __device__(int64_t i) {
     int64_t site = i / to.stride, group = i % to.stride / to.width;
     int64_t column = i % to.width;
-    T sum = 0;
+    Accumulator<T> sum = 0;
     for (int64_t tap = 0; tap < taps; ++tap) {
       int32_t neighbour = found[tap * sites + site];
       for (int64_t c = 0; neighbour >= 0 && c < from.width; ++c)
-        sum += from.data[neighbour * from.stride + group * from.width + c] *
-               weights.at(tap, group, c, column);
+        sum +=
+            Accumulator<T>(
+                from.data[neighbour * from.stride + group * from.width + c]) *
+            weights.at(tap, group, c, column);
     }
-    to.data[i] = sum;
+    to.data[i] = T(sum);
   });
 }
 
 } // namespace
 
-Buffer CudaDevice::sparseConv(const Rulebook &rulebook, const Buffer &x,
-                              const Buffer &kernel, int64_t groups,
-                              bool reversed, bool adjoint) {
-  const Neighbours &neighbours = getNeighbours(rulebook);
-  const Array<int32_t> &table = neighbours.getTable(stream, reversed);
+static Buffer sparseConv(CudaDevice &device, const SparseConvArgs &args) {
+  Stream &stream = device.getStream();
+  int64_t groups = args.groups;
+  const Neighbours &neighbours = getNeighbours(args.rulebook);
+  const Array<int32_t> &table = neighbours.getTable(stream, args.reversed);
   Buffer result = stream.allocate(
-      x.getElement(), {table.getSize(1), adjoint ? kernel.getSize(3) * groups
-                                                 : kernel.getSize(4)});
+      args.x.getElement(),
+      {table.getSize(1), args.adjoint ? args.kernel.getSize(3) * groups
+                                      : args.kernel.getSize(4)});
   if (result.getNumElements() == 0)
     return result;
-  dispatchFloat(x.getElement(), [&](auto zero) {
+  dispatchFloat(args.x.getElement(), [&](auto zero) {
     using T = decltype(zero);
-    Channels<T> from(x, groups), to(result, groups);
-    Weights<T> weights{kernel.getData<T>(), groups, from.width, to.width,
-                       adjoint};
+    Channels<T> from(args.x, groups), to(result, groups);
+    Weights<T> weights{args.kernel.getData<T>(), groups, from.width, to.width,
+                       args.adjoint};
     if (isTooNarrowForTiles(from, to))
       return convolveDirectly(stream, table, from, to, weights);
     const auto &plan = neighbours.memoize<TilePlan>(
-        {reversed}, [&] { return planTiles(stream, table); });
+        {args.reversed}, [&] { return planTiles(stream, table); });
     int threads = to.chooseThreads();
     (threads == 4   ? convolveInTiles<T, 4>
      : threads == 8 ? convolveInTiles<T, 8>
@@ -322,5 +327,7 @@ Buffer CudaDevice::sparseConv(const Rulebook &rulebook, const Buffer &x,
   });
   return result;
 }
+
+static const RegisterKernels<sparseConv> registration;
 
 } // namespace sgrad::runtime::cuda

@@ -9,6 +9,7 @@
 #include "Channels.cuh"
 #include "CudaDevice.h"
 #include "CudaRulebook.h"
+#include "SparseGrad/Runtime/Kernels/SparseConv.h"
 
 namespace sgrad::runtime::cuda {
 namespace {
@@ -50,7 +51,7 @@ struct Chunks {
   const int32_t *xSites, *cotangentSites;
   const int64_t *firstPairs;
   /// [chunks, x's width, the cotangent's stride].
-  T *partials;
+  Accumulator<T> *partials;
 };
 
 /// The pairs that a block holds at a time, with two pieces a thread and side.
@@ -68,6 +69,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
     outerProductKernel(Chunks<T> chunks, unsigned groups, unsigned rowTiles,
                        unsigned columnTiles) {
   using Piece = typename Channels<T>::Piece;
+  using Sums = typename Channels<T>::Sums;
   using Shared = Stage<T, kSide>;
   constexpr int kLength = kFullVector<T>, kTileThreads = kSide * kSide;
   constexpr int kSlices = kBlockSize / kTileThreads;
@@ -95,7 +97,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
     }
   };
 
-  Piece sums[kLength] = {};
+  Sums sums[kLength] = {};
   load();
   for (int buffer = 0; pair < end; buffer ^= 1) {
     Shared &stage = stages[buffer];
@@ -119,7 +121,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   }
 
   if constexpr (kSlices > 1) {
-    auto &exchange = getShared<Piece[kLength][kBlockSize]>();
+    auto &exchange = getShared<Sums[kLength][kBlockSize]>();
     static_assert(sizeof(exchange) <= sizeof(stages));
     __syncthreads();
 #pragma unroll
@@ -136,15 +138,17 @@ __global__ void __launch_bounds__(kBlockSize, 2)
     }
   }
 
-  Channels<T> partial = chunks.cotangent;
-  partial.data = chunks.partials + chunk * chunks.x.width * partial.stride;
-  partial.aligned = partial.aligned && uintptr_t(chunks.partials) % 16 == 0;
+  const Channels<T> &layout = chunks.cotangent;
+  Accumulator<T> *partial =
+      chunks.partials + chunk * chunks.x.width * layout.stride;
+  bool aligned =
+      layout.aligned && uintptr_t(chunks.partials) % sizeof(Sums) == 0;
 #pragma unroll
   for (int i = 0; i < kLength; ++i)
     if (int64_t channel = firstRow + row * kLength + i;
         channel < chunks.x.width)
-      partial.store(sums[i], int32_t(channel), group,
-                    firstColumn + column * kLength);
+      layout.storeIn(partial, aligned, sums[i], int32_t(channel), group,
+                     firstColumn + column * kLength);
 }
 
 /// A thread for each chunk and element of the kernel.
@@ -157,10 +161,10 @@ void multiplyDirectly(Stream &stream, Chunks<T> chunks, int64_t numChunks) {
     int64_t row =
         column / cotangent.width * x.width + i % size / cotangent.stride;
     int64_t end = chunks.firstPairs[chunk + 1];
-    T sum = 0;
+    Accumulator<T> sum = 0;
 #pragma unroll 4
     for (int64_t pair = chunks.firstPairs[chunk]; pair < end; ++pair)
-      sum += x.data[chunks.xSites[pair] * x.stride + row] *
+      sum += Accumulator<T>(x.data[chunks.xSites[pair] * x.stride + row]) *
              cotangent
                  .data[chunks.cotangentSites[pair] * cotangent.stride + column];
     chunks.partials[i] = sum;
@@ -168,8 +172,8 @@ void multiplyDirectly(Stream &stream, Chunks<T> chunks, int64_t numChunks) {
 }
 
 template <typename T>
-void addChunks(Stream &stream, const ChunkPlan &plan, const T *partials,
-               const Buffer &result) {
+void addChunks(Stream &stream, const ChunkPlan &plan,
+               const Accumulator<T> *partials, const Buffer &result) {
   const int64_t *firstChunk = plan.getFirstChunks();
   int64_t size = result.getNumElements(3, 5);
   T *out = result.getData<T>();
@@ -197,21 +201,21 @@ void multiplyInTiles(Stream &stream, Chunks<T> chunks, int64_t numChunks) {
 
 } // namespace
 
-Buffer CudaDevice::sparseConvKernelGrad(const Rulebook &rulebook,
-                                        const Buffer &x,
-                                        const Buffer &cotangent, int64_t groups,
-                                        bool reversed) {
-  const std::array<int64_t, 3> &size = rulebook.window.size;
-  Buffer result = stream.allocate(
-      x.getElement(),
-      {size[0], size[1], size[2], x.getSize(1) / groups, cotangent.getSize(1)});
+static Buffer sparseConvKernelGrad(CudaDevice &device,
+                                   const SparseConvKernelGradArgs &args) {
+  Stream &stream = device.getStream();
+  const Buffer &x = args.x;
+  const std::array<int64_t, 3> &size = args.rulebook.window.size;
+  Buffer result = stream.allocate(x.getElement(), {size[0], size[1], size[2],
+                                                   x.getSize(1) / args.groups,
+                                                   args.cotangent.getSize(1)});
   if (result.getNumElements() == 0)
     return result;
-  const Neighbours &neighbours = getNeighbours(rulebook);
+  const Neighbours &neighbours = getNeighbours(args.rulebook);
   const PairList &pairs = neighbours.getPairs(stream);
   dispatchFloat(x.getElement(), [&](auto zero) {
     using T = decltype(zero);
-    Channels<T> from(x, groups), to(cotangent, groups);
+    Channels<T> from(x, args.groups), to(args.cotangent, args.groups);
     int side = isTooNarrowForTiles(from, to)
                    ? 0
                    : least(from.chooseThreads(), to.chooseThreads());
@@ -221,21 +225,23 @@ Buffer CudaDevice::sparseConvKernelGrad(const Rulebook &rulebook,
                                      elements)
                           : divideUp(kTargetBlocks * kBlockSize, elements);
     const auto &plan = neighbours.memoize<ChunkPlan>(
-        {wanted}, [&] { return planChunks(*this, pairs, wanted); });
-    Array<T> partials = stream.allocate<T>({plan.chunks, elements});
+        {wanted}, [&] { return planChunks(device, pairs, wanted); });
+    auto partials = stream.allocate<Accumulator<T>>({plan.chunks, elements});
     Chunks<T> chunks{from,
                      to,
-                     (reversed ? pairs.outputs : pairs.inputs).get(),
-                     (reversed ? pairs.inputs : pairs.outputs).get(),
+                     (args.reversed ? pairs.outputs : pairs.inputs).get(),
+                     (args.reversed ? pairs.inputs : pairs.outputs).get(),
                      plan.getFirstPairs(),
                      partials.get()};
     (side == 0   ? multiplyDirectly<T>
      : side == 4 ? multiplyInTiles<T, 4>
      : side == 8 ? multiplyInTiles<T, 8>
                  : multiplyInTiles<T, 16>)(stream, chunks, plan.chunks);
-    addChunks(stream, plan, partials.get(), result);
+    addChunks<T>(stream, plan, partials.get(), result);
   });
   return result;
 }
+
+static const RegisterKernels<sparseConvKernelGrad> registration;
 
 } // namespace sgrad::runtime::cuda

@@ -3,6 +3,8 @@
 #include "Compaction.cuh"
 #include "CudaDevice.h"
 #include "CudaPattern.cuh"
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
 
 #include <numeric>
 
@@ -18,12 +20,13 @@ __device__ static Range findRow(const Coordinates &matrix,
   });
 }
 
-/// Lists the terms of the product and coalesces them, a slab at a time.
-PatternRef CudaDevice::multiply(const Pattern &lhs, const Pattern &rhs) {
-  Coordinates left = view(lhs), right = view(rhs);
+/// Lists the terms of the product and coalesces them, a batch at a time.
+static PatternRef multiply(CudaDevice &device, const MultiplyArgs &args) {
+  Stream &stream = device.getStream();
+  Coordinates left = view(args.lhs), right = view(args.rhs);
   int last = left.rank - 1;
-  Shape shape = lhs.getShape();
-  shape.back() = rhs.getShape().back();
+  Shape shape = args.lhs.getShape();
+  shape.back() = args.rhs.getShape().back();
   Array<int64_t> starts = stream.allocate<int64_t>({left.count});
   int64_t *start = starts.get();
   Offsets terms = computeOffsets(stream, left.count, [=] __device__(int64_t i) {
@@ -36,24 +39,26 @@ PatternRef CudaDevice::multiply(const Pattern &lhs, const Pattern &rhs) {
   PatternRef result =
       makeRef<CudaPattern>(shape, allocateList(stream, left.rank, 0));
   for (int64_t done = 0; done < terms.total;) {
-    // Slabs grow with the result, which keeps the cost of the unions linear.
-    int64_t slab = greatest(greatest<int64_t>(stream.getScratchBytes() / 32, 1),
-                            result->getNumEntries());
+    // Batches grow with the result, which keeps the cost of the unions linear.
+    int64_t batch =
+        greatest(greatest<int64_t>(stream.getScratchBytes() / 32, 1),
+                 result->getNumEntries());
     Buffer list =
-        allocateList(stream, left.rank, least(slab, terms.total - done));
+        allocateList(stream, left.rank, least(batch, terms.total - done));
     Coordinates to(list);
     forEach(stream, to.count, [=] __device__(int64_t term) {
       int64_t i = findSegment(offsets, left.count, done + term);
       to.copy(term, left, i);
       to.at(last, term) = right.at(last, start[i] + done + term - offsets[i]);
     });
-    result = unite(*result, *coalesce(stream, list, shape).pattern);
+    result = kernels::unite(device,
+                            {*result, *coalesce(stream, list, shape).pattern});
     done += to.count;
   }
   return result;
 }
 
-/// A thread walks the shorter of a row and a column and searches the other, so
+/// A thread scans the shorter of a row and a column and searches the other, so
 /// it sums by ascending inner index either way.
 template <typename T>
 static void multiplyAt(Stream &stream, const Pattern &lhs, const T *lhsValues,
@@ -79,27 +84,29 @@ static void multiplyAt(Stream &stream, const Pattern &lhs, const T *lhsValues,
       j = partitionPoint(j, searched.end,
                          [&](int64_t k) { return others[k] < keys[i]; });
       if (j < searched.end && others[j] == keys[i])
-        sum += lhsValues[swapped ? j : i] * rhsValues[sources[swapped ? i : j]];
+        sum += Accumulator<T>(lhsValues[swapped ? j : i]) *
+               rhsValues[sources[swapped ? i : j]];
     }
     out[entry] = T(sum);
   });
 }
 
-Buffer CudaDevice::spgemm(const Pattern &lhs, const Buffer &lhsValues,
-                          const Pattern &rhs, const Buffer &rhsValues,
-                          const Pattern &mask) {
-  Shape order(rhs.getRank());
+static Buffer spgemm(CudaDevice &device, const SpgemmArgs &args) {
+  Stream &stream = device.getStream();
+  Shape order(args.rhs.getRank());
   std::iota(order.begin(), order.end(), 0);
   std::swap(order.end()[-2], order.end()[-1]);
-  Selection transposed = permute(rhs, order);
+  Selection transposed = kernels::permute(device, {args.rhs, order});
   Buffer result =
-      stream.allocate(lhsValues.getElement(), {mask.getNumEntries()});
+      stream.allocate(args.lhsValues.getElement(), {args.mask.getNumEntries()});
   dispatchFloat(result.getElement(), [&](auto zero) {
     using T = decltype(zero);
-    multiplyAt(stream, lhs, lhsValues.getData<T>(), transposed,
-               rhsValues.getData<T>(), mask, result.getData<T>());
+    multiplyAt(stream, args.lhs, args.lhsValues.getData<T>(), transposed,
+               args.rhsValues.getData<T>(), args.mask, result.getData<T>());
   });
   return result;
 }
+
+static const RegisterKernels<multiply, spgemm> registration;
 
 } // namespace sgrad::runtime::cuda

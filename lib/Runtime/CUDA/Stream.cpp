@@ -102,12 +102,15 @@ Stream::Turn::Turn(const Stream &stream)
   gpu.lastStream = handle;
 }
 
+/// Memory that counts towards a stream's limit for as long as it lives.
 class Stream::Allocation : public Object {
 public:
-  Allocation(Stream &stream, SgradElement element, const Shape &shape,
-             int64_t bytes)
+  enum Place { OnGpu, OnHost };
+
+  Allocation(Stream &stream, Place place, SgradElement element,
+             const Shape &shape, int64_t bytes)
       : stream(&stream), bytes(bytes) {
-    Turn turn(stream);
+    std::lock_guard<std::recursive_mutex> lock(getGpu().mutex);
     auto refuse = [&](const std::string &reason) {
       fail("out of memory: ", formatShape(shape), " elements of ",
            getElementName(element), " need ", bytes, " bytes, but ", reason,
@@ -115,23 +118,30 @@ public:
     };
     if (bytes > stream.limit - stream.current)
       refuse("the memory limit is " + std::to_string(stream.limit) + " bytes");
-    cudaError_t status =
-        cudaMallocFromPoolAsync(&data, bytes, getGpu().pool, turn.get());
-    if (status == cudaErrorMemoryAllocation) {
-      static_cast<void>(cudaGetLastError());
-      refuse("the GPU refused them");
+    if (place == OnHost) {
+      hostMemory = std::make_unique<char[]>(bytes);
+      data = hostMemory.get();
+    } else {
+      Turn turn(stream);
+      cudaError_t status =
+          cudaMallocFromPoolAsync(&data, bytes, getGpu().pool, turn.get());
+      if (status == cudaErrorMemoryAllocation) {
+        static_cast<void>(cudaGetLastError());
+        refuse("the GPU refused them");
+      }
+      check(status, "allocate memory");
     }
-    check(status, "allocate memory");
     stream.total += bytes;
     stream.peak = std::max<int64_t>(stream.peak, stream.current += bytes);
   }
 
   ~Allocation() override {
     stream->current -= bytes;
-    postponeFailure([&] {
-      Turn turn(*stream);
-      check(cudaFreeAsync(data, turn.get()), "free memory");
-    });
+    if (!hostMemory)
+      postponeFailure([&] {
+        Turn turn(*stream);
+        check(cudaFreeAsync(data, turn.get()), "free memory");
+      });
   }
 
   void *data = nullptr;
@@ -139,6 +149,7 @@ public:
 private:
   Ref<Stream> stream;
   int64_t bytes;
+  std::unique_ptr<char[]> hostMemory;
 };
 
 Stream::Stream(const DeviceOptions &options)
@@ -167,8 +178,14 @@ Buffer Stream::allocate(SgradElement element, const Shape &shape) {
   if (bytes == 0)
     return {makeRef<Object>(), nullptr, element, shape};
   Ref<Allocation> allocation =
-      makeRef<Allocation>(*this, element, shape, bytes);
+      makeRef<Allocation>(*this, Allocation::OnGpu, element, shape, bytes);
   return {allocation, allocation->data, element, shape};
+}
+
+Buffer Stream::allocateOnHost(int64_t bytes) {
+  auto allocation = makeRef<Allocation>(*this, Allocation::OnHost, SGRAD_I8,
+                                        Shape{bytes}, bytes);
+  return {allocation, allocation->data, SGRAD_I8, {bytes}};
 }
 
 Buffer Stream::allocateFilled(SgradElement element, const Shape &shape,

@@ -38,7 +38,8 @@ class Stream : public Object {
 public:
   explicit Stream(const DeviceOptions &options);
 
-  /// The right to enqueue, which one thread holds at a time.
+  /// A lock on the GPU's one sequence of work, which a thread holds while it
+  /// enqueues. It also orders this stream after the one that was used last.
   class Turn {
   public:
     explicit Turn(const Stream &stream);
@@ -69,6 +70,8 @@ public:
   }
   /// Every byte is `byte`.
   Buffer allocateFilled(SgradElement element, const Shape &shape, int byte = 0);
+  /// Counted as if it were on the GPU.
+  Buffer allocateOnHost(int64_t bytes);
   MemoryUse getMemoryUse() const { return {current, peak, total}; }
   /// How much temporary memory a tiled kernel may take. Sums depend on the
   /// tiles, so this does not follow the memory in use.

@@ -1,6 +1,8 @@
 //===- LimitsTest.cpp - Large inputs and scarce memory --------------------===//
 
 #include "DeviceTest.h"
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
 
 namespace sgrad::runtime::test {
 namespace {
@@ -16,11 +18,12 @@ protected:
     Dense small = randomDense({2, kWidth}), expected = small;
     for (int64_t i = 0; i < small.size(); ++i)
       expected[i] *= i < kWidth ? 4 : 9;
-    Buffer large =
-        device->spmm(*pattern, values, upload(small, SGRAD_F32), {}, {true});
+    Buffer large = kernels::spmm(
+        *device,
+        {*pattern, values, upload(small, SGRAD_F32), {}, /*transposed=*/true});
     ASSERT_EQ(large.getShape(), (Shape{rows, kWidth}));
     EXPECT_TRUE(
-        isClose(device->spmm(*pattern, values, large, {}, {}), expected));
+        isClose(kernels::spmm(*device, {*pattern, values, large}), expected));
   }
 };
 
@@ -37,7 +40,9 @@ TEST_F(LimitsTest, AKernelMayRunOutOfMemoryAnywhere) {
     device = openTestDevice({DeviceKind::CPU, 2, limit});
     std::string message = getError([&] {
       PatternRef pattern = makePattern(entries, {300, 300});
-      device->multiply(*pattern, *device->permute(*pattern, {1, 0}).pattern);
+      kernels::multiply(
+          *device,
+          {*pattern, *kernels::permute(*device, {*pattern, {1, 0}}).pattern});
     });
     refusals += message.find("out of memory") == 0;
     EXPECT_EQ(device->getMemoryUse().current, 0);
@@ -49,7 +54,7 @@ TEST_F(LimitsTest, AKernelMayRunOutOfMemoryAnywhere) {
 TEST_F(LimitsTest, SparseTimesSparseIgnoresEmptyRows) {
   constexpr int64_t kSize = int64_t(1) << 40, kFar = kSize - 1;
   PatternRef pattern = makePattern({{5, kFar}, {kFar, 5}}, {kSize, kSize});
-  EXPECT_EQ(getEntries(*device->multiply(*pattern, *pattern)),
+  EXPECT_EQ(getEntries(*kernels::multiply(*device, {*pattern, *pattern})),
             (Entries{{5, 5}, {kFar, kFar}}));
 }
 

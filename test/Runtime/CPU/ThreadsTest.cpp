@@ -1,6 +1,12 @@
 //===- ThreadsTest.cpp - Equal bits from any number of threads ------------===//
 
 #include "DeviceTest.h"
+#include "SparseGrad/Runtime/Kernels/Attention.h"
+#include "SparseGrad/Runtime/Kernels/Indexing.h"
+#include "SparseGrad/Runtime/Kernels/Pattern.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
+#include "SparseGrad/Runtime/Kernels/Random.h"
+#include "SparseGrad/Runtime/Kernels/SparseConv.h"
 
 #include <thread>
 
@@ -35,88 +41,104 @@ protected:
 
   Results runKernels(Device &on, const Patterns &patterns) const {
     const Pattern &matrix = *patterns.matrix;
-    Buffer values = on.uniform(1, SGRAD_F32, {matrix.getNumEntries()});
-    Selection transpose = on.permute(matrix, {1, 0});
-    Selection few = on.filter(matrix, on.keepMask(2, 0.8, values.getShape()));
+    Buffer values =
+        kernels::uniform(on, {1, {matrix.getNumEntries()}, SGRAD_F32});
+    Selection transpose = kernels::permute(on, {matrix, {1, 0}});
+    Selection few = kernels::filter(
+        on, {matrix, kernels::keepMask(on, {2, 0.8, values.getShape()})});
     Buffer fewValues = on.align(values, matrix, *few.pattern);
-    PatternRef square = on.multiply(*few.pattern, *few.pattern);
-    SpmmGradients gradients = on.spmmBackward(matrix, values, x, y, 2);
+    PatternRef square = kernels::multiply(on, {*few.pattern, *few.pattern});
+    SpmmBackwardResults gradients =
+        kernels::spmmBackward(on, {matrix, values, x, y, 2});
     Buffer columns = on.getCoordinates(matrix, 1);
-    Buffer updates = on.uniform(3, SGRAD_F32, {values.getSize(0), 28});
+    Buffer updates =
+        kernels::uniform(on, {3, {values.getSize(0), 28}, SGRAD_F32});
     Results results{
         {"coalesce", on.fromCoordinates(edges, {kNodes, kNodes}).positions},
         {"permute", transpose.sources},
-        {"unite", on.getCoordinates(*on.unite(matrix, *transpose.pattern), 1)},
-        {"spmm", on.spmm(matrix, values, x, y, {})},
-        {"transposed spmm", on.spmm(matrix, values, x, {}, {true})},
-        {"values' gradient", gradients.values},
-        {"x's gradient", gradients.x},
-        {"sddmm", on.sddmm(matrix, x, y, 1)},
-        {"best", on.spmmArgBest(matrix, values, x, true)},
-        {"spgemm",
-         on.spgemm(*few.pattern, fewValues, *few.pattern, fewValues, *square)},
-        {"gemm", on.gemm(x, y, true, false)},
-        {"scatter", on.scatter(columns, updates, 0, kNodes, Combiner::Sum)}};
+        {"unite", on.getCoordinates(
+                      *kernels::unite(on, {matrix, *transpose.pattern}), 1)},
+        {"spmm", kernels::spmm(on, {matrix, values, x, y})},
+        {"transposed spmm",
+         kernels::spmm(on, {matrix, values, x, {}, /*transposed=*/true})},
+        {"values' gradient", gradients.valuesGradient},
+        {"x's gradient", gradients.xGradient},
+        {"sddmm", kernels::sddmm(on, {matrix, x, y, 1})},
+        {"best", kernels::spmmArgBest(on, {matrix, x, values, true})},
+        {"spgemm", kernels::spgemm(on, {*few.pattern, fewValues, *few.pattern,
+                                        fewValues, *square, /*rank=*/2})},
+        {"gemm", kernels::gemm(on, {x, y, true, false})},
+        {"scatter", kernels::scatter(on, {columns, updates, kNodes})}};
 
     Buffer rows = on.getCoordinates(*few.pattern, 1);
 
-    PatternRef common = on.intersect(matrix, *transpose.pattern);
-    PatternRef masked = on.fromMask(on.keepMask(8, 0.9, {500, 500}));
+    PatternRef common = kernels::intersect(on, {matrix, *transpose.pattern});
+    PatternRef masked =
+        kernels::fromMask(on, {kernels::keepMask(on, {8, 0.9, {500, 500}})});
     results.insert(
         {{"intersect", on.getCoordinates(*common, 1)},
          {"from a mask", on.getCoordinates(*masked, 1)},
          {"filter", few.sources},
          {"align", fewValues},
-         {"select rows", on.selectRows(*few.pattern, rows).sources},
+         {"select rows", kernels::selectRows(on, {*few.pattern, rows}).sources},
          {"multiply", on.getCoordinates(*square, 1)},
-         {"maxima", on.scatter(columns, updates, 0, kNodes, Combiner::Max)},
-         {"last", on.scatter(columns, updates, 0, kNodes, Combiner::Last)}});
+         {"maxima", kernels::scatter(
+                        on, {columns, updates, kNodes, 0, /*maximum=*/true})},
+         {"last", kernels::put(on, {columns, updates, kNodes})}});
 
     // Wide rows go band by band, and their two gradients share one walk.
-    Buffer wide = on.uniform(9, SGRAD_F64, {kNodes, 70});
-    Buffer weights = on.uniform(10, SGRAD_F64, values.getShape());
-    SpmmGradients fused = on.spmmBackward(matrix, weights, wide, wide, 1);
-    results.insert({{"wide spmm", on.spmm(matrix, weights, wide, {}, {})},
-                    {"wide sddmm", on.sddmm(matrix, wide, wide, 1)},
-                    {"fused values' gradient", fused.values},
-                    {"fused x's gradient", fused.x}});
+    Buffer wide = kernels::uniform(on, {9, {kNodes, 70}, SGRAD_F64});
+    Buffer weights = kernels::uniform(on, {10, values.getShape(), SGRAD_F64});
+    SpmmBackwardResults fused =
+        kernels::spmmBackward(on, {matrix, weights, wide, wide, 1});
+    results.insert({{"wide spmm", kernels::spmm(on, {matrix, weights, wide})},
+                    {"wide sddmm", kernels::sddmm(on, {matrix, wide, wide, 1})},
+                    {"fused values' gradient", fused.valuesGradient},
+                    {"fused x's gradient", fused.xGradient}});
 
     for (bool additive : {false, true}) {
       std::string name = additive ? " of additive attention" : " of attention";
-      AttentionOptions options{additive, 0.5, 0.2, 0.25, 6};
+      AttentionSettings options{additive, 0.5, 0.2, 0.25, 6};
       Buffer value = x.reshape({kNodes, 3, 7}),
              other = y.reshape({kNodes, 3, 7});
       Buffer query = additive ? x.reshape({kNodes, 3}) : value;
       Buffer key = additive ? y.reshape({kNodes, 3}) : other;
-      Attended attended = on.attention(matrix, query, key, value, options);
-      AttentionGradients back = on.attentionBackward(matrix, query, key, value,
-                                                     attended, other, options);
+      AttentionResults attended = kernels::attention(
+          on, {matrix, query, key, value, options.seed, options.dropout,
+               options.additive, options.scale, options.negativeSlope});
+      AttentionBackwardResults back = kernels::attentionBackward(
+          on, {matrix, query, key, value, options.seed, options.dropout,
+               attended.result, attended.logSumExp, other, options.additive,
+               options.scale, options.negativeSlope});
       results.insert({{"result" + name, attended.result},
-                      {"query's gradient" + name, back.query},
-                      {"key's gradient" + name, back.key},
-                      {"value's gradient" + name, back.value}});
+                      {"query's gradient" + name, back.queryGradient},
+                      {"key's gradient" + name, back.keyGradient},
+                      {"value's gradient" + name, back.valueGradient}});
     }
 
     for (bool submanifold : {true, false}) {
       int64_t stride = submanifold ? 1 : 2;
-      Ref<const Rulebook> rulebook =
-          on.getRulebook(*patterns.sites, {{3, 3, 3},
-                                           {stride, stride, stride},
-                                           {1, 1, 1},
-                                           {1, 1, 1},
-                                           submanifold});
-      results["pairs of " + std::to_string(stride)] = on.getPairs(*rulebook);
-      Buffer in =
-          on.uniform(4, SGRAD_F32, {patterns.sites->getNumEntries(), 8});
+      Ref<const Rulebook> rulebook = findRulebook(on, *patterns.sites,
+                                                  {{3, 3, 3},
+                                                   {stride, stride, stride},
+                                                   {1, 1, 1},
+                                                   {1, 1, 1},
+                                                   submanifold});
+      results["pairs of " + std::to_string(stride)] =
+          kernels::pairs(on, {*rulebook});
+      Buffer in = kernels::uniform(
+          on, {4, {patterns.sites->getNumEntries(), 8}, SGRAD_F32});
       for (int64_t groups : {1, 8}) {
         std::string name = " of " + formatShape({stride, groups});
-        Buffer kernel = on.uniform(5, SGRAD_F32, {3, 3, 3, 8 / groups, 8});
-        Buffer out = on.sparseConv(*rulebook, in, kernel, groups, false, false);
+        Buffer kernel =
+            kernels::uniform(on, {5, {3, 3, 3, 8 / groups, 8}, SGRAD_F32});
+        Buffer out = kernels::sparseConv(
+            on, {*rulebook, in, kernel, groups, false, false});
         results["convolution" + name] = out;
-        results["data gradient" + name] =
-            on.sparseConv(*rulebook, out, kernel, groups, true, true);
-        results["kernel gradient" + name] =
-            on.sparseConvKernelGrad(*rulebook, in, out, groups, false);
+        results["data gradient" + name] = kernels::sparseConv(
+            on, {*rulebook, out, kernel, groups, true, true});
+        results["kernel gradient" + name] = kernels::sparseConvKernelGrad(
+            on, {*rulebook, in, out, groups, false});
       }
     }
     return results;
@@ -157,6 +179,19 @@ TEST_F(ThreadsTest, CallersMayShareAPattern) {
         [&] { expectSameBits(runKernels(*device, shared), expected); });
   for (std::thread &caller : callers)
     caller.join();
+}
+
+TEST_F(ThreadsTest, MoreThreadsThanOpenBlasAllowsMayMultiply) {
+  Buffer matrices = kernels::uniform(*device, {1, {400, 120, 120}, SGRAD_F32});
+  auto runOn = [&](int threads) -> Results {
+    Ref<Device> on = openTestDevice({DeviceKind::CPU, threads});
+    return {{"gemm", kernels::gemm(*on, {matrices, matrices})}};
+  };
+  testing::internal::CaptureStderr();
+  Results crowded = runOn(400);
+  EXPECT_EQ(testing::internal::GetCapturedStderr().find("NUM_THREADS"),
+            std::string::npos);
+  expectSameBits(crowded, runOn(1));
 }
 
 TEST_F(ThreadsTest, LaunchRunsEachTaskOnce) {

@@ -1,7 +1,11 @@
 //===- KernelOps.td - The hand-tuned kernels ---------------*- tablegen -*-===//
 //
-// Runtime/Device.h specifies them. Those with a rule are multilinear, and their
-// gradients are again among them, which gives derivatives of any order.
+// In shapes, B stands for any batch dimensions and H for any head dimensions, or
+// none. A matrix pattern is [B, N, M], and its values are [entries, H]. Any size
+// may be zero.
+//
+// The kernels with a derivative rule are multilinear, and their gradients are
+// again among them, which gives derivatives of any order.
 //
 //===----------------------------------------------------------------------===//
 
@@ -10,109 +14,243 @@
 
 include "SparseGrad/Dialect/Rt/OpBase.td"
 
-class Rt_KernelOp<string mnemonic, string what, list<Trait> traits = [Rt_Rule]>
-    : Rt_CallOp<mnemonic, what, traits> {
-  let results = (outs Rt_Buffer:$result);
+//===----------------------------------------------------------------------===//
+// Products
+//===----------------------------------------------------------------------===//
+
+// `dense` is [B, rows, H, width], and `values` [entries, H].
+class Rt_HasHeadsOf<string dense, string values> : Rt_Requires<
+    "'" # dense # "' has more dimensions than '" # values # "'",
+    "rankOf($" # dense # ") > rankOf($" # values # ")">;
+
+def Rt_SpmmOp : Rt_KernelOp<"Product", "spmm", "Sparse times dense", [
+    Rt_Rule, AllRanksMatch<["x", "result"]>, Rt_HasHeadsOf<"x", "values">,
+    Rt_Requires<"'addend' is a vector or has the result's rank", [{
+      !getAddend() || rankOf(getAddend()) == 1 ||
+      rankOf(getAddend()) == rankOf(getResult())}]>]> {
+  let description = [{
+    alpha * A * x + beta * addend, with the transpose of A if `transposed`. x is
+    [B, M, H, F] and the result [B, N, H, F]. `addend` is [F] or shaped like the
+    result. With `relu`, negative results are multiplied by `negative_slope`.
+  }];
+  let arguments = (ins Sgrad_Pattern:$pattern, Rt_Floats<"_ *">:$values,
+      Rt_Floats<"* _ F">:$x, Optional<Rt_Floats<"* F">>:$addend,
+      Sgrad_Bool<>:$transposed, Sgrad_F64<"1.0">:$alpha, Sgrad_F64<"1.0">:$beta,
+      Sgrad_Bool<>:$relu, Sgrad_F64<"0.0">:$negative_slope);
+  let results = (outs Rt_Floats<"* _ F">:$result);
 }
 
-def Rt_SpmmOp : Rt_KernelOp<"spmm", "Sparse times dense, with an epilogue"> {
-  let arguments = (ins Sgrad_Pattern:$pattern, Rt_Buffer:$values, Rt_Buffer:$x,
-      Optional<Rt_Buffer>:$addend, Sgrad_Bool<>:$transposed,
-      Sgrad_F64<"1.0">:$alpha, Sgrad_F64<"1.0">:$beta, Sgrad_Bool<>:$relu,
-      Sgrad_F64<"0.0">:$negative_slope);
+def Rt_SpmmBackwardOp : Rt_KernelOp<"Product", "spmm_backward",
+    "Both gradients of alpha * A * x, in one pass over A",
+    [AllRanksMatch<["x", "cotangent"]>, Rt_HasHeadsOf<"x", "values">]> {
+  let arguments = (ins Sgrad_Pattern:$pattern, Rt_Floats<"E H*">:$values,
+      Rt_Floats<"X* F">:$x, Rt_Floats<"* _ F">:$cotangent,
+      Sgrad_F64<"1.0">:$alpha);
+  let results = (outs Rt_Floats<"E H*">:$values_gradient,
+                      Rt_Floats<"X* F">:$x_gradient);
 }
 
-def Rt_SpmmBackwardOp
-    : Rt_KernelOp<"spmm_backward", "Both gradients of `spmm` in one walk", []> {
-  let arguments = (ins Sgrad_Pattern:$pattern, Rt_Buffer:$values, Rt_Buffer:$x,
-                       Rt_Buffer:$cotangent, Sgrad_F64<"1.0">:$alpha);
-  let results = (outs Rt_Buffer:$values_gradient, Rt_Buffer:$x_gradient);
+def Rt_SddmmOp : Rt_KernelOp<"Product", "sddmm",
+    "Dot products of rows, at each entry",
+    [Rt_Rule, AllRanksMatch<["x", "y"]>, Rt_HasHeadsOf<"x", "result">]> {
+  let description = [{
+    alpha * dot(x[row], y[column]), for x [B, N, H, K] and y [B, M, H, K].
+  }];
+  let arguments = (ins Sgrad_Pattern:$pattern, Rt_Floats<"* _ K">:$x,
+                       Rt_Floats<"* _ K">:$y, Sgrad_F64<"1.0">:$alpha);
+  let results = (outs Rt_Floats<"_ *">:$result);
 }
 
-def Rt_SddmmOp : Rt_KernelOp<"sddmm", "Dot products of rows, at each entry"> {
-  let arguments = (ins Sgrad_Pattern:$pattern, Rt_Buffer:$x, Rt_Buffer:$y,
-                       Sgrad_F64<"1.0">:$alpha);
+def Rt_SpmmArgBestOp : Rt_KernelOp<"Product", "spmm_arg_best",
+    "The entry with each row's largest or smallest term",
+    [AllRanksMatch<["x", "result"]>]> {
+  let description = [{
+    The result is shaped like `spmm`'s, and is -1 in an empty row. The first NaN
+    wins, or else the first of a tie. Absent `values` are ones.
+  }];
+  let arguments = (ins Sgrad_Pattern:$pattern, Rt_Floats<"* _ F">:$x,
+                       Optional<Rt_Floats<"_ *">>:$values, BoolAttr:$largest);
+  let results = (outs Rt_I64s<"* _ F">:$result);
 }
 
-def Rt_SpmmArgBestOp
-    : Rt_KernelOp<"spmm_arg_best", "The entry with each row's best term", []> {
-  let arguments = (ins Sgrad_Pattern:$pattern, Rt_Buffer:$x,
-                       Optional<Rt_Buffer>:$values, BoolAttr:$largest);
-}
-
-def Rt_SpgemmOp : Rt_KernelOp<"spgemm", "Sparse times sparse, at a mask"> {
-  let arguments = (ins Sgrad_Pattern:$lhs, Rt_Buffer:$lhs_values,
-                       Sgrad_Pattern:$rhs, Rt_Buffer:$rhs_values,
+def Rt_SpgemmOp : Rt_KernelOp<"Product", "spgemm",
+    "Sparse times sparse, at the entries of any pattern `mask`",
+    [Rt_Rule, Rt_Requires<"'rank' is at least 2", "getRank() >= 2">]> {
+  let description = "`rank` is that of the patterns, for the gradient's sake.";
+  let arguments = (ins Sgrad_Pattern:$lhs, Rt_Floats<"_">:$lhs_values,
+                       Sgrad_Pattern:$rhs, Rt_Floats<"_">:$rhs_values,
                        Sgrad_Pattern:$mask, Sgrad_I64<>:$rank);
+  let results = (outs Rt_Floats<"_">:$result);
 }
 
-def Rt_GemmOp : Rt_KernelOp<"gemm", "Dense times dense"> {
-  let arguments = (ins Rt_Buffer:$lhs, Rt_Buffer:$rhs,
+def Rt_GemmOp : Rt_KernelOp<"Product", "gemm", "Dense times dense", [
+    Rt_Rule,
+    Rt_Requires<"the sizes are those of a matrix product", [{
+      sizesAgree(getLhs(), getTransposeLhs() ? -2 : -1,
+                 getRhs(), getTransposeRhs() ? -1 : -2) &&
+      sizesAgree(getLhs(), getTransposeLhs() ? -1 : -2, getResult(), -2) &&
+      sizesAgree(getRhs(), getTransposeRhs() ? -2 : -1, getResult(), -1)}]>]> {
+  let description = [{
+    [B, N, K] times [B, K, M]. A flag swaps an operand's last two dimensions.
+  }];
+  let arguments = (ins Rt_Floats<"B* _ _">:$lhs, Rt_Floats<"B* _ _">:$rhs,
                        Sgrad_Bool<>:$transpose_lhs, Sgrad_Bool<>:$transpose_rhs);
+  let results = (outs Rt_Floats<"B* _ _">:$result);
 }
 
-defvar attentionOperands = (ins Sgrad_Pattern:$pattern, Rt_Buffer:$query,
-    Rt_Buffer:$key, Rt_Buffer:$value, I64:$seed, F64:$dropout);
+//===----------------------------------------------------------------------===//
+// Attention
+//===----------------------------------------------------------------------===//
+
+defvar attentionOperands = (ins Sgrad_Pattern:$pattern, Rt_Floats<"Q*">:$query,
+    Rt_Floats<"K*">:$key, Rt_Floats<"V* F">:$value, I64:$seed, F64:$dropout);
+defvar attentionResults =
+    (outs Rt_Floats<"R* F">:$result, Rt_Floats<"_ *">:$log_sum_exp);
 defvar attentionAttrs = (ins Sgrad_Bool<>:$additive, Sgrad_F64<"1.0">:$scale,
                              Sgrad_F64<"1.0">:$negative_slope);
 
-def Rt_AttentionOp : Rt_KernelOp<"attention", "Fused attention", []> {
+class Rt_AttentionLikeOp<string mnemonic, string what>
+    : Rt_KernelOp<"Attention", mnemonic, what, [
+        AllRanksMatch<["query", "key"]>, AllRanksMatch<["value", "result"]>,
+        Rt_Requires<"'log_sum_exp' has one dimension less than 'value'",
+                    "rankOf(getLogSumExp()) == rankOf(getValue()) - 1">,
+        Rt_Requires<"'query' and 'key' have one width, or none if additive", [{
+          rankOf(getQuery()) == rankOf(getValue()) - getAdditive() &&
+          (getAdditive() || sizesAgree(getQuery(), -1, getKey(), -1))}]>]>;
+
+def Rt_AttentionOp : Rt_AttentionLikeOp<"attention", "Fused attention"> {
+  let description = [{
+    softmax(scores at the pattern's entries, by row) * value [B, M, H, F], with
+    nothing stored per entry. A row that is empty or only -inf gives zeros.
+    `log_sum_exp` is [B, N, H].
+
+    An `additive` score is query + key, which are [B, N, H] and [B, M, H]. Any
+    other is the dot product of query [B, N, H, K] and key [B, M, H, K]. A score
+    s then becomes leaky_relu(scale * s). `dropout` drops weights after the
+    softmax, as `keep_mask` over [entries, H] would.
+  }];
   let arguments = !con(attentionOperands, attentionAttrs);
-  let results = (outs Rt_Buffer:$result, Rt_Buffer:$log_sum_exp);
+  let results = attentionResults;
 }
 
 def Rt_AttentionBackwardOp
-    : Rt_KernelOp<"attention_backward", "The gradients of `attention`", []> {
-  let arguments = !con(attentionOperands,
-      (ins Rt_Buffer:$result, Rt_Buffer:$log_sum_exp, Rt_Buffer:$cotangent),
-      attentionAttrs);
-  let results = (outs Rt_Buffer:$query_gradient, Rt_Buffer:$key_gradient,
-                      Rt_Buffer:$value_gradient);
+    : Rt_AttentionLikeOp<"attention_backward", "The gradients of `attention`"> {
+  let arguments = !con(attentionOperands, !setdagop(attentionResults, ins),
+                       (ins Rt_Floats<"R* F">:$cotangent), attentionAttrs);
+  let results = (outs Rt_Floats<"Q*">:$query_gradient,
+      Rt_Floats<"K*">:$key_gradient, Rt_Floats<"V* F">:$value_gradient);
 }
 
-def Rt_SparseConvOp : Rt_KernelOp<"sparse_conv", "Applies a rulebook"> {
-  let arguments = (ins Sgrad_Rulebook:$rulebook, Rt_Buffer:$x, Rt_Buffer:$kernel,
-      Sgrad_I64<"1">:$groups, Sgrad_Bool<>:$reversed, Sgrad_Bool<>:$adjoint);
+//===----------------------------------------------------------------------===//
+// Sparse convolution
+//===----------------------------------------------------------------------===//
+
+defvar hasGroups = Rt_Requires<"'groups' is positive", "getGroups() > 0">;
+
+def Rt_SparseConvOp : Rt_KernelOp<"SparseConv", "sparse_conv",
+    "Applies a rulebook", [Rt_Rule, hasGroups]> {
+  let description = [{
+    Takes x [input sites, C] to [output sites, O], or the other way if
+    `reversed`. `kernel` is [kD, kH, kW, C / groups, O], or with `adjoint` that
+    of the convolution from O to C, [kD, kH, kW, O / groups, C].
+  }];
+  let arguments = (ins Sgrad_Rulebook:$rulebook, Rt_Floats<"_ _">:$x,
+      Rt_Floats<"_ _ _ _ _">:$kernel, Sgrad_I64<"1">:$groups,
+      Sgrad_Bool<>:$reversed, Sgrad_Bool<>:$adjoint);
+  let results = (outs Rt_Floats<"_ _">:$result);
 }
 
-def Rt_SparseConvKernelGradOp : Rt_KernelOp<"sparse_conv_kernel_grad",
-    "The gradient of `sparse_conv`'s kernel"> {
-  let arguments = (ins Sgrad_Rulebook:$rulebook, Rt_Buffer:$x,
-      Rt_Buffer:$cotangent, Sgrad_I64<"1">:$groups, Sgrad_Bool<>:$reversed);
+def Rt_SparseConvKernelGradOp : Rt_KernelOp<"SparseConv",
+    "sparse_conv_kernel_grad", "The gradient of `sparse_conv`'s kernel",
+    [Rt_Rule, hasGroups]> {
+  let arguments = (ins Sgrad_Rulebook:$rulebook, Rt_Floats<"_ _">:$x,
+      Rt_Floats<"_ O">:$cotangent, Sgrad_I64<"1">:$groups,
+      Sgrad_Bool<>:$reversed);
+  let results = (outs Rt_Floats<"_ _ _ _ O">:$result);
 }
 
-// `sizes` are the result's.
-class Rt_ConvLikeOp<string mnemonic, string what, dag buffers>
-    : Rt_KernelOp<mnemonic, what> {
+//===----------------------------------------------------------------------===//
+// Dense convolution
+//===----------------------------------------------------------------------===//
+
+defvar convInput = Rt_Floats<"N _ _ _ *">;
+defvar convWeight = Rt_Floats<"O _ _ _ *">;
+defvar convOutput = Rt_Floats<"N O _ _ *">;
+
+class Rt_ConvLikeOp<string mnemonic, string what, dag buffers, Type computed>
+    : Rt_KernelOp<"DenseConv", mnemonic, what, [
+        Rt_Rule, AllRanksMatch<Sgrad_Names<buffers>.names # ["result"]>,
+        Rt_SizesOfResult,
+        Rt_Requires<"each list has a valid number for each of 2 or 3 axes", [{
+          rankOf(getResult()) <= 5 &&
+          isList(getStride(), rankOf(getResult()) - 2, /*least=*/1) &&
+          isList(getDilation(), rankOf(getResult()) - 2, /*least=*/1) &&
+          isList(getPadding(), rankOf(getResult()) - 2, /*least=*/0)}]>]> {
+  let description = [{
+    `sizes` are the result's. x is [N, C, spatial] and the weight [O, C, window],
+    or [C * multiplier, 1, window] if `depthwise`. Each sum covers the taps that
+    fall inside x, so the output may have more or fewer positions than x has
+    windows, and an infinite factor never meets the padding.
+  }];
   let arguments = !con(buffers, (ins Variadic<Index>:$sizes,
       BoolAttr:$depthwise, DenseI64ArrayAttr:$dilation,
       DenseI64ArrayAttr:$padding, DenseI64ArrayAttr:$stride));
+  let results = (outs computed:$result);
 }
 
 def Rt_ConvOp : Rt_ConvLikeOp<"conv", "Dense convolution",
-    (ins Rt_Buffer:$x, Rt_Buffer:$weight)>;
+    (ins convInput:$x, convWeight:$weight), convOutput>;
 def Rt_ConvInputGradOp : Rt_ConvLikeOp<"conv_input_grad",
     "The gradient of `conv`'s input",
-    (ins Rt_Buffer:$cotangent, Rt_Buffer:$weight)>;
+    (ins convOutput:$cotangent, convWeight:$weight), convInput>;
 def Rt_ConvWeightGradOp : Rt_ConvLikeOp<"conv_weight_grad",
-    "The gradient of `conv`'s weight", (ins Rt_Buffer:$x, Rt_Buffer:$cotangent)>;
+    "The gradient of `conv`'s weight",
+    (ins convInput:$x, convOutput:$cotangent), convWeight>;
 
-def Rt_ScatterOp : Rt_KernelOp<"scatter", "Sums or maximises slices by index"> {
-  let arguments = (ins Rt_Buffer:$indices, Rt_Buffer:$updates, Index:$size,
-                       Sgrad_I64<"0">:$axis, Sgrad_Bool<>:$maximum);
+//===----------------------------------------------------------------------===//
+// Indexing
+//===----------------------------------------------------------------------===//
+
+def Rt_ScatterOp : Rt_KernelOp<"Indexing", "scatter",
+    "Sums or maximises slices by index", [
+    Rt_Rule, AllRanksMatch<["updates", "result"]>,
+    Rt_Requires<"'updates' has a slice along 'axis' for each index", [{
+      getAxis() >= 0 && getAxis() < rankOf(getUpdates()) &&
+      sizesAgree(getIndices(), 0, getUpdates(), getAxis())}]>]> {
+  let description = [{
+    Combines slice i of `updates` along `axis` into slice `indices[i]` of a
+    result that has `size` slices and starts as zeros, or as -inf for `maximum`.
+    Indices are below `size`, and negative ones are skipped. Long f32 sums do not
+    drift. A maximum takes only floats, and propagates NaN.
+  }];
+  let arguments = (ins Rt_Indices<"_">:$indices, Rt_Numbers<"_ *">:$updates,
+                       Index:$size, Sgrad_I64<"0">:$axis, Sgrad_Bool<>:$maximum);
+  let results = (outs Rt_Numbers<"_ *">:$result);
 }
 
-def Rt_PutOp : Rt_KernelOp<"put", "Puts elements among zeros by index", []> {
+def Rt_PutOp : Rt_KernelOp<"Indexing", "put",
+    "Puts slices among zeros by index"> {
   let description = "Of a repeated index, the last one stays.";
-  let arguments = (ins Rt_Buffer:$indices, Rt_Buffer:$updates, Index:$size);
+  let arguments = (ins Rt_Indices<"N">:$indices, Rt_Floats<"N S*">:$updates,
+                       Index:$size);
+  let results = (outs Rt_Floats<"_ S*">:$result);
 }
 
-def Rt_UniformOp : Rt_KernelOp<"uniform", "Uniform draws in [0, 1)", []> {
+//===----------------------------------------------------------------------===//
+// Random draws, which Runtime/Philox.h defines
+//===----------------------------------------------------------------------===//
+
+def Rt_UniformOp : Rt_KernelOp<"Random", "uniform", "Uniform draws in [0, 1)",
+                               [Rt_SizesOfResult]> {
   let arguments = (ins I64:$seed, Variadic<Index>:$sizes);
+  let results = (outs Rt_Floats<"*">:$result);
 }
 
-def Rt_KeepMaskOp : Rt_KernelOp<"keep_mask", "What dropout keeps", []> {
+def Rt_KeepMaskOp : Rt_KernelOp<"Random", "keep_mask",
+    "What dropout keeps, if it drops with probability `dropout`",
+    [Rt_SizesOfResult]> {
   let arguments = (ins I64:$seed, F64:$dropout, Variadic<Index>:$sizes);
+  let results = (outs Rt_Mask<"*">:$result);
 }
 
 def Rt_FoldSeedOp : Rt_CallOp<"fold_seed", "Derives a seed"> {

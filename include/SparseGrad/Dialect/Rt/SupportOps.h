@@ -3,7 +3,7 @@
 #ifndef SPARSEGRAD_DIALECT_RT_SUPPORTOPS_H
 #define SPARSEGRAD_DIALECT_RT_SUPPORTOPS_H
 
-#include "SparseGrad/Dialect/Dialect.h"
+#include "SparseGrad/Dialect/Rt/Signature.h"
 
 #define GET_OP_CLASSES
 #include "SparseGrad/Dialect/Rt/SupportOps.h.inc"

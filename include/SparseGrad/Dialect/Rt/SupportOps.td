@@ -30,14 +30,25 @@ def Rt_TakeOp : Rt_Op<"take", [
 
 def Rt_ReadOp : Rt_Op<"read"> {
   let summary = "In a `linalg` body: an element if `guard` holds, or else zero";
-  let arguments = (ins Rt_Buffer:$x, I1:$guard, Variadic<Index>:$indices);
+  let arguments = (ins AnyTypeOf<[AnyRankedTensor, AnyMemRef]>:$x, I1:$guard,
+                       Variadic<Index>:$indices);
   let results = (outs AnyType:$result);
 }
 
-def Rt_ConstantOp : Rt_CallOp<"constant", "Copies a constant to the device"> {
+def Rt_ConstantOp : Rt_CallOp<"constant", "Copies a constant to the device", [
+    Rt_SizesOfResult, AllElementTypesMatch<["value", "result"]>,
+    AllShapesMatch<["value", "result"]>]> {
   let arguments = (ins Variadic<Index>:$sizes, ElementsAttr:$value);
-  let results = (outs Rt_Buffer:$result);
+  let results = (outs Rt_Numbers<"*">:$result);
+  let profiled = true;
 }
+
+def : Rt_Function<"allocate", "What `memref.alloc` lowers to",
+    (ins Variadic<Index>:$sizes), (outs Rt_Numbers<"*">:$result)>;
+def : Rt_Function<"load", "Reads one element of a device's memory",
+    (ins Rt_Numbers<"">:$cell), (outs AnyType:$value)>;
+def : Rt_Function<"store", "Writes one element of a device's memory",
+    (ins Rt_Numbers<"">:$cell, AnyType:$value), (outs)>;
 
 class Rt_CountOp<string mnemonic, string what>
     : Op<Rt_Dialect, mnemonic, [MemoryEffects<[MemWrite]>]> {
@@ -53,20 +64,31 @@ def Rt_ReleaseOp : Rt_CountOp<"release", "Gives a reference up">;
 // Effects
 //===----------------------------------------------------------------------===//
 
-def Rt_CheckOp : Rt_EffectOp<"check", "Fails unless a condition holds"> {
+class Rt_HasPlaceholders<string text, string count> : Rt_Requires<
+    "'" # text # "' has no more `{}`s than there are values for",
+    "$" # text # ".count(\"{}\") <= " # count>;
+
+def Rt_CheckOp : Rt_EffectOp<"check", "Fails unless a condition holds",
+    [Rt_HasPlaceholders<"message", "getNumbers().size()">]> {
   let description = "Each `{}` in the message stands for the next number.";
   let arguments = (ins I1:$condition, Variadic<Index>:$numbers, StrAttr:$message);
 }
 
 def Rt_CheckRangeOp : Rt_EffectOp<"check_range",
-    "Fails at an element outside [low, high], other than `exempt`"> {
+    "Fails at an element outside [low, high], other than `exempt`",
+    [Rt_HasPlaceholders<"message", "1 + getNumbers().size()">]> {
   let description = "The `{}`s in the message are the element, then the numbers.";
-  let arguments = (ins Rt_Buffer:$x, F64:$low, F64:$high, F64:$exempt,
+  let arguments = (ins Rt_Numbers<"*">:$x, F64:$low, F64:$high, F64:$exempt,
                        Variadic<Index>:$numbers, StrAttr:$message);
+  let profiled = true;
 }
 
-def Rt_PrintOp : Rt_EffectOp<"print", "Prints a line, with a value for each `{}`"> {
-  let arguments = (ins Variadic<AnyType>:$values, StrAttr:$format);
+def Rt_Printable : AnyTypeOf<[Rt_Numbers<"*">] # Sgrad_numbers,
+                             "number, dense tensor or contiguous memref">;
+
+def Rt_PrintOp : Rt_EffectOp<"print", "Prints a line, with a value for each `{}`",
+    [Rt_HasPlaceholders<"format", "getValues().size()">]> {
+  let arguments = (ins Variadic<Rt_Printable>:$values, StrAttr:$format);
 }
 
 def Rt_ArgumentsOp : Rt_EffectOp<"arguments", "What the host called with"> {
@@ -86,13 +108,20 @@ def Rt_EmptyTapeOp : Rt_CallOp<"empty_tape", "A tape of no iterations"> {
   let assemblyFormat = "attr-dict `:` qualified(type($result))";
 }
 
-def Rt_PushOp : Rt_CallOp<"push", "Appends one iteration's values", [Rt_Rule]> {
+// Once sparse tensors are split, a tape's type lists nothing.
+defvar matchesTape = Rt_Requires<"the values are what the tape's type lists", [{
+  getTape().getType().getSaved().empty() ||
+  areAlike(getValues().getTypes(), getTape().getType().getSaved())}]>;
+
+def Rt_PushOp : Rt_CallOp<"push", "Appends one iteration's values",
+                          [Rt_Rule, matchesTape]> {
   let arguments = (ins Sgrad_Tape:$tape, Variadic<AnyType>:$values);
   let results = (outs Sgrad_Tape:$result);
+  let profiled = true;
 }
 
 def Rt_PopOp : Rt_CallOp<"pop", "Removes the last iteration's values",
-                         [Rt_Rule, Rt_SharedResults]> {
+                         [Rt_Rule, Rt_SharedResults, matchesTape]> {
   let arguments = (ins Sgrad_Tape:$tape);
   let results = (outs Sgrad_Tape:$rest, Variadic<AnyType>:$values);
 }

@@ -1,13 +1,14 @@
-//===- Schedule.cpp - The order in which products visit rows --------------===//
+//===- RowPlan.cpp - A matrix pattern divided into tasks ------------------===//
 //
 // A pattern is visited in its own order, so that its values are read in place.
-// A transpose has to move its values anyway, and so takes a better order: rows
-// of equal length together, which makes loop exits predictable, and then the
-// pieces of dense rows by panel of columns, whose operands stay in L2.
+// A transpose has to move its values anyway, and so takes a better order. Rows
+// of equal length come together, which makes loop exits predictable. Dense rows
+// come last, split by panels of 1,024 columns, so that a panel's operands stay
+// in L2.
 //
 //===----------------------------------------------------------------------===//
 
-#include "CPU/Schedule.h"
+#include "CPU/RowPlan.h"
 
 #include "CPU/Algorithms.h"
 
@@ -17,7 +18,7 @@ namespace {
 constexpr int64_t kMaxSegmentEntries = kMaxChunkEntries / 2;
 constexpr int64_t kMaxChunkSegments = 512;
 constexpr int32_t kPanelColumns = 1024;
-/// A shorter piece does not repay storing and adding its partial sum.
+/// A shorter segment does not repay storing and adding its partial sum.
 constexpr int64_t kMinPanelEntries = 48;
 /// Rows move only within this many, so that results are written near each
 /// other.
@@ -51,12 +52,12 @@ void cutRow(const CompressedRows &matrix, int64_t row, bool byPanel,
 
 /// Fills in the segments in the matrix's order, and returns where each starts.
 Array<int32_t> cutRows(CPUDevice &device, const CompressedRows &matrix,
-                       bool byPanel, Schedule &schedule) {
+                       bool byPanel, RowPlan &plan) {
   int64_t count = 0;
   for (int64_t row = 0; row < matrix.numRows; ++row)
     cutRow(matrix, row, byPanel, [&](int64_t, int64_t) { ++count; });
   checkNumEntries(count);
-  schedule.segments = device.allocateArray<Segment>(count);
+  plan.segments = device.allocateArray<Segment>(count);
   auto starts = device.allocateArray<int32_t>(count);
 
   int32_t next = 0, partial = 0;
@@ -65,48 +66,47 @@ Array<int32_t> cutRows(CPUDevice &device, const CompressedRows &matrix,
     int32_t length = matrix.offsets[row + 1] - matrix.offsets[row];
     cutRow(matrix, row, byPanel, [&](int32_t begin, int32_t end) {
       starts[next] = begin;
-      schedule.segments[next++] = {row, end - begin,
-                                   end - begin < length ? partial++ : -1};
+      plan.segments[next++] = {row, end - begin,
+                               end - begin < length ? partial++ : -1};
     });
     if (partial > first)
-      schedule.splitRows.push_back({row, first, partial});
+      plan.splitRows.push_back({row, first, partial});
   }
-  schedule.numPartials = partial;
+  plan.numPartials = partial;
   return starts;
 }
 
 void reorder(CPUDevice &device, const CompressedRows &matrix,
-             const Array<int32_t> &starts, Schedule &schedule) {
-  Array<Segment> segments = schedule.segments;
+             const Array<int32_t> &starts, RowPlan &plan) {
+  Array<Segment> segments = plan.segments;
   int64_t count = segments.size();
-  int64_t firstPiece =
+  int64_t firstSplit =
       divideCeil(matrix.numRows, kSortedRows) * (kMaxSegmentEntries + 1);
   auto keys = tabulate<uint64_t>(device, count, [&](int64_t i) {
     if (segments[i].partial >= 0)
-      return firstPiece + matrix.columns[starts[i]] / kPanelColumns;
+      return firstSplit + matrix.columns[starts[i]] / kPanelColumns;
     return segments[i].row / kSortedRows * (kMaxSegmentEntries + 1) +
            segments[i].length;
   });
   auto order = tabulate<int32_t>(device, count, [](int64_t i) { return i; });
   sortByKey(device, keys, order,
-            countBits(firstPiece + matrix.numColumns / kPanelColumns + 1));
-  schedule.segments = tabulate<Segment>(
+            countBits(firstSplit + matrix.numColumns / kPanelColumns + 1));
+  plan.segments = tabulate<Segment>(
       device, count, [&](int64_t i) { return segments[order[i]]; });
 
-  schedule.columns = device.allocateArray<int32_t>(matrix.columns.size());
-  schedule.entries = device.allocateArray<int32_t>(schedule.numEntries);
-  schedule.positions = device.allocateArray<int32_t>(schedule.numEntries);
+  plan.columns = device.allocateArray<int32_t>(matrix.columns.size());
+  plan.entries = device.allocateArray<int32_t>(plan.numEntries);
+  plan.positions = device.allocateArray<int32_t>(plan.numEntries);
   int64_t position = 0;
   for (int32_t i : order) {
     for (int32_t j = starts[i]; j < starts[i] + segments[i].length; ++j) {
-      schedule.columns[position] = matrix.columns[j];
-      schedule.entries[position++] = matrix.entries[j];
+      plan.columns[position] = matrix.columns[j];
+      plan.entries[position++] = matrix.entries[j];
     }
   }
-  std::fill_n(&schedule.columns[position], kColumnPadding, 0);
-  device.forEach(schedule.numEntries, 4, [&](int64_t i) {
-    schedule.positions[schedule.entries[i]] = i;
-  });
+  std::fill_n(&plan.columns[position], kColumnPadding, 0);
+  device.forEach(plan.numEntries, 4,
+                 [&](int64_t i) { plan.positions[plan.entries[i]] = i; });
 }
 
 std::vector<Chunk> groupSegments(const Array<Segment> &segments) {
@@ -126,21 +126,21 @@ std::vector<Chunk> groupSegments(const Array<Segment> &segments) {
 
 } // namespace
 
-const Schedule &getSchedule(CPUDevice &device, const Pattern &pattern,
-                            bool transposed) {
-  return pattern.memoize<Schedule>({transposed}, [&] {
+const RowPlan &getRowPlan(CPUDevice &device, const Pattern &pattern,
+                          bool transposed) {
+  return pattern.memoize<RowPlan>({transposed}, [&] {
     CompressedRows matrix = compressRows(device, pattern, transposed);
-    Schedule schedule;
-    schedule.numRows = matrix.numRows;
-    schedule.numColumns = matrix.numColumns;
-    schedule.numEntries = pattern.getNumEntries();
-    schedule.columns = matrix.columns;
+    RowPlan plan;
+    plan.numRows = matrix.numRows;
+    plan.numColumns = matrix.numColumns;
+    plan.numEntries = pattern.getNumEntries();
+    plan.columns = matrix.columns;
     Array<int32_t> starts =
-        cutRows(device, matrix, /*byPanel=*/transposed, schedule);
+        cutRows(device, matrix, /*byPanel=*/transposed, plan);
     if (transposed)
-      reorder(device, matrix, starts, schedule);
-    schedule.chunks = groupSegments(schedule.segments);
-    return schedule;
+      reorder(device, matrix, starts, plan);
+    plan.chunks = groupSegments(plan.segments);
+    return plan;
   });
 }
 

@@ -1,0 +1,79 @@
+//===- Memory.cpp - The calls for buffers and entry points ----------------===//
+
+#include "Generated/HostCalls.h"
+
+namespace sgrad::runtime {
+
+static SgradBuffer describeScalar(SgradElement element) {
+  return {nullptr, nullptr, element, SGRAD_SCALAR_RANK, {}};
+}
+
+Buffer host::allocate(Context &context, const AllocateArgs &args) {
+  Buffer buffer =
+      context.device.allocate(args.resultElement, args.sizes.toShape());
+  if (Profile *profile = context.options.profile)
+    (*profile)[context.site].allocatedBytes += buffer.getBytes();
+  return buffer;
+}
+
+// Always a copy, so that a result can outlive the code that it came from.
+Buffer host::constant(Context &context, const ConstantArgs &args) {
+  Buffer buffer =
+      context.device.allocate(args.resultElement, args.sizes.toShape());
+  context.device.copyFromHost(buffer.getData(), args.value, buffer.getBytes());
+  return buffer;
+}
+
+SgradBuffer host::load(Context &context, const LoadArgs &args) {
+  SgradBuffer value = describeScalar(args.cell.getElement());
+  context.device.copyToHost(value.shape, args.cell.getData(),
+                            args.cell.getBytes());
+  return value;
+}
+
+void host::store(Context &context, const StoreArgs &args) {
+  context.device.copyFromHost(args.cell.getData(), args.value.shape,
+                              args.cell.getBytes());
+}
+
+// In these two, a sparse tensor is its pattern and then its values.
+
+std::vector<SgradBuffer> host::arguments(Context &context,
+                                         const ArgumentsArgs &) {
+  std::vector<SgradBuffer> descriptors;
+  descriptors.reserve(2 * context.arguments.size());
+  for (const Tensor &argument : context.arguments) {
+    const Buffer &values = argument.values;
+    if (argument.pattern)
+      descriptors.push_back({const_cast<Pattern *>(argument.pattern.get()),
+                             nullptr,
+                             SGRAD_I64,
+                             SGRAD_HANDLE_RANK,
+                             {}});
+    if (argument.layout == SGRAD_SCALAR) {
+      descriptors.push_back(describeScalar(values.getElement()));
+      std::memcpy(descriptors.back().shape, values.getData(),
+                  values.getBytes());
+    } else {
+      descriptors.push_back(values.getView());
+    }
+  }
+  return descriptors;
+}
+
+void host::results(Context &context, const ResultsArgs &args) {
+  for (int64_t index = 0; index < args.values.size(); ++index) {
+    const SgradBuffer &first = args.values[index];
+    if (first.rank == SGRAD_SCALAR_RANK) {
+      context.results.push_back(makeScalar(first.element, first.shape));
+      continue;
+    }
+    Tensor &result = context.results.emplace_back();
+    result.deviceKind = context.device.getOptions().kind;
+    if (first.rank == SGRAD_HANDLE_RANK)
+      result.pattern = readHandle<Pattern>(args.values[index++]);
+    result.values = Buffer(&args.values[index]);
+  }
+}
+
+} // namespace sgrad::runtime
