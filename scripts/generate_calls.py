@@ -154,7 +154,9 @@ class Call:
             enum = upper_camel(name)
             read = f"toEnum<{self.args}::{enum}>({{0}}, {{{quote(cases)}}})"
             kind = Kind(enum, read, parameter=kind.parameter)
-            return Value(name, kind, f"{enum}::{upper_camel(cases[0])}", cases=(*cases,))
+            return Value(
+                name, kind, f"{enum}::{upper_camel(cases[0])}", cases=(*cases,)
+            )
         # The lowering passes only 64-bit numbers as they are.
         if kind.field in ("int64_t", "double") and "64" not in record["summary"]:
             return None
@@ -227,7 +229,9 @@ class Call:
     def write_entry_point(self) -> str:
         parameters = ["Context *context, SgradBuffer *descriptors, int64_t count"]
         parameters += [declare(v.kind.parameter, v.field) for v in self.attributes]
-        lines = [f"void sgrad_rt_{self.name}(\n    " + ",\n    ".join(parameters) + ") {"]
+        lines = [
+            f"void sgrad_rt_{self.name}(\n    " + ",\n    ".join(parameters) + ") {"
+        ]
         lines.append("  Frame frame(*context, descriptors, count);")
         if self.profiled:
             lines.append("  CostScope cost(*context);")
@@ -335,7 +339,9 @@ def main() -> None:
     parser.add_argument("tblgen", nargs="+", help="llvm-tblgen, and MLIR's -I flags")
     options = parser.parse_args()
 
-    wanted = {ROOT / name: text for name, text in generate(read_calls(options.tblgen)).items()}
+    wanted = {
+        ROOT / name: text for name, text in generate(read_calls(options.tblgen)).items()
+    }
     for path in sorted({*wanted, *(ROOT / KERNELS).glob("*.h")}):
         # An untouched file spares its includers a rebuild.
         if path.exists() and path.read_text() == wanted.get(path):

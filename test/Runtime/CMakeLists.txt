@@ -24,3 +24,7 @@ target_compile_definitions(sgrad-cpu-tests PRIVATE
 add_test(NAME runtime-cpu COMMAND sgrad-cpu-tests --gtest_brief=1)
 set_tests_properties(runtime-cpu PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 target_compile_options(sgrad-cpu-tests PRIVATE -Og)
+
+if(TARGET sgrad-compile)
+  sgrad_add_pytest(runtime-compiled test_compiled.py)
+endif()
