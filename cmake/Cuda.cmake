@@ -14,6 +14,13 @@ else()
   set(CMAKE_CUDA_COMPILER "")
 endif()
 
+# The runtime loads the CUDA device by name, so no link makes `target` build it.
+function(sgrad_depend_on_cuda target)
+  if(TARGET SparseGradCUDA)
+    add_dependencies(${target} SparseGradCUDA)
+  endif()
+endfunction()
+
 if(CMAKE_CUDA_COMPILER)
   # Later GPUs compile the PTX of the last architecture.
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})

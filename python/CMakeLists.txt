@@ -17,6 +17,7 @@ nanobind_add_module(SparseGradPython NB_SUPPRESS_WARNINGS NOMINSIZE
 # Naming both here, under an RPATH rather than a RUNPATH, finds those first.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 target_link_libraries(SparseGradPython PRIVATE SparseGradJIT OpenMP::OpenMP_CXX)
+sgrad_depend_on_cuda(SparseGradPython)
 target_link_options(SparseGradPython PRIVATE LINKER:--disable-new-dtags,--no-as-needed)
 set_target_properties(SparseGradPython PROPERTIES
   OUTPUT_NAME _native

@@ -3,10 +3,11 @@
 import json
 import os
 import shutil
+import site
 import socket
 import subprocess
-import sys
 import tarfile
+import venv
 from pathlib import Path
 
 import pytest
@@ -153,8 +154,8 @@ def test_language_server(prefix):
 
 
 @pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """The working tree, uncommitted changes included, as a git URL."""
+def checkout(tmp_path_factory):
+    """A git repository of the working tree, uncommitted changes included."""
     if not (ROOT / ".git").exists():
         pytest.skip("the sources are not a git checkout")
     folder = tmp_path_factory.mktemp("repository")
@@ -166,7 +167,12 @@ def repository(tmp_path_factory):
     identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
     for words in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "Snapshot"]):
         run("git", *identity, *words, cwd=folder)
-    return folder.as_uri()
+    return folder
+
+
+@pytest.fixture
+def repository(checkout):
+    return checkout.as_uri()
 
 
 def test_fetch_content(examples, repository, tmp_path):
@@ -186,47 +192,67 @@ def test_fetch_content(examples, repository, tmp_path):
     )
 
 
+def install(folder, source, **options):
+    """The Python of a new environment, after `pip install source` in it."""
+    venv.create(folder, symlinks=True, with_pip=True)
+    python = folder / "bin/python"
+    # It borrows this interpreter's NumPy, SciPy and PyTorch.
+    packages = next(folder.glob("lib/python*/site-packages"))
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    run(folder / "bin/pip", "install", source, **options)
+    return python
+
+
 @pytest.fixture(scope="module")
-def installed(repository, tmp_path_factory):
-    """The environment of a Python that has the package from a wheel."""
-    folder = tmp_path_factory.mktemp("wheel")
-    pip = [sys.executable, "-m", "pip"]
-    flags = ["--no-deps", "--no-build-isolation", "--no-index"]
-    settings = {"CMAKE_ARGS": "-DSGRAD_BUILD_CUDA=OFF"}
-    run(*pip, "wheel", *flags, "-w", folder, f"git+{repository}", env=settings)
-    run(*pip, "install", *flags, "--target", folder / "site", *folder.glob("*.whl"))
-    return {"PYTHONPATH": str(folder / "site")}
+def python(checkout, tmp_path_factory):
+    return install(tmp_path_factory.mktemp("environment"), ".", cwd=checkout)
 
 
-def test_wheel(examples, installed):
-    package = Path(installed["PYTHONPATH"], "sparsegrad")
+def check_package(python, examples):
+    (package,) = python.parents[1].glob("lib/python*/site-packages/sparsegrad")
     assert_stands_alone(package)
     assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
+    cuda = "lib/libSparseGradCUDA.so"
+    assert (package / cuda).exists() == (BUILD / cuda).exists()
     code = """
 import scipy.sparse, sparsegrad
 a = scipy.sparse.csr_array([[1, 2], [0, 3]])
 print(sparsegrad.compile("layer.mlir").layer(a, [[1, 0], [0, 1]], [[5], [-1]]).tolist())
 """
-    output = run(sys.executable, "-c", code, cwd=examples, env=installed)
-    assert output == "[[3.0], [0.0]]\n"
+    assert run(python, "-c", code, cwd=examples) == "[[3.0], [0.0]]\n"
 
 
-def test_pytorch_example_learns(examples, installed):
+def test_pip_installs_a_checkout(examples, python):
+    check_package(python, examples)
+
+
+def test_pip_installs_a_url(examples, repository, tmp_path):
+    check_package(install(tmp_path, f"git+{repository}"), examples)
+
+
+def test_the_runner_alone_brings_the_cuda_device():
+    """`make run` builds only that target."""
+    commands = run("ninja", "-t", "commands", "sgrad-run", cwd=BUILD)
+    cuda = "lib/libSparseGradCUDA.so"
+    assert (cuda in commands) == (BUILD / cuda).exists()
+
+
+def test_pytorch_example_learns(examples, python):
     pytest.importorskip("torch")
-    output = run(sys.executable, "from_pytorch.py", cwd=examples, env=installed)
+    output = run(python, "from_pytorch.py", cwd=examples)
     assert float(output.split()[-1]) > 0.95
 
 
-def test_pytorch_example_repeats(examples, installed):
+def test_pytorch_example_repeats(examples, python):
     torch = pytest.importorskip("torch")
     for name in ("first.pt", "second.pt"):
         flags = ["--steps=10", f"--save-gradients={name}"]
-        run(sys.executable, "from_pytorch.py", *flags, cwd=examples, env=installed)
+        run(python, "from_pytorch.py", *flags, cwd=examples)
     first, second = (torch.load(examples / name) for name in ("first.pt", "second.pt"))
     torch.testing.assert_close(second, first, rtol=0, atol=0)
 
 
-def test_two_processes_match_one(examples, installed):
+def test_two_processes_match_one(examples, python):
     torch = pytest.importorskip("torch")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -234,11 +260,11 @@ def test_two_processes_match_one(examples, installed):
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     for launcher, name in (([], "one.pt"), (torchrun, "two.pt")):
         run(
-            sys.executable,
+            python,
             *launcher,
             *["from_pytorch.py", "--steps=1", f"--save-gradients={name}"],
             cwd=examples,
-            env=installed | {"GLOO_SOCKET_IFNAME": "lo"},
+            env={"GLOO_SOCKET_IFNAME": "lo"},
             timeout=300,
         )
     one, two = (torch.load(examples / name) for name in ("one.pt", "two.pt"))

@@ -10,3 +10,4 @@ target_link_libraries(SparseGradRunDriver PUBLIC SparseGradJIT SparseGradIO)
 
 add_executable(sgrad-run sgrad-run.cpp)
 target_link_libraries(sgrad-run PRIVATE SparseGradRunDriver)
+sgrad_depend_on_cuda(sgrad-run)
