@@ -188,7 +188,7 @@ def test_fetch_content(examples, repository, tmp_path):
     target = "examples/CMakeFiles/from-cpp.dir/from_cpp.cpp.o"
     run("ninja", target, cwd=tmp_path / "build")
     assert "libSparseGradJIT.so" in run(
-        "ninja", "-n", "from-cpp", cwd=tmp_path / "build"
+        "ninja", "-t", "commands", "from-cpp", cwd=tmp_path / "build"
     )
 
 
