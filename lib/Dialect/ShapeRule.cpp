@@ -325,7 +325,8 @@ LogicalResult ShapeRule::verify(Operation *op) {
   if (rule.failed())
     return failure();
   for (const auto &[name, count] : rule.numUses)
-    SGRAD_ASSERT((count > 1 || !llvm::isAlpha(name.front())) &&
+    SGRAD_ASSERT((count > 1 || !llvm::isAlpha(name.front()) ||
+                  !isa<SgradDialect>(op->getDialect())) &&
                  "a dimension that is named once constrains nothing");
   return success();
 }

@@ -81,7 +81,8 @@ LogicalResult addDerivatives(ModuleOp module, const CompileOptions &options) {
         return failure();
       function = *selection;
     }
-    if (derivative.split ? failed(addSplitFunctions(function, derivative.wrt))
+    if (derivative.split ? failed(addSplitFunctions(function, derivative.wrt,
+                                                    options.optimize))
                          : failed(addVjpFunction(function, derivative.wrt)))
       return failure();
   }

@@ -52,6 +52,7 @@ class Entry:
     """A native function with its types."""
 
     def __init__(self, engine: _native.Engine, name: str) -> None:
+        self.name = name
         self.native = engine.lookup(name)
         self.parameters = [Type(*fields) for fields in self.native.parameters]
         self.results = [Type(*fields) for fields in self.native.results]

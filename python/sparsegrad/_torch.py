@@ -47,7 +47,13 @@ def _run(
     ]
     tensors: list[torch.Tensor] = []
     result_plans: Plans = []
-    for result in entry.native.call(device, arguments, num_results, False):
+    try:
+        results = entry.native.call(device, arguments, num_results, False)
+    except _native.Error as error:
+        # The user knows the function, and not the entry points derived from it.
+        message = str(error).replace(f"'{entry.name}'", f"'{callee.name}'")
+        raise _native.Error(message) from None
+    for result in results:
         plan, values = result if isinstance(result, tuple) else (None, result)
         tensors.append(_to_tensor(values))
         result_plans.append(plan)

@@ -268,3 +268,29 @@ def test_duplicates_that_coalescing_would_hide():
     assert sparsegrad.Pattern(tensor).indices.tolist() == [[0, 1]]
     with pytest.raises(ValueError, match="entries 0 and 2"):
         sparsegrad.Pattern(tensor, duplicates="refuse")
+
+
+def test_a_message_names_the_users_function():
+    linear = sparsegrad.compile("""func.func @linear(%x: tensor<2xf32>) -> tensor<2xf32> {
+      return %x : tensor<2xf32>
+    }""").linear
+    with pytest.raises(sparsegrad.Error, match="argument 0 of 'linear' is"):
+        linear(torch.ones(3, requires_grad=True))
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_function_that_ends_in_a_branch(training, optimize):
+    text = """!v = tensor<2xf64>
+    func.func @f(%x: !v, %training: i1) -> !v {
+      %y = scf.if %training -> !v {
+        %t = sgrad.tanh %x : (!v) -> !v
+        scf.yield %t : !v
+      } else {
+        scf.yield %x : !v
+      }
+      return %y : !v
+    }"""
+    x = leaf(X[1])
+    sparsegrad.compile(text, optimize=optimize).f(x, training).sum().backward()
+    close(x.grad, 1 - X[1].tanh() ** 2 if training else torch.ones_like(x))

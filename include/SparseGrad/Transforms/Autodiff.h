@@ -21,7 +21,8 @@ mlir::FailureOr<mlir::func::FuncOp> addVjpFunction(mlir::func::FuncOp function,
 /// `<f>_backward(saved..., cotangents...) -> gradients`. Saved values are
 /// scalars and tensors. The rest of the module is left as it is.
 mlir::FailureOr<std::pair<mlir::func::FuncOp, mlir::func::FuncOp>>
-addSplitFunctions(mlir::func::FuncOp function, llvm::ArrayRef<int64_t> wrt);
+addSplitFunctions(mlir::func::FuncOp function, llvm::ArrayRef<int64_t> wrt,
+                  bool optimize = true);
 
 } // namespace sgrad
 

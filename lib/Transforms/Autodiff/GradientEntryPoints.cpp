@@ -154,7 +154,7 @@ static void fill(func::FuncOp function, func::FuncOp vjp,
 }
 
 FailureOr<std::pair<func::FuncOp, func::FuncOp>>
-addSplitFunctions(func::FuncOp function, ArrayRef<int64_t> wrt) {
+addSplitFunctions(func::FuncOp function, ArrayRef<int64_t> wrt, bool optimize) {
   OwningOpRef<ModuleOp> scratch = function->getParentOfType<ModuleOp>().clone();
   auto primal = scratch->lookupSymbol<func::FuncOp>(function.getName());
   for (auto other : scratch->getOps<func::FuncOp>())
@@ -166,7 +166,9 @@ addSplitFunctions(func::FuncOp function, ArrayRef<int64_t> wrt) {
     return failure();
   FailureOr<func::FuncOp> vjp = addVjpFunction(primal, wrt);
   PassManager passes(function.getContext());
-  buildDifferentiationPipeline(passes, {});
+  PipelineOptions options;
+  options.optimize = optimize;
+  buildDifferentiationPipeline(passes, options);
   // A forward branch that is merged with a backward one could not be cut.
   passes.addNestedPass<func::FuncOp>(
       createSimplifyPass({/*controlFlow=*/false}));
