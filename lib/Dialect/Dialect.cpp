@@ -101,11 +101,11 @@ static ParseResult refuseUnknownOp(OpAsmParser &parser, OperationState &state) {
     StringRef name = known.stripDialect();
     unsigned edits = written.edit_distance_insensitive(name);
     bool isPart = name.contains_insensitive(written) || written.contains(name);
-    return std::tuple(isInternal(name), edits > 1 && !isPart, edits);
+    return std::tuple(!isa<SgradDialect>(known.getDialect()), isInternal(name),
+                      edits > 1 && !isPart, edits);
   };
   RegisteredOperationName nearest = *llvm::min_element(
-      state.getContext()->getRegisteredOperationsByDialect(
-          SgradDialect::getDialectNamespace()),
+      state.getContext()->getRegisteredOperations(),
       [&](auto lhs, auto rhs) { return getDistance(lhs) < getDistance(rhs); });
   return parser.emitError(parser.getNameLoc())
          << "is unknown; did you mean '" << nearest.getStringRef() << "'?";
