@@ -3,6 +3,7 @@
 #include "SparseGrad/Dialect/ShapeRule.h"
 #include "SparseGrad/InitAll.h"
 
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Parser/Parser.h"
 

@@ -46,7 +46,10 @@ def test_optimising_does_not_change_a_message(body, shapes, op):
 @pytest.mark.parametrize(
     ("body", "op"),
     [
-        ("%r = linalg.matmul ins(%a, %x : !a, !m) outs(%y : !m) -> !m", "linalg.matmul"),
+        (
+            "%r = linalg.matmul ins(%a, %x : !a, !m) outs(%y : !m) -> !m",
+            "linalg.matmul",
+        ),
         ("%r = tensor.concat dim(1) %x, %y : (!m, !m) -> !m", "tensor.concat"),
     ],
 )
@@ -56,7 +59,10 @@ def test_an_upstream_op_keeps_its_name(body, op):
 
 def test_a_wrong_cotangent_names_the_function():
     message = refuse(
-        "%r = sgrad.neg %x : (!m) -> !m", [(2, 2)] * 3, wrt=[1], cotangents=[np.ones((3, 2))]
+        "%r = sgrad.neg %x : (!m) -> !m",
+        [(2, 2)] * 3,
+        wrt=[1],
+        cotangents=[np.ones((3, 2))],
     )
     assert "'main'" in message and "vjp" not in message
 

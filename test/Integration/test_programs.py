@@ -225,7 +225,7 @@ def test_a_training_loop_runs_in_constant_memory():
 )
 def test_optimisations_keep_the_numbers(file, cuda):
     program = (
-        (ROOT / f"test/Transforms/{file}.mlir")
+        next(ROOT.glob(f"test/Transforms/*/{file}.mlir"))
         .read_text()
         .replace("#CSR", "#Rows")
         .replace("f32", "f64")

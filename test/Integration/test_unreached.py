@@ -62,7 +62,9 @@ SCALARS = {
 @pytest.mark.parametrize("name", SCALARS)
 def test_scalars(name, flags):
     body = f"%root = math.sqrt %x : f64\n%twice = arith.addf %x, %x : f64\n{SCALARS[name]}\n%r"
-    result = run(main("(%x: f64, %no: i1, %n: index) -> f64", body), [-1, 0, 0], *flags, wrt=[0])
+    result = run(
+        main("(%x: f64, %no: i1, %n: index) -> f64", body), [-1, 0, 0], *flags, wrt=[0]
+    )
     assert (result["result0"], result["grad0"]) == (-2, 2)
 
 
@@ -90,8 +92,12 @@ def test_tensors_to_the_second_order(cuda):
     program = main("(%x: !v, %use: i1) -> !v", body, LOSS)
 
     def differentiate(x, use):
-        result = run(program, [np.array(x), use], wrt=[0], cotangents=[np.ones(2)], cuda=cuda)
+        result = run(
+            program, [np.array(x), use], wrt=[0], cotangents=[np.ones(2)], cuda=cuda
+        )
         return [result["result0"], result["grad0"]]
 
     np.testing.assert_allclose(differentiate([0.0, -3.0], 0), [[0, -6], [2, 2]])
-    np.testing.assert_allclose(differentiate([2.0, 4.0], 1), [[1 / 2, 1 / 4], [-1 / 4, -1 / 16]])
+    np.testing.assert_allclose(
+        differentiate([2.0, 4.0], 1), [[1 / 2, 1 / 4], [-1 / 4, -1 / 16]]
+    )
