@@ -28,7 +28,9 @@ def test_a_factor_after_terms_that_cancel():
         %2 = sgrad.mul %1, %c : (!f, !c) -> !f
         %2"""
     large = np.float32([[3e38]])
-    result = run(main("(%a: !g, %x: !f, %y: !f) -> !f", body, F32), [ONE, large, -large])
+    result = run(
+        main("(%a: !g, %x: !f, %y: !f) -> !f", body, F32), [ONE, large, -large]
+    )
     assert result["result0"] == 0
 
 
@@ -66,3 +68,44 @@ def test_a_product_that_is_broadcast_over_batches(batch, factors):
     )
     assert_close(result["result0"], a.data * (u.data @ v.data), 1e-12)
     assert_close(result["grad1"], a.data.sum(0) @ v.data.swapaxes(1, 2), 1e-12)
+
+
+MASKED = {
+    "%z = sgrad.zeros_like %uv : (!m) -> !m\n%x = arith.maximumf %uv, %z : !m": (
+        lambda a, uv: np.maximum(uv, 0)
+    ),
+    """%p = sgrad.cast %u : (!m) -> !f
+       %q = sgrad.cast %v : (!m) -> !f
+       %pq = sgrad.matmul %p, %q : (!f, !f) -> !f
+       %x = sgrad.cast %pq : (!f) -> !m""": lambda a, uv: uv,
+    """%t = sgrad.to_dense %a : (!a) -> !m
+       %x = sgrad.mse_loss %uv, %t {reduction = #sgrad.reduction<none>} : (!m, !m) -> !m""": (
+        lambda a, uv: (uv - a) ** 2
+    ),
+    "%x = sgrad.matmul %a, %uv : (!a, !m) -> !m": lambda a, uv: a @ uv,
+    "%x = sgrad.matmul %uv, %a : (!m, !a) -> !m": lambda a, uv: uv @ a,
+}
+
+
+@pytest.mark.parametrize("expression", MASKED, ids=range(len(MASKED)))
+def test_a_masked_expression_builds_nothing_dense(expression):
+    body = f"""
+        %uv = sgrad.matmul %u, %v : (!m, !m) -> !m
+        {expression}
+        %s = sgrad.mask_as %x, %a : (!m, !a) -> !a
+        %r = sgrad.values %s : (!a) -> !v
+        %r"""
+    program, random = (
+        main("(%a: !a, %u: !m, %v: !m) -> !v", body, F32),
+        np.random.default_rng(0),
+    )
+    stored = random.random((600, 600)) < 0.005
+    a, u, v = stored * random.random(stored.shape), *random.normal(size=(2, 600, 3))
+    inputs, cotangent = [Tensor(a, "csr", stored), u, v.T.copy()], np.ones(stored.sum())
+    sunk, dense = (
+        run(program, inputs, flag, wrt=[1, 2], cotangents=[cotangent])
+        for flag in (f"--memory-limit={a.nbytes // 4}", "-O0")
+    )
+    assert_close(sunk["result0"], MASKED[expression](a, u @ v.T)[stored], 1e-6)
+    for name in ("grad1", "grad2"):
+        assert_close(sunk[name], dense[name], 1e-6)

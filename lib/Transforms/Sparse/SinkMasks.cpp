@@ -11,6 +11,7 @@
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Ops/ArithmeticOps.h"
+#include "SparseGrad/Dialect/Ops/LossOps.h"
 #include "SparseGrad/Dialect/Ops/ProductOps.h"
 #include "SparseGrad/Dialect/Ops/ProgramOps.h"
 #include "SparseGrad/Dialect/Ops/ReductionOps.h"
@@ -71,6 +72,7 @@ private:
 
   Value sinkPointwise(Operation *op, const Placement &placement);
   Value sinkProduct(Value lhs, Value rhs, const Placement &placement);
+  Value sinkSparseProduct(Value lhs, Value rhs, const Placement &placement);
   Value sinkSparse(Value x, const Placement &placement);
   template <typename Op>
   Value sinkReduction(Op op, const Placement &placement);
@@ -184,13 +186,15 @@ Value Sampler::stretchBatches(Value factor, const Placement &placement) {
 Value Sampler::sinkProduct(Value lhs, Value rhs, const Placement &placement) {
   if (sparseRank < 2 || placement.rank != sparseRank ||
       getRank(mask) != sparseRank || getRank(lhs) != sparseRank ||
-      getRank(rhs) != sparseRank || isSparse(lhs) || isSparse(rhs) ||
-      getElementType(lhs) != getElementType(mask))
+      getRank(rhs) != sparseRank || !getElementType(mask).isFloat() ||
+      !getElementType(lhs).isFloat())
     return {};
   // A product with one row or one column is small enough to compute whole.
   if (placement.isStretched(sparseRank - 2) ||
       placement.isStretched(sparseRank - 1))
     return {};
+  if (isSparse(lhs) || isSparse(rhs))
+    return sinkSparseProduct(lhs, rhs, placement);
   SmallVector<int64_t> swap = getMatrixTransposition(sparseRank);
   if (placement.dims == swap) {
     NamedAttribute perm = b.getNamedAttr("perm", b.getDenseI64ArrayAttr(swap));
@@ -202,7 +206,24 @@ Value Sampler::sinkProduct(Value lhs, Value rhs, const Placement &placement) {
   }
   lhs = stretchBatches(lhs, placement);
   rhs = stretchBatches(rhs, placement);
-  return b.infer<ValuesOp>(b.infer<MaskedMatmulOp>({lhs, rhs, mask}));
+  Type like = cast<ShapedType>(mask.getType()).clone(getElementType(lhs));
+  return b.infer<ValuesOp>(
+      b.infer<MaskedMatmulOp>({lhs, rhs, b.createOrFold<CastOp>(like, mask)}));
+}
+
+/// A (U V) is (A U) V, whose factors are as narrow as U and V.
+Value Sampler::sinkSparseProduct(Value lhs, Value rhs,
+                                 const Placement &placement) {
+  auto inner = (isSparse(lhs) ? rhs : lhs).getDefiningOp<MatmulOp>();
+  auto isDenseMatrix = [](Value x) { return !isSparse(x) && getRank(x) == 2; };
+  if (!inner || sparseRank != 2 ||
+      !llvm::all_of(inner->getOperands(), isDenseMatrix))
+    return {};
+  if (isSparse(lhs))
+    return sinkProduct(b.infer<MatmulOp>({lhs, inner.getA()}), inner.getB(),
+                       placement);
+  return sinkProduct(inner.getA(), b.infer<MatmulOp>({inner.getB(), rhs}),
+                     placement);
 }
 
 Value Sampler::sinkSparse(Value x, const Placement &placement) {
@@ -273,6 +294,9 @@ Value Sampler::sink(Value x, Placement placement) {
   if (op->hasTrait<Pointwise>() || isTensorElementwise(op) ||
       isa<StopGradientOp>(op))
     return sinkPointwise(op, placement);
+  // With a rank, a loss is not reduced.
+  if (isa<L1LossOp, MseLossOp, SmoothL1LossOp, SoftMarginLossOp>(op))
+    return sinkPointwise(op, placement);
   if (auto product = dyn_cast<MatmulOp>(op))
     return sinkProduct(product.getA(), product.getB(), placement);
   if (auto addmm = dyn_cast<AddmmOp>(op))
@@ -319,6 +343,8 @@ Value Sampler::sink(Value x, Placement placement) {
         narrowed.dims.push_back(dim);
   } else if (Value scalar = matchFill(op)) {
     source = tensor::FromElementsOp::create(b, scalarType, scalar);
+  } else if (isa<ZerosLikeOp>(op)) {
+    source = arith::ConstantOp::create(b, b.getZeroAttr(scalarType));
   } else if (matchPattern(x, m_Constant(&splat))) {
     source = arith::ConstantOp::create(b, splat.resizeSplat(scalarType));
   } else {
