@@ -6,7 +6,8 @@ sgrad_add_compiler_library(SparseGradJIT
   Libraries.cpp
   ObjectFile.cpp
   Optimize.cpp
-  Source.cpp)
+  Source.cpp
+  VectorMath.cpp)
 add_library(SparseGrad::JIT ALIAS SparseGradJIT)
 target_link_libraries(SparseGradJIT
   PUBLIC SparseGradTransforms SparseGradRuntime

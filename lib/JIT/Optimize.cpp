@@ -8,17 +8,12 @@
 //===----------------------------------------------------------------------===//
 
 #include "Codegen.h"
-#include "Libraries.h"
+#include "VectorMath.h"
 
 #include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
-#include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/Passes/PassBuilder.h"
-#include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/StringSaver.h"
-
-#include <dlfcn.h>
 
 using namespace llvm;
 
@@ -35,54 +30,6 @@ static constexpr StringLiteral kKernelPasses =
     "slp-vectorizer,vector-combine,loop-mssa(licm),instsimplify,adce";
 static constexpr StringLiteral kHostPasses =
     "lower-expect,mem2reg,early-cse,adce,simplifycfg";
-
-/// Tells LLVM of glibc's vector functions, of which it knows only a few.
-static void addVectorMath(TargetLibraryInfoImpl &info, TargetMachine &machine,
-                          StringSaver &strings) {
-  struct Variant {
-    StringRef feature;
-    char isa;
-    unsigned bits;
-  };
-  constexpr Variant kX86[] = {
-      {"+sse2", 'b', 128}, {"+avx2", 'd', 256}, {"+avx512f", 'e', 512}};
-  constexpr Variant kArm[] = {{"+neon", 'n', 128}};
-  const Triple &triple = machine.getTargetTriple();
-  if (!getVectorMathLibrary() || !(triple.isX86_64() || triple.isAArch64()))
-    return;
-
-  std::vector<VecDesc> functions;
-  for (const Variant &variant :
-       triple.isAArch64() ? ArrayRef(kArm) : ArrayRef(kX86)) {
-    if (!machine.getMCSubtargetInfo()->checkFeatures(variant.feature))
-      continue;
-    for (StringRef name :
-         {"acos",  "acosh", "asin",  "asinh", "atan",  "atan2",
-          "atanh", "cbrt",  "cos",   "cosh",  "erf",   "erfc",
-          "exp",   "exp2",  "expm1", "log",   "log10", "log1p",
-          "log2",  "pow",   "sin",   "sinh",  "tan",   "tanh"}) {
-      for (unsigned width : {32, 64}) {
-        unsigned lanes = variant.bits / width;
-        std::string shape = formatv(
-            "N{0}{1}", lanes, name == "pow" || name == "atan2" ? "vv" : "v");
-        StringRef scalar = strings.save(name + (width == 32 ? "f" : ""));
-        StringRef vector =
-            strings.save("_ZGV" + Twine(variant.isa) + shape + "_" + scalar);
-        if (!dlsym(getVectorMathLibrary(), vector.str().c_str()))
-          continue;
-        std::optional<CallingConv::ID> convention;
-        if (triple.isAArch64())
-          convention = CallingConv::AArch64_VectorCall;
-        for (StringRef spelling :
-             {scalar, strings.save("llvm." + name + ".f" + Twine(width))})
-          functions.emplace_back(
-              spelling, vector, ElementCount::getFixed(lanes), /*Masked=*/false,
-              strings.save("_ZGV_LLVM_" + shape), convention);
-      }
-    }
-  }
-  info.addVectorizableFunctions(functions);
-}
 
 /// Has a long sequence of runtime calls compiled quickly rather than well.
 static void compileQuickly(Function &function) {
@@ -149,10 +96,9 @@ static void sanitizeAccesses(Function &function) {
 }
 
 void optimizeModule(Module &module, TargetMachine &machine, bool optimize) {
-  BumpPtrAllocator allocator;
-  StringSaver strings(allocator);
+  VectorMath math(machine);
   TargetLibraryInfoImpl libraries(machine.getTargetTriple());
-  addVectorMath(libraries, machine, strings);
+  math.addTo(libraries);
 
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;
@@ -195,6 +141,9 @@ void optimizeModule(Module &module, TargetMachine &machine, bool optimize) {
     (isHost || !optimize ? hostPasses : kernelPasses).run(*function, functions);
     if (isHost)
       compileQuickly(*function);
+    else if (optimize)
+      math.useOneWidth(*function,
+                       functions.getResult<TargetIRAnalysis>(*function));
   }
 }
 
