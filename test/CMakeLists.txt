@@ -21,7 +21,7 @@ if(TARGET sgrad-opt)
   get_filename_component(llvm_tools ${SGRAD_FILECHECK} DIRECTORY)
   add_test(NAME lit COMMAND ${SGRAD_LIT} --succinct --verbose
     -Dbuild=${PROJECT_BINARY_DIR} -Dllvm=${llvm_tools} ${CMAKE_CURRENT_SOURCE_DIR})
-  foreach(suite against_pytorch docs examples faults limits messages mutations
+  foreach(suite against_pytorch docs edges examples faults limits messages mutations
       op_reference ops programs random_programs rewrites stored_programs unreached
       upstream wild_programs)
     sgrad_add_pytest(${suite} Integration/test_${suite}.py)

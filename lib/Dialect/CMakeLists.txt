@@ -11,10 +11,12 @@ sgrad_add_sources(SparseGradDialect Shapes
 sgrad_add_sources(SparseGradDialect Builders
   Emitter.cpp
   Expr.cpp
+  Grouping.cpp
   IndexNotation.cpp
   LinalgUtils.cpp
   Ops/Attention.cpp
   Ops/BatchNorm.cpp
+  Ops/Scatter.cpp
   Ops/Softmax.cpp
   SparseParts.cpp)
 # The verifier of runtime calls changes with their records.

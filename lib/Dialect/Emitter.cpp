@@ -34,6 +34,15 @@ unsigned getBitWidth(Type scalar) {
   return scalar.isIndex() ? 64 : scalar.getIntOrFloatBitWidth();
 }
 
+static constexpr StringLiteral kKindNames[] = {"sum", "max", "min", "prod"};
+
+StringRef getKindName(Combiner combiner) { return kKindNames[int(combiner)]; }
+
+Combiner getCombinerOfKind(StringRef kind) {
+  SGRAD_ASSERT(llvm::is_contained(kKindNames, kind));
+  return Combiner(llvm::find(kKindNames, kind) - kKindNames);
+}
+
 bool isTensorElementwise(Operation *op) {
   // With a scalar condition, a select picks a whole tensor.
   return op && OpTrait::hasElementwiseMappableTraits(op) &&
@@ -291,11 +300,9 @@ Value Emitter::take(Value tensor, Value indices, int64_t axis, bool guarded) {
 
 Value Emitter::scatter(Value indices, Value updates, Expr size, int64_t axis,
                        Combiner combiner) {
-  SGRAD_ASSERT(combiner != Combiner::Min && "no kernel takes minima");
   RankedTensorType scattered = resize(updates, axis, getStaticShape(size)[0]);
   return rt::ScatterOp::create(*this, scattered, indices, updates,
-                               materialize(size), axis,
-                               combiner == Combiner::Max);
+                               materialize(size), axis, getKindName(combiner));
 }
 
 Value Emitter::infer(StringRef name, ValueRange operands,

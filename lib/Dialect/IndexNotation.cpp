@@ -118,9 +118,31 @@ Value Emitter::generate(Exprs sizes, function_ref<Expr(Exprs)> element) {
 }
 
 Expr combine(Combiner combiner, Expr lhs, Expr rhs) {
-  if (combiner == Combiner::Sum)
+  switch (combiner) {
+  case Combiner::Sum:
     return lhs + rhs;
-  return combiner == Combiner::Max ? max(lhs, rhs) : min(lhs, rhs);
+  case Combiner::Max:
+    return max(lhs, rhs);
+  case Combiner::Min:
+    return min(lhs, rhs);
+  case Combiner::Product:
+    return lhs * rhs;
+  }
+  llvm_unreachable("unknown combiner");
+}
+
+Expr getNeutral(Combiner combiner) {
+  switch (combiner) {
+  case Combiner::Sum:
+    return 0;
+  case Combiner::Max:
+    return -INFINITY;
+  case Combiner::Min:
+    return INFINITY;
+  case Combiner::Product:
+    return 1;
+  }
+  llvm_unreachable("unknown combiner");
 }
 
 Value Emitter::reduce(Combiner combiner, Exprs sizes, Exprs reducedSizes,

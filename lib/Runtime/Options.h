@@ -3,7 +3,8 @@
 #ifndef SPARSEGRAD_RUNTIME_OPTIONS_H
 #define SPARSEGRAD_RUNTIME_OPTIONS_H
 
-#include "SparseGrad/Runtime/Buffer.h"
+#include "SparseGrad/Runtime/Error.h"
+#include "SparseGrad/Runtime/Kernels/Indexing.h"
 
 namespace sgrad::runtime {
 
@@ -16,7 +17,27 @@ inline Activation getActivation(bool relu, double negativeSlope) {
 }
 
 /// What `scatter` and `put` do with the updates of one index.
-enum class ScatterMode { Sum, Max, Last };
+enum class ScatterMode { Sum, Max, Min, Product, Last };
+
+inline ScatterMode getScatterMode(ScatterArgs::Kind kind) {
+  switch (kind) {
+  case ScatterArgs::Kind::Max:
+    return ScatterMode::Max;
+  case ScatterArgs::Kind::Min:
+    return ScatterMode::Min;
+  case ScatterArgs::Kind::Prod:
+    return ScatterMode::Product;
+  case ScatterArgs::Kind::Sum:
+    break;
+  }
+  return ScatterMode::Sum;
+}
+
+/// Positions among the grouped indices take 32 bits.
+inline void checkGroupable(int64_t count) {
+  if (count > INT32_MAX)
+    fail("cannot group ", count, " indices; the limit is ", INT32_MAX);
+}
 
 /// The scalars of `attention` and of `attention_backward`.
 struct AttentionOptions {

@@ -38,6 +38,15 @@ sgrad_add_sources(SparseGradDialect ReverseSweep
   Autodiff/ScalarRules.cpp
   Autodiff/TapeRules.cpp
   Autodiff/TensorRules.cpp)
+sgrad_add_sources(SparseGradTransforms Edges
+  Edges/Batches.cpp
+  Edges/EdgeBlocks.cpp
+  Edges/EdgeValues.cpp
+  Edges/EqualSizes.cpp
+  Edges/Evaluator.cpp
+  Edges/FuseEdges.cpp
+  Edges/MoveToNodes.cpp
+  Edges/SegmentReduction.cpp)
 sgrad_add_sources(SparseGradTransforms Fusion
   Fusion/FuseElementwise.cpp
   Fusion/FuseKernels.cpp
@@ -48,7 +57,9 @@ sgrad_add_sources(SparseGradTransforms Buffers
   Buffers/ReuseBuffers.cpp)
 sgrad_add_sources(SparseGradTransforms Codegen
   Codegen/GenerateLoops.cpp
+  Codegen/LoopDependences.cpp
   Codegen/OutlineKernels.cpp
+  Codegen/RowPrefetcher.cpp
   Codegen/Target.cpp
   Codegen/TaskBuilder.cpp
   Codegen/WrapEntryPoints.cpp)

@@ -31,6 +31,7 @@ void buildDifferentiationPipeline(OpPassManager &passes,
     functions.addPass(createSinkMasksPass());
     functions.addPass(createFuseAttentionPass());
     functions.addPass(createFoldTransposesPass());
+    functions.addPass(createMoveToNodesPass());
   }
   AutodiffPassOptions autodiff;
   autodiff.prepares = autodiff.sinksMasks = false;
@@ -57,6 +58,8 @@ static void buildTensorPipeline(OpPassManager &passes,
   if (!options.optimize)
     return;
   functions.addPass(createFuseKernelsPass());
+  functions.addPass(createFuseEdgesPass());
+  functions.addPass(createSimplifyPass());
   functions.addPass(createFuseElementwisePass());
   functions.addPass(createHoistInvariantsPass());
   functions.addPass(createSimplifyPass());

@@ -36,7 +36,9 @@ def backward(results, cotangents, parameters):
     def add(node, gradient):
         gradient = node.restrict(gradient)
         if Node.noise:
-            gradient = gradient * (1 + 1e-14 * Node.noise.uniform(-1, 1, gradient.shape))
+            gradient = gradient * (
+                1 + 1e-14 * Node.noise.uniform(-1, 1, gradient.shape)
+            )
         pending[node] = pending.get(node, 0) + gradient
 
     for node, cotangent in zip(results, cotangents, strict=True):
@@ -51,7 +53,9 @@ def backward(results, cotangents, parameters):
 
 def unbroadcast(gradient, like):
     gradient = gradient.sum(tuple(range(gradient.ndim - like.ndim)))
-    return gradient.sum(tuple(i for i, n in enumerate(like.shape) if n == 1), keepdims=True)
+    return gradient.sum(
+        tuple(i for i, n in enumerate(like.shape) if n == 1), keepdims=True
+    )
 
 
 # The function, and its gradient from x, y and the cotangent.
@@ -158,7 +162,9 @@ def _scatter(rows, indices, count):
 
 def gather(x, indices):
     mask = None if x.mask is None else x.mask[indices]
-    return Node(x.data[indices], mask, [(x, lambda g: _scatter(g, indices, len(x.data)))])
+    return Node(
+        x.data[indices], mask, [(x, lambda g: _scatter(g, indices, len(x.data)))]
+    )
 
 
 def scatter_add(base, indices, updates):
@@ -169,10 +175,55 @@ def scatter_add(base, indices, updates):
     )
 
 
-def concat(a, b):
-    count = len(a.data)
+def concat(a, b, axis=0):
+    def part(g, which):
+        return np.split(g, [a.data.shape[axis]], axis)[which]
+
     return Node(
-        np.concatenate([a.data, b.data]),
-        None if a.mask is None else np.concatenate([a.mask, b.mask]),
-        [(a, lambda g: g[:count]), (b, lambda g: g[count:])],
+        np.concatenate([a.data, b.data], axis),
+        None if a.mask is None else np.concatenate([a.mask, b.mask], axis),
+        [(a, lambda g: part(g, 0)), (b, lambda g: part(g, 1))],
+    )
+
+
+def reshape(x, shape):
+    return Node(x.data.reshape(shape), None, [(x, lambda g: g.reshape(x.data.shape))])
+
+
+def columns(x, begin, end):
+    def pull(g):
+        gradient = np.zeros(x.data.shape)
+        gradient[:, begin:end] = g
+        return gradient
+
+    return Node(x.data[:, begin:end], None, [(x, pull)])
+
+
+def scatter_reduce(base, indices, updates, kind, include_self):
+    y, of_base = base.data.copy(), np.ones(base.data.shape)
+    of_updates = np.zeros(updates.data.shape)
+    for node in set(indices):
+        terms = np.array([y[node]] * include_self + list(updates.data[indices == node]))
+        y[node] = getattr(np, kind)(terms, axis=0)
+        if kind in ("max", "min"):
+            slopes = (terms == y[node]) / (terms == y[node]).sum(0)
+        else:
+            slopes = np.ones(terms.shape) / (len(terms) if kind == "mean" else 1)
+        of_base[node] = slopes[0] if include_self else 0
+        of_updates[indices == node] = slopes[int(include_self) :]
+    return Node(
+        y,
+        None,
+        [(base, lambda g: g * of_base), (updates, lambda g: g[indices] * of_updates)],
+    )
+
+
+def segment_softmax(x, indices, count):
+    top = np.full((count, *x.data.shape[1:]), -np.inf)
+    np.maximum.at(top, indices, x.data)
+    powers = np.exp(x.data - np.where(top == -np.inf, 0, top)[indices])
+    sums = _scatter(powers, indices, count)
+    y = powers / np.where(sums == 0, 1, sums)[indices]
+    return Node(
+        y, None, [(x, lambda g: y * (g - _scatter(g * y, indices, count)[indices]))]
     )

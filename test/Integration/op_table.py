@@ -290,6 +290,21 @@ row("gather", [S("csr", 4, 5), K(4, 6)])
 row("gather", [S("csr", 4, 5, block=(2,)), K(5, 6)], dim=1)
 row("scatter_add", [D(3, 4), K(4, 6), D(3, 6)], dim=1)
 
+# Other rows keep their operands if these draw from a generator of their own.
+segments = Draw(1)
+TARGETS = Tensor(np.array([3, 0, 3, 1, 3, 0]))
+for kind in ("sum", "mean", "max", "min", "prod"):
+    operands = [segments.dense(4, 2), TARGETS, segments.dense(6, 2)]
+    row("scatter_reduce", operands, kind=kind, include_self=False)
+    operands = [segments.dense(2, 4), TARGETS, segments.dense(2, 6)]
+    row("scatter_reduce", operands, kind=kind, dim=-1)
+row("segment_softmax", [segments.dense(6, 2), TARGETS, index(5)])
+row(
+    "segment_softmax",
+    [segments.dense(2, 6), segments.indices(3, 6, dtype=np.int32), index(3)],
+    dim=1,
+)
+
 # Losses.
 PROBABILITY = {"low": 0.05, "high": 0.95}
 for name in ("l1_loss", "mse_loss", "smooth_l1_loss", "soft_margin_loss"):

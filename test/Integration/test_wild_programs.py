@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from edge_programs import EdgeProgram
 from harness import PREAMBLE, Scalar, Tensor, needs_harness, run
 from wild_programs import Program
 
@@ -41,7 +42,11 @@ class Reference:
                 # The optimiser skips masked-out elements, whose NaN the reference spreads.
                 compared &= np.isfinite(exact)
             close = np.isclose(
-                actual.data, exact, 1e-9, np.nan_to_num(1e3 * slack + 1e-11), equal_nan=True
+                actual.data,
+                exact,
+                1e-9,
+                np.nan_to_num(1e3 * slack + 1e-11),
+                equal_nan=True,
             )
             assert close[compared].all(), f"{actual.data}\n!=\n{exact}\n{what}"
 
@@ -76,7 +81,9 @@ def run_split(program):
             return value.value
         if not value.layout:
             return value.data
-        pattern = sparsegrad.Pattern.from_indices(np.argwhere(value.mask).T, value.mask.shape)
+        pattern = sparsegrad.Pattern.from_indices(
+            np.argwhere(value.mask).T, value.mask.shape
+        )
         return pattern.with_values(value.data[value.mask])
 
     def to_tensor(value):
@@ -98,9 +105,13 @@ def run_split(program):
     return results + [to_tensor(value) for value in gradients]
 
 
+generators = pytest.mark.parametrize("generate", [Program, EdgeProgram])
+
+
+@generators
 @pytest.mark.parametrize("seed", SEEDS)
-def test_program(seed):
-    program = Program(seed)
+def test_program(generate, seed):
+    program = generate(seed)
     reference = Reference(program)
     reference.check(run_tool(program, differentiate=False))
     reference.check(run_tool(program))
@@ -109,7 +120,8 @@ def test_program(seed):
 
 
 @needs_harness
+@generators
 @pytest.mark.parametrize("seed", SEEDS[::8])
-def test_program_under_the_cuda_harness(seed):
-    program = Program(seed)
+def test_program_under_the_cuda_harness(generate, seed):
+    program = generate(seed)
     Reference(program).check(run_tool(program, cuda=True))

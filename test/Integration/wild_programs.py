@@ -46,11 +46,14 @@ class Program:
         self.lines, self.steps, self.scope = [], [], []
         self.count, self.depth = 0, 0
         self.budget = self.random.randint(5, 30)
-        while self.budget > 0 or not self.scope:
-            self.add_op()
+        self.generate()
         self.results = [self.scope[-1], *self.random.choices(self.scope, k=seed % 3)]
         self.cotangents = [self.draw.dense(*value.shape) for value in self.results]
         self.wrt = [i for i, value in enumerate(self.inputs) if value.is_float]
+
+    def generate(self):
+        while self.budget > 0 or not self.scope:
+            self.add_op()
 
     @property
     def text(self):
@@ -66,7 +69,9 @@ class Program:
     def evaluate(self, noise=None):
         """The results, as nodes, and the gradients."""
         eager.Node.noise = noise
-        leaves = [eager.Node(self.inputs[i].data, self.inputs[i].mask) for i in self.wrt]
+        leaves = [
+            eager.Node(self.inputs[i].data, self.inputs[i].mask) for i in self.wrt
+        ]
         values = dict(zip(self.arguments, leaves, strict=True))
         with np.errstate(all="ignore"):
             execute(self.steps, values)
@@ -132,7 +137,9 @@ class Program:
         if known and self.chance(0.85):
             return self.random.choice(known[-3:] if self.chance(0.7) else known)
         if shape is None:
-            shape = tuple(self.size() for _ in range(rank)) if rank else self.any_shape()
+            shape = (
+                tuple(self.size() for _ in range(rank)) if rank else self.any_shape()
+            )
         value = self.new_value(shape, self.chance(0.4) if sparse is None else sparse)
         if broadcasts and not value.layout:
             sizes = zip(value.shape, value.declared, strict=True)
@@ -178,7 +185,13 @@ class Program:
     def add_op(self):
         self.budget -= 1
         ops = [self.unary, self.binary, self.product, self.masked] * 3
-        ops += [self.attention, self.along_dim, self.reshuffle, self.indexed, self.scale]
+        ops += [
+            self.attention,
+            self.along_dim,
+            self.reshuffle,
+            self.indexed,
+            self.scale,
+        ]
         if self.depth < 2:
             ops += [self.branch, self.branch, self.loop, self.loop, self.select]
         self.random.choice(ops)()
@@ -192,7 +205,10 @@ class Program:
         return self.emit(op, [x], result, lambda x: eager.unary(op, x))
 
     def binary(self, a=None, sparse=None):
-        a, op = a or self.pick(), self.random.choice(["add", "sub", "mul", "mul", "div"])
+        a, op = (
+            a or self.pick(),
+            self.random.choice(["add", "sub", "mul", "mul", "div"]),
+        )
         b = self.pick(a.shape, False if op == "div" else sparse, broadcasts=True)
         if op != "div" and self.chance(0.5):
             a, b = b, a
@@ -206,7 +222,9 @@ class Program:
         text = f"arith.constant dense<{factor}> : tensor<f64>"
         constant = self.define(text, [], self.new_value(()), lambda: eager.Node(factor))
         result = self.new_value(x.shape, x.layout)
-        return self.emit("mul", [x, constant], result, lambda *ab: eager.binary("mul", *ab))
+        return self.emit(
+            "mul", [x, constant], result, lambda *ab: eager.binary("mul", *ab)
+        )
 
     def product(self, a=None, columns=None, sparse=None):
         a = a or self.pick()
@@ -228,7 +246,9 @@ class Program:
             x = self.unary(x) if self.chance(0.5) else self.binary(x, sparse=False)
         result = self.new_value(mask.shape, sparse=True)
         if not stretches:
-            return self.emit("mask_as", [x, mask], result, lambda x, m: eager.with_mask(x, m.mask))
+            return self.emit(
+                "mask_as", [x, mask], result, lambda x, m: eager.with_mask(x, m.mask)
+            )
         unit = replace(x, name=self.new_value(()).name, declared=x.shape)
         x = self.emit("neg", [x], unit, lambda x: eager.unary("neg", x))
         return self.emit("mul", [mask, x], result, lambda *ab: eager.binary("mul", *ab))
@@ -253,7 +273,13 @@ class Program:
         dim = self.random.randrange(len(x.shape))
         if self.chance(0.5):
             result = self.new_value(x.shape, x.layout)
-            self.emit("softmax", [x], result, lambda x: eager.softmax(x, dim), f"{{dim = {dim}}}")
+            self.emit(
+                "softmax",
+                [x],
+                result,
+                lambda x: eager.softmax(x, dim),
+                f"{{dim = {dim}}}",
+            )
             return
         result = self.new_value([1 if i == dim else n for i, n in enumerate(x.shape)])
         attributes = f"{{dims = array<i64: {dim}>, keep_dims = true}}"
@@ -262,18 +288,33 @@ class Program:
     def reshuffle(self):
         x, choice = self.pick(), self.random.randrange(4)
         if choice == 0 and x.layout:
-            self.emit("to_dense", [x], self.new_value(x.shape), lambda x: eager.with_mask(x, None))
+            self.emit(
+                "to_dense",
+                [x],
+                self.new_value(x.shape),
+                lambda x: eager.with_mask(x, None),
+            )
         elif choice == 1:
             result = replace(x, name=self.new_value(()).name)
-            self.emit("stop_gradient", [x], result, lambda x: eager.Node(x.data, x.mask))
+            self.emit(
+                "stop_gradient", [x], result, lambda x: eager.Node(x.data, x.mask)
+            )
         elif choice == 2:
             other = self.pick((self.size(), *x.shape[1:]), bool(x.layout))
-            result = self.new_value((x.shape[0] + other.shape[0], *x.shape[1:]), x.layout)
+            result = self.new_value(
+                (x.shape[0] + other.shape[0], *x.shape[1:]), x.layout
+            )
             self.emit("concat", [x, other], result, eager.concat)
         else:
             result = self.new_value((*x.shape[:-2], *x.shape[:-3:-1]), x.layout)
             perm = "1, 0" if len(x.shape) == 2 else "0, 2, 1"
-            self.emit("transpose", [x], result, eager.transpose, f"{{perm = array<i64: {perm}>}}")
+            self.emit(
+                "transpose",
+                [x],
+                result,
+                eager.transpose,
+                f"{{perm = array<i64: {perm}>}}",
+            )
 
     def indexed(self):
         x = self.pick()
@@ -287,7 +328,9 @@ class Program:
         updates, result = self.pick(picked, sparse=False), self.new_value(x.shape)
         text = f"""sgrad.scatter_add {x.name}, {name}, {updates.name}
             : ({x.type}, tensor<?xi64>, {updates.type}) -> {result.type}"""
-        self.define(text, [x, updates], result, lambda x, u: eager.scatter_add(x, rows, u))
+        self.define(
+            text, [x, updates], result, lambda x, u: eager.scatter_add(x, rows, u)
+        )
 
     # Control flow
 
@@ -305,7 +348,9 @@ class Program:
         self.depth += 1
         for _ in range(self.random.randrange(4)):
             if arguments and self.chance(0.6):
-                self.random.choice([self.unary, self.binary])(self.random.choice(arguments))
+                self.random.choice([self.unary, self.binary])(
+                    self.random.choice(arguments)
+                )
             else:
                 self.add_op()
         yielded = [self.pick_like(model) for model in models]
@@ -329,7 +374,9 @@ class Program:
 
         def step(values):
             execute(steps, values)
-            values.update(zip(results, [values[value] for value in yielded], strict=True))
+            values.update(
+                zip(results, [values[value] for value in yielded], strict=True)
+            )
 
         self.lines.append(
             f"{names(results)} = scf.if {name} -> ({types(results)}) {{\n"
@@ -353,7 +400,9 @@ class Program:
                 state = [values[value] for value in yielded]
             values.update(zip(results, state, strict=True))
 
-        bindings = ", ".join(f"{c.name} = {i.name}" for c, i in zip(carried, initial, strict=True))
+        bindings = ", ".join(
+            f"{c.name} = {i.name}" for c, i in zip(carried, initial, strict=True)
+        )
         self.lines.append(
             f"{names(results)} = scf.for {self.new_value(()).name} = %c0 to {end} step %c1 "
             f"iter_args({bindings}) -> ({types(results)}) {{\n{body}\n}}"

@@ -68,9 +68,9 @@ TEST_F(DenseTest, ScattersAlongAnyAxis) {
         Buffer in = upload(updates, element);
         EXPECT_TRUE(
             isClose(kernels::scatter(*device, {at, in, kSize, axis}), sums));
-        EXPECT_TRUE(isClose(
-            kernels::scatter(*device, {at, in, kSize, axis, /*maximum=*/true}),
-            maxima));
+        EXPECT_TRUE(isClose(kernels::scatter(*device, {at, in, kSize, axis,
+                                                       ScatterArgs::Kind::Max}),
+                            maxima));
         if (axis == 0) {
           EXPECT_TRUE(isClose(kernels::put(*device, {at, in, kSize}), last));
         }
@@ -86,8 +86,26 @@ TEST_F(DenseTest, ScattersIntegersAndNaN) {
             (Shape{0, (1LL << 60) + 3}));
   EXPECT_TRUE(isClose(
       kernels::scatter(*device, {at, upload({{3}, {1, kNaN, 2}}, SGRAD_F32), 2,
-                                 0, /*maximum=*/true}),
+                                 0, ScatterArgs::Kind::Max}),
       {{2}, {-kInfinity, kNaN}}));
+}
+
+TEST_F(DenseTest, GroupsPositionsInAStableOrder) {
+  auto list = [&](const Buffer &buffer) {
+    std::vector<double> data = download(buffer).data;
+    return Shape(data.begin(), data.end());
+  };
+  for (SgradElement element : {SGRAD_I32, SGRAD_I64}) {
+    auto [order, offsets] = kernels::group(
+        *device, {uploadIndices({3, -1, 0, 3, 1, 0}, element), 5});
+    EXPECT_EQ(list(order), (Shape{2, 5, 4, 0, 3, 1}));
+    EXPECT_EQ(list(offsets), (Shape{0, 2, 3, 3, 5, 5}));
+  }
+  GroupResults sorted =
+      kernels::group(*device, {uploadIndices({1, 1, 2}), 3, /*sorted=*/true});
+  EXPECT_EQ(list(sorted.offsets), (Shape{0, 0, 2, 3}));
+  GroupResults empty = kernels::group(*device, {uploadIndices({}), 2});
+  EXPECT_EQ(list(empty.offsets), (Shape{0, 0, 0}));
 }
 
 TEST_F(DenseTest, LongSumsDoNotDrift) {

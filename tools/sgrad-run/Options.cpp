@@ -113,6 +113,9 @@ Options parseCommandLine(int argc, char **argv) {
   static cl::opt<bool> checkFinite(
       "check-finite", own,
       cl::desc("Fail at the first op that gives a NaN or an infinity"));
+  static cl::opt<bool> remarks(
+      "remarks", own,
+      cl::desc("Say what was fused, and why something was not"));
   static cl::opt<bool> profile("profile", own,
                                cl::desc("Print time and bytes by source line"));
 
@@ -139,6 +142,7 @@ Options parseCommandLine(int argc, char **argv) {
     parseCheckGrad(checkGrad, options);
   options.checkFinite = checkFinite;
   options.profile = profile;
+  options.remarks = remarks;
   if (!cotangents.empty() && wrt.empty() && !options.checkGrad)
     fail("--cotangent needs --wrt, which says what to differentiate");
   return options;

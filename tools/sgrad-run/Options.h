@@ -17,7 +17,7 @@ struct Options {
   /// How many calls to time, or 0.
   int benchmark = 0;
   bool optimize = true;
-  bool checkGrad = false, checkFinite = false, profile = false;
+  bool checkGrad = false, checkFinite = false, profile = false, remarks = false;
   /// As `checkGradients` takes it.
   std::optional<double> gradTolerance;
 };

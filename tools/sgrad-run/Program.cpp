@@ -11,6 +11,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Diagnostics.h"
+#include "mlir/IR/Remarks.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
@@ -66,6 +67,14 @@ static Program describe(func::FuncOp entry, const Options &options) {
   return program;
 }
 
+static void showRemarks(MLIRContext &context) {
+  remark::RemarkCategories categories;
+  categories.passed = categories.missed = ".*";
+  (void)remark::enableOptimizationRemarks(
+      context, nullptr, std::make_unique<remark::RemarkEmittingPolicyAll>(),
+      categories, /*printAsEmitRemarks=*/true);
+}
+
 Program compileProgram(const Options &options) {
   auto file = llvm::MemoryBuffer::getFileOrSTDIN(options.program);
   if (!file)
@@ -78,6 +87,8 @@ Program compileProgram(const Options &options) {
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.printOpOnDiagnostic(false);
   SourceMgrDiagnosticHandler handler(sources, &context);
+  if (options.remarks)
+    showRemarks(context);
   OwningOpRef<ModuleOp> module = parseProgram(
       (*file)->getBuffer(), (*file)->getBufferIdentifier(), sources, &context);
   if (!module)

@@ -12,7 +12,11 @@
 
 namespace sgrad {
 
-enum class Combiner { Sum, Max, Min };
+enum class Combiner { Sum, Max, Min, Product };
+
+/// The `kind` of a scatter that combines in this way, and the reverse.
+llvm::StringRef getKindName(Combiner combiner);
+Combiner getCombinerOfKind(llvm::StringRef kind);
 
 /// A builder whose tensors are written as formulas of their indices:
 ///
@@ -132,6 +136,8 @@ bool isTensorElementwise(mlir::Operation *op);
 llvm::SmallVector<int64_t> getMatrixTransposition(int64_t rank);
 
 Expr combine(Combiner combiner, Expr lhs, Expr rhs);
+/// The float that leaves any other unchanged; for a sum, also the integer.
+Expr getNeutral(Combiner combiner);
 
 /// `text` with the literals among `numbers` written in place of their `{}`. The
 /// other numbers are appended to `dynamic`, or shown as `?` if that is null.

@@ -264,6 +264,53 @@ def AutodiffPass : Sgrad_ModulePass<"autodiff"> {
 }
 
 //===----------------------------------------------------------------------===//
+// Edge programs
+//===----------------------------------------------------------------------===//
+
+def MoveToNodesPass : Sgrad_FunctionPass<"move-to-nodes"> {
+  let summary = "Applies a linear layer to nodes, and not to each of their edges";
+  let description = [{
+    A graph has several times as many edges as nodes, and a product of gathered
+    rows is a gather of the product's rows. So this pass moves a matrix product
+    ahead of the gathers, also through concatenations, sums and differences of
+    them, and through pointwise ops on one gather. It applies only to values that
+    are scattered later. If there are fewer edges than nodes at run time, the rows
+    are gathered first after all.
+
+    ```mlir
+    // Before
+    %rows = sgrad.gather %x, %source
+    %messages = sgrad.matmul %rows, %w
+    // After, in outline
+    %products = sgrad.matmul %x, %w
+    %messages = sgrad_rt.take %products, %source
+    ```
+  }];
+}
+
+def FuseEdgesPass : Sgrad_FunctionPass<"fuse-edges"> {
+  let summary = "Computes messages inside the kernels that reduce them";
+  let description = [{
+    A tensor that is computed from gathered rows is not stored. Each scatter,
+    reduction or elementwise op that reads it computes it again from the node rows.
+    A scatter then becomes a loop over each node's edges, and scatters by the same
+    indices share that loop. Matrix products and concatenations on the edges go
+    into a loop over blocks of edges. Remarks in the category `edges` say what was
+    fused, and why a tensor is still stored. See [Graph layers](graph-layers.md).
+
+    ```mlir
+    // Before
+    %rows = linalg.generic ins(%source) { sgrad_rt.read %x }
+    %messages = linalg.generic ins(%rows) { math.tanh }
+    %y = sgrad_rt.scatter %target, %messages, %n
+    // After, in outline
+    %order, %offsets = sgrad_rt.group %target, %n
+    %y = linalg.generic { scf.for { sgrad_rt.read %x, math.tanh, arith.addf } }
+    ```
+  }];
+}
+
+//===----------------------------------------------------------------------===//
 // Fusion
 //===----------------------------------------------------------------------===//
 
@@ -409,6 +456,7 @@ def GenerateLoopsPass : Sgrad_FunctionPass<"generate-loops"> {
     ```
   }];
   let options = [cudaOption];
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect", "::sgrad::SgradDialect"];
 }
 
 def OutlineKernelsPass : Sgrad_ModulePass<"outline-kernels"> {

@@ -276,27 +276,6 @@ Values GatherOp::decompose(Decomposer &b) {
   return {x.permuteLevels(b, order).assemble(b, getType())};
 }
 
-void ScatterAddOp::checkShapes(ShapeRule &rule) {
-  int64_t dim = rule.getDim(getDim(), getBase());
-  rule.require(getElementType(getUpdates()) == getElementType(getBase()) &&
-                   !getElementType(getBase()).isInteger(1),
-               "'base' and 'updates' must hold one type of number");
-  rule.match(getIndices(), "n");
-  if (rule.failed())
-    return;
-  rule.match(getUpdates(), replaceAt(rule.getSizes(getBase()), dim, rule["n"]),
-             "a slice of 'base' for each index");
-  rule.yieldLike(getBase());
-}
-
-Values ScatterAddOp::decompose(Decomposer &b) {
-  int64_t dim = normalizeDim(getDim(), getBase());
-  Expr size = b.getResultSizes()[dim];
-  b.checkIndices(getIndices(), "'sgrad.scatter_add' op index", size);
-  return {b.map({getBase(), b.scatter(getIndices(), getUpdates(), size, dim)},
-                [](Exprs in) { return in[0] + in[1]; })};
-}
-
 void IotaOp::checkShapes(ShapeRule &rule) {
   if (getDim())
     rule.require(int64_t(*getDim()) >= -getType().getRank() &&

@@ -1,4 +1,4 @@
-//===- Softmax.cpp - softmax and log_softmax ------------------------------===//
+//===- Softmax.cpp - softmax, log_softmax and segment_softmax -------------===//
 
 #include "Axes.h"
 #include "OpSupport.h"
@@ -34,8 +34,12 @@ public:
     }
   }
 
+  /// The slices of a dense tensor along `axis` that have one of `ids`.
+  Groups(Emitter &b, Value ids, Expr count, int64_t axis)
+      : b(b), ids(ids), count(count), idAxis(axis) {}
+
   Value reduce(Combiner combiner, Value stored) const {
-    return ids ? b.scatter(ids, stored, count, 0, combiner)
+    return ids ? b.scatter(ids, stored, count, idAxis, combiner)
                : axes->reduce(b, combiner, stored);
   }
 
@@ -45,7 +49,7 @@ public:
             function_ref<Expr(Exprs)> formula) const {
     Values taken;
     for (Value statistic : statistics)
-      taken.push_back(ids ? b.take(statistic, ids) : statistic);
+      taken.push_back(ids ? b.take(statistic, ids, idAxis) : statistic);
     return b.generate(b.getSizes(stored.front()), [&](Exprs i) {
       Sizes in;
       for (Value tensor : stored)
@@ -69,28 +73,67 @@ private:
   /// Each entry's group, where the groups run along a sparse dimension.
   Value ids;
   Expr count;
+  int64_t idAxis = 0;
 };
 } // namespace
+
+static Value buildSoftmax(Emitter &b, const Groups &groups, Value x) {
+  Value powers = b.map(groups.shift(x), [](Exprs in) { return exp(in[0]); });
+  return groups.map(powers, groups.reduce(Combiner::Sum, powers), [](Exprs in) {
+    return in[0] / select(in[1] == 0, 1, in[1]);
+  });
+}
+
+/// `stored` is the result and then its cotangent.
+static Value buildSoftmaxGradient(Emitter &b, const Groups &groups,
+                                  ValueRange stored) {
+  Value terms = b.map(stored, [](Exprs in) { return in[0] * in[1]; });
+  return groups.map(stored, groups.reduce(Combiner::Sum, terms),
+                    [](Exprs in) { return in[0] * (in[1] - in[2]); });
+}
 
 Values SoftmaxOp::decompose(Decomposer &b) {
   Groups groups(b, getX(), getDim());
   return {transformStored(b, getType(), getX(), [&](Values x) {
-    Value powers =
-        b.map(groups.shift(x[0]), [](Exprs in) { return exp(in[0]); });
-    return groups.map(
-        powers, groups.reduce(Combiner::Sum, powers),
-        [](Exprs in) { return in[0] / select(in[1] == 0, 1, in[1]); });
+    return buildSoftmax(b, groups, x[0]);
   })};
 }
 
 Values SoftmaxGradOp::decompose(Decomposer &b) {
   Groups groups(b, getResult(), getDim());
-  return {transformStored(
-      b, getType(0), {getResult(), getCotangent()}, [&](const Values &stored) {
-        Value terms = b.map(stored, [](Exprs in) { return in[0] * in[1]; });
-        return groups.map(stored, groups.reduce(Combiner::Sum, terms),
-                          [](Exprs in) { return in[0] * (in[1] - in[2]); });
-      })};
+  return {transformStored(b, getType(0), {getResult(), getCotangent()},
+                          [&](const Values &stored) {
+                            return buildSoftmaxGradient(b, groups, stored);
+                          })};
+}
+
+void SegmentSoftmaxOp::checkShapes(ShapeRule &rule) {
+  int64_t dim = rule.getDim(getDim(), getX());
+  rule.match(getIndices(), "n");
+  Expr count = rule.getScalar(getCount());
+  if (!rule.require(count >= 0, "'count' is {}, which is negative", count))
+    return;
+  Expr slices = rule.getSizes(getX())[dim];
+  rule.require(rule["n"] == slices,
+               "'indices' has {} elements, but 'x' has {} slices",
+               {rule["n"], slices});
+  rule.yieldLike(getX());
+}
+
+template <typename Op>
+static Groups getSegments(Emitter &b, Op op) {
+  Expr count = b.wrap(op.getCount());
+  b.checkIndices(op.getIndices(), "'sgrad.segment_softmax' op index", count);
+  return {b, op.getIndices(), count, normalizeDim(op.getDim(), op.getX())};
+}
+
+Values SegmentSoftmaxOp::decompose(Decomposer &b) {
+  return {buildSoftmax(b, getSegments(b, *this), getX())};
+}
+
+Values SegmentSoftmaxGradOp::decompose(Decomposer &b) {
+  return {buildSoftmaxGradient(b, getSegments(b, *this),
+                               {getResult(), getCotangent()})};
 }
 
 Values LogSoftmaxOp::decompose(Decomposer &b) {

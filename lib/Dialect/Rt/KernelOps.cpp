@@ -134,8 +134,8 @@ LogicalResult ConvWeightGradOp::buildVjp(ReverseSweep &sweep) {
 }
 
 LogicalResult ScatterOp::buildVjp(ReverseSweep &sweep) {
-  if (getMaximum())
-    return emitOpError("cannot be differentiated when it takes maxima");
+  if (getKind() != "sum")
+    return emitOpError("can be differentiated only when it sums");
   sweep.accumulate(getUpdates(),
                    sweep.getEmitter().take(sweep.lookup(*this), getIndices(),
                                            getAxis(), /*guarded=*/true));

@@ -75,6 +75,14 @@ void scatterSlices(CPUDevice &device, Extents extents, const Index *indices,
     if (mode == ScatterMode::Last)
       return combineSlices(device, extents, indices, updates, result, T(0),
                            [](T, T x) { return x; });
+    if (mode == ScatterMode::Product)
+      return combineSlices(device, extents, indices, updates, result, 1.0,
+                           [](double product, T x) { return product * x; });
+    if (mode == ScatterMode::Min)
+      return combineSlices(device, extents, indices, updates, result,
+                           std::numeric_limits<T>::infinity(), [](T min, T x) {
+                             return x < min || std::isnan(x) ? x : min;
+                           });
     combineSlices(device, extents, indices, updates, result,
                   -std::numeric_limits<T>::infinity(), [](T max, T x) {
                     return x > max || std::isnan(x) ? x : max;
@@ -115,8 +123,7 @@ static Buffer combineByIndex(CPUDevice &device, const Buffer &indices,
 
 static Buffer scatter(CPUDevice &device, const ScatterArgs &args) {
   return combineByIndex(device, args.indices, args.updates, int(args.axis),
-                        args.size,
-                        args.maximum ? ScatterMode::Max : ScatterMode::Sum);
+                        args.size, getScatterMode(args.kind));
 }
 
 static Buffer put(CPUDevice &device, const PutArgs &args) {

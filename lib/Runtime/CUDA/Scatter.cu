@@ -37,6 +37,20 @@ Runs sortIntoRuns(Stream &stream, const Buffer &indices, int64_t size) {
   return runs;
 }
 
+/// Where each of `size` slices, and then the skipped updates, start among
+/// `count` sorted ones.
+template <typename Slices>
+Array<int32_t> findStarts(Stream &stream, Slices slices, int64_t count,
+                          int64_t size) {
+  Array<int32_t> starts = stream.allocate<int32_t>({size + 1});
+  int32_t *start = starts.get();
+  forEach(stream, size + 1, [=] __device__(int64_t slice) {
+    start[slice] = int32_t(partitionPoint(
+        0, count, [&](int64_t i) { return int64_t(slices[i]) < slice; }));
+  });
+  return starts;
+}
+
 template <typename T>
 struct Reduction {
   using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
@@ -45,12 +59,19 @@ struct Reduction {
     if constexpr (std::is_integral_v<T>)
       return 0;
     else
-      return mode == ScatterMode::Max ? -HUGE_VAL : 0.0;
+      return mode == ScatterMode::Max       ? -HUGE_VAL
+             : mode == ScatterMode::Min     ? HUGE_VAL
+             : mode == ScatterMode::Product ? 1.0
+                                            : 0.0;
   }
   __device__ Total combine(Total total, Total value) const {
-    if (mode != ScatterMode::Max)
-      return mode == ScatterMode::Sum ? total + value : value;
-    return value > total || isnan(double(value)) ? value : total;
+    if (mode == ScatterMode::Sum)
+      return total + value;
+    if (mode == ScatterMode::Product)
+      return total * value;
+    bool replaces = mode == ScatterMode::Last || isnan(double(value)) ||
+                    (mode == ScatterMode::Max ? value > total : value < total);
+    return replaces ? value : total;
   }
   /// Adds the sorted updates [begin, end) of one outer and inner position.
   __device__ Total addRun(Total total, int64_t outer, int64_t column,
@@ -90,13 +111,8 @@ void combineRuns(Stream &stream, const Runs &runs, const Buffer &updates,
                                     i % inner, begin, begin + length);
   });
 
-  Array<int32_t> starts = stream.allocate<int32_t>({size + 1});
-  int32_t *start = starts.get();
-  forEach(stream, size + 1, [=] __device__(int64_t slice) {
-    start[slice] = int32_t(partitionPoint(
-        0, count, [&](int64_t i) { return slices[i] < uint64_t(slice); }));
-  });
-
+  Array<int32_t> starts = findStarts(stream, slices, count, size);
+  const int32_t *start = starts.get();
   T *out = result.getData<T>();
   forEach(stream, result.getNumElements(), [=] __device__(int64_t i) {
     int64_t outer = i / inner / size, slice = i / inner % size;
@@ -157,8 +173,7 @@ static int64_t findOutside(CudaDevice &device, const FindOutsideArgs &args) {
 
 static Buffer scatter(CudaDevice &device, const ScatterArgs &args) {
   return combineByIndex(device.getStream(), args.indices, args.updates,
-                        int(args.axis), args.size,
-                        args.maximum ? ScatterMode::Max : ScatterMode::Sum);
+                        int(args.axis), args.size, getScatterMode(args.kind));
 }
 
 static Buffer put(CudaDevice &device, const PutArgs &args) {
@@ -166,6 +181,17 @@ static Buffer put(CudaDevice &device, const PutArgs &args) {
                         /*axis=*/0, args.size, ScatterMode::Last);
 }
 
-static const RegisterKernels<findOutside, scatter, put> registration;
+static GroupResults group(CudaDevice &device, const GroupArgs &args) {
+  Stream &stream = device.getStream();
+  int64_t count = args.indices.getNumElements();
+  checkGroupable(count);
+  if (args.sorted)
+    return {stream.allocate<int32_t>({0}),
+            findStarts(stream, Indices(args.indices), count, args.size)};
+  Runs runs = sortIntoRuns(stream, args.indices, args.size);
+  return {runs.order, findStarts(stream, runs.slices.get(), count, args.size)};
+}
+
+static const RegisterKernels<findOutside, group, scatter, put> registration;
 
 } // namespace sgrad::runtime::cuda

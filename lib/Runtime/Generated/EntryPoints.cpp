@@ -282,6 +282,20 @@ void sgrad_rt_gemm(
   frame.yield(kernels::gemm(context->device, args));
 }
 
+void sgrad_rt_group(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t sorted) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  GroupArgs args{
+      /*indices=*/frame.getBuffer(0),
+      /*size=*/frame.getScalar<int64_t>(1),
+      /*sorted=*/sorted != 0};
+  GroupResults results = kernels::group(context->device, args);
+  frame.yield(results.order);
+  frame.yield(results.offsets);
+}
+
 void sgrad_rt_intersect(
     Context *context, SgradBuffer *descriptors, int64_t count) {
   Frame frame(*context, descriptors, count);
@@ -433,7 +447,7 @@ void sgrad_rt_rulebook(
 void sgrad_rt_scatter(
     Context *context, SgradBuffer *descriptors, int64_t count,
     int64_t axis,
-    int64_t maximum) {
+    const char *kind) {
   Frame frame(*context, descriptors, count);
   CostScope cost(*context);
   ScatterArgs args{
@@ -441,7 +455,7 @@ void sgrad_rt_scatter(
       /*updates=*/frame.getBuffer(1),
       /*size=*/frame.getScalar<int64_t>(2),
       /*axis=*/axis,
-      /*maximum=*/maximum != 0};
+      /*kind=*/toEnum<ScatterArgs::Kind>(kind, {"sum", "max", "min", "prod"})};
   frame.yield(kernels::scatter(context->device, args));
 }
 

@@ -7,12 +7,15 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "LoopDependences.h"
 #include "PassSupport.h"
+#include "RowPrefetcher.h"
 #include "TaskBuilder.h"
 
 #include "SparseGrad/Dialect/LinalgUtils.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
@@ -25,13 +28,15 @@ namespace sgrad {
 
 /// A reduction this short is unrolled, and is accurate in its own precision.
 static constexpr int64_t kShortReduction = 32;
+/// With a partial sum in each lane of a vector, so is one of this length.
+static constexpr int64_t kShortDot = 256;
 
 namespace {
 
 class NestGenerator {
 public:
   NestGenerator(linalg::LinalgOp op, const Target &target)
-      : op(op), b(op), tasks(b, target) {}
+      : op(op), b(op), target(target), tasks(b, target) {}
 
   void generate();
 
@@ -42,6 +47,13 @@ private:
     Expr size;
   };
 
+  /// A read of a matrix in the body: what picks its row, and its element there.
+  struct RowRead {
+    LoopDependences::Mask row, element;
+  };
+
+  void findRowReads();
+  bool gathersRowsAlong(ArrayRef<Loop> loops) const;
   const FlatBuffer &flatten(Value memref);
   void flattenAccesses();
   void takeOverFills();
@@ -55,7 +67,10 @@ private:
   Value loadOutput(unsigned index, Exprs outer, Exprs inner = {});
   void storeOutput(unsigned index, Exprs outer, Exprs inner, Value value);
   Values step(Exprs outer, Exprs inner, ValueRange state, IRMapping &mapping);
-  void generateRegrouped(Operation *combiner);
+  void generateRegrouped(Operation *combiner, bool widens);
+  scf::ForOp matchRowLoop(const LoopDependences &dependences);
+  void generateRowLoop(scf::ForOp loop, const LoopDependences &dependences,
+                       const RowPrefetcher &prefetcher);
 
   static Sizes getSizes(ArrayRef<Loop> loops) {
     Sizes sizes;
@@ -66,7 +81,9 @@ private:
 
   linalg::LinalgOp op;
   Emitter b;
+  const Target &target;
   TaskBuilder tasks;
+  SmallVector<RowRead> rowReads;
   llvm::MapVector<Value, FlatBuffer> buffers;
   SmallVector<Loop> parallel, reduced;
   /// For each output, the scalar that it was to be filled with, or null.
@@ -77,6 +94,23 @@ private:
 };
 
 } // namespace
+
+void NestGenerator::findRowReads() {
+  LoopDependences dependences(op);
+  for (rt::ReadOp read : collect<rt::ReadOp>(op))
+    if (read.getIndices().size() > 1)
+      rowReads.push_back({dependences.get(read.getIndices().front()),
+                          dependences.get(read.getIndices().back())});
+}
+
+/// Whether the last of `loops` runs along a row that a loaded index picks.
+bool NestGenerator::gathersRowsAlong(ArrayRef<Loop> loops) const {
+  return !loops.empty() && llvm::any_of(rowReads, [&](RowRead read) {
+    return read.row & LoopDependences::kLoaded &&
+           !(read.element & LoopDependences::kLoaded) &&
+           read.element & LoopDependences::getBit(loops.back().dim);
+  });
+}
 
 const FlatBuffer &NestGenerator::flatten(Value memref) {
   if (!buffers.contains(memref))
@@ -221,6 +255,11 @@ void NestGenerator::arrangeLoops() {
 bool NestGenerator::isAcrossRows() {
   if (parallel.empty())
     return false;
+  LoopDependences::Mask terms = LoopDependences::getBit(reduced.back().dim);
+  for (RowRead read : rowReads)
+    if (read.row & terms && !(read.element & terms) &&
+        read.element & LoopDependences::getBit(parallel.back().dim))
+      return true;
   return llvm::any_of(op.getDpsInputOperands(), [&](OpOperand *input) {
     AffineMap map = op.getMatchingIndexingMap(input);
     if (!buffers.contains(input->get()) ||
@@ -287,12 +326,12 @@ Values NestGenerator::step(Exprs outer, Exprs inner, ValueRange state,
   return inlineBody(b, op, getIndices(outer, inner), mapping);
 }
 
-void NestGenerator::generateRegrouped(Operation *combiner) {
+void NestGenerator::generateRegrouped(Operation *combiner, bool widens) {
   Value total = op.getBlock()->getArguments().back();
   Value term = combiner->getOperand(combiner->getOperand(0) == total);
   Type type = total.getType();
   bool isSum = isa<arith::AddFOp>(combiner);
-  Type wide = isSum ? b.getF64Type() : type;
+  Type wide = isSum && widens ? b.getF64Type() : type;
   auto convertTo = [&](Value value, Type to) {
     return b.materialize(b.wrap(value), to);
   };
@@ -328,19 +367,121 @@ void NestGenerator::generateRegrouped(Operation *combiner) {
   tasks.reduce(nest);
 }
 
+/// The loop that is the whole body, if its bounds are the same for all elements
+/// of a row. A CPU can then run it outside the loops over the row.
+scf::ForOp NestGenerator::matchRowLoop(const LoopDependences &dependences) {
+  Block *body = op.getBlock();
+  auto loops = body->getOps<scf::ForOp>();
+  if (target.isSimt || isIrregular || !reduced.empty() || parallel.size() < 2 ||
+      !llvm::hasSingleElement(loops) ||
+      !llvm::all_of(body->getArguments(),
+                    [](Value v) { return v.use_empty(); }))
+    return nullptr;
+  scf::ForOp loop = *loops.begin();
+  LoopDependences::Mask bounds = dependences.get(
+      {loop.getLowerBound(), loop.getUpperBound(), loop.getStep()});
+  bool isUniform = !(bounds & ~LoopDependences::kLoaded &
+                     ~LoopDependences::getBit(parallel.front().dim));
+  return isUniform && loop->getNextNode() == body->getTerminator() &&
+                 llvm::equal(loop.getResults(),
+                             body->getTerminator()->getOperands())
+             ? loop
+             : nullptr;
+}
+
+/// Each iteration of `loop` updates the whole row of each output, in a loop
+/// that LLVM vectorises.
+void NestGenerator::generateRowLoop(scf::ForOp loop,
+                                    const LoopDependences &dependences,
+                                    const RowPrefetcher &prefetcher) {
+  constexpr int64_t kTypicalIterations = 16;
+  Sizes inner = getSizes(ArrayRef(parallel).drop_front());
+  LoopDependences::Mask withinRow =
+      ~LoopDependences::kLoaded &
+      ~LoopDependences::getBit(parallel.front().dim);
+  auto cloneOps = [&](Block *block, bool varying, Exprs at,
+                      IRMapping &mapping) {
+    for (Operation &nested : block->without_terminator()) {
+      if (&nested == loop ||
+          bool(dependences.get(nested.getResults()) & withinRow) != varying)
+        continue;
+      if (auto index = dyn_cast<linalg::IndexOp>(nested))
+        mapping.map(index, b.materialize(getIndices(at, {})[index.getDim()]));
+      else
+        b.clone(nested, mapping);
+    }
+  };
+
+  Expr width = product(inner), rows = select(width == 0, 0, parallel[0].size);
+  tasks.forEach(
+      rows, width * estimateCost() * kTypicalIterations, [&](Exprs row) {
+        IRMapping uniform;
+        cloneOps(op.getBlock(), /*varying=*/false, row, uniform);
+        auto storeRow = [&](ValueRange values, bool runsBody) {
+          tasks.fold(inner, {}, [&](Exprs element, ValueRange) {
+            Sizes at = join({row, element});
+            IRMapping mapping = uniform;
+            cloneOps(op.getBlock(), /*varying=*/true, at, mapping);
+            if (runsBody) {
+              for (auto [k, carried] :
+                   llvm::enumerate(loop.getRegionIterArgs()))
+                mapping.map(carried, loadOutput(k, at));
+              cloneOps(loop.getBody(), /*varying=*/true, at, mapping);
+            }
+            for (auto [k, value] : llvm::enumerate(values))
+              storeOutput(k, at, {}, mapping.lookupOrDefault(value));
+            return Values();
+          });
+        };
+        storeRow(loop.getInitArgs(), /*runsBody=*/false);
+        auto outer =
+            scf::ForOp::create(b, uniform.lookupOrDefault(loop.getLowerBound()),
+                               uniform.lookupOrDefault(loop.getUpperBound()),
+                               uniform.lookupOrDefault(loop.getStep()));
+        outer.setUnsignedCmp(loop.getUnsignedCmp());
+        OpBuilder::InsertionGuard guard(b);
+        b.setInsertionPointToStart(outer.getBody());
+        prefetcher.build(b, b.wrap(outer.getInductionVar()));
+        uniform.map(loop.getInductionVar(), outer.getInductionVar());
+        cloneOps(loop.getBody(), /*varying=*/false, row, uniform);
+        storeRow(loop.getYieldedValues(), /*runsBody=*/true);
+      });
+}
+
 void NestGenerator::generate() {
+  findRowReads();
+  RowPrefetcher inLoop(b, op, [](Value index) {
+    return bool(scf::getForInductionVarOwner(index));
+  });
+  RowPrefetcher inTask(b, op, [](Value index) {
+    auto loop = index.getDefiningOp<linalg::IndexOp>();
+    return loop && loop.getDim() == 0;
+  });
   flattenAccesses();
   arrangeLoops();
+  bool isDotOfRows = gathersRowsAlong(reduced);
+  LoopDependences dependences(op);
+  scf::ForOp rowLoop = matchRowLoop(dependences);
+  if (rowLoop || isDotOfRows || gathersRowsAlong(parallel))
+    tasks.keepShortLoops();
+  if (rowLoop) {
+    initial.resize(op.getNumDpsInits());
+    return generateRowLoop(rowLoop, dependences, inLoop);
+  }
   takeOverFills();
+  if (!target.isSimt && !isIrregular && !parallel.empty() &&
+      parallel.front().dim == 0 && (isDotOfRows || gathersRowsAlong(parallel)))
+    tasks.setPrologue([&](Expr row) { inTask.build(b, row); });
 
+  // A dot product of gathered rows is regrouped at any length, to vectorise.
   Sizes inner = getSizes(reduced);
-  std::optional<int64_t> terms = product(inner).getInteger();
+  int64_t terms = product(inner).getInteger().value_or(INT64_MAX);
   Operation *combiner = op.getNumDpsInits() == 1 && !isIrregular &&
-                                (!terms || *terms > kShortReduction)
+                                (terms > kShortReduction || isDotOfRows)
                             ? getCombiner(op, 0)
                             : nullptr;
   if (combiner)
-    return generateRegrouped(combiner);
+    return generateRegrouped(combiner, !isDotOfRows || terms > kShortDot);
 
   auto outputs = llvm::seq<unsigned>(op.getNumDpsInits());
   auto update = [&](Exprs outer, Exprs at,

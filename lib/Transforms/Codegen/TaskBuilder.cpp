@@ -4,6 +4,7 @@
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMAttrs.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -67,6 +68,16 @@ void FlatBuffer::store(Emitter &b, Exprs indices, Value value) const {
 // Loops
 //===----------------------------------------------------------------------===//
 
+static void forbidUnrolling(scf::ForOp loop) {
+  MLIRContext *context = loop.getContext();
+  auto unroll = LLVM::LoopUnrollAttr::get(
+      context, /*disable=*/BoolAttr::get(context, true), {}, {}, {}, {}, {},
+      {});
+  loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
+                                       context, {}, {}, {}, unroll, {}, {}, {},
+                                       {}, {}, {}, {}, {}, {}, {}, {}));
+}
+
 Values TaskBuilder::fold(ArrayRef<Range> ranges, Sizes indices,
                          ValueRange state,
                          function_ref<Values(Exprs, ValueRange)> step) {
@@ -77,6 +88,10 @@ Values TaskBuilder::fold(ArrayRef<Range> ranges, Sizes indices,
   auto loop =
       scf::ForOp::create(b, bounds[0], bounds[1], bounds[2], state,
                          [](OpBuilder &, Location, Value, ValueRange) {});
+  constexpr int64_t kMinVector = 4;
+  if (keepsShortLoops && ranges.size() == 1 &&
+      ranges[0].end.getInteger() >= kMinVector)
+    forbidUnrolling(loop);
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(loop.getBody());
   indices.push_back(b.wrap(loop.getInductionVar()));
@@ -107,6 +122,8 @@ void TaskBuilder::forEach(Exprs sizes, Expr cost,
   Range tasks{b.wrap(block->getArgument(0)), b.wrap(block->getArgument(1))};
   fold(tasks, {}, {}, [&](Exprs task, ValueRange) {
     Sizes indices = delinearize(task[0], outer);
+    if (prologue)
+      prologue(indices.front());
     return fold(sizes.drop_front(outer.size()), {},
                 [&](Exprs inner, ValueRange) {
                   body(join({indices, inner}));

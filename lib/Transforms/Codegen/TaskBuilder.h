@@ -54,6 +54,15 @@ public:
   Values fold(Exprs sizes, mlir::ValueRange state,
               llvm::function_ref<Values(Exprs, mlir::ValueRange)> step);
 
+  /// Has LLVM vectorise the loops of static length that follow, and not unroll
+  /// them first. Unrolled, a function call or a branch in them stays scalar.
+  void keepShortLoops() { keepsShortLoops = !target.isSimt; }
+
+  /// Has each task that follows start with `build`, given its first index.
+  void setPrologue(std::function<void(Expr)> build) {
+    prologue = std::move(build);
+  }
+
   void reduce(const ReductionNest &nest, unsigned stage = 0);
 
 private:
@@ -73,6 +82,8 @@ private:
 
   Emitter &b;
   const Target &target;
+  bool keepsShortLoops = false;
+  std::function<void(Expr)> prologue;
 };
 
 } // namespace sgrad

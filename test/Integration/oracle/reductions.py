@@ -22,6 +22,15 @@ def _(x, op, dim=-1):
     return like(x, y if op == "softmax" else np.log(y))
 
 
+@reference("segment_softmax")
+def _(x, indices, count, dim=0):
+    y = np.exp(x)
+    slices = np.moveaxis(y, dim, 0)
+    for i in range(count):
+        slices[indices == i] /= slices[indices == i].sum(0)
+    return y
+
+
 def normalize(x, scale, bias, mean, variance, eps=1e-5, channel_dim=-1):
     last = np.moveaxis(densify(x), channel_dim, -1)
     y = (last - mean) / np.sqrt(variance + eps) * scale + bias

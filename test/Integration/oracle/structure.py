@@ -100,6 +100,16 @@ def _(x, indices, out, dim=0):
     return rearrange(lambda x: x.take(indices, dim), [x], out)
 
 
+@reference("scatter_reduce")
+def _(base, indices, updates, dim=0, kind="sum", include_self=True):
+    y = base.copy()
+    slices, updates = np.moveaxis(y, dim, 0), np.moveaxis(updates, dim, 0)
+    for i in set(indices):
+        terms = [slices[i]] * include_self + list(updates[indices == i])
+        slices[i] = getattr(np, kind)(terms, axis=0)
+    return y
+
+
 @reference("scatter_add")
 def _(base, indices, updates, dim=0):
     y = base.copy()

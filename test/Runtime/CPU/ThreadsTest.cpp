@@ -82,8 +82,8 @@ protected:
          {"align", fewValues},
          {"select rows", kernels::selectRows(on, {*few.pattern, rows}).sources},
          {"multiply", on.getCoordinates(*square, 1)},
-         {"maxima", kernels::scatter(
-                        on, {columns, updates, kNodes, 0, /*maximum=*/true})},
+         {"maxima", kernels::scatter(on, {columns, updates, kNodes, 0,
+                                          ScatterArgs::Kind::Max})},
          {"last", kernels::put(on, {columns, updates, kNodes})}});
 
     // Wide rows go band by band, and their two gradients share one walk.

@@ -88,6 +88,21 @@ def Sgrad_LogSoftmaxOp : Sgrad_SoftmaxLikeOp<"log_softmax"> {
   let gradient = "`g - exp(y) * sum(g)`, with the sum along `dim`.";
 }
 
+def Sgrad_SegmentSoftmaxOp : Sgrad_OpWithGrad<"segment_softmax"> {
+  let summary = "Softmax among the slices along `dim` that share an index";
+  let description = [{
+    `indices` has an element in [0, `count`) for each slice, in any order. With
+    the targets of a graph's edges, it normalises the scores of each node's
+    incoming edges. A group of only -inf gives zeros.
+  }];
+  let gradient = "`y * (g - sum(g * y))`, with the sum over each group.";
+  let meanings = (ins "the dimension that has a slice for each index":$dim);
+  let inputs = (ins Sgrad_Dense:$x, Sgrad_Indices:$indices, Index:$count);
+  let attrs = (ins Sgrad_I64<"0">:$dim);
+  let savesResult = true;
+  let gradDecomposition = "";
+}
+
 defvar normAttrs = (ins Sgrad_F64<"1e-5">:$eps, Sgrad_I64<"-1">:$channel_dim);
 defvar normMeanings = (ins "added to the variance":$eps,
                            "the dimension of the channels":$channel_dim);

@@ -79,6 +79,29 @@ def Sgrad_ScatterAddOp : Sgrad_OpWithGrad<"scatter_add"> {
   let attrs = (ins Sgrad_I64<"0">:$dim);
 }
 
+def Sgrad_ScatterReduceOp : Sgrad_OpWithGrad<"scatter_reduce"> {
+  let summary = "Reduces slice i of `updates` into slice `indices[i]` of `base`";
+  let description = [{
+    This is PyTorch's `index_reduce`. Indices may come in any order, and a repeated
+    one counts each time; one that is negative or too large is an error. Without
+    `include_self`, a slice of `base` that gets any update is left out of the
+    reduction. A slice that gets none keeps its value either way.
+  }];
+  let gradient = [{
+    That of the reduction. With `max` and `min`, the terms that tie share g
+    equally. Unlike in PyTorch, a slice of `base` that is left out takes no share.
+  }];
+  let meanings = (ins "the dimension that the indices count along":$dim,
+      "`sum`, `mean`, `max`, `min` or `prod`":$kind,
+      "whether `base` is one of the terms":$include_self);
+  let inputs = (ins Sgrad_Dense:$base, Sgrad_Indices:$indices,
+                    Sgrad_Dense:$updates);
+  let attrs = (ins Sgrad_I64<"0">:$dim,
+                   Sgrad_Choice<["sum", "mean", "max", "min", "prod"]>:$kind,
+                   Sgrad_Bool<"true">:$include_self);
+  let gradDecomposition = "";
+}
+
 def Sgrad_IotaOp : Sgrad_Op<"iota", [Sgrad_DeclaresResultType]> {
   let summary = "Counts from 0, in row-major order or along `dim`";
   let description = "`sizes` has one index for each dynamic size of the result.";

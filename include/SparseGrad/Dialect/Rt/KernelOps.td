@@ -212,20 +212,33 @@ def Rt_ConvWeightGradOp : Rt_ConvLikeOp<"conv_weight_grad",
 //===----------------------------------------------------------------------===//
 
 def Rt_ScatterOp : Rt_KernelOp<"Indexing", "scatter",
-    "Sums or maximises slices by index", [
+    "Reduces slices by index", [
     Rt_Rule, AllRanksMatch<["updates", "result"]>,
     Rt_Requires<"'updates' has a slice along 'axis' for each index", [{
       getAxis() >= 0 && getAxis() < rankOf(getUpdates()) &&
       sizesAgree(getIndices(), 0, getUpdates(), getAxis())}]>]> {
   let description = [{
     Combines slice i of `updates` along `axis` into slice `indices[i]` of a
-    result that has `size` slices and starts as zeros, or as -inf for `maximum`.
+    result that has `size` slices and starts as the neutral element of `kind`.
     Indices are below `size`, and negative ones are skipped. Long f32 sums do not
-    drift. A maximum takes only floats, and propagates NaN.
+    drift. Only a sum takes integers. A maximum or a minimum propagates NaN.
   }];
   let arguments = (ins Rt_Indices<"_">:$indices, Rt_Numbers<"_ *">:$updates,
-                       Index:$size, Sgrad_I64<"0">:$axis, Sgrad_Bool<>:$maximum);
+                       Index:$size, Sgrad_I64<"0">:$axis,
+                       Rt_Choice<["sum", "max", "min", "prod"]>:$kind);
   let results = (outs Rt_Numbers<"_ *">:$result);
+}
+
+def Rt_GroupOp : Rt_KernelOp<"Indexing", "group", "Groups positions by index"> {
+  let description = [{
+    `order` lists the positions of `indices` in a stable sort by their value, and
+    `order[offsets[i]]` up to `order[offsets[i + 1]]` are those that hold i.
+    Indices are below `size`, and negative ones come after the last group. If
+    they are known to be `sorted` and not negative, `order` is empty.
+  }];
+  let arguments = (ins Rt_Indices<"_">:$indices, Index:$size,
+                       Sgrad_Bool<>:$sorted);
+  let results = (outs Rt_I32s<"_">:$order, Rt_I32s<"_">:$offsets);
 }
 
 def Rt_PutOp : Rt_KernelOp<"Indexing", "put",

@@ -38,6 +38,7 @@ class Rt_Numbers<string shape>
     : Rt_BufferOf<Sgrad_numbers, "floats or integers", shape>;
 }
 class Rt_Indices<string shape> : Rt_BufferOf<[I32, I64], "i32 or i64", shape>;
+class Rt_I32s<string shape> : Rt_BufferOf<[I32], "i32", shape>;
 class Rt_I64s<string shape> : Rt_BufferOf<[I64], "i64", shape>;
 class Rt_Mask<string shape> : Rt_BufferOf<[I1], "i1", shape>;
 

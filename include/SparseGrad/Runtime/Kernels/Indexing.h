@@ -9,6 +9,25 @@
 
 namespace sgrad::runtime {
 
+struct GroupResults {
+  Buffer order;
+  Buffer offsets;
+};
+
+/// Groups positions by index.
+///
+/// `order` lists the positions of `indices` in a stable sort by their value, and
+/// `order[offsets[i]]` up to `order[offsets[i + 1]]` are those that hold i.
+/// Indices are below `size`, and negative ones come after the last group. If
+/// they are known to be `sorted` and not negative, `order` is empty.
+struct GroupArgs {
+  static constexpr const char *kName = "group";
+  using Result = GroupResults;
+  Buffer indices;
+  int64_t size;
+  bool sorted = false;
+};
+
 /// Puts slices among zeros by index.
 ///
 /// Of a repeated index, the last one stays.
@@ -20,23 +39,28 @@ struct PutArgs {
   int64_t size;
 };
 
-/// Sums or maximises slices by index.
+/// Reduces slices by index.
 ///
 /// Combines slice i of `updates` along `axis` into slice `indices[i]` of a
-/// result that has `size` slices and starts as zeros, or as -inf for `maximum`.
+/// result that has `size` slices and starts as the neutral element of `kind`.
 /// Indices are below `size`, and negative ones are skipped. Long f32 sums do not
-/// drift. A maximum takes only floats, and propagates NaN.
+/// drift. Only a sum takes integers. A maximum or a minimum propagates NaN.
 struct ScatterArgs {
   static constexpr const char *kName = "scatter";
   using Result = Buffer;
+  enum class Kind { Sum, Max, Min, Prod };
   Buffer indices;
   Buffer updates;
   int64_t size;
   int64_t axis = 0;
-  bool maximum = false;
+  Kind kind = Kind::Sum;
 };
 
 namespace kernels {
+
+inline GroupResults group(Device &device, const GroupArgs &args) {
+  return runKernel(device, args);
+}
 
 inline Buffer put(Device &device, const PutArgs &args) {
   return runKernel(device, args);

@@ -1,0 +1,57 @@
+//===- RowPrefetcher.cpp - Fetches gathered rows early --------------------===//
+
+#include "RowPrefetcher.h"
+#include "PassSupport.h"
+
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+
+namespace sgrad {
+
+RowPrefetcher::RowPrefetcher(Emitter &b, linalg::LinalgOp op,
+                             function_ref<bool(Value)> isCounter) {
+  DenseSet<std::pair<Value, Value>> seen;
+  for (rt::ReadOp read : collect<rt::ReadOp>(op)) {
+    if (read.getIndices().size() < 2)
+      continue;
+    Value row = read.getIndices().front();
+    while (auto conversion = row.getDefiningOp<arith::IndexCastOp>())
+      row = conversion.getIn();
+    auto pick = row.getDefiningOp<rt::ReadOp>();
+    if (!pick ||
+        pick->getParentOfType<scf::IfOp>() !=
+            op->getParentOfType<scf::IfOp>() ||
+        pick.getIndices().size() != 1 ||
+        !isCounter(pick.getIndices().front()) ||
+        !matchPattern(pick.getGuard(), m_One()))
+      continue;
+    Value list = pick->getOperand(0), table = read->getOperand(0);
+    Sizes sizes = b.getSizes(table);
+    if (seen.insert({list, table}).second)
+      gathers.push_back({FlatBuffer(b, list), FlatBuffer(b, table),
+                         b.getSize(list, 0),
+                         product(Exprs(sizes).drop_front())});
+  }
+}
+
+void RowPrefetcher::build(Emitter &b, Expr counter) const {
+  // The hardware follows a longer row by itself.
+  constexpr int64_t kDistance = 8, kLineBits = 512, kMaxLines = 4;
+  for (const auto &[list, table, listLength, rowLength] : gathers) {
+    Value row = list.load(b, min(counter + kDistance, listLength - 1));
+    Expr start = table.offset +
+                 convert(b, b.wrap(row), b.getIndexType()) * table.strides[0];
+    int64_t line = kLineBits / getBitWidth(getElementType(table.row));
+    int64_t end =
+        std::min(rowLength.getInteger().value_or(INT64_MAX), kMaxLines * line);
+    for (int64_t element = 0; element < end; element += line)
+      memref::PrefetchOp::create(
+          b, table.row, b.materialize(start + min(element, rowLength - 1)),
+          /*isWrite=*/false, /*localityHint=*/3, /*isDataCache=*/true);
+  }
+}
+
+} // namespace sgrad

@@ -1,0 +1,33 @@
+//===- RowPrefetcher.h - Fetches gathered rows early ------------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_TRANSFORMS_CODEGEN_ROWPREFETCHER_H
+#define SPARSEGRAD_TRANSFORMS_CODEGEN_ROWPREFETCHER_H
+
+#include "TaskBuilder.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace sgrad {
+
+/// Prefetches the rows `table[list[i]]` that a later iteration i will read. The
+/// processor cannot foresee them, least of all past the end of a short loop.
+class RowPrefetcher {
+public:
+  /// Finds the reads in `op`, where `isCounter` accepts i.
+  RowPrefetcher(Emitter &b, mlir::linalg::LinalgOp op,
+                llvm::function_ref<bool(mlir::Value)> isCounter);
+
+  /// Builds the prefetches of the iteration `counter`.
+  void build(Emitter &b, Expr counter) const;
+
+private:
+  struct Gather {
+    FlatBuffer list, table;
+    Expr listLength, rowLength;
+  };
+  std::vector<Gather> gathers;
+};
+
+} // namespace sgrad
+
+#endif // SPARSEGRAD_TRANSFORMS_CODEGEN_ROWPREFETCHER_H

@@ -1,0 +1,57 @@
+//===- EqualSizes.cpp - Sizes that checks have shown equal ----------------===//
+
+#include "EqualSizes.h"
+#include "PassSupport.h"
+
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
+
+using namespace mlir;
+
+namespace sgrad {
+
+EqualSizes::Key EqualSizes::getKey(Value size) {
+  auto dim = size.getDefiningOp<tensor::DimOp>();
+  if (dim && dim.getConstantIndex())
+    return {dim.getSource(), *dim.getConstantIndex()};
+  return {size, -1};
+}
+
+void EqualSizes::learnFrom(Operation *op) {
+  if (auto product = dyn_cast<rt::GemmOp>(op);
+      product && getRank(product) == 2) {
+    Emitter b(op);
+    if (Value rows =
+            b.getSize(product.getLhs(), product.getTransposeLhs()).getValue())
+      classes.unionSets({product.getResult(), 0}, getKey(rows));
+  }
+  auto check = dyn_cast<rt::CheckOp>(op);
+  auto test =
+      check ? check.getCondition().getDefiningOp<arith::CmpIOp>() : nullptr;
+  if (test && test.getPredicate() == arith::CmpIPredicate::eq)
+    classes.unionSets(getKey(test.getLhs()), getKey(test.getRhs()));
+}
+
+bool EqualSizes::areEqual(Expr lhs, Expr rhs) const {
+  if (!lhs.getValue() || !rhs.getValue())
+    return lhs.getInteger() == rhs.getInteger();
+  return classes.isEquivalent(getKey(lhs.getValue()), getKey(rhs.getValue()));
+}
+
+bool EqualSizes::areEqual(Exprs lhs, Exprs rhs) const {
+  return llvm::equal(lhs, rhs, [&](Expr l, Expr r) { return areEqual(l, r); });
+}
+
+bool EqualSizes::keepsRows(Exprs from, Exprs to) const {
+  if (from.empty() || to.empty())
+    return false;
+  auto getStaticWidth = [](Exprs sizes) {
+    SmallVector<int64_t> shape = getStaticShape(sizes.drop_front());
+    return ShapedType::isStaticShape(shape) ? ShapedType::getNumElements(shape)
+                                            : 0;
+  };
+  return areEqual(from.front(), to.front()) ||
+         (getStaticWidth(from) && getStaticWidth(from) == getStaticWidth(to));
+}
+
+} // namespace sgrad
