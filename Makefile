@@ -59,6 +59,7 @@ bench:
 	@PYTHON=$(CURDIR)/.cache/peers/bin/python $(WITH) build scripts/build default \
 	  sgrad-run SparseGradPython
 	@scripts/conda-env bench/environment-paddle.yml .cache/paddle
+	@scripts/conda-env bench/environment-dgl.yml .cache/dgl
 	.cache/peers/bin/python bench/run.py $(call option,--data,DATA) $(ARGS)
 
 gpu-kit:

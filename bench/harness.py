@@ -74,6 +74,7 @@ class Bench:
     against: Path | None
     as_it_comes: bool
     paddle: Path
+    dgl: Path
     scratch: Path
     tables: list[Table] = field(default_factory=list)
     _peers_idle_at: float = 0

@@ -67,6 +67,7 @@ SUMMARY = [
     Line("GCN epoch, Cora", GRAPHS, "gcn", cases="cora"),
     Line("GCN epoch, large graphs", GRAPHS, "gcn", cases="power-law", in_readme=True),
     Line("GAT layer", "PyG", "attention", xeon="4.8x", in_readme=True),
+    Line("message passing, eight layers", TORCH, "edges", in_readme=True),
     *(
         Line(
             f"sparse convolution, {channels} channels",

@@ -64,6 +64,12 @@ def parse_arguments() -> argparse.Namespace:
         help="a Python that has PaddlePaddle",
     )
     add(
+        "--dgl",
+        type=Path,
+        default=ROOT / ".cache/dgl/bin/python",
+        help="a Python that has DGL",
+    )
+    add(
         "--results",
         type=Path,
         default=ROOT / ".cache/benchmarks",
