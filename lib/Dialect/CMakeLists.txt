@@ -26,7 +26,9 @@ target_sources(SparseGradDialect PRIVATE Rt/Signature.cpp)
 # three times as long to compile if they are optimised.
 add_library(SparseGradOps OBJECT)
 sgrad_use_mlir(SparseGradOps -O0)
-target_sources(SparseGradDialect PRIVATE $<TARGET_OBJECTS:SparseGradOps>)
+# Linked last, so that the optimised copy of a template is the one that stays.
+target_link_libraries(SparseGradDialect PRIVATE $<TARGET_OBJECTS:SparseGradOps>)
+add_dependencies(SparseGradDialect SparseGradOps)
 sgrad_add_sources(SparseGradOps PointwiseOps
   Ops/ActivationOps.cpp
   Ops/ArithmeticOps.cpp

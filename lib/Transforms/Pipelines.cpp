@@ -59,7 +59,6 @@ static void buildTensorPipeline(OpPassManager &passes,
     return;
   functions.addPass(createFuseKernelsPass());
   functions.addPass(createFuseEdgesPass());
-  functions.addPass(createSimplifyPass());
   functions.addPass(createFuseElementwisePass());
   functions.addPass(createHoistInvariantsPass());
   functions.addPass(createSimplifyPass());

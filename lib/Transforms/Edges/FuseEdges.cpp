@@ -22,6 +22,7 @@
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
 
 #include "mlir/IR/Remarks.h"
+#include "mlir/Pass/PassManager.h"
 
 using namespace mlir;
 
@@ -198,9 +199,17 @@ void BlockFuser::run() {
 namespace {
 struct FuseEdgesPass : impl::FuseEdgesPassBase<FuseEdgesPass> {
   void runOnOperation() override {
+    if (llvm::none_of(collect(getOperation()), [](Operation *op) {
+          return isa<rt::ScatterOp>(op) || EdgeValues::isRowGather(op);
+        }))
+      return markAllAnalysesPreserved();
     for (Block &block : getOperation())
       BlockFuser(block, EqualSizes()).run();
     eraseDeadOps(getOperation());
+    OpPassManager cleanUp(func::FuncOp::getOperationName());
+    cleanUp.addPass(createSimplifyPass());
+    if (failed(runPipeline(cleanUp, getOperation())))
+      signalPassFailure();
   }
 };
 } // namespace

@@ -269,6 +269,8 @@ struct MoveToNodesPass : impl::MoveToNodesPassBase<MoveToNodesPass> {
     for (Operation *op : ops)
       if (onEdges.contains(op) && mover.move(op))
         replaced.push_back(op);
+    if (replaced.empty())
+      return markAllAnalysesPreserved();
     if (failed(eraseKeepingChecks(getOperation(), replaced)))
       signalPassFailure();
   }

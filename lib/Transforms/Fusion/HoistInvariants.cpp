@@ -75,7 +75,10 @@ namespace {
 struct HoistInvariantsPass
     : impl::HoistInvariantsPassBase<HoistInvariantsPass> {
   void runOnOperation() override {
-    for (scf::ForOp loop : collect<scf::ForOp>(getOperation())) {
+    SmallVector<scf::ForOp> loops = collect<scf::ForOp>(getOperation());
+    if (loops.empty())
+      return markAllAnalysesPreserved();
+    for (scf::ForOp loop : loops) {
       if (loop->getParentOfType<linalg::LinalgOp>())
         continue;
       SmallVector<Operation *> invariants = findInvariants(loop);

@@ -20,7 +20,8 @@ namespace sgrad {
 namespace {
 struct FoldTransposesPass : impl::FoldTransposesPassBase<FoldTransposesPass> {
   void runOnOperation() override {
-    getOperation().walk([](TransposeOp op) {
+    bool changed = false;
+    getOperation().walk([&](TransposeOp op) {
       RankedTensorType type = op.getType();
       if (getSparseRank(type) != 2 || op.getPermutation()[0] == 0 ||
           !llvm::all_of(op->getUsers(),
@@ -30,7 +31,10 @@ struct FoldTransposesPass : impl::FoldTransposesPassBase<FoldTransposesPass> {
           isColumnMajor(op.getX().getType()) ? Layout::CSR : Layout::CSC;
       op.getResult().setType(
           getSparseType(type.getShape(), type.getElementType(), {kind, 2}));
+      changed = true;
     });
+    if (!changed)
+      markAllAnalysesPreserved();
   }
 };
 } // namespace

@@ -222,6 +222,8 @@ struct FuseAttentionPass : impl::FuseAttentionPassBase<FuseAttentionPass> {
     for (Operation *op : collect(getOperation()))
       if (fuseInto(op))
         replaced.push_back(op);
+    if (replaced.empty())
+      return markAllAnalysesPreserved();
     if (failed(eraseKeepingChecks(getOperation(), replaced)))
       signalPassFailure();
   }

@@ -390,12 +390,17 @@ static bool sinkInto(Operation *op) {
   return true;
 }
 
-LogicalResult sinkMasks(func::FuncOp function) {
+/// Returns the ops that it has left without uses.
+static SmallVector<Operation *> sinkIntoAll(func::FuncOp function) {
   SmallVector<Operation *> replaced;
   for (Operation *op : collect(function))
     if (sinkInto(op))
       replaced.push_back(op);
-  return eraseKeepingChecks(function, replaced);
+  return replaced;
+}
+
+LogicalResult sinkMasks(func::FuncOp function) {
+  return eraseKeepingChecks(function, sinkIntoAll(function));
 }
 
 static void remarkOnHugeTemporaries(func::FuncOp function) {
@@ -428,7 +433,10 @@ static void remarkOnHugeTemporaries(func::FuncOp function) {
 namespace {
 struct SinkMasksPass : impl::SinkMasksPassBase<SinkMasksPass> {
   void runOnOperation() override {
-    if (failed(sinkMasks(getOperation())))
+    SmallVector<Operation *> replaced = sinkIntoAll(getOperation());
+    if (replaced.empty())
+      markAllAnalysesPreserved();
+    else if (failed(eraseKeepingChecks(getOperation(), replaced)))
       return signalPassFailure();
     remarkOnHugeTemporaries(getOperation());
   }
