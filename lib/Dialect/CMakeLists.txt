@@ -23,9 +23,14 @@ sgrad_add_sources(SparseGradDialect Builders
 target_sources(SparseGradDialect PRIVATE Rt/Signature.cpp)
 
 # A family's file is nearly all generated accessors and builders, which take
-# three times as long to compile if they are optimised.
+# three times as long to compile if they are optimised. A development build saves
+# that time, and then takes about a fifth longer to compile a deep model.
 add_library(SparseGradOps OBJECT)
-sgrad_use_mlir(SparseGradOps -O0)
+if(SGRAD_ASSERTIONS)
+  sgrad_use_mlir(SparseGradOps -O0)
+else()
+  sgrad_use_mlir(SparseGradOps -O1)
+endif()
 # Linked last, so that the optimised copy of a template is the one that stays.
 target_link_libraries(SparseGradDialect PRIVATE $<TARGET_OBJECTS:SparseGradOps>)
 add_dependencies(SparseGradDialect SparseGradOps)
