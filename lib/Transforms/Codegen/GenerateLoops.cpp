@@ -96,8 +96,11 @@ private:
 } // namespace
 
 void NestGenerator::findRowReads() {
+  SmallVector<rt::ReadOp> reads = collect<rt::ReadOp>(op);
+  if (reads.empty())
+    return;
   LoopDependences dependences(op);
-  for (rt::ReadOp read : collect<rt::ReadOp>(op))
+  for (rt::ReadOp read : reads)
     if (read.getIndices().size() > 1)
       rowReads.push_back({dependences.get(read.getIndices().front()),
                           dependences.get(read.getIndices().back())});
