@@ -18,6 +18,21 @@ namespace sgrad {
 /// without a bound a long chain would cost time quadratic in its length.
 static constexpr size_t kMaxRecomputedOps = 64;
 
+Expr buildIteration(Emitter &b, linalg::GenericOp op, Exprs indices,
+                    function_ref<Expr(Value, Exprs)> read, IRMapping mapping) {
+  for (OpOperand *input : op.getDpsInputOperands()) {
+    BlockArgument argument = op.getMatchingBlockArgument(input);
+    if (op.isScalar(input)) {
+      mapping.map(argument, input->get());
+    } else if (!argument.use_empty()) {
+      Sizes at = evaluate(op.getMatchingIndexingMap(input), indices);
+      mapping.map(argument,
+                  b.materialize(read(input->get(), at), argument.getType()));
+    }
+  }
+  return b.wrap(inlineBody(b, op, indices, mapping).front());
+}
+
 /// `op`, if it computes each element of one result by itself, in order.
 static linalg::GenericOp asFormula(Operation *op) {
   auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
@@ -118,15 +133,8 @@ static void dropUnitReduction(linalg::GenericOp generic) {
     Sizes indices = join({outer, Sizes(ranges.size() - rank, 0)});
     IRMapping mapping;
     mapping.map(generic.getRegionOutputArgs().front(), initial);
-    for (OpOperand *input : generic.getDpsInputOperands())
-      mapping.map(
-          generic.getMatchingBlockArgument(input),
-          generic.isScalar(input)
-              ? input->get()
-              : b.materialize(b.at(
-                    input->get(),
-                    evaluate(generic.getMatchingIndexingMap(input), indices))));
-    return b.wrap(inlineBody(b, generic, indices, mapping).front());
+    auto read = [&](Value tensor, Exprs at) { return b.at(tensor, at); };
+    return buildIteration(b, generic, indices, read, mapping);
   });
   replaceOp(op, b.cast(result, output.getType()));
 }

@@ -9,6 +9,12 @@
 
 namespace sgrad {
 
+/// Builds what `op` yields in the iteration `indices`, where `read` gives its
+/// inputs' elements. `mapping` holds the output's argument, if that is used.
+Expr buildIteration(Emitter &b, mlir::linalg::GenericOp op, Exprs indices,
+                    llvm::function_ref<Expr(mlir::Value, Exprs)> read,
+                    mlir::IRMapping mapping = {});
+
 /// Finds, in one block, the tensors that are computed row by row from gathered
 /// rows, and decides which of them are never stored. Such a *recomputed* tensor
 /// is evaluated again inside each kernel that reads it.

@@ -3,7 +3,6 @@
 #include "Evaluator.h"
 #include "PassSupport.h"
 
-#include "SparseGrad/Dialect/LinalgUtils.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 using namespace mlir;
@@ -58,23 +57,10 @@ Expr Evaluator::build(Operation *op, Exprs indices) {
     return evaluate(slice.getSource(), inner);
   }
 
-  auto generic = cast<linalg::GenericOp>(op);
   origins.insert(op->getLoc());
-  IRMapping mapping;
-  for (OpOperand *input : generic.getDpsInputOperands()) {
-    BlockArgument argument = generic.getMatchingBlockArgument(input);
-    if (generic.isScalar(input))
-      mapping.map(argument, input->get());
-    else if (!argument.use_empty())
-      mapping.map(
-          argument,
-          b.materialize(
-              evaluate(input->get(),
-                       sgrad::evaluate(generic.getMatchingIndexingMap(input),
-                                       indices)),
-              argument.getType()));
-  }
-  return b.wrap(inlineBody(b, generic, indices, mapping).front());
+  return buildIteration(
+      b, cast<linalg::GenericOp>(op), indices,
+      [&](Value tensor, Exprs at) { return evaluate(tensor, at); });
 }
 
 } // namespace sgrad

@@ -182,8 +182,7 @@ void BlockFuser::run() {
   for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
     sizes.learnFrom(op);
     if (edgeLoops.contains(op))
-      remarkOnFusion(op, "goes through the edges a block at a "
-                         "time");
+      remarkOnFusion(op, "goes through the edges a block at a time");
     auto generic = dyn_cast<linalg::GenericOp>(op);
     if (auto batch = batches.find(op); batch != batches.end())
       fuseInto(batch->second);
@@ -205,7 +204,6 @@ struct FuseEdgesPass : impl::FuseEdgesPassBase<FuseEdgesPass> {
       return markAllAnalysesPreserved();
     for (Block &block : getOperation())
       BlockFuser(block, EqualSizes()).run();
-    eraseDeadOps(getOperation());
     OpPassManager cleanUp(func::FuncOp::getOperationName());
     cleanUp.addPass(createSimplifyPass());
     if (failed(runPipeline(cleanUp, getOperation())))
