@@ -29,6 +29,9 @@ endif()
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-unused-parameter>")
 
+# The disk cache tells one build from another by this.
+add_link_options(LINKER:--build-id)
+
 if(SGRAD_ASSERTIONS)
   add_compile_definitions($<$<COMPILE_LANGUAGE:CXX>:SGRAD_ASSERTIONS>)
 endif()

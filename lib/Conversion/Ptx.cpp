@@ -58,10 +58,14 @@ static const Function *findUndefined(const Module &module) {
   return nullptr;
 }
 
-static Error linkLibdevice(Module &module) {
+std::string sgrad::getLibdevicePath() {
   const char *chosen = std::getenv("CUDA_HOME");
-  std::string path = std::string(chosen ? chosen : SGRAD_CUDA_HOME) +
-                     "/nvvm/libdevice/libdevice.10.bc";
+  return std::string(chosen ? chosen : SGRAD_CUDA_HOME) +
+         "/nvvm/libdevice/libdevice.10.bc";
+}
+
+static Error linkLibdevice(Module &module) {
+  std::string path = sgrad::getLibdevicePath();
   SMDiagnostic diagnostic;
   std::unique_ptr<Module> library =
       getLazyIRFileModule(path, diagnostic, module.getContext());

@@ -1,6 +1,7 @@
 sgrad_add_compiler_library(SparseGradJIT
   Artifact.cpp
   CNames.cpp
+  Cache.cpp
   Codegen.cpp
   Engine.cpp
   Libraries.cpp

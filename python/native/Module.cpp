@@ -8,6 +8,7 @@
 #include "Arrays.h"
 #include "Interpreter.h"
 
+#include "SparseGrad/JIT/Cache.h"
 #include "SparseGrad/JIT/Engine.h"
 #include "SparseGrad/Runtime/Interop.h"
 
@@ -237,8 +238,11 @@ static std::unique_ptr<Engine> compile(const nb::bytes &source,
     options.onlyDerivatives = true;
   }
   llvm::StringRef text(source.c_str(), source.size());
+  // Another thread may change the environment once it has the GIL.
+  std::string folder = getCacheFolder();
   GilRelease release;
-  return orThrow(Engine::compile(text, name, options));
+  return orThrow(
+      Engine::load(orThrow(compileCached(folder, text, name, options))));
 }
 
 static void bindEngine(nb::module_ &module) {

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from . import _native
 from ._arrays import Type, between_graphs, check_readable, convert, is_torch, share
 from ._pattern import Sparse, split, to_scipy, wrap_result
-from ._program import Callee, Devices, Program
+from ._program import Callee, Devices, Entry, Program
 
 
 class Function:
@@ -24,11 +24,10 @@ class Function:
     def __init__(self, callee: Callee) -> None:
         self.name = callee.name
         self._callee = callee
-        self._entry = callee.entry
 
     @between_graphs
     def __call__(self, *args: Any, **named: Any) -> Any:
-        parameters = self._entry.parameters
+        parameters = self._callee.parameters
         if named or len(args) != len(parameters):
             args = self._bind(args, named)
         listed = [a.values if isinstance(a, Sparse) else a for a in args]
@@ -55,8 +54,8 @@ class Function:
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def __repr__(self) -> str:
-        parameters = ", ".join(kind.text for kind in self._entry.parameters)
-        results = ", ".join(kind.text for kind in self._entry.results)
+        parameters = ", ".join(kind.text for kind in self._callee.parameters)
+        results = ", ".join(kind.text for kind in self._callee.results)
         return f"<sparsegrad.Function @{self.name}({parameters}) -> ({results})>"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,10 +66,10 @@ class Function:
 
     def _bind(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         """Keywords are the parameters' `sgrad.name`s."""
-        rest = [kind.name or "" for kind in self._entry.parameters[len(args) :]]
-        if len(args) > len(self._entry.parameters) or sorted(rest) != sorted(named):
+        rest = [kind.name or "" for kind in self._callee.parameters[len(args) :]]
+        if len(args) > len(self._callee.parameters) or sorted(rest) != sorted(named):
             raise TypeError(
-                f"@{self.name} takes {len(self._entry.parameters)} arguments, but got "
+                f"@{self.name} takes {len(self._callee.parameters)} arguments, but got "
                 f"{len(args)}" + (f" and the keywords {list(named)}" if named else "")
             )
         return (*args, *(named[name] for name in rest))
@@ -100,8 +99,8 @@ class Function:
             share(array) if plan is None else (plan, share(array))
             for array, plan in zip(arrays, plans, strict=True)
         ]
-        kinds = self._entry.results
-        results = self._entry.native.call(
+        kinds = self._callee.results
+        results = self._callee.entry.native.call(
             self._callee.devices.default, arguments, len(kinds), True
         )
         for k, kind in enumerate(kinds):
@@ -131,7 +130,7 @@ class Module:
         devices = Devices(program)
         engine = program.compile()
         self._functions = {
-            name: Function(Callee(name, engine, program, devices))
+            name: Function(Callee.from_entry(Entry(engine, name), program, devices))
             for name in engine.names
         }
         vars(self).update({**self._functions, **vars(self)})

@@ -59,21 +59,41 @@ class Entry:
 
 
 class Callee:
-    """One function of a program, and its derivatives, compiled on first use.
+    """One function of a program, and its derivatives, each compiled on first use.
 
-    Two threads may compile the same derivative. A lock would prevent that, but
-    a forked child could inherit it locked.
+    Two threads may compile the same one. A lock would prevent that, but a forked
+    child could inherit it locked.
     """
 
     def __init__(
-        self, name: str, engine: _native.Engine, program: Program, devices: Devices
+        self,
+        name: str,
+        program: Program,
+        devices: Devices,
+        parameters: list[Type],
+        results: list[Type],
     ) -> None:
         self.name = name
-        self.entry = Entry(engine, name)
         self.program = program
         self.devices = devices
+        self.parameters = parameters
+        self.results = results
+        self._entry: Entry | None = None
         self._splits: dict[Positions, tuple[Entry, Entry]] = {}
         self._vjps: dict[tuple[Positions, Positions], Entry] = {}
+
+    @classmethod
+    def from_entry(cls, entry: Entry, program: Program, devices: Devices) -> "Callee":
+        callee = cls(entry.name, program, devices, entry.parameters, entry.results)
+        callee._entry = entry
+        return callee
+
+    @property
+    def entry(self) -> Entry:
+        """The function itself."""
+        if self._entry is None:
+            self._entry = Entry(self.program.compile(), self.name)
+        return self._entry
 
     def split(self, wrt: Positions) -> tuple[Entry, Entry]:
         """The forward and the backward function for the parameters `wrt`."""

@@ -96,7 +96,7 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *arrays: Any) -> tuple[torch.Tensor, ...]:
         forward, ctx.entry = call.callee.split(call.wrt)
-        count = len(call.callee.entry.results)
+        count = len(call.callee.results)
         # Nothing would notice if a NumPy argument changed before the backward pass.
         inputs = [
             a if torch.is_tensor(a) else torch.from_numpy(a.copy()) for a in arrays
@@ -234,7 +234,7 @@ class _Assemble(torch.autograd.Function):
 def call(
     callee: Callee, arrays: list[Any], plans: Plans, keep_plans: bool
 ) -> list[Any]:
-    kinds = callee.entry.results
+    kinds = callee.results
     wrt: tuple[int, ...] = ()
     if torch.is_grad_enabled():
         wrt = tuple(

@@ -31,6 +31,9 @@ void registerGpuDialects(mlir::DialectRegistry &registry);
 mlir::FailureOr<GpuCode>
 compileForGpu(llvm::ArrayRef<mlir::func::FuncOp> kernels);
 
+/// The library of math functions, in `CUDA_HOME` or the build's toolkit.
+std::string getLibdevicePath();
+
 /// Links libdevice into an NVVM module, optimises it, and gives its PTX.
 llvm::Expected<std::string> emitPtx(llvm::Module &module);
 
