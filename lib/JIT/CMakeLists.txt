@@ -4,6 +4,7 @@ sgrad_add_compiler_library(SparseGradJIT
   Cache.cpp
   Codegen.cpp
   Engine.cpp
+  Frameworks.cpp
   Libraries.cpp
   ObjectFile.cpp
   Optimize.cpp

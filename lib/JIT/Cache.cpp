@@ -101,13 +101,14 @@ static std::string computeKey(StringRef source, StringRef name,
 }
 
 static std::string serialize(const Artifact &artifact) {
+  const auto &[functions, objects] = artifact;
   Record record;
-  record.add(artifact.functions.size());
-  for (const auto &[name, symbol, signature] : artifact.functions)
+  record.add(functions.size());
+  for (const auto &[name, symbol, signature] : functions)
     for (StringRef text : {name, symbol, signature})
       record.add(text);
-  record.add(artifact.objects.size());
-  for (ArrayRef<char> object : artifact.objects)
+  record.add(objects.size());
+  for (ArrayRef<char> object : objects)
     record.add(StringRef(object.data(), object.size()));
   return std::move(record.bytes);
 }

@@ -66,23 +66,25 @@ bool isAllocated(const Buffer &buffer) {
   return owner && !dynamic_cast<const Foreign *>(owner);
 }
 
-template <typename Framework>
+/// Without a `Framework`, gives a DLPack capsule.
+template <typename... Framework>
 static nb::object wrap(const Buffer &buffer, int deviceType) {
   std::array<size_t, SGRAD_MAX_RANK> shape{};
   std::copy_n(buffer.getView().shape, buffer.getRank(), shape.begin());
   nb::capsule owner(new Buffer(buffer), [](void *held) noexcept {
     delete static_cast<Buffer *>(held);
   });
-  return nb::cast(nb::ndarray<Framework>(
+  return nb::cast(nb::ndarray<Framework...>(
       buffer.getData(), buffer.getRank(), shape.data(), owner,
       /*strides=*/nullptr, getDataType(buffer.getElement()), deviceType));
 }
 
 nb::object exportArray(const Buffer &buffer, Device *device, bool toHost) {
+  if (!toHost)
+    return wrap(buffer, isGpu(device) ? nb::device::cuda::value
+                                      : nb::device::cpu::value);
   if (!isGpu(device))
     return wrap<nb::numpy>(buffer, nb::device::cpu::value);
-  if (!toHost)
-    return wrap<nb::pytorch>(buffer, nb::device::cuda::value);
   static Ref<Device> host = Device::open();
   Buffer copy = host->allocate(buffer.getElement(), buffer.getShape());
   device->copyToHost(copy.getData(), buffer.getData(), buffer.getBytes());

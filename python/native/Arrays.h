@@ -18,8 +18,8 @@ runtime::Buffer importArray(nb::handle array, runtime::Device *device);
 /// Whether nothing but the runtime's own allocator is behind `buffer`.
 bool isAllocated(const runtime::Buffer &buffer);
 
-/// A NumPy array, or a PyTorch tensor if the buffer is on a GPU and `toHost`
-/// is not set. A null `device` stands for the host.
+/// A NumPy array, for which a buffer on a GPU is copied, or else a DLPack
+/// capsule. A null `device` stands for the host.
 nb::object exportArray(const runtime::Buffer &buffer, runtime::Device *device,
                        bool toHost);
 

@@ -10,6 +10,7 @@
 
 #include "SparseGrad/JIT/Cache.h"
 #include "SparseGrad/JIT/Engine.h"
+#include "SparseGrad/JIT/Frameworks.h"
 #include "SparseGrad/Runtime/Interop.h"
 
 #include <nanobind/stl/optional.h>
@@ -282,6 +283,28 @@ static void bindEngine(nb::module_ &module) {
           nb::keep_alive<0, 1>());
 }
 
+static void bindFrameworks(nb::module_ &module) {
+  module.def("build_pullback", [](const nb::bytes &source,
+                                  const std::string &name,
+                                  const Derivative &derivative) {
+    llvm::StringRef text(source.c_str(), source.size());
+    auto [bytecode, function] = withoutGil(
+        [&] { return orThrow(buildPullback(text, name, derivative)); });
+    return std::tuple(nb::bytes(bytecode.data(), bytecode.size()), function);
+  });
+  module.def("infer_result_sizes",
+             [](const nb::bytes &source, const std::string &name,
+                const std::string &function) {
+               llvm::StringRef text(source.c_str(), source.size());
+               nb::list results;
+               for (const auto &[pattern, values] : withoutGil([&] {
+                      return orThrow(inferResultSizes(text, name, function));
+                    }))
+                 results.append(nb::make_tuple(pattern, values));
+               return results;
+             });
+}
+
 // NOLINTNEXTLINE
 NB_MODULE(_native, module) {
   nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
@@ -297,4 +320,5 @@ NB_MODULE(_native, module) {
       }));
   bindPlan(module);
   bindEngine(module);
+  bindFrameworks(module);
 }

@@ -2,6 +2,19 @@
 
 from ._module import Function, Module, compile
 from ._native import Error
+from ._ops import aggregate, attention, masked_matmul, matmul, softmax
 from ._pattern import Pattern, Sparse
 
-__all__ = ["Error", "Function", "Module", "Pattern", "Sparse", "compile"]
+__all__ = [
+    "Error",
+    "Function",
+    "Module",
+    "Pattern",
+    "Sparse",
+    "aggregate",
+    "attention",
+    "compile",
+    "masked_matmul",
+    "matmul",
+    "softmax",
+]

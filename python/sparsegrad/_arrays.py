@@ -1,7 +1,7 @@
 """Dense arrays of either framework, in the form that the native module takes."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache, wraps
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar, cast
@@ -49,15 +49,25 @@ def is_torch(value: object) -> bool:
 
 
 @cache
-def _import_torch_modes() -> ModuleType:
+def import_torch_modes() -> ModuleType:
     from . import _torch_modes
 
     return _torch_modes
 
 
-def check_readable(values: Iterable[Any]) -> None:
-    """Raises if PyTorch is tracing, or if a tensor is more than its memory."""
-    _import_torch_modes().check(values)
+def is_dynamo_tracing() -> bool:
+    """Never true before PyTorch 2.4, which cannot define the ops to trace."""
+    if "torch._dynamo" not in sys.modules:
+        return False
+    torch = sys.modules["torch"]
+    can_define = hasattr(torch.library, "register_fake")
+    return can_define and bool(torch.compiler.is_dynamo_compiling())
+
+
+def constant_in_graphs(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, which would import PyTorch."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 def between_graphs(function: _Function) -> _Function:
@@ -67,7 +77,7 @@ def between_graphs(function: _Function) -> _Function:
     def run(*args: Any, **named: Any) -> Any:
         # Importing that machinery takes seconds, so only its user does.
         if "torch._dynamo" in sys.modules:
-            return _import_torch_modes().run_between_graphs(function, *args, **named)
+            return import_torch_modes().run_between_graphs(function, *args, **named)
         return function(*args, **named)
 
     return cast(_Function, run)

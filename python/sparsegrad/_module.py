@@ -8,9 +8,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from . import _native
-from ._arrays import Type, between_graphs, check_readable, convert, is_torch, share
-from ._pattern import Sparse, split, to_scipy, wrap_result
-from ._program import Callee, Devices, Entry, Program
+from ._arrays import (
+    Type,
+    between_graphs,
+    convert,
+    import_torch_modes,
+    is_dynamo_tracing,
+    is_torch,
+    share,
+)
+from ._pattern import Sparse, is_sparse, split, to_scipy, wrap_result
+from ._program import CALLEES, Callee, Devices, Entry, Program
 
 
 class Function:
@@ -24,20 +32,37 @@ class Function:
     def __init__(self, callee: Callee) -> None:
         self.name = callee.name
         self._callee = callee
+        self._arity = len(callee.parameters)
+        self._key = f"{callee.name}:{callee.program.digest}"
+        # Equal functions share a key, which must be valid while any of them lives.
+        self._keyed = CALLEES.setdefault(self._key, callee)
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        if named or len(args) != self._arity:
+            args = self._bind(args, named)
+        if is_dynamo_tracing() and import_torch_graphs().can_trace(self._key, args):
+            results = import_torch_graphs().trace(self._key, args)
+        else:
+            results = self._call(args)
+        return results[0] if len(results) == 1 else tuple(results) or None
 
     @between_graphs
-    def __call__(self, *args: Any, **named: Any) -> Any:
-        parameters = self._callee.parameters
-        if named or len(args) != len(parameters):
-            args = self._bind(args, named)
+    def _call(self, args: tuple[Any, ...]) -> Any:
         listed = [a.values if isinstance(a, Sparse) else a for a in args]
-        any_torch = any(map(is_torch, listed))
-        if any_torch:
-            check_readable(listed)
+        tensors = list(filter(is_torch, listed))
+        if tensors and (tracer := import_torch_modes().find_tracer(tensors)):
+            if not import_torch_graphs().can_trace(self._key, args):
+                raise NotImplementedError(
+                    f"SparseGrad cannot make this call of @{self.name} {tracer}: it "
+                    "must be outside torch.func, have results, and pass sparse "
+                    "tensors as Pattern.with_values(...)"
+                )
+            return import_torch_graphs().trace(self._key, args)
+
         arrays: list[Any] = []
         plans: list[_native.Plan | None] = []
         any_sparse = False
-        for value, kind in zip(args, parameters, strict=True):
+        for value, kind in zip(args, self._callee.parameters, strict=True):
             try:
                 array, plan = self._split_argument(value, kind)
             except (TypeError, ValueError, _native.Error) as error:
@@ -46,12 +71,9 @@ class Function:
             arrays.append(array)
             plans.append(plan)
             any_sparse = any_sparse or isinstance(value, Sparse)
-
-        if any_torch:
-            results = _torch_module().call(self._callee, arrays, plans, any_sparse)
-        else:
-            results = self._call_numpy(arrays, plans, any_sparse)
-        return results[0] if len(results) == 1 else tuple(results) or None
+        if tensors:
+            return _import_torch().call(self._callee, arrays, plans, any_sparse)
+        return self._call_numpy(arrays, plans, any_sparse)
 
     def __repr__(self) -> str:
         parameters = ", ".join(kind.text for kind in self._callee.parameters)
@@ -84,11 +106,7 @@ class Function:
             sparse = split(value)
             plan = sparse.pattern._plan(self._callee.program.cuda, kind.layout == "csc")
             return convert(sparse.values, kind.element), plan
-        if (
-            value.layout is not _torch_module().STRIDED
-            if is_torch(value)
-            else isinstance(value, Sparse) or hasattr(value, "tocoo")
-        ):
+        if is_sparse(value):
             raise TypeError("expected a dense array, but got a sparse one")
         return convert(value, kind.element), None
 
@@ -116,10 +134,17 @@ class Function:
 
 
 @cache
-def _torch_module() -> Any:
+def _import_torch() -> Any:
     from . import _torch
 
     return _torch
+
+
+def import_torch_graphs() -> Any:
+    """Not cached, since Dynamo traces it."""
+    from . import _torch_graphs
+
+    return _torch_graphs
 
 
 class Module:

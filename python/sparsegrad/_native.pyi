@@ -3,6 +3,8 @@ from typing import Any
 # The layout, the element type, the whole type and the `sgrad.name`.
 _Type = tuple[str, str, str, str | None]
 
+# Arrays come back as NumPy's with `to_host`, and otherwise as DLPack capsules.
+
 class Error(RuntimeError): ...
 
 class Device:
@@ -69,3 +71,13 @@ class Engine:
     @property
     def names(self) -> list[str]: ...
     def lookup(self, name: str, /) -> Function: ...
+
+def build_pullback(
+    source: bytes, name: str, derivative: Derivative, /
+) -> tuple[bytes, str]:
+    """A program and its function, as in SparseGrad/JIT/Frameworks.h."""
+
+def infer_result_sizes(
+    source: bytes, name: str, function: str, /
+) -> list[tuple[list[str], list[str]]]:
+    """The formulas for each result's pattern and values, as in the same header."""

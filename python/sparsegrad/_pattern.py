@@ -1,15 +1,24 @@
 """Sparse tensors as a pattern and values."""
 
+import sys
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from math import prod
 from typing import Any, Literal, get_args
 
 import numpy as np
 import numpy.typing as npt
 
-from . import _native
-from ._arrays import Type, between_graphs, check_readable, convert, is_torch, share
+from . import _native, _tokens
+from ._arrays import (
+    Type,
+    between_graphs,
+    convert,
+    import_torch_modes,
+    is_dynamo_tracing,
+    is_torch,
+    share,
+)
 
 Duplicates = Literal["sum", "refuse", "merge"]
 Layout = Literal["coo", "csr", "csc"]
@@ -22,7 +31,11 @@ def _planning_device(cuda: bool) -> _native.Device:
 
 def _share_indices(indices: Any) -> Any:
     if is_torch(indices):
-        check_readable([indices])
+        return import_torch_modes().read_structure(_share_plain_indices, indices)
+    return _share_plain_indices(indices)
+
+
+def _share_plain_indices(indices: Any) -> Any:
     narrow = str(indices.dtype).endswith(".int32") or indices.dtype == np.int32
     shared = share(indices if narrow else convert(indices, "i64"))
     if is_torch(indices) and indices.is_cuda:
@@ -33,7 +46,7 @@ def _share_indices(indices: Any) -> Any:
     return shared
 
 
-def _check_choice(name: str, value: str, choices: Any) -> None:
+def check_choice(name: str, value: str, choices: Any) -> None:
     if value not in get_args(choices):
         raise ValueError(f"{name} must be one of {get_args(choices)}, but is {value!r}")
 
@@ -61,8 +74,9 @@ class Pattern:
 
     shape: tuple[int, ...]
     """The sizes of the sparse dimensions."""
-    # By (on the GPU, by column).
-    _plans: dict[tuple[bool, bool], _native.Plan]
+    # What stands for the pattern in a traced graph, and what the tracer knows of it.
+    _token: Any
+    _num_stored: int
 
     @between_graphs
     def __init__(self, array: Any, *, duplicates: Duplicates = "sum") -> None:
@@ -71,6 +85,7 @@ class Pattern:
             # Coalescing has hidden them from `other`.
             Pattern.from_indices(array._indices(), other.shape, duplicates="refuse")
         self.shape, self._plans = other.shape, other._plans
+        self._make_traceable()
 
     @classmethod
     @between_graphs
@@ -84,10 +99,14 @@ class Pattern:
         cuda = is_torch(indices) and indices.is_cuda
         shared = _share_indices(indices if is_torch(indices) else np.asarray(indices))
         plan = _native.Plan.from_coordinates(_planning_device(cuda), shape, shared)
-        return cls._wrap(plan, cuda, by_column=False)._treat(duplicates)
+        return cls._wrap(plan, cuda, False)._treat(duplicates)._make_traceable()
 
     def with_values(self, values: Any) -> "Sparse":
         """`values` is [n, block...], listed like `indices`. Duplicates are summed."""
+        # Dynamo fails on a view of a sparse tensor, such as its `values()`.
+        is_constant = is_torch(values) and not values.requires_grad
+        if is_constant and not is_dynamo_tracing() and is_sparse(values._base):
+            values = values.detach()
         return Sparse(self, values)
 
     @property
@@ -115,7 +134,7 @@ class Pattern:
         If a result has this pattern, `result.values[pattern.positions()]` lines
         its values up with `pattern.indices`.
         """
-        _check_choice("layout", layout, Layout)
+        check_choice("layout", layout, Layout)
         cuda, _ = next(iter(self._plans))
         plan = self._plan(cuda, layout == "csc")
         if plan.is_canonical:
@@ -144,10 +163,33 @@ class Pattern:
         pattern._plans = {(cuda, by_column): plan}
         return pattern
 
+    def _make_traceable(self) -> "Pattern":
+        """For every pattern that a user gets, since a tracer only reads attributes."""
+        (cuda, by_column), plan = next(iter(self._plans.items()))
+        # The token holds a twin, since a cycle would put off freeing the plan.
+        self._token = _tokens.issue(self._wrap(plan, cuda, by_column))
+        self._num_stored = plan.num_stored
+        return self
+
+    @staticmethod
+    def _redeem(token: Any) -> "Pattern":
+        pattern: Pattern | None = _tokens.redeem(token)
+        if pattern is None:
+            raise _native.Error(
+                "a graph needs a Pattern that no longer exists; a Pattern cannot be "
+                "saved with a graph, or copied as a tensor"
+            )
+        return pattern
+
+    @cached_property
+    def _plans(self) -> dict[tuple[bool, bool], _native.Plan]:
+        """By (on the GPU, by column). A traced graph's result has only its token."""
+        return self._redeem(self._token)._plans
+
     def _treat(self, duplicates: Duplicates) -> "Pattern":
         if duplicates == "sum":
             return self
-        _check_choice("duplicates", duplicates, Duplicates)
+        check_choice("duplicates", duplicates, Duplicates)
         if duplicates == "merge":
             cuda, _ = next(iter(self._plans))
             return self._wrap(self._plan(cuda, False).merged(), cuda, False)
@@ -218,7 +260,6 @@ def _split_torch(tensor: Any) -> Sparse:
     """The values stay in the autograd graph."""
     import torch
 
-    check_readable([tensor])
     shape = tuple(tensor.shape[: tensor.ndim - tensor.dense_dim()])
     if tensor.layout == torch.sparse_coo:
         tensor = tensor.coalesce()
@@ -239,11 +280,18 @@ def _split_torch(tensor: Any) -> Sparse:
     return Sparse(_compressed(shape, offsets, columns, False), values)
 
 
+def is_sparse(array: Any) -> bool:
+    if is_torch(array):
+        return bool(array.layout != sys.modules["torch"].strided)
+    return isinstance(array, Sparse) or hasattr(array, "tocoo")
+
+
 def split(array: Any) -> Sparse:
     if isinstance(array, Sparse):
         return array
     if is_torch(array):
-        return _split_torch(array)
+        sparse: Sparse = import_torch_modes().read_structure(_split_torch, array)
+        return sparse
     if hasattr(array, "tocoo"):
         return _split_scipy(array)
     raise TypeError(
@@ -253,7 +301,9 @@ def split(array: Any) -> Sparse:
 
 
 def wrap_result(plan: _native.Plan, values: Any, cuda: bool, kind: Type) -> Sparse:
-    return Sparse(Pattern._wrap(plan, cuda, kind.layout == "csc"), values)
+    return Sparse(
+        Pattern._wrap(plan, cuda, kind.layout == "csc")._make_traceable(), values
+    )
 
 
 def to_scipy(sparse: Sparse, plan: _native.Plan, layout: str) -> Any:

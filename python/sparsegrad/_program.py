@@ -1,6 +1,9 @@
 """A program and its machine code, apart from how Python calls them."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
+from weakref import WeakValueDictionary
 
 from . import _native
 from ._arrays import Type
@@ -19,6 +22,10 @@ class Program:
     memory_limit: int
     optimize: bool
     check_finite: bool
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(astuple(self)).encode()).hexdigest()[:24]
 
     def compile(self, derivative: _native.Derivative | None = None) -> _native.Engine:
         return _native.Engine.compile(
@@ -78,9 +85,12 @@ class Callee:
         self.devices = devices
         self.parameters = parameters
         self.results = results
+        # The positions of the results that have cotangents.
+        self.floats = tuple(k for k, kind in enumerate(results) if kind.is_float)
         self._entry: Entry | None = None
+        self._result_sizes: list[tuple[list[str], list[str]]] | None = None
         self._splits: dict[Positions, tuple[Entry, Entry]] = {}
-        self._vjps: dict[tuple[Positions, Positions], Entry] = {}
+        self._pullbacks: dict[tuple[Positions, Positions], Callee] = {}
 
     @classmethod
     def from_entry(cls, entry: Entry, program: Program, devices: Devices) -> "Callee":
@@ -105,11 +115,33 @@ class Callee:
             )
         return self._splits[wrt]
 
-    def vjp(self, wrt: Positions, results: Positions) -> Entry:
-        """Takes the arguments and the cotangents of `results`, and gives those
-        results and the gradients of `wrt`."""
-        if (wrt, results) not in self._vjps:
-            derivative = _native.Derivative(self.name, wrt, False, results)
-            engine = self.program.compile(derivative)
-            self._vjps[wrt, results] = Entry(engine, *engine.names)
-        return self._vjps[wrt, results]
+    def pullback(self, wrt: Positions, results: Positions) -> "Callee":
+        """Takes the arguments and the cotangents of `results`, and gives the
+        gradients of `wrt`."""
+        if (wrt, results) not in self._pullbacks:
+            source, name = _native.build_pullback(
+                self.program.source,
+                self.program.name,
+                _native.Derivative(self.name, wrt, False, results),
+            )
+            self._pullbacks[wrt, results] = Callee(
+                name,
+                replace(self.program, source=source),
+                self.devices,
+                [*self.parameters, *(self.results[k] for k in results)],
+                [self.parameters[i] for i in wrt],
+            )
+        return self._pullbacks[wrt, results]
+
+    @property
+    def result_sizes(self) -> list[tuple[list[str], list[str]]]:
+        """Formulas for the sizes of each result's pattern and values."""
+        if self._result_sizes is None:
+            self._result_sizes = _native.infer_result_sizes(
+                self.program.source, self.program.name, self.name
+            )
+        return self._result_sizes
+
+
+# By the keys that name them in traced graphs. A key means the same in any process.
+CALLEES: WeakValueDictionary[str, Callee] = WeakValueDictionary()

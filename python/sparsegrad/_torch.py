@@ -2,256 +2,294 @@
 
 A node takes only dense tensors: a sparse argument enters as its values, and
 PyTorch puts their gradient back on the argument's pattern.
+
+A first derivative runs the backward pass that was compiled with the forward one.
+All others come from the function's pullback, which is a compiled function too and
+is applied like any other.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from . import _native
-from ._arrays import between_graphs, share
-from ._pattern import split, wrap_result
-from ._program import Callee, Entry
-from ._torch_modes import check
-
-STRIDED = torch.strided
-# cudaStreamLegacy, since to the runtime 0 means a stream of its own.
-_DEFAULT_STREAM = 1
-
-Plans = list[_native.Plan | None]
-
-
-def _to_tensor(array: Any) -> torch.Tensor:
-    """The native module gives tensors on the GPU, and arrays on the host."""
-    return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
-
-
-def _run(
-    callee: Callee, entry: Entry, arrays: list[Any], plans: Plans, num_results: int
-) -> tuple[list[torch.Tensor], Plans]:
-    devices = callee.devices
-    device = devices.default
-    if callee.program.cuda:
-        device = devices.on_stream(
-            torch.cuda.current_stream().cuda_stream or _DEFAULT_STREAM
-        )
-        arrays = [
-            array.cpu() if kind.layout == "scalar" and torch.is_tensor(array) else array
-            for array, kind in zip(arrays, entry.parameters, strict=True)
-        ]
-    arguments = [
-        share(array) if plan is None else (plan, share(array))
-        for array, plan in zip(arrays, plans, strict=True)
-    ]
-    tensors: list[torch.Tensor] = []
-    result_plans: Plans = []
-    try:
-        results = entry.native.call(device, arguments, num_results, False)
-    except _native.Error as error:
-        # The user knows the function, and not the entry points derived from it.
-        message = str(error).replace(f"'{entry.name}'", f"'{callee.name}'")
-        raise _native.Error(message) from None
-    for result in results:
-        plan, values = result if isinstance(result, tuple) else (None, result)
-        tensors.append(_to_tensor(values))
-        result_plans.append(plan)
-    return tensors, result_plans
-
-
-def _check_cotangents(cotangents: tuple[Any, ...]) -> None:
-    check(cotangents)
-    # `once_differentiable` would let some second derivatives be silently zero.
-    if torch.is_grad_enabled():
-        raise RuntimeError(
-            "autograd cannot differentiate a compiled function twice "
-            "(create_graph=True); nest sgrad.value_and_grad in the program instead"
-        )
-
-
-@dataclass
-class _Call:
-    callee: Callee
-    wrt: tuple[int, ...]
-    plans: Plans
-    # The positions of the floating-point results.
-    floats: list[int]
-    result_plans: Plans = field(default_factory=list)
-
-
-class _Watch:
-    """Notices a change made to a tensor in place, without keeping its memory."""
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self._alias = tensor.detach()
-        self._alias.data = tensor.new_empty(0)
-        self._version = tensor._version
-
-    def has_changed(self) -> bool:
-        return bool(self._alias._version != self._version)
-
-
-class _Node(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: _Call, *arrays: Any) -> tuple[torch.Tensor, ...]:
-        forward, ctx.entry = call.callee.split(call.wrt)
-        count = len(call.callee.results)
-        # Nothing would notice if a NumPy argument changed before the backward pass.
-        inputs = [
-            a if torch.is_tensor(a) else torch.from_numpy(a.copy()) for a in arrays
-        ]
-        tensors, plans = _run(call.callee, forward, inputs, call.plans, count)
-        results, saved = tensors[:count], tensors[count:]
-        call.result_plans = plans[:count]
-        ctx.call, ctx.saved_plans = call, plans[count:]
-        ctx.devices = [tensor.device for tensor in inputs]
-        ctx.saved_shapes = [tensor.shape for tensor in saved]
-
-        # Saving the very tensor lets autograd refuse a change made in place.
-        known = {_identify(t): t for t in (*inputs, *results) if t.is_contiguous()}
-        saved = [known.get(_identify(t), t) for t in saved]
-        if len(call.floats) > 1:
-            # For `_pull_back_used`. They are seldom read, so they are saved as
-            # `data`, which autograd lets the caller change.
-            ctx.set_materialize_grads(False)
-            ctx.result_types = [(t.shape, t.dtype, t.device) for t in results]
-            inputs = [t.clone() if t.is_inference() else t for t in inputs]
-            ctx.watches = [_Watch(tensor) for tensor in inputs]
-            saved += [tensor.data for tensor in inputs]
-        ctx.save_for_backward(*saved)
-        return tuple(results)
-
-    @staticmethod
-    @between_graphs
-    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[Any, ...]:
-        _check_cotangents(cotangents)
-        call: _Call = ctx.call
-        used = {
-            k: c.to_dense() for k in call.floats if (c := cotangents[k]) is not None
-        }
-        gradients: list[Any] = [None] * len(call.plans)
-        if not used:
-            return (None, *gradients)
-        for i, gradient in zip(call.wrt, _pull_back(ctx, used), strict=True):
-            plan = call.plans[i]
-            if plan is not None and not plan.is_canonical:
-                gradient = gradient[_to_tensor(plan.positions(False))]
-            gradients[i] = gradient.to(ctx.devices[i])
-        return (None, *gradients)
-
-
-def _pull_back(ctx: Any, used: dict[int, torch.Tensor]) -> list[torch.Tensor]:
-    """The gradients, from the cotangents of the results that were `used`.
-
-    The other results get zeros as cotangents. That is exact unless a zero meets an
-    infinite derivative, which shows as a NaN; only then is the slower way taken.
-    """
-    call: _Call = ctx.call
-    saved = ctx.saved_tensors
-    count = len(ctx.saved_shapes)
-    is_partial = len(used) < len(call.floats)
-    if is_partial and call.callee.program.check_finite:
-        return _pull_back_used(ctx, saved[count:], used)
-
-    arrays = [
-        tensor if tensor.shape == shape else tensor.reshape(shape)
-        for tensor, shape in zip(saved[:count], ctx.saved_shapes, strict=True)
-    ]
-    for k in call.floats:
-        if k in used:
-            arrays.append(used[k])
-        else:
-            shape, dtype, device = ctx.result_types[k]
-            arrays.append(torch.zeros(shape, dtype=dtype, device=device))
-    plans = [*ctx.saved_plans, *(call.result_plans[k] for k in call.floats)]
-    gradients, _ = _run(call.callee, ctx.entry, arrays, plans, len(call.wrt))
-    if is_partial and any(gradient.isnan().any() for gradient in gradients):
-        return _pull_back_used(ctx, saved[count:], used)
-    return gradients
-
-
-def _pull_back_used(
-    ctx: Any, arguments: tuple[torch.Tensor, ...], used: dict[int, torch.Tensor]
-) -> list[torch.Tensor]:
-    """Differentiates anew, as if the function had only the `used` results."""
-    call: _Call = ctx.call
-    for i, watch in enumerate(ctx.watches):
-        if watch.has_changed():
-            raise RuntimeError(
-                f"argument {i} of @{call.callee.name} is needed for the gradient, "
-                "but has been modified by an inplace operation"
-            )
-    entry = call.callee.vjp(call.wrt, tuple(used))
-    arrays = [*arguments, *used.values()]
-    plans = [*call.plans, *(call.result_plans[k] for k in used)]
-    tensors, _ = _run(call.callee, entry, arrays, plans, len(entry.results))
-    return tensors[len(used) :]
-
-
-def _identify(tensor: torch.Tensor) -> tuple[int, int, torch.dtype]:
-    return tensor.data_ptr(), tensor.numel(), tensor.dtype
-
-
-class _Assemble(torch.autograd.Function):
-    """Puts values on a pattern. PyTorch's own CSR constructor would make the
-    cotangent dense."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, values: torch.Tensor, plan: _native.Plan, layout: str
-    ) -> torch.Tensor:
-        ctx.plan, ctx.by_column = plan, layout == "csc"
-        indices = _to_tensor(plan.indices(False))
-        shape = (
-            *(plan.shape[::-1] if ctx.by_column else plan.shape),
-            *values.shape[1:],
-        )
-        # PyTorch's batches all have one entry count, so ours become COO.
-        if layout == "coo" or len(indices) != 2:
-            return torch.sparse_coo_tensor(
-                indices, values, shape, is_coalesced=True, check_invariants=False
-            )
-        make = torch.sparse_csc_tensor if ctx.by_column else torch.sparse_csr_tensor
-        offsets = _to_tensor(plan.offsets(False))
-        return make(offsets, indices[1], values, shape, check_invariants=False)
-
-    @staticmethod
-    @between_graphs
-    def backward(ctx: Any, cotangent: torch.Tensor) -> tuple[Any, ...]:
-        _check_cotangents((cotangent,))
-        if cotangent.layout == torch.strided:
-            indices = tuple(_to_tensor(ctx.plan.indices(False)))
-            return cotangent[indices[::-1] if ctx.by_column else indices], None, None
-        sparse = split(cotangent)
-        source = sparse.pattern._plan(cotangent.is_cuda, ctx.by_column)
-        values = share(sparse.values)
-        if cotangent.is_cuda:
-            torch.cuda.current_stream().synchronize()
-        return _to_tensor(ctx.plan.read(source, values)), None, None
+from ._arrays import between_graphs, convert
+from ._pattern import wrap_result
+from ._program import Callee, Positions
+from ._torch_modes import check_untraced, is_transformed
+from ._torch_run import Cotangents, Passes, Plans, Tensors, relist, run
+from ._torch_sparse import assemble
 
 
 def call(
     callee: Callee, arrays: list[Any], plans: Plans, keep_plans: bool
 ) -> list[Any]:
-    kinds = callee.results
-    wrt: tuple[int, ...] = ()
-    if torch.is_grad_enabled():
-        wrt = tuple(
-            i for i, a in enumerate(arrays) if getattr(a, "requires_grad", False)
-        )
+    """`arrays` holds tensors and arrays of the parameters' dtypes, and numbers."""
     results: list[Any]
-    if wrt and (floats := [k for k, kind in enumerate(kinds) if kind.is_float]):
-        node = _Call(callee, wrt, plans, floats)
-        results, plans = list(_Node.apply(node, *arrays)), node.result_plans
-    else:
-        results, plans = _run(callee, callee.entry, arrays, plans, len(kinds))
-
+    results, plans = apply(callee, arrays, plans)
     for k, plan in enumerate(plans):
         if plan is not None:
+            kind = callee.results[k]
             results[k] = (
-                wrap_result(plan, results[k], callee.program.cuda, kinds[k])
+                wrap_result(plan, results[k], callee.program.cuda, kind)
                 if keep_plans
-                else _Assemble.apply(results[k], plan, kinds[k].layout)
+                else assemble(results[k], plan, kind.layout)
             )
     return results
+
+
+def apply(callee: Callee, arrays: Sequence[Any], plans: Plans) -> tuple[Tensors, Plans]:
+    arrays, tensors, wrt = list(arrays), [], []
+    for i, array in enumerate(arrays):
+        if isinstance(array, torch.Tensor):
+            tensors.append(array)
+            if array.requires_grad:
+                wrt.append(i)
+        elif type(array) is not np.ndarray:
+            arrays[i] = convert(array, callee.parameters[i].element)
+
+    if callee.program.cuda:
+        # So that autograd takes each gradient back to its argument's device.
+        for i in wrt:
+            is_scalar = callee.parameters[i].layout == "scalar"
+            arrays[i] = arrays[i].cpu() if is_scalar else arrays[i].cuda()
+    if is_transformed(tensors):
+        site = _Site(callee, plans)
+        results = _Transformed.apply(site, *map(_own, arrays))
+        return list(results), site.result_plans
+    if wrt and callee.floats and torch.is_grad_enabled():
+        passes = Passes(callee, tuple(wrt), plans)
+        results = _record(passes, *arrays)
+        return list(results[: len(callee.results)]), passes.result_plans
+    return run(callee, arrays, plans)
+
+
+def _own(array: Any) -> torch.Tensor:
+    """Nothing would notice if a NumPy argument changed before the backward pass."""
+    return array if isinstance(array, torch.Tensor) else torch.from_numpy(array.copy())
+
+
+@cache
+def _get_nothing() -> torch.Tensor:
+    with torch.inference_mode(False):
+        return torch.empty(0, device="cpu")
+
+
+def select_used(callee: Callee, cotangents: Sequence[Any]) -> Cotangents:
+    return {
+        k: cotangent.to_dense()
+        for k in callee.floats
+        if (cotangent := cotangents[k]) is not None and not cotangent._is_zerotensor()
+    }
+
+
+def _pull_back(
+    callee: Callee,
+    wrt: Positions,
+    arguments: Sequence[torch.Tensor],
+    plans: Plans,
+    used: Cotangents,
+    result_plans: Plans,
+) -> Tensors:
+    """Gradients that can be differentiated and transformed in their turn."""
+    gradients, _ = apply(
+        callee.pullback(wrt, tuple(used)),
+        [*arguments, *used.values()],
+        [*plans, *(result_plans[k] for k in used)],
+    )
+    return [relist(g, plans[i]) for i, g in zip(wrt, gradients, strict=True)]
+
+
+class _Arguments:
+    """Keeps a call's arguments for the few backward passes that read them.
+
+    The caller may change an argument in place unless one does. So autograd saves its
+    `data`, of which it checks no version. If that requires gradients, it must also be
+    an extra result, to get the history that a second derivative follows.
+    """
+
+    def __init__(self) -> None:
+        # By position: what shares the argument's version counter, and its value.
+        self._watches: dict[int, tuple[torch.Tensor, int]] = {}
+        self.extras: list[int] = []
+
+    def keep(self, i: int, array: Any) -> torch.Tensor | None:
+        """Gives what autograd is to save, if anything."""
+        if type(array) is np.ndarray:
+            return _own(array)
+        if type(array) is torch.nn.Parameter and array.requires_grad:
+            # The graph holds it anyway.
+            self._watches[i] = array, array._version
+            return None
+        if array.requires_grad:
+            self.extras.append(i)
+        if array.is_inference():
+            return array.clone()
+        watch = array.detach()
+        watch.data = _get_nothing()
+        self._watches[i] = watch, watch._version
+        return array.data
+
+    def restore(self, kept: Sequence[torch.Tensor | None], name: str) -> Tensors:
+        for i, (watch, version) in self._watches.items():
+            if watch._version != version:
+                raise RuntimeError(
+                    f"argument {i} of @{name} is needed for the gradient, but has "
+                    "been modified by an inplace operation"
+                )
+        return [self._watches[i][0] if t is None else t for i, t in enumerate(kept)]
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, passes: Passes, *arrays: Any) -> tuple[Any, ...]:
+        ctx.passes = passes
+        ctx.arguments = arguments = _Arguments()
+        kept = [arguments.keep(i, array) for i, array in enumerate(arrays)]
+        results, saved = passes.forward(
+            [array if t is None else t for array, t in zip(arrays, kept, strict=True)]
+        )
+        # Saving the very tensor lets autograd refuse a change made in place.
+        addresses = {tensor.data_ptr() for tensor in saved}
+        read = [
+            t
+            for t in (*arrays, *results)
+            if type(t) is not np.ndarray and t.data_ptr() in addresses and t.numel()
+        ]
+        ctx.save_for_backward(*kept, *saved, *read)
+        ctx.set_materialize_grads(False)
+        return (*results, *[kept[i] for i in arguments.extras])
+
+    @staticmethod
+    @between_graphs
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[Any, ...]:
+        passes: Passes = ctx.passes
+        gradients: dict[int, Any] = {}
+        if used := select_used(passes.callee, cotangents):
+            gradients = dict(zip(passes.wrt, _differentiate(ctx, used), strict=True))
+        extras = cotangents[len(passes.callee.results) :]
+        for i, extra in zip(ctx.arguments.extras, extras, strict=True):
+            if extra is not None:
+                gradients[i] = gradients[i] + extra if used else extra
+        return (None, *map(gradients.get, range(len(passes.plans))))
+
+
+def _differentiate(ctx: Any, used: Cotangents) -> Tensors:
+    passes: Passes = ctx.passes
+    callee, plans, tensors = passes.callee, passes.plans, ctx.saved_tensors
+    restore = partial(ctx.arguments.restore, tensors[: len(plans)], callee.name)
+    cotangents = list(used.values())
+    check_untraced(cotangents, "the cotangent of an untraced call")
+    if torch.is_grad_enabled() or is_transformed(cotangents):
+        gradients = _pull_back(
+            callee, passes.wrt, restore(), plans, used, passes.result_plans
+        )
+    else:
+        gradients = passes.backward(tensors[len(plans) :], used, restore)
+    if not torch._C._autograd._get_current_graph_task_keep_graph():
+        passes.release()
+    return gradients
+
+
+# `_Node.apply`, without the checks for torch.func that have been made already.
+_record = super(torch.autograd.Function, _Node).apply
+
+
+@dataclass
+class _Site:
+    """What a transformed call has besides tensors."""
+
+    callee: Callee
+    plans: Plans
+    result_plans: Plans = field(default_factory=list)
+
+
+class _Transformed(torch.autograd.Function):
+    """A call under torch.func or in forward mode. It saves only its arguments."""
+
+    @staticmethod
+    def forward(site: _Site, *arguments: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        results, site.result_plans = run(site.callee, arguments, site.plans)
+        return tuple(results)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
+        ctx.site, *arguments = inputs
+        ctx.result_types = [(t.shape, t.dtype, t.device) for t in output]
+        ctx.save_for_backward(*arguments)
+        ctx.save_for_forward(*arguments)
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    @between_graphs
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[Any, ...]:
+        site: _Site = ctx.site
+        arguments = ctx.saved_tensors
+        gradients: dict[int, torch.Tensor] = {}
+        wrt = tuple(i for i, needed in enumerate(ctx.needs_input_grad[1:]) if needed)
+        if used := select_used(site.callee, cotangents):
+            check_untraced(list(used.values()), "the cotangent of an untraced call")
+            found = _pull_back(
+                site.callee, wrt, arguments, site.plans, used, site.result_plans
+            )
+            gradients = dict(zip(wrt, found, strict=True))
+        return (None, *map(gradients.get, range(len(arguments))))
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: torch.Tensor | None) -> tuple[Any, ...]:
+        """The pullback is linear in its cotangents, so its own pullback with respect
+        to them, at any point, maps the arguments' tangents to the results'."""
+        site: _Site = ctx.site
+        callee, floats = site.callee, site.callee.floats
+        given = {
+            i: tangent
+            for i, tangent in enumerate(tangents)
+            if tangent is not None and not tangent._is_zerotensor()
+        }
+        found = [
+            torch.zeros(shape, dtype=dtype, device=device)
+            for shape, dtype, device in (ctx.result_types[k] for k in floats)
+        ]
+        if given and floats:
+            found = _pull_back(
+                callee.pullback(tuple(given), floats),
+                tuple(range(len(tangents), len(tangents) + len(floats))),
+                [*ctx.saved_tensors, *(zeros + 1 for zeros in found)],
+                [*site.plans, *(site.result_plans[k] for k in floats)],
+                dict(enumerate(given.values())),
+                [site.plans[i] for i in given],
+            )
+        by_result = dict(zip(floats, found, strict=True))
+        return tuple(map(by_result.get, range(len(callee.results))))
+
+    @staticmethod
+    def vmap(
+        info: Any, dims: tuple[int | None, ...], site: _Site, *arguments: torch.Tensor
+    ) -> tuple[tuple[torch.Tensor, ...], tuple[int, ...]]:
+        """One call for each member of the batch."""
+        members: list[Tensors] = []
+        for member in range(info.batch_size):
+            selected = [
+                argument if dim is None else argument.select(dim, member)
+                for argument, dim in zip(arguments, dims[1:], strict=True)
+            ]
+            results, plans = apply(site.callee, selected, site.plans)
+            if members and not all(map(_are_alike, plans, site.result_plans)):
+                raise ValueError(
+                    f"under vmap, the sparse results of @{site.callee.name} must have "
+                    "one pattern for the whole batch"
+                )
+            members.append(results)
+            site.result_plans = plans
+        stacked = tuple(map(torch.stack, zip(*members, strict=True)))
+        return stacked, (0,) * len(stacked)
+
+
+def _are_alike(plan: Any, other: Any) -> bool:
+    return plan is None or (
+        plan.shape == other.shape
+        and np.array_equal(plan.indices(True), other.indices(True))
+    )

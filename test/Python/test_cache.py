@@ -52,7 +52,7 @@ def test_all_that_shapes_the_code_is_in_the_key(folder, tmp_path):
         sparsegrad.compile(TEXT, check_finite=True)
         callee.split((0,))
         callee.split((1,))
-        callee.vjp((0,), (0,))
+        sparsegrad.Function(callee.pullback((0,), (0,)))(2, 3, 1)
         return entries(folder)
 
     first = compile_all()

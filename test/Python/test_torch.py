@@ -84,12 +84,6 @@ def test_a_saved_tensor_changed_in_place_is_refused(module):
             y.sum().backward()
 
 
-def test_a_second_derivative_is_refused_not_zero(module):
-    x = leaf(X)
-    with pytest.raises(RuntimeError, match="twice"):
-        torch.autograd.grad(module.repeat(x, 1).sum(), x, create_graph=True)
-
-
 def test_checkpointing(module):
     from torch.utils.checkpoint import checkpoint
 
@@ -177,85 +171,36 @@ def test_an_argument_may_change_unless_the_gradient_needs_it():
         differentiate(-1000.0)
 
 
-def with_tangent(f, x):
-    with torch.autograd.forward_ad.dual_level():
-        return f(torch.autograd.forward_ad.make_dual(x, x))
-
-
-def with_fake_tensor(f, x):
-    with torch._subclasses.FakeTensorMode() as mode:
-        return f(mode.from_tensor(x))
-
-
-def exported(f, x):
-    class Layer(torch.nn.Module):
-        def forward(self, x):
-            return f(x)
-
-    return torch.export.export(Layer(), (x,), strict=False)
-
-
-def make_fx(f, x, **options):
-    from torch.fx.experimental import proxy_tensor
-
-    return proxy_tensor.make_fx(f, **options)(x)
-
-
-MODES = {
-    "forward-mode": with_tangent,
-    "torch.jit.trace": lambda f, x: torch.jit.trace(f, x),
-    "torch.fx": lambda f, x: torch.fx.symbolic_trace(f),
-    "make_fx": make_fx,
-    "export or make_fx": lambda f, x: make_fx(f, x, pre_dispatch=True),
-    "torch.export": exported,
-    "vmap": lambda f, x: torch.vmap(f)(x[None]),
-    "torch.func": lambda f, x: torch.func.grad(lambda x: f(x).sum())(x),
-    "func transform": lambda f, x: torch.func.functionalize(f)(x),
-    "transform": lambda f, x: torch.func.jvp(f, (x,), (x,)),
-    "FakeTensor": with_fake_tensor,
-    "meta": lambda f, x: f(x.to("meta")),
-}
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("cause", MODES)
-@pytest.mark.parametrize("requires_grad", [False, True])
-def test_what_cannot_see_into_a_call_is_refused(module, cause, requires_grad):
-    x = X.clone().requires_grad_(requires_grad)
-    with pytest.raises(NotImplementedError, match=cause):
-        MODES[cause](lambda x: module.repeat(x, 1) + x, x)
-
-
-def test_a_tangent_on_sparse_values_or_a_cotangent_is_refused(module):
-    pattern = sparsegrad.Pattern.from_indices([[0], [1]], (3, 4))
-    with pytest.raises(NotImplementedError, match="forward-mode"):
-        with_tangent(lambda v: module.layer(pattern.with_values(v), X), X[0, :1])
+def test_only_a_second_derivative_needs_all_arguments_unchanged():
     x = leaf(X)
-    y = module.repeat(x, 1)
-    with pytest.raises(NotImplementedError, match="forward-mode"):
-        with_tangent(lambda cotangent: torch.autograd.grad(y, x, cotangent), X)
+    h = 2 * x
+    h += sparsegrad.softmax(h)
+    with pytest.raises(RuntimeError, match="argument 0 of @softmax is needed"):
+        torch.autograd.grad(h[0, 0], x, create_graph=True)
+    expected = (2 * x + (2 * x).softmax(1))[0, 0]
+    close(*(torch.autograd.grad(y, x) for y in (h[0, 0], expected)))
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_torch_compile_calls_it_between_graphs(module):
-    compiled = torch.compile(lambda x: module.repeat(2 * x, 1) + x, backend="aot_eager")
-    for x in (leaf(X), leaf(X + 1)):
-        results = compiled(x), (2 * x).tanh() + x
-        close(*results)
-        close(*(torch.autograd.grad(y.sum(), x) for y in results))
+@pytest.mark.parametrize("ending", ["backward", "drop", "checkpoint"])
+def test_a_node_lets_go_of_its_arguments(module, ending):
+    from torch.multiprocessing.reductions import StorageWeakRef
+    from torch.utils.checkpoint import checkpoint
 
+    references = []
 
-@pytest.mark.filterwarnings("ignore")
-def test_torch_compile_of_a_whole_step(module):
-    def step(a, indices, values):
-        pattern = sparsegrad.Pattern.from_indices(indices, (3, 4))
-        y = module.layer(a, X) + module.layer(pattern.with_values(values), X)
-        y.sum().backward()
-        return y.detach(), values.grad
+    def step(x):
+        h = 2 * x
+        references.append(StorageWeakRef(h.untyped_storage()))
+        h += module.shared(h)[0]
+        return h.sum()
 
-    a = DENSE.to_sparse()
-    compiled = torch.compile(step, backend="aot_eager")
-    close(*(f(a, a.indices(), leaf(a.values())) for f in (compiled, step)))
+    if ending == "checkpoint":
+        loss = checkpoint(step, leaf(X), use_reentrant=False)
+    elif ending == "backward":
+        (loss := step(leaf(X))).backward()
+    else:
+        loss = step(leaf(X)).detach()
+    assert loss == 4 * X.sum() and references[0].expired()
 
 
 def test_a_tensor_without_memory_is_refused(module):

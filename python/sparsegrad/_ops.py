@@ -1,0 +1,205 @@
+"""Single sparse ops as Python functions, each compiled on first use."""
+
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+
+from ._arrays import between_graphs, constant_in_graphs, is_dynamo_tracing, is_torch
+from ._module import Function, compile, import_torch_graphs
+from ._pattern import Sparse, check_choice, is_sparse
+
+Reduction = Literal["sum", "mean", "max", "min"]
+# The layout, the number of sparse dimensions, and the rank.
+_Form = tuple[str, int, int]
+_Attributes = tuple[tuple[str, bool | int | float | str], ...]
+# The operands whose values are ignored.
+_MASKS = {"masked_matmul": 2, "attention": 0}
+
+
+def matmul(a: Any, b: Any) -> Any:
+    """The product of [B..., M, K] and [B..., K, N], or of a vector [B..., K].
+
+    Either may be sparse. The result is dense unless both are.
+    """
+    left, right = _find_form(a), _find_form(b)
+    result = left if left[1] and right[1] else _dense(right[2])
+    return _apply("matmul", (a, b), (left, right), result)
+
+
+def masked_matmul(x: Any, y: Any, mask: Any) -> Any:
+    """The product of the dense `x` and `y`, at the entries of the sparse `mask`.
+
+    The mask's values are ignored.
+    """
+    forms = _find_form(x), _find_form(y), _find_form(mask)
+    return _apply("masked_matmul", (x, y, mask), forms, forms[2])
+
+
+def aggregate(a: Any, x: Any, kind: Reduction = "sum") -> Any:
+    """Row i combines `a[i, j] * x[j]` over the entries of row i, or is 0 if empty.
+
+    `a` is [N, M], or [N, M, H] with a weight for each head. `x` is [M, F] or
+    [M, H, F].
+    """
+    if kind not in ("sum", "mean", "max", "min"):
+        check_choice("kind", kind, Reduction)
+    forms = _find_form(a), _find_form(x)
+    return _apply("aggregate", (a, x), forms, forms[1], (("kind", kind),))
+
+
+def softmax(x: Any, dim: int = -1) -> Any:
+    """The softmax along `dim`. Of a sparse array, only the entries take part."""
+    form = _find_form(x)
+    return _apply("softmax", (x,), (form,), form, (("dim", int(dim)),))
+
+
+def attention(
+    mask: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    *,
+    scale: float = 1.0,
+    additive: bool = False,
+    negative_slope: float = 1.0,
+    dropout: float = 0.0,
+    seed: Any = None,
+) -> Any:
+    """Softmax attention along the entries of the sparse `mask` [B..., N, M].
+
+    The score of entry (i, j) is `leaky_relu(scale * s, negative_slope)`, where s is
+    `dot(query[i], key[j])`, or `query[i] + key[j]` if `additive`. `query` is
+    [B..., N, H..., K] and `key` [B..., M, H..., K], without K if `additive`, and
+    `value` is [B..., M, H..., F]. The mask's values are ignored.
+
+    Each weight is dropped with probability `dropout`. Without a `seed`, one is drawn
+    from PyTorch's generator if `value` is a tensor, and else from NumPy's.
+    """
+    if seed is None and not dropout:
+        seed = 0
+    elif seed is None and is_torch(value):
+        import torch
+
+        seed = torch.randint(1 << 62, (), device="cpu")
+    elif seed is None:
+        seed = np.random.randint(1 << 62)
+    forms = tuple(_find_form(array) for array in (mask, query, key, value))
+    attributes = (
+        ("additive", bool(additive)),
+        ("scale", float(scale)),
+        ("negative_slope", float(negative_slope)),
+        ("p", float(dropout)),
+    )
+    arrays = mask, query, key, value, seed
+    return _apply("attention", arrays, forms, forms[3], attributes)
+
+
+def _dense(rank: int) -> _Form:
+    return "dense", 0, rank
+
+
+def _find_form(array: Any) -> _Form:
+    if isinstance(array, Sparse):
+        count = len(array.pattern.shape)
+        return "coo" if count == 1 else "csr", count, count + array.values.ndim - 1
+    if not is_sparse(array):
+        return _dense(array.ndim if is_torch(array) else np.ndim(array))
+    if is_torch(array):
+        layout, count = str(array.layout)[-3:], array.ndim - array.dense_dim()
+    else:
+        layout, count = array.format, array.ndim
+    return (
+        layout if layout in ("csr", "csc") and count > 1 else "coo",
+        count,
+        array.ndim,
+    )
+
+
+def _apply(
+    op: str,
+    arrays: tuple[Any, ...],
+    forms: tuple[_Form, ...],
+    result: _Form,
+    attributes: _Attributes = (),
+) -> Any:
+    listed = [a.values if isinstance(a, Sparse) else a for a in arrays[: len(forms)]]
+    cuda = any(is_torch(values) and values.is_cuda for values in listed)
+    element = _choose_element([v for i, v in enumerate(listed) if i != _MASKS.get(op)])
+    recipe = op, forms, result, element, cuda
+    if is_dynamo_tracing():
+        graphs = import_torch_graphs()
+        attributes = tuple((k, graphs.specialize(v)) for k, v in attributes)
+        key = _find_key(*recipe, attributes)
+        if graphs.can_trace(key, arrays):
+            return graphs.trace(key, arrays)[0]
+    return _call((*recipe, attributes), arrays)
+
+
+def _choose_element(arrays: list[Any]) -> str:
+    """Beside tensors, NumPy's arrays have no say: their f64 is often a mere default."""
+    deciding = [array for array in arrays if is_torch(array)] or arrays
+    dtypes = [str(getattr(array, "dtype", "float64")) for array in deciding]
+    return "f64" if "float64" in dtypes or "torch.float64" in dtypes else "f32"
+
+
+@between_graphs
+def _call(recipe: tuple[Any, ...], arrays: tuple[Any, ...]) -> Any:
+    return _compile(*recipe)(*arrays)
+
+
+@constant_in_graphs
+def _find_key(*recipe: Any) -> str:
+    return _compile(*recipe)._key
+
+
+def _format_type(form: _Form, element: str) -> str:
+    layout, count, rank = form
+    if layout == "dense":
+        return f"tensor<{'?x' * rank}{element}>"
+    if layout != "coo":
+        levels = ["dense"] * (count - 1) + ["compressed"]
+    else:
+        levels = ["compressed"] + ["singleton"] * (count - 1)
+        levels[:-1] = [f"{level}(nonunique)" for level in levels[:-1]]
+    levels += ["dense"] * (rank - count)
+    dims = [f"d{dim}" for dim in range(rank)]
+    order = [dims[1], dims[0], *dims[2:]] if layout == "csc" else dims
+    stored = ", ".join(map("{}: {}".format, order, levels))
+    encoding = f"#sparse_tensor.encoding<{{map = ({', '.join(dims)}) -> ({stored})}}>"
+    return f"tensor<{'?x' * rank}{element}, {encoding}>"
+
+
+def _format_attribute(value: bool | int | float | str) -> str:
+    if isinstance(value, float):
+        return f"{np.float64(value).view(np.uint64):#x} : f64"
+    return f'"{value}"' if isinstance(value, str) else str(value).lower()
+
+
+@cache
+def _compile(
+    op: str,
+    forms: tuple[_Form, ...],
+    result: _Form,
+    element: str,
+    cuda: bool,
+    attributes: _Attributes,
+) -> Function:
+    types = [_format_type(form, element) for form in forms]
+    results = [_format_type(result, element)]
+    if op == "attention":
+        types.append("i64")
+        results.append(_format_type(_dense(result[2] - 1), element))
+    parameters = ", ".join(f"%{i}: {kind}" for i, kind in enumerate(types))
+    operands = [f"%{i}" for i in range(len(types))]
+    if op == "attention":
+        operands.append("%training")
+        types.append("i1")
+    settings = ", ".join(f"{k} = {_format_attribute(v)}" for k, v in attributes)
+    text = f"""func.func @{op}({parameters}) -> {results[0]} {{
+      %training = arith.constant true
+      %result:{len(results)} = sgrad.{op} {", ".join(operands)} {{{settings}}}
+          : ({", ".join(types)}) -> ({", ".join(results)})
+      return %result#0 : {results[0]}
+    }}"""
+    return compile(text, device="cuda" if cuda else "cpu")[op]

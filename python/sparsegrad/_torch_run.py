@@ -1,0 +1,163 @@
+"""Runs compiled code on PyTorch's tensors, without a word to autograd.
+
+A sparse tensor is its values here, with a plan at the same place in another list.
+"""
+
+import datetime
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from . import _native
+from ._arrays import share
+from ._program import Callee, Entry, Positions
+
+Plans = list[_native.Plan | None]
+Tensors = list[torch.Tensor]
+# By the position of their results.
+Cotangents = dict[int, torch.Tensor]
+
+# cudaStreamLegacy, since to the runtime 0 means a stream of its own.
+_DEFAULT_STREAM = 1
+# `types.CapsuleType`, from Python 3.13 on.
+_CAPSULE = type(datetime.datetime_CAPI)
+
+
+def _export(arrays: Sequence[Any], plans: Plans) -> list[Any]:
+    return [
+        share(array) if plan is None else (plan, share(array))
+        for array, plan in zip(arrays, plans, strict=True)
+    ]
+
+
+def _import(items: list[Any]) -> tuple[Tensors, Plans]:
+    tensors, plans = [], []
+    for item in items:
+        plan, values = item if type(item) is tuple else (None, item)
+        tensors.append(torch.from_dlpack(values))
+        plans.append(plan)
+    return tensors, plans
+
+
+def _invoke(
+    callee: Callee, entry: Entry, items: list[Any], num_results: int
+) -> list[Any]:
+    device = callee.devices.default
+    if callee.program.cuda:
+        stream = torch.cuda.current_stream().cuda_stream
+        device = callee.devices.on_stream(stream or _DEFAULT_STREAM)
+        items = [
+            share(torch.from_dlpack(item).cpu())
+            if kind.layout == "scalar" and type(item) is _CAPSULE
+            else item
+            for item, kind in zip(items, entry.parameters, strict=True)
+        ]
+    try:
+        return entry.native.call(device, items, num_results, False)
+    except _native.Error as error:
+        # The user knows the function, and not the entry points derived from it.
+        message = str(error).replace(f"'{entry.name}'", f"'{callee.name}'")
+        raise _native.Error(message) from None
+
+
+def run(callee: Callee, arrays: Sequence[Any], plans: Plans) -> tuple[Tensors, Plans]:
+    items = _export(arrays, plans)
+    return _import(_invoke(callee, callee.entry, items, len(callee.results)))
+
+
+def relist(gradient: torch.Tensor, plan: _native.Plan | None) -> torch.Tensor:
+    """From storage order to the order in which the argument was listed."""
+    if plan is None or plan.is_canonical:
+        return gradient
+    return gradient[torch.from_dlpack(plan.positions(False))]
+
+
+class Passes:
+    """The forward and the backward pass of one call.
+
+    The forward pass saves tensors, which the caller keeps, and opaque items, which
+    stay here. Only a tensor is seen to share memory with an argument.
+    """
+
+    def __init__(self, callee: Callee, wrt: Positions, plans: Plans) -> None:
+        self.callee = callee
+        self.wrt = wrt
+        self.plans = plans
+        self.result_plans: Plans = []
+        # For each saved value: None for a dense tensor, the plan of a sparse one,
+        # or the opaque item.
+        self._saved: list[Any] = []
+
+    def forward(self, arguments: Tensors) -> tuple[Tensors, Tensors]:
+        """Gives the results and the saved tensors."""
+        callee = self.callee
+        forward, _ = callee.split(self.wrt)
+        count = len(callee.results)
+        items = _invoke(callee, forward, _export(arguments, self.plans), count)
+        results, self.result_plans = _import(items[:count])
+        if len(callee.floats) > 1:
+            self._result_types = [(t.shape, t.dtype, t.device) for t in results]
+        saved = []
+        for item in items[count:]:
+            if type(item) is _CAPSULE:
+                saved.append(torch.from_dlpack(item))
+                item = None
+            elif type(item) is tuple:
+                item, values = item
+                saved.append(torch.from_dlpack(values))
+            self._saved.append(item)
+        return results, saved
+
+    def backward(
+        self,
+        saved: Sequence[torch.Tensor],
+        used: Cotangents,
+        get_arguments: Callable[[], Sequence[torch.Tensor]],
+    ) -> Tensors:
+        """The gradients, from the cotangents of the results that were `used`.
+
+        The other results get zeros as cotangents. That is exact unless a zero meets
+        an infinite derivative, which shows as a NaN. Only then is the function
+        differentiated anew, as if it had no other results.
+        """
+        callee = self.callee
+        is_partial = len(used) < len(callee.floats)
+        gradients = []
+        if not (is_partial and callee.program.check_finite):
+            gradients = self._run_backward(saved, used)
+        if not gradients or (is_partial and any(g.isnan().any() for g in gradients)):
+            gradients, _ = run(
+                callee.pullback(self.wrt, tuple(used)),
+                [*get_arguments(), *used.values()],
+                [*self.plans, *(self.result_plans[k] for k in used)],
+            )
+        return [
+            relist(gradient, self.plans[i])
+            for i, gradient in zip(self.wrt, gradients, strict=True)
+        ]
+
+    def release(self) -> None:
+        """Frees the opaque items, after the last backward pass."""
+        self._saved = []
+
+    def _run_backward(self, saved: Sequence[torch.Tensor], used: Cotangents) -> Tensors:
+        tensors = map(share, saved)
+        items = []
+        for item in self._saved:
+            if item is None:
+                item = next(tensors)
+            elif type(item) is _native.Plan:
+                item = item, next(tensors)
+            items.append(item)
+        floats = self.callee.floats
+        items += _export(
+            [used[k] if k in used else self._make_zeros(k) for k in floats],
+            [self.result_plans[k] for k in floats],
+        )
+        _, backward = self.callee.split(self.wrt)
+        return _import(_invoke(self.callee, backward, items, len(self.wrt)))[0]
+
+    def _make_zeros(self, result: int) -> torch.Tensor:
+        shape, dtype, device = self._result_types[result]
+        return torch.zeros(shape, dtype=dtype, device=device)
