@@ -23,6 +23,11 @@ from ._torch_modes import check_untraced, is_transformed
 from ._torch_run import Cotangents, Passes, Plans, Tensors, relist, run
 from ._torch_sparse import assemble
 
+# An old PyTorch cannot tell, and then opaque items last as long as their node.
+_retains_graph = getattr(
+    torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True
+)
+
 
 def call(
     callee: Callee, arrays: list[Any], plans: Plans, keep_plans: bool
@@ -80,7 +85,7 @@ def _get_nothing() -> torch.Tensor:
 
 def select_used(callee: Callee, cotangents: Sequence[Any]) -> Cotangents:
     return {
-        k: cotangent.to_dense()
+        k: cotangent if cotangent.layout == torch.strided else cotangent.to_dense()
         for k in callee.floats
         if (cotangent := cotangents[k]) is not None and not cotangent._is_zerotensor()
     }
@@ -189,7 +194,7 @@ def _differentiate(ctx: Any, used: Cotangents) -> Tensors:
         )
     else:
         gradients = passes.backward(tensors[len(plans) :], used, restore)
-    if not torch._C._autograd._get_current_graph_task_keep_graph():
+    if not _retains_graph():
         passes.release()
     return gradients
 

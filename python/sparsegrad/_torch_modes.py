@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+_HAS_JIT = hasattr(torch._C, "_get_tracing_state")
 _PROXY = torch._C._TorchDispatchModeKey.PROXY
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -18,7 +19,7 @@ _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 
 def find_tracer(tensors: Iterable[torch.Tensor]) -> str | None:
     """What would have to see the use of `tensors` as an op, if anything."""
-    if torch._C._get_tracing_state():
+    if _HAS_JIT and torch._C._get_tracing_state():
         raise NotImplementedError(
             "SparseGrad cannot be traced by torch.jit.trace, which would record its "
             "result as a constant; use torch.compile or torch.export"

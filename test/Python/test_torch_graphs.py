@@ -212,8 +212,9 @@ def test_what_would_record_a_constant_is_refused(module):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     a = (X @ X.T).to_sparse()
-    with pytest.raises(NotImplementedError, match=r"torch\.jit\.trace"):
-        torch.jit.trace(lambda x: module.repeat(x, 1), X)
+    if hasattr(torch.jit, "trace"):
+        with pytest.raises(NotImplementedError, match=r"torch\.jit\.trace"):
+            torch.jit.trace(lambda x: module.repeat(x, 1), X)
     with pytest.raises(NotImplementedError, match=r"torch\.fx"):
         torch.fx.symbolic_trace(lambda x: module.repeat(x, 1))
     with pytest.raises(NotImplementedError, match="with_values"):
