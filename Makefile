@@ -13,11 +13,12 @@
 #   make races                     run the tests of threads under TSan
 #   make fuzz [SECONDS=n]          fuzz the tensor file readers
 #   make install [PREFIX=DIR]      install libraries, headers and tools
+#   make wheel                     leave a self-contained Python wheel in dist/
 #
 # PYTHON names an interpreter to use in place of the project's own .venv.
 
 .PHONY: gpu-kit gpu-check
-.PHONY: build run gat unet test bench lint format tidy sanitize races fuzz install clean
+.PHONY: build run gat unet test bench lint format tidy sanitize races fuzz install wheel clean
 .NOTPARALLEL:
 
 WITH := scripts/with-deps
@@ -95,6 +96,9 @@ fuzz:
 
 install: build
 	@$(WITH) build cmake --install build --prefix $(call quoted,PREFIX)
+
+wheel:
+	@$(WITH) wheel scripts/wheel
 
 clean:
 	rm -rf build build-*

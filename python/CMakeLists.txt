@@ -35,4 +35,10 @@ endforeach()
 
 if(SKBUILD)
   install(TARGETS SparseGradPython LIBRARY DESTINATION sparsegrad COMPONENT Python)
+  # For a machine that has none. It is off the search path, so PyTorch's comes first.
+  if(OpenMP_gomp_LIBRARY)
+    file(REAL_PATH ${OpenMP_gomp_LIBRARY} gomp)
+    install(FILES ${gomp} DESTINATION sparsegrad/openmp RENAME libgomp.so.1
+      COMPONENT Python)
+  endif()
 endif()

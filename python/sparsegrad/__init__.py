@@ -1,5 +1,6 @@
 """Compiles sparse models written in MLIR, for NumPy, SciPy and PyTorch."""
 
+from . import _openmp  # noqa: F401
 from ._module import Function, Module, compile
 from ._native import Error
 from ._ops import aggregate, attention, masked_matmul, matmul, softmax

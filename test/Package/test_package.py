@@ -6,6 +6,7 @@ import shutil
 import site
 import socket
 import subprocess
+import sys
 import tarfile
 import venv
 from pathlib import Path
@@ -228,6 +229,45 @@ def test_pip_installs_a_checkout(examples, python):
 
 def test_pip_installs_a_url(examples, repository, tmp_path):
     check_package(install(tmp_path, f"git+{repository}"), examples)
+
+
+@pytest.fixture(scope="module")
+def wheel_python(checkout, tmp_path_factory):
+    run("make", "wheel", cwd=checkout, env={"PYTHON": sys.executable})
+    (wheel,) = (checkout / "dist").glob("*manylinux*.whl")
+    return install(tmp_path_factory.mktemp("wheel"), wheel)
+
+
+def list_libraries(python, imports):
+    """The files that are mapped after those imports and a dense product."""
+    code = f"""
+import {imports}
+assert sparsegrad.matmul([[1.0] * 300] * 300, [[1.0] * 300] * 300)[0, 0] == 300
+print(open("/proc/self/maps").read())"""
+    lines = run(python, "-c", code).splitlines()
+    return {Path(line[line.index("/") :]) for line in lines if "/" in line}
+
+
+def test_the_wheel_brings_its_libraries(examples, wheel_python):
+    check_package(wheel_python, examples)
+    inside = {
+        path.name.split("-")[0]
+        for path in list_libraries(wheel_python, "sparsegrad")
+        if path.is_relative_to(wheel_python.parents[1])
+    }
+    assert {"libLLVM", "libMLIR", "libhwy"} <= inside
+    assert any(name.startswith("libopenblas") for name in inside)
+    code = """from importlib.metadata import entry_points
+print(entry_points(group="torch_dynamo_backends")["sparsegrad"].value)"""
+    assert run(wheel_python, "-c", code) == "sparsegrad.torch:backend\n"
+
+
+@pytest.mark.parametrize("imports", ["torch, sparsegrad", "sparsegrad, torch"])
+def test_the_wheel_shares_pytorchs_openmp(wheel_python, imports):
+    pytest.importorskip("torch")
+    libraries = list_libraries(wheel_python, imports)
+    names = ("libgomp", "libomp", "libiomp")
+    assert len([path for path in libraries if path.name.startswith(names)]) == 1
 
 
 def test_the_runner_alone_brings_the_cuda_device():
