@@ -33,7 +33,7 @@ class Function:
         self.name = callee.name
         self._callee = callee
         self._arity = len(callee.parameters)
-        self._key = f"{callee.name}:{callee.program.digest}"
+        self._key = f"{callee.name}:{callee.program.digest()}"
         # Equal functions share a key, which must be valid while any of them lives.
         self._keyed = CALLEES.setdefault(self._key, callee)
 

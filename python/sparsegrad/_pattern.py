@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from math import prod
 from typing import Any, Literal, get_args
 
@@ -22,6 +22,8 @@ from ._arrays import (
 
 Duplicates = Literal["sum", "refuse", "merge"]
 Layout = Literal["coo", "csr", "csc"]
+# By (on the GPU, by column).
+_Plans = dict[tuple[bool, bool], _native.Plan]
 
 
 @cache
@@ -74,6 +76,7 @@ class Pattern:
 
     shape: tuple[int, ...]
     """The sizes of the sparse dimensions."""
+    _own_plans: _Plans | None = None
     # What stands for the pattern in a traced graph, and what the tracer knows of it.
     _token: Any
     _num_stored: int
@@ -84,7 +87,7 @@ class Pattern:
         if duplicates == "refuse" and is_torch(array) and array.is_sparse:
             # Coalescing has hidden them from `other`.
             Pattern.from_indices(array._indices(), other.shape, duplicates="refuse")
-        self.shape, self._plans = other.shape, other._plans
+        self.shape, self._own_plans = other.shape, other._plans
         self._make_traceable()
 
     @classmethod
@@ -160,7 +163,7 @@ class Pattern:
     def _wrap(cls, plan: _native.Plan, cuda: bool, by_column: bool) -> "Pattern":
         pattern = cls.__new__(cls)
         pattern.shape = tuple(plan.shape[::-1] if by_column else plan.shape)
-        pattern._plans = {(cuda, by_column): plan}
+        pattern._own_plans = {(cuda, by_column): plan}
         return pattern
 
     def _make_traceable(self) -> "Pattern":
@@ -181,10 +184,10 @@ class Pattern:
             )
         return pattern
 
-    @cached_property
-    def _plans(self) -> dict[tuple[bool, bool], _native.Plan]:
-        """By (on the GPU, by column). A traced graph's result has only its token."""
-        return self._redeem(self._token)._plans
+    @property
+    def _plans(self) -> _Plans:
+        """A traced graph's result has only its token."""
+        return self._own_plans or self._redeem(self._token)._plans
 
     def _treat(self, duplicates: Duplicates) -> "Pattern":
         if duplicates == "sum":
@@ -211,7 +214,7 @@ class Pattern:
                 _planning_device(cuda), self.shape[order], share(self.indices[order])
             )
             # A new dictionary, since other threads may be reading the old one.
-            self._plans = {**self._plans, (cuda, by_column): plan}
+            self._own_plans = {**self._plans, (cuda, by_column): plan}
         return plan
 
 

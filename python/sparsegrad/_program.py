@@ -1,8 +1,7 @@
 """A program and its machine code, apart from how Python calls them."""
 
 import hashlib
-from dataclasses import astuple, dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
 from . import _native
@@ -23,9 +22,9 @@ class Program:
     optimize: bool
     check_finite: bool
 
-    @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(repr(astuple(self)).encode()).hexdigest()[:24]
+        options = repr(replace(self, source=b"")).encode()
+        return hashlib.sha256(options + self.source).hexdigest()[:24]
 
     def compile(self, derivative: _native.Derivative | None = None) -> _native.Engine:
         return _native.Engine.compile(

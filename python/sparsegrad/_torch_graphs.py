@@ -117,7 +117,8 @@ def trace(key: str, args: Sequence[Any]) -> list[Any]:
             known = [int(value) if isinstance(value, bool) else value]
         value = _as_tensor(value)
         # Whether a number fits an integer type is known only when the op runs.
-        tensors.append(value.to(_DTYPES[element]) if element[0] == "f" else value)
+        is_float = element[0] == "f"
+        tensors.append(value.to(_DTYPES[element]) if is_float else value.detach())
         numbers += [len(known), *known]
 
     outputs = torch.ops.sparsegrad.call(key, tensors + tokens, numbers)
