@@ -87,6 +87,10 @@ void serialGemm(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
                 MatrixRef<T> rhs, T *out, int64_t outStride, bool accumulate) {
   if (!m || !n)
     return;
+  // With few rows, packing the right factor would cost as much as the product.
+  constexpr int64_t kMaxThin = 256, kMinRows = 16;
+  if (k > 0 && n <= kMaxThin && m >= kMinRows)
+    return thinGemm(m, n, k, lhs, rhs, out, outStride, accumulate);
   int64_t largest = std::max({m, n, k, lhs.stride, rhs.stride, outStride});
   if (largest > std::numeric_limits<blasint>::max())
     fail("a dense product takes rows of at most ",

@@ -1,4 +1,4 @@
-//===- Gemm.h - Dense products through BLAS ---------------------*- C++ -*-===//
+//===- Gemm.h - Dense products on one thread --------------------*- C++ -*-===//
 
 #ifndef SPARSEGRAD_LIB_RUNTIME_CPU_GEMM_H
 #define SPARSEGRAD_LIB_RUNTIME_CPU_GEMM_H
@@ -28,6 +28,11 @@ template <typename T>
 void serialGemm(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
                 MatrixRef<T> rhs, T *out, int64_t outStride,
                 bool accumulate = false);
+
+/// The same without BLAS, for a k that is not zero. It suits a small n.
+template <typename T>
+void thinGemm(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
+              MatrixRef<T> rhs, T *out, int64_t outStride, bool accumulate);
 
 } // namespace sgrad::runtime::cpu
 
