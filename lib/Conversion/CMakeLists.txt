@@ -1,6 +1,7 @@
 # The pipeline ends in these, so they are part of its library.
 sgrad_add_sources(SparseGradTransforms Conversion
   ConvertToLLVM.cpp
+  Exponential.cpp
   GpuKernels.cpp
   InterruptPolls.cpp
   Ptx.cpp

@@ -1,5 +1,6 @@
 //===- ConvertToLLVM.cpp - Lowers to the LLVM dialect ---------------------===//
 
+#include "Exponential.h"
 #include "InterruptPolls.h"
 #include "RuntimeCalls.h"
 
@@ -180,6 +181,9 @@ struct ConvertToLLVMPass : impl::ConvertToLLVMPassBase<ConvertToLLVMPass> {
             : addRunners(kernels, converter);
     if (failed(kernelFields))
       return signalPassFailure();
+
+    // By now, a GPU's kernels have been taken out.
+    expandExponentials(module);
 
     // No pattern fails halfway, so nothing needs to be undone.
     ConversionConfig config;
