@@ -16,6 +16,7 @@ sgrad_add_sources(SparseGradDialect Builders
   LinalgUtils.cpp
   Ops/Attention.cpp
   Ops/BatchNorm.cpp
+  Ops/Ordering.cpp
   Ops/Scatter.cpp
   Ops/Softmax.cpp
   SparseParts.cpp)

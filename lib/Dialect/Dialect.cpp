@@ -145,9 +145,16 @@ static LogicalResult verifyName(Operation *op, NamedAttribute attr) {
 }
 
 LogicalResult SgradDialect::verifyRegionArgAttribute(Operation *op, unsigned,
-                                                     unsigned,
+                                                     unsigned index,
                                                      NamedAttribute attr) {
-  return verifyName(op, attr);
+  if (attr.getName() != kKeepAttr)
+    return verifyName(op, attr);
+  Type type = cast<FunctionOpInterface>(op).getArgumentTypes()[index];
+  if (isa<UnitAttr>(attr.getValue()) && isa<RankedTensorType>(type) &&
+      !isDifferentiable(type))
+    return success();
+  return op->emitError() << "'" << kKeepAttr
+                         << "' takes no value, and is for tensors of integers";
 }
 
 LogicalResult SgradDialect::verifyRegionResultAttribute(Operation *op, unsigned,

@@ -130,9 +130,16 @@ SmallVector<OpFoldResult> Emitter::getMixed(Exprs exprs) {
   return mixed;
 }
 
-/// The operand that has the sizes of `tensor`, or null.
-static Value getSizeOperand(Value tensor) {
+/// The operand that has the size `dim` of `tensor`, or null.
+static Value getSizeOperand(Value tensor, int64_t dim) {
   Operation *op = tensor.getDefiningOp();
+  if (auto scatter = dyn_cast_if_present<rt::ScatterOp>(op))
+    return dim == scatter.getAxis() ? Value() : scatter.getUpdates();
+  if (auto gemm = dyn_cast_if_present<rt::GemmOp>(op)) {
+    if (dim == getRank(tensor) - 1)
+      return gemm.getTransposeRhs() ? Value() : gemm.getRhs();
+    return gemm.getTransposeLhs() ? Value() : gemm.getLhs();
+  }
   if (auto filled = dyn_cast_if_present<DestinationStyleOpInterface>(op))
     return filled.getTiedOpOperand(cast<OpResult>(tensor))->get();
   auto castOp = dyn_cast_if_present<tensor::CastOp>(op);
@@ -145,7 +152,7 @@ static Value getSizeOperand(Value tensor) {
 Value Emitter::findSizeSource(Value tensor, int64_t dim) {
   constexpr int kMaxSteps = 64;
   for (int step = 0; step < kMaxSteps; ++step) {
-    Value operand = getSizeOperand(tensor);
+    Value operand = getSizeOperand(tensor, dim);
     if (!operand || !mlir::cast<ShapedType>(tensor.getType()).isDynamicDim(dim))
       return tensor;
     tensor = operand;
@@ -155,7 +162,7 @@ Value Emitter::findSizeSource(Value tensor, int64_t dim) {
 
 bool Emitter::passesSizesOn(Operation *op) {
   return isTensorElementwise(op) ||
-         isa_and_present<tensor::EmptyOp, rt::ViewOp,
+         isa_and_present<tensor::EmptyOp, rt::ViewOp, rt::GemmOp, rt::ScatterOp,
                          DestinationStyleOpInterface, rt::DisassembleOp>(op);
 }
 
@@ -177,6 +184,16 @@ Expr Emitter::getSize(Value shaped, int64_t dim) {
     return wrap(emptyOp.getDynamicSize(dim));
   if (auto viewOp = dyn_cast_if_present<rt::ViewOp>(op))
     return wrap(viewOp.getSizes()[dim]);
+  if (auto scatter = dyn_cast_if_present<rt::ScatterOp>(op);
+      scatter && dim == scatter.getAxis())
+    return wrap(scatter.getSize());
+  if (auto gemm = dyn_cast_if_present<rt::GemmOp>(op)) {
+    bool isColumns = dim == type.getRank() - 1;
+    if (isColumns)
+      return getSize(gemm.getRhs(), dim - gemm.getTransposeRhs());
+    return getSize(gemm.getLhs(),
+                   dim + (gemm.getTransposeLhs() && dim == type.getRank() - 2));
+  }
   if (auto parts = dyn_cast_if_present<rt::DisassembleOp>(op)) {
     if (dim == 0)
       return wrap(

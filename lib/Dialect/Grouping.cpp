@@ -45,4 +45,11 @@ Value Grouping::sort(Emitter &b, Value list) const {
   });
 }
 
+Value Grouping::getSlots(Emitter &b) const {
+  Expr count = b.getSize(indices, 0);
+  Value slots = b.generate(
+      count, [&](Exprs slot) { return convert(b, slot[0], b.getI32Type()); });
+  return b.scatter(order, slots, count);
+}
+
 } // namespace sgrad

@@ -81,9 +81,9 @@ LogicalResult addDerivatives(ModuleOp module, const CompileOptions &options) {
         return failure();
       function = *selection;
     }
-    if (derivative.split ? failed(addSplitFunctions(function, derivative.wrt,
-                                                    options.optimize))
-                         : failed(addVjpFunction(function, derivative.wrt)))
+    if (derivative.split
+            ? failed(addSuspendingFunction(function, derivative.wrt))
+            : failed(addVjpFunction(function, derivative.wrt)))
       return failure();
   }
   if (options.onlyDerivatives)

@@ -121,6 +121,10 @@ private:
   int64_t count;
 };
 
+/// A tape of one iteration, which shares the buffers that need no copy.
+Ref<Tape> record(Device &device, Descriptors values,
+                 const std::function<bool(const SgradBuffer &)> &needsCopy);
+
 /// Unpacks the operands and packs the results of one call. Only the generated
 /// entry points use it, so no other code knows an operand's position.
 class Frame {

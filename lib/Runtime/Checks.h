@@ -17,6 +17,14 @@ struct FindOutsideArgs {
   double low, high, exempt;
 };
 
+/// The kernel behind `sgrad_rt.recall`: whether two buffers of integers, of one
+/// type and shape, hold the same ones.
+struct AreIdenticalArgs {
+  static constexpr const char *kName = "recall";
+  using Result = bool;
+  Buffer lhs, rhs;
+};
+
 inline void checkListSizes(const Shape &shape, int64_t count) {
   checkRank(shape);
   checkSizes(shape);

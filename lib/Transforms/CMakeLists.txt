@@ -28,7 +28,8 @@ sgrad_add_sources(SparseGradTransforms Sparse
   Sparse/UpstreamOps.cpp)
 sgrad_add_sources(SparseGradTransforms Autodiff
   Autodiff/Autodiff.cpp
-  Autodiff/GradientEntryPoints.cpp)
+  Autodiff/GradientEntryPoints.cpp
+  Autodiff/SplitBackward.cpp)
 # The ops' own derivative rules call the sweep, so it is linked with them.
 sgrad_add_sources(SparseGradDialect ReverseSweep
   Autodiff/Activity.cpp
@@ -41,10 +42,12 @@ sgrad_add_sources(SparseGradDialect ReverseSweep
 sgrad_add_sources(SparseGradTransforms Edges
   Edges/Batches.cpp
   Edges/EdgeBlocks.cpp
+  Edges/EdgeOrder.cpp
   Edges/EdgeValues.cpp
   Edges/EqualSizes.cpp
   Edges/Evaluator.cpp
   Edges/FuseEdges.cpp
+  Edges/KeepGraphWork.cpp
   Edges/MoveToNodes.cpp
   Edges/SegmentReduction.cpp)
 sgrad_add_sources(SparseGradTransforms Fusion

@@ -3,12 +3,36 @@
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Decomposer.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/IR/Iterators.h"
+#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 
 namespace sgrad {
+
+FunctionType getHostType(Operation *function) {
+  return cast<FunctionType>(
+      function->getAttrOfType<TypeAttr>(rt::RtDialect::kSignatureAttr)
+          .getValue());
+}
+
+unsigned getNumForwardArguments(Operation *suspend) {
+  unsigned count = 0;
+  for (Type type :
+       getHostType(suspend->getParentOp())
+           .getInputs()
+           .take_front(cast<rt::SuspendOp>(suspend).getNumArguments()))
+    count += getNumParts(type);
+  return count;
+}
+
+llvm::SetVector<Value> getInputs(Operation *op) {
+  llvm::SetVector<Value> inputs(op->operand_begin(), op->operand_end());
+  getUsedValuesDefinedAbove(op->getRegions(), inputs);
+  return inputs;
+}
 
 void eraseDeadOps(Operation *root) {
   root->walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {

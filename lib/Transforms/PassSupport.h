@@ -4,6 +4,7 @@
 #define SPARSEGRAD_TRANSFORMS_PASSSUPPORT_H
 
 #include "SparseGrad/Dialect/Emitter.h"
+#include "SparseGrad/Dialect/Layout.h"
 #include "SparseGrad/Transforms/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -31,6 +32,19 @@ inline void replaceOp(mlir::Operation *op, mlir::ValueRange values) {
   op->replaceAllUsesWith(values);
   op->erase();
 }
+
+/// How many values stand for one of `type` after `sgrad-split-patterns`.
+inline unsigned getNumParts(mlir::Type type) { return isSparse(type) ? 2 : 1; }
+
+/// The type that an entry point had before that pass.
+mlir::FunctionType getHostType(mlir::Operation *function);
+
+/// How many arguments of its function the ops before an `sgrad_rt.suspend`
+/// have.
+unsigned getNumForwardArguments(mlir::Operation *suspend);
+
+/// The operands of `op`, and the values that its regions use from outside it.
+llvm::SetVector<mlir::Value> getInputs(mlir::Operation *op);
 
 /// Erases unused ops that have no effect.
 void eraseDeadOps(mlir::Operation *root);

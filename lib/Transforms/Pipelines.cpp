@@ -55,13 +55,15 @@ static void buildTensorPipeline(OpPassManager &passes,
   passes.addPass(createSplitPatternsPass());
   OpPassManager &functions = passes.nest<func::FuncOp>();
   functions.addPass(createSimplifyPass());
-  if (!options.optimize)
-    return;
-  functions.addPass(createFuseKernelsPass());
-  functions.addPass(createFuseEdgesPass());
-  functions.addPass(createFuseElementwisePass());
-  functions.addPass(createHoistInvariantsPass());
-  functions.addPass(createSimplifyPass());
+  if (options.optimize) {
+    functions.addPass(createFuseKernelsPass());
+    functions.addPass(createFuseEdgesPass());
+    functions.addPass(createFuseElementwisePass());
+    functions.addPass(createHoistInvariantsPass());
+    functions.addPass(createSimplifyPass());
+    functions.addPass(createKeepGraphWorkPass());
+  }
+  passes.addPass(createSplitBackwardPass());
 }
 
 void buildPipeline(OpPassManager &passes, const PipelineOptions &options) {

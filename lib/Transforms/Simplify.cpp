@@ -46,6 +46,9 @@ static void eraseRepeatedChecks(Block &block,
     for (Region &region : op.getRegions())
       for (Block &nested : region)
         eraseRepeatedChecks(nested, passed);
+    // The host holds the saved values meanwhile, and may hand back others.
+    if (isa<rt::SuspendOp>(op))
+      passed.clear();
     if (!isa<rt::CheckOp, rt::CheckRangeOp>(op))
       continue;
     // The other operands only go into the message.

@@ -43,7 +43,8 @@ class EdgeProgram(Program):
         rows = np.where(random.random(self.edges) < 0.5, rows, self.nodes // 2)
         tensor = Tensor(rows.astype(dtype))
         type_ = tensor.type(dynamic=self.chance(0.7))
-        return self.add_input(type_, tensor), type_, rows
+        keep = "{sgrad.keep}" if random.random() < 0.6 else ""
+        return self.add_input(type_, tensor, keep), type_, rows
 
     def message(self):
         return self.random.choice(self.messages[-3:])

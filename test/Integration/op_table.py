@@ -407,11 +407,22 @@ row(
     fixed=(0, 3, 4),
 )
 
+# Running sums and broadcasts.
+row("cumsum", [D(3, 5)])
+row("cumsum", [D(2, 40, 2)], dim=1, reverse=True)
+row("broadcast", [D(3, 1), index(2)], Result((None, 3, 4)))
+
 # Ops that no gradient flows through.
 row_without_gradient("cast", [K(9, 3, 5, dtype=np.int32)], dense(2, "f32"))
 row_without_gradient("stop_gradient", [D(3, 5)], dense(2))
 row_without_gradient("argmax", [D(4, 5)], dense(1, "i64"))
 row_without_gradient("argmax", [K(3, 9, 4)], dense(2, "i64"), dim=0, keep_dims=True)
+row_without_gradient("argsort", [D(4, 5)], dense(2, "i64"))
+row_without_gradient(
+    "argsort", [K(3, 2, 9, 2)], dense(3, "i64"), dim=1, descending=True
+)
+row_without_gradient("cumsum", [K(9, 70)], dense(1, "i64"))
+row_without_gradient("broadcast", [K(9, 3), index(2)], Result((None, 3), element="i64"))
 row_without_gradient("indices", [S("csr", 4, 5)], dense(2, "i64"))
 row_without_gradient("indices", [S("csc", 4, 5, block=(2,))], dense(2, "i64"))
 row_without_gradient("iota", [index(4)], Result((None, 3), element="i64"))

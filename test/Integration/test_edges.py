@@ -1,6 +1,7 @@
 """Edge programs at their limits: ties, zeros, hubs, bad indices and memory."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -16,6 +17,10 @@ LAYER = """
       %y = sgrad.scatter_add %x, %target, %m : (tensor<?xWxf32>, !k, tensor<?xWxf32>) -> tensor<?xWxf32>
       return %y : tensor<?xWxf32>
     }""".replace("!k", "tensor<?xi64>")
+
+
+def get_peak(result):
+    return json.loads(result.stdout.splitlines()[-1])["peak_bytes"]
 
 
 def reduce(kind, include_self="true"):
@@ -122,9 +127,79 @@ def test_messages_take_no_memory():
     result = run(
         LAYER.replace("W", "256"), inputs, "--benchmark=1", wrt=[0], cotangents=[x]
     )
-    assert (
-        json.loads(result.stdout.splitlines()[-1])["peak_bytes"] < edges * 256 * 4 / 10
+    assert get_peak(result) < edges * 256 * 4 / 10
+
+
+LOOP = """
+    %c3 = arith.constant 3 : index
+    %r = scf.for %i = %c0 to %c3 step %c1 iter_args(%h = %x) -> !m {
+      %from = sgrad.gather %h, %source : (!m, !k) -> !m
+      %to = sgrad.gather %h, %target : (!m, !k) -> !m
+      %both = sgrad.mul %from, %to : (!m, !m) -> !m
+      %m = sgrad.tanh %both : (!m) -> !m
+      %next = sgrad.scatter_reduce %h, %target, %m {kind = "mean"} : (!m, !k, !m) -> !m
+      scf.yield %next : !m
+    }
+    %r"""
+LINK_SCORES = """
+    %from = sgrad.gather %x, %source : (!m, !k) -> !m
+    %to = sgrad.gather %x, %target : (!m, !k) -> !m
+    %both = sgrad.mul %from, %to : (!m, !m) -> !m
+    %w = sgrad.transpose %x : (!m) -> !m
+    %hidden = sgrad.matmul %both, %w : (!m, !m) -> !m
+    %bent = sgrad.tanh %hidden : (!m) -> !m
+    %r = sgrad.sum %bent {dims = array<i64: 1>, keep_dims = true} : (!m) -> !m
+    %r"""
+
+
+@pytest.mark.parametrize("body", [LOOP, LINK_SCORES], ids=["loop", "link scores"])
+def test_no_messages_are_stored_for_the_gradient_of(body):
+    random, edges = np.random.default_rng(0), 100_000
+    x = random.normal(size=(64, 64)) / 2
+    program = main("(%x: !m, %source: !k, %target: !k) -> !m", body)
+    inputs = [x, *random.integers(64, size=(2, edges))]
+    cotangent = x if body is LOOP else np.ones((edges, 1))
+    fused, stored = (
+        run(program, inputs, "--benchmark=1", *flags, wrt=[0], cotangents=[cotangent])
+        for flags in ([], ["-O0"])
     )
+    assert_close(fused["grad0"], stored["grad0"], 1e-11)
+    assert get_peak(fused) < edges * 64 * 8 / 4
+
+
+@devices
+def test_a_kept_graph_is_sorted_once(cuda):
+    random = np.random.default_rng(0)
+    x = random.random((20, 8), np.float32)
+    inputs = [x, *random.integers(20, size=(2, 300))]
+    plain = LAYER.replace("W", "8")
+    kept = plain.replace("xi64>,", "xi64> {sgrad.keep},", 1)
+    kept = kept.replace("xi64>) ->", "xi64> {sgrad.keep}) ->", 1)
+
+    def count_kernels(program, calls):
+        flags = f"--benchmark={calls}", "--profile"
+        result = run(program, inputs, *flags, wrt=[0], cotangents=[x], cuda=cuda)
+        rows = re.findall(r"% +\d+ +(\d+) ", result.stdout + result.stderr)
+        return result["grad0"], sum(map(int, rows))
+
+    (expected, first), (_, second) = (count_kernels(plain, n) for n in (1, 2))
+    (_, cold), (recalled, warm) = (count_kernels(kept, n) for n in (1, 2))
+    assert recalled.tobytes() == expected.tobytes()
+    # Two sorts, their sorted lists and the range checks are spared.
+    assert warm - cold <= second - first - 4
+
+
+def test_exp_is_within_an_ulp_or_so_of_the_true_value():
+    special = [-np.inf, np.inf, np.nan, 0, 88.72283, 88.72284, -103.97, -103.98, -1e30]
+    x = np.float32([*np.linspace(-105, 90, 200_001), *special])
+    body = "%r = sgrad.exp %x : (!f) -> !f\n%r"
+    y = run(main("(%x: !f) -> !f", body, "!f = tensor<?xf32>"), [x])["result0"]
+    with np.errstate(over="ignore"):
+        exact = np.exp(x.astype(float))
+        rounded = np.float32(exact)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(y[~finite], rounded[~finite])
+    assert (abs(y[finite] - exact[finite]) <= 1.25 * np.spacing(rounded[finite])).all()
 
 
 @pytest.mark.parametrize("width", [1, 5, 21, 64])
@@ -176,8 +251,7 @@ def test_an_mlp_on_the_edges_goes_by_blocks(cuda):
     for name in ("result0", "grad0", "grad3"):
         assert_close(blocked[name], whole[name], 1e-12)
     if not cuda:
-        peak = json.loads(blocked.stdout.splitlines()[-1])["peak_bytes"]
-        assert peak < edges * 32 * 8 / 2
+        assert get_peak(blocked) < edges * 32 * 8 / 2
 
 
 @pytest.mark.parametrize("edges", [2, 9])

@@ -72,7 +72,8 @@ def run_split(program):
     engine = source.compile(_native.Derivative("main", tuple(program.wrt), True, ()))
 
     def call(name, arguments):
-        callee = _program.Callee(name, engine, source, _program.Devices(source))
+        entry = _program.Entry(engine, name)
+        callee = _program.Callee.from_entry(entry, source, _program.Devices(source))
         outputs = _module.Function(callee)(*arguments)
         return list(outputs) if isinstance(outputs, tuple) else [outputs]
 

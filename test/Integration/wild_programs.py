@@ -100,8 +100,8 @@ class Program:
             self.random.choice(layouts) if sparse else None,
         )
 
-    def add_input(self, type_, data):
-        self.parameters.append(f"%p{len(self.inputs)}: {type_}")
+    def add_input(self, type_, data, attributes=""):
+        self.parameters.append(f"%p{len(self.inputs)}: {type_} {attributes}")
         self.inputs.append(data)
         return f"%p{len(self.inputs) - 1}"
 

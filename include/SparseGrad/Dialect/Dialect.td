@@ -25,6 +25,8 @@ def Sgrad_Dialect : Dialect {
   let extraClassDeclaration = [{
     /// On a parameter or a result: the stem of its file.
     static constexpr llvm::StringLiteral kNameAttr = "sgrad.name";
+    /// On a parameter: keep what is computed from it alone for later calls.
+    static constexpr llvm::StringLiteral kKeepAttr = "sgrad.keep";
     /// On a function: the function that computes its gradients.
     static constexpr llvm::StringLiteral kGradientAttr = "sgrad.gradient";
     /// On a loop: recompute its body instead of storing what it computed.
@@ -70,6 +72,8 @@ def Rt_Dialect : Dialect {
     static constexpr llvm::StringLiteral kSignatureAttr = "sgrad_rt.signature";
     /// On a public function: the names of its parameters, then of its results.
     static constexpr llvm::StringLiteral kNamesAttr = "sgrad_rt.names";
+    /// On a public function: the positions of its `sgrad.keep` arguments.
+    static constexpr llvm::StringLiteral kKeptAttr = "sgrad_rt.kept";
     /// Before the name of a public function: the one that the runtime calls.
     static constexpr llvm::StringLiteral kEntryPrefix = "sgrad.entry.";
     /// On a function that `sgrad_rt.launch` runs.

@@ -25,6 +25,8 @@ public:
 
   /// `list`, which has a slice for each position, with one for each slot.
   mlir::Value sort(Emitter &b, mlir::Value list) const;
+  /// For each position, its slot. The indices must not be `isSorted`.
+  mlir::Value getSlots(Emitter &b) const;
 
 private:
   /// `order` is null if the indices are sorted.

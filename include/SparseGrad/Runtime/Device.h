@@ -11,6 +11,8 @@
 
 #include "SparseGrad/Runtime/Rulebook.h"
 
+#include <memory>
+
 namespace sgrad::runtime {
 
 constexpr int kMaxThreads = 1024;
@@ -31,6 +33,8 @@ struct MemoryUse {
   int64_t total;
 };
 
+class KeptWork;
+
 class Device : public Object {
 public:
   /// Fails, and never falls back, if there is no such device. Buffers and
@@ -38,6 +42,8 @@ public:
   static Ref<Device> open(const DeviceOptions &options = {});
 
   const DeviceOptions &getOptions() const { return options; }
+  /// Internal: what `sgrad_rt.keep` has stored.
+  KeptWork &getKeptWork() const { return *keptWork; }
 
   //===-- Memory ----------------------------------------------------------===//
 
@@ -73,10 +79,11 @@ public:
   Buffer align(const Buffer &values, const Pattern &from, const Pattern &to);
 
 protected:
-  explicit Device(const DeviceOptions &options) : options(options) {}
+  explicit Device(const DeviceOptions &options);
 
 private:
   DeviceOptions options;
+  std::shared_ptr<KeptWork> keptWork;
 };
 
 } // namespace sgrad::runtime

@@ -32,6 +32,10 @@ Tensor makeScalar(T value) {
 Tensor makeSparse(Device &device, SgradLayout layout,
                   const Coalesced &coalesced, const Buffer &values);
 
+/// Whether a value that a forward function saved stands for patterns, rulebooks
+/// or tapes. A copy of it would stand for nothing.
+bool isBox(const Buffer &buffer);
+
 /// Copies `tensor` from one device to another, or shares it if they are of one
 /// kind.
 Tensor transfer(const Tensor &tensor, Device &from, Device &to);

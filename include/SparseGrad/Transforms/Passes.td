@@ -350,6 +350,42 @@ def FuseElementwisePass : Sgrad_FunctionPass<"fuse-elementwise"> {
   }];
 }
 
+def KeepGraphWorkPass : Sgrad_FunctionPass<"keep-graph-work"> {
+  let summary = "Keeps work on index tensors from one call to the next";
+  let description = [{
+    What is computed from sizes and from the parameters marked `sgrad.keep` alone,
+    such as self loops, degrees and groupings, moves to the start of the function.
+    It runs only if the device has not seen those parameters' contents before.
+    Parameters that never meet are kept apart, so new labels do not cost the graph.
+
+    ```mlir
+    // Before
+    %order, %offsets = sgrad_rt.group %target, %n
+    // After, in outline
+    %found = sgrad_rt.recall %target, %n
+    %tape = scf.if %is_found { %found } else { sgrad_rt.group, sgrad_rt.keep }
+    %order, %offsets = sgrad_rt.pop %tape
+    ```
+  }];
+}
+
+def SplitBackwardPass : Sgrad_ModulePass<"split-backward"> {
+  let summary = "Cuts a vjp function into a forward and a backward one";
+  let description = [{
+    The cut is at `sgrad_rt.suspend`, and comes after fusion. So the forward
+    function saves exactly what the whole would have held at that point: node
+    features, groupings and tapes, but no messages.
+
+    ```mlir
+    // Before
+    func.func @f_forward(%x, %dy) { %y = ...; sgrad_rt.suspend %y; %dx = ... }
+    // After
+    func.func @f_forward(%x) { %y = ...; return %y, %saved }
+    func.func @f_backward(%saved, %dy) { %dx = ...; return %dx }
+    ```
+  }];
+}
+
 def HoistInvariantsPass : Sgrad_FunctionPass<"hoist-invariants"> {
   let summary = "Moves work that does not change out of loops";
   let description = [{

@@ -59,7 +59,7 @@ public:
     return combineWithBase(combiner, scatter(updates, combiner));
   }
   Value buildMean();
-  Value buildMeanOfTies(Combiner combiner);
+  Value buildMeanOfTies(Combiner combiner, bool baseTies);
   Value buildProductByPairs();
   /// Of `base` and of `updates`.
   std::pair<Value, Value> buildProductGradients(Value cotangent);
@@ -98,7 +98,7 @@ Value ScatterReduction::buildMean() {
 
 /// An extremum as the mean of the terms that equal it. That is the same number,
 /// and its derivative shares the gradient among a tie.
-Value ScatterReduction::buildMeanOfTies(Combiner combiner) {
+Value ScatterReduction::buildMeanOfTies(Combiner combiner, bool baseTies) {
   Value best = b.infer<StopGradientOp>(build(combiner));
   Value ties =
       b.infer<StopGradientOp>(b.map({updates, take(best)}, [](Exprs in) {
@@ -108,8 +108,10 @@ Value ScatterReduction::buildMeanOfTies(Combiner combiner) {
       scatter(b.map({updates, ties}, [](Exprs in) { return in[0] * in[1]; }));
   Value numTies = scatter(ties);
   return b.generate(sizes, [&](Exprs i) {
-    Expr own = b.at(base, i), isTie = isBaseUsed(i) && own == b.at(best, i);
-    return (select(isTie, own, 0) + b.at(sums, i)) /
+    Expr own = b.at(base, i), extremum = b.at(best, i);
+    Expr isTie = (baseTies || isBaseUsed(i)) && own == extremum;
+    Expr term = select(isBaseUsed(i), own, extremum);
+    return (select(isTie, term, 0) + b.at(sums, i)) /
            (like(own, isTie) + b.at(numTies, i));
   });
 }
@@ -201,8 +203,9 @@ Values ScatterReduceOp::decompose(Decomposer &b) {
   Combiner combiner = getCombinerOfKind(getKind());
   if (!b.isForAutodiff() || combiner == Combiner::Sum)
     return {reduction.build(combiner)};
-  return {combiner == Combiner::Product ? reduction.buildProductByPairs()
-                                        : reduction.buildMeanOfTies(combiner)};
+  return {combiner == Combiner::Product
+              ? reduction.buildProductByPairs()
+              : reduction.buildMeanOfTies(combiner, getBaseTies())};
 }
 
 Values ScatterReduceGradOp::decompose(Decomposer &b) {

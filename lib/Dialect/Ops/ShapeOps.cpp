@@ -11,7 +11,7 @@ using namespace mlir;
 namespace sgrad {
 
 //===----------------------------------------------------------------------===//
-// Transpose and reshape
+// Transpose, reshape and broadcast
 //===----------------------------------------------------------------------===//
 
 SmallVector<int64_t> TransposeOp::getPermutation() {
@@ -125,6 +125,23 @@ LogicalResult ReshapeOp::buildVjp(ReverseSweep &sweep) {
 
 OpFoldResult ReshapeOp::fold(FoldAdaptor) {
   return getSizes().empty() && getX().getType() == getType() ? getX() : Value();
+}
+
+void BroadcastOp::checkShapes(ShapeRule &rule) {
+  Sizes sizes = rule.getDeclaredSizes(getSizes());
+  rule.broadcast(getX(), sizes, "the result");
+  rule.yield(sizes, 0, getElementType(getX()));
+}
+
+Values BroadcastOp::decompose(Decomposer &b) {
+  return {b.generate(b.getResultSizes(),
+                     [&](Exprs i) { return b.broadcastAt(getX(), i); })};
+}
+
+LogicalResult BroadcastOp::buildVjp(ReverseSweep &sweep) {
+  sweep.accumulate(
+      getX(), unbroadcast(sweep.getEmitter(), sweep.lookup(*this), getX()));
+  return success();
 }
 
 //===----------------------------------------------------------------------===//

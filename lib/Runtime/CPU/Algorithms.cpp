@@ -3,6 +3,8 @@
 #include "CPU/Algorithms.h"
 #include "Checks.h"
 
+#include <cstring>
+
 namespace sgrad::runtime::cpu {
 
 /// A radix sort, lowest digit first, with one histogram per thread.
@@ -75,6 +77,21 @@ static int64_t findOutside(CPUDevice &device, const FindOutsideArgs &args) {
   });
 }
 
-static const RegisterKernels<findOutside> registration;
+static bool areIdentical(CPUDevice &device, const AreIdenticalArgs &args) {
+  constexpr int64_t kBlock = 1 << 16;
+  int64_t bytes = args.lhs.getBytes();
+  std::atomic<bool> same(true);
+  device.forEach(divideCeil(bytes, kBlock), kBlock / 8.0, [&](int64_t block) {
+    int64_t begin = block * kBlock;
+    if (same.load(std::memory_order_relaxed) &&
+        std::memcmp(args.lhs.getData<char>() + begin,
+                    args.rhs.getData<char>() + begin,
+                    std::min(kBlock, bytes - begin)) != 0)
+      same = false;
+  });
+  return same;
+}
+
+static const RegisterKernels<areIdentical, findOutside> registration;
 
 } // namespace sgrad::runtime::cpu

@@ -140,6 +140,13 @@ int64_t findFirstOutside(Stream &stream, const Buffer &buffer, double low,
   });
 }
 
+template <typename T>
+int64_t findDifference(Stream &stream, const Buffer &lhs, const Buffer &rhs) {
+  const T *left = lhs.getData<T>(), *right = rhs.getData<T>();
+  return findFirst(stream, lhs.getNumElements(),
+                   [=] __device__(int64_t i) { return left[i] != right[i]; });
+}
+
 } // namespace
 
 static Buffer combineByIndex(Stream &stream, const Buffer &indices,
@@ -171,6 +178,13 @@ static int64_t findOutside(CudaDevice &device, const FindOutsideArgs &args) {
   });
 }
 
+static bool areIdentical(CudaDevice &device, const AreIdenticalArgs &args) {
+  return dispatchElement(args.lhs.getElement(), [&](auto zero) {
+    return findDifference<decltype(zero)>(device.getStream(), args.lhs,
+                                          args.rhs) < 0;
+  });
+}
+
 static Buffer scatter(CudaDevice &device, const ScatterArgs &args) {
   return combineByIndex(device.getStream(), args.indices, args.updates,
                         int(args.axis), args.size, getScatterMode(args.kind));
@@ -192,6 +206,7 @@ static GroupResults group(CudaDevice &device, const GroupArgs &args) {
   return {runs.order, findStarts(stream, runs.slices.get(), count, args.size)};
 }
 
-static const RegisterKernels<findOutside, group, scatter, put> registration;
+static const RegisterKernels<areIdentical, findOutside, group, scatter, put>
+    registration;
 
 } // namespace sgrad::runtime::cuda

@@ -100,6 +100,14 @@ void sgrad_rt_attention_backward(
   frame.yield(results.valueGradient);
 }
 
+void sgrad_rt_box(
+    Context *context, SgradBuffer *descriptors, int64_t count) {
+  Frame frame(*context, descriptors, count);
+  BoxArgs args{
+      /*tape=*/frame.getTape(0)};
+  frame.yield(host::box(*context, args));
+}
+
 void sgrad_rt_check(
     Context *context, SgradBuffer *descriptors, int64_t count,
     const char *message) {
@@ -306,6 +314,16 @@ void sgrad_rt_intersect(
   frame.yield(kernels::intersect(context->device, args));
 }
 
+void sgrad_rt_keep(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t id) {
+  Frame frame(*context, descriptors, count);
+  KeepArgs args{
+      /*values=*/frame.getRest(0),
+      /*id=*/id};
+  frame.yield(host::keep(*context, args));
+}
+
 void sgrad_rt_keep_mask(
     Context *context, SgradBuffer *descriptors, int64_t count) {
   Frame frame(*context, descriptors, count);
@@ -385,6 +403,17 @@ void sgrad_rt_pop(
   frame.yield(results.values);
 }
 
+void sgrad_rt_prefix_sum(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t reverse) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  PrefixSumArgs args{
+      /*x=*/frame.getBuffer(0),
+      /*reverse=*/reverse != 0};
+  frame.yield(kernels::prefixSum(context->device, args));
+}
+
 void sgrad_rt_print(
     Context *context, SgradBuffer *descriptors, int64_t count,
     const char *format) {
@@ -414,6 +443,17 @@ void sgrad_rt_put(
       /*updates=*/frame.getBuffer(1),
       /*size=*/frame.getScalar<int64_t>(2)};
   frame.yield(kernels::put(context->device, args));
+}
+
+void sgrad_rt_recall(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t id) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  RecallArgs args{
+      /*keys=*/frame.getRest(0),
+      /*id=*/id};
+  frame.yield(host::recall(*context, args));
 }
 
 void sgrad_rt_results(
@@ -607,6 +647,14 @@ void sgrad_rt_tape_length(
   TapeLengthArgs args{
       /*tape=*/frame.getTape(0)};
   frame.yield(host::tapeLength(*context, args));
+}
+
+void sgrad_rt_unbox(
+    Context *context, SgradBuffer *descriptors, int64_t count) {
+  Frame frame(*context, descriptors, count);
+  UnboxArgs args{
+      /*box=*/frame.getBuffer(0)};
+  frame.yield(host::unbox(*context, args));
 }
 
 void sgrad_rt_uniform(

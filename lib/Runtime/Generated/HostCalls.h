@@ -19,6 +19,13 @@ struct AllocateArgs {
 struct ArgumentsArgs {
 };
 
+/// A tensor that stands for a tape.
+///
+/// Unlike a handle, it can cross an entry point.
+struct BoxArgs {
+  Tape *tape;
+};
+
 /// Fails unless a condition holds.
 ///
 /// Each `{}` in the message stands for the next number.
@@ -55,6 +62,15 @@ struct EmptyTapeArgs {
 struct FoldSeedArgs {
   int64_t seed;
   int64_t data;
+};
+
+/// Stores values on the device, under their keys.
+///
+/// The first of `values` are keys, which determine the others. It gives a tape of
+/// one iteration that holds them all, and has copied what belongs to the caller.
+struct KeepArgs {
+  Descriptors values;
+  int64_t id;
 };
 
 /// The size of one level.
@@ -95,6 +111,15 @@ struct PushArgs {
   Descriptors values;
 };
 
+/// Finds what `keep` has stored.
+///
+/// It gives the tape of a `keep` with this `id` whose keys had the same contents,
+/// or else an empty one.
+struct RecallArgs {
+  Descriptors keys;
+  int64_t id;
+};
+
 /// Hands results to the host.
 struct ResultsArgs {
   Descriptors values;
@@ -117,6 +142,11 @@ struct TapeLengthArgs {
   Tape *tape;
 };
 
+/// The tape that a box stands for.
+struct UnboxArgs {
+  Buffer box;
+};
+
 /// One size of a rulebook's window.
 struct WindowSizeArgs {
   const Rulebook &rulebook;
@@ -129,6 +159,8 @@ Buffer allocate(Context &context, const AllocateArgs &args);
 
 std::vector<SgradBuffer> arguments(Context &context, const ArgumentsArgs &args);
 
+Buffer box(Context &context, const BoxArgs &args);
+
 void check(Context &context, const CheckArgs &args);
 
 void checkRange(Context &context, const CheckRangeArgs &args);
@@ -138,6 +170,8 @@ Buffer constant(Context &context, const ConstantArgs &args);
 Ref<Tape> emptyTape(Context &context, const EmptyTapeArgs &args);
 
 int64_t foldSeed(Context &context, const FoldSeedArgs &args);
+
+Ref<Tape> keep(Context &context, const KeepArgs &args);
 
 int64_t levelSize(Context &context, const LevelSizeArgs &args);
 
@@ -151,6 +185,8 @@ void print(Context &context, const PrintArgs &args);
 
 Ref<Tape> push(Context &context, const PushArgs &args);
 
+Ref<Tape> recall(Context &context, const RecallArgs &args);
+
 void results(Context &context, const ResultsArgs &args);
 
 PatternRef sites(Context &context, const SitesArgs &args);
@@ -158,6 +194,8 @@ PatternRef sites(Context &context, const SitesArgs &args);
 void store(Context &context, const StoreArgs &args);
 
 int64_t tapeLength(Context &context, const TapeLengthArgs &args);
+
+Ref<Tape> unbox(Context &context, const UnboxArgs &args);
 
 int64_t windowSize(Context &context, const WindowSizeArgs &args);
 

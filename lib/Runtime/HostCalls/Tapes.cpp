@@ -12,22 +12,18 @@ Tape::~Tape() {
 
 Ref<Tape> host::emptyTape(Context &, const EmptyTapeArgs &) { return {}; }
 
-Ref<Tape> host::push(Context &context, const PushArgs &args) {
-  Device &device = context.device;
+Ref<Tape> record(Device &device, Descriptors values,
+                 const std::function<bool(const SgradBuffer &)> &needsCopy) {
   auto tape = makeRef<Tape>();
-  tape->rest = args.tape;
-  if (args.tape)
-    tape->length += args.tape->length;
   // Counted, or a long loop over scalars would outgrow the memory limit unseen.
   tape->descriptors =
-      device.allocateOnHost(args.values.size() * sizeof(SgradBuffer));
-  for (int64_t index = 0; index < args.values.size(); ++index) {
-    SgradBuffer saved = args.values[index];
+      device.allocateOnHost(values.size() * sizeof(SgradBuffer));
+  for (int64_t index = 0; index < values.size(); ++index) {
+    SgradBuffer saved = values[index];
     Buffer copy;
     if (saved.rank == SGRAD_SCALAR_RANK) {
       saved.owner = nullptr;
-    } else if (saved.rank != SGRAD_HANDLE_RANK) {
-      // The next iteration may overwrite the buffer in place.
+    } else if (saved.rank != SGRAD_HANDLE_RANK && needsCopy(saved)) {
       copy = device.allocate(saved.element, Buffer(&saved).getShape());
       device.copy(copy.getData(), saved.data, copy.getBytes());
       saved = copy.getView();
@@ -35,6 +31,16 @@ Ref<Tape> host::push(Context &context, const PushArgs &args) {
     tape->descriptors.getData<SgradBuffer>()[index] = saved;
     tape->owners.emplace_back(saved.owner);
   }
+  return tape;
+}
+
+Ref<Tape> host::push(Context &context, const PushArgs &args) {
+  // The next iteration may overwrite any buffer in place.
+  Ref<Tape> tape = record(context.device, args.values,
+                          [](const SgradBuffer &) { return true; });
+  tape->rest = args.tape;
+  if (args.tape)
+    tape->length += args.tape->length;
   return tape;
 }
 

@@ -4,14 +4,26 @@
 #include "SparseGrad/Transforms/Autodiff.h"
 
 #include "SparseGrad/Dialect/Ops/ProgramOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 
 namespace sgrad {
+
+/// `primal`'s name with `suffix`, unless the module has that name already.
+static FailureOr<std::string> getFreeName(func::FuncOp primal,
+                                          StringRef suffix) {
+  std::string name = (primal.getName() + suffix).str();
+  if (Operation *existing =
+          primal->getParentOfType<ModuleOp>().lookupSymbol(name))
+    return emitError(existing->getLoc())
+           << "'" << name << "' is needed for the gradient of '"
+           << primal.getName() << "'; rename it";
+  return name;
+}
 
 /// Adds an empty public function, named after `primal`, to the end of its
 /// module.
@@ -19,15 +31,13 @@ static FailureOr<func::FuncOp> addFunction(func::FuncOp primal,
                                            StringRef suffix,
                                            TypeRange parameters,
                                            TypeRange results) {
+  FailureOr<std::string> name = getFreeName(primal, suffix);
+  if (failed(name))
+    return failure();
   auto module = primal->getParentOfType<ModuleOp>();
-  std::string name = (primal.getName() + suffix).str();
-  if (Operation *existing = module.lookupSymbol(name))
-    return emitError(existing->getLoc())
-           << "'" << name << "' is needed for the gradient of '"
-           << primal.getName() << "'; rename it";
   auto builder = OpBuilder::atBlockEnd(module.getBody());
   auto function =
-      func::FuncOp::create(builder, primal.getLoc(), name,
+      func::FuncOp::create(builder, primal.getLoc(), *name,
                            builder.getFunctionType(parameters, results));
   function.addEntryBlock();
   return function;
@@ -41,8 +51,10 @@ static void copyNames(func::FuncOp primal, func::FuncOp function) {
     function.setResultAttrs(i, primal.getResultAttrDict(i));
 }
 
-FailureOr<func::FuncOp> addVjpFunction(func::FuncOp function,
-                                       ArrayRef<int64_t> wrt) {
+/// Adds a vjp function for `function`, which differentiates `callee`.
+static FailureOr<func::FuncOp> addVjpOf(func::FuncOp callee,
+                                        func::FuncOp function, StringRef suffix,
+                                        ArrayRef<int64_t> wrt) {
   FunctionType type = function.getFunctionType();
   if (failed(
           verifyWrt(type, wrt, [&] { return emitError(function.getLoc()); })))
@@ -54,7 +66,7 @@ FailureOr<func::FuncOp> addVjpFunction(func::FuncOp function,
     results.push_back(type.getInput(index));
 
   FailureOr<func::FuncOp> vjp =
-      addFunction(function, "_vjp", parameters, results);
+      addFunction(function, suffix, parameters, results);
   if (failed(vjp))
     return failure();
   copyNames(function, *vjp);
@@ -64,9 +76,35 @@ FailureOr<func::FuncOp> addVjpFunction(func::FuncOp function,
                  "in the gradient of '" + function.getName() + "',"),
       &vjp->front());
   auto call =
-      VjpOp::create(b, results, function.getName(), vjp->getArguments(), wrt);
+      VjpOp::create(b, results, callee.getName(), vjp->getArguments(), wrt);
   func::ReturnOp::create(b, call.getResults());
   return vjp;
+}
+
+FailureOr<func::FuncOp> addVjpFunction(func::FuncOp function,
+                                       ArrayRef<int64_t> wrt) {
+  return addVjpOf(function, function, "_vjp", wrt);
+}
+
+LogicalResult addSuspendingFunction(func::FuncOp function,
+                                    ArrayRef<int64_t> wrt) {
+  FailureOr<std::string> backward = getFreeName(function, "_backward");
+  FailureOr<func::FuncOp> marked =
+      addFunction(function, ".suspending", function.getArgumentTypes(),
+                  function.getResultTypes());
+  if (failed(backward) || failed(marked))
+    return failure();
+  marked->setPrivate();
+  function.getContext()->loadDialect<SgradDialect>();
+  auto b =
+      ImplicitLocOpBuilder::atBlockEnd(function.getLoc(), &marked->front());
+  ValueRange results =
+      func::CallOp::create(b, function, marked->getArguments()).getResults();
+  // Differentiation puts all backward ops after the last forward one.
+  rt::SuspendOp::create(b, results, *backward, function.getNumArguments(),
+                        results.size());
+  func::ReturnOp::create(b, results);
+  return addVjpOf(*marked, function, "_forward", wrt);
 }
 
 namespace {
@@ -77,9 +115,8 @@ struct Cut {
   /// Makes `value` available to the backward part.
   void require(Value value);
   void requireOperands(Operation *op) {
-    llvm::for_each(op->getOperands(), [&](Value value) { require(value); });
-    visitUsedValuesDefinedAbove(op->getRegions(),
-                                [&](OpOperand *use) { require(use->get()); });
+    for (Value input : getInputs(op))
+      require(input);
   }
 
   ValueRange results, gradients, cotangents;

@@ -54,6 +54,14 @@ private:
 
   void findRowReads();
   bool gathersRowsAlong(ArrayRef<Loop> loops) const;
+  /// Whether the last of `loops` is a few whole vectors, such as one head's
+  /// row. Unrolled, it would leave LLVM only the loop around it to vectorise.
+  bool fillsVectors(ArrayRef<Loop> loops) const {
+    int64_t size =
+        loops.empty() ? 0 : loops.back().size.getInteger().value_or(0);
+    return !target.isSimt && size > 0 && size <= kShortReduction &&
+           size % 8 == 0;
+  }
   const FlatBuffer &flatten(Value memref);
   void flattenAccesses();
   void takeOverFills();
@@ -415,6 +423,15 @@ void NestGenerator::generateRowLoop(scf::ForOp loop,
     }
   };
 
+  // LLVM unrolls a short loop around one of a single vector, and then holds the
+  // row in registers. A loop of several vectors would go through memory.
+  constexpr int64_t kLanes = 16, kMaxVectors = 8;
+  int64_t length = inner.back().getInteger().value_or(0);
+  bool isCut = inner.size() == 1 && length % kLanes == 0 && length > kLanes &&
+               length <= kMaxVectors * kLanes;
+  if (isCut)
+    inner = {length / kLanes, kLanes};
+
   Expr width = product(inner), rows = select(width == 0, 0, parallel[0].size);
   tasks.forEach(
       rows, width * estimateCost() * kTypicalIterations, [&](Exprs row) {
@@ -422,7 +439,8 @@ void NestGenerator::generateRowLoop(scf::ForOp loop,
         cloneOps(op.getBlock(), /*varying=*/false, row, uniform);
         auto storeRow = [&](ValueRange values, bool runsBody) {
           tasks.fold(inner, {}, [&](Exprs element, ValueRange) {
-            Sizes at = join({row, element});
+            Sizes at =
+                join({row, isCut ? Exprs(linearize(element, inner)) : element});
             IRMapping mapping = uniform;
             cloneOps(op.getBlock(), /*varying=*/true, at, mapping);
             if (runsBody) {
@@ -462,10 +480,12 @@ void NestGenerator::generate() {
   });
   flattenAccesses();
   arrangeLoops();
-  bool isDotOfRows = gathersRowsAlong(reduced);
+  bool isDotOfRows = gathersRowsAlong(reduced) ||
+                     (fillsVectors(reduced) && !isIrregular && !isAcrossRows());
   LoopDependences dependences(op);
   scf::ForOp rowLoop = matchRowLoop(dependences);
-  if (rowLoop || isDotOfRows || gathersRowsAlong(parallel))
+  if (rowLoop || isDotOfRows || gathersRowsAlong(parallel) ||
+      (reduced.empty() && fillsVectors(parallel)))
     tasks.keepShortLoops();
   if (rowLoop) {
     initial.resize(op.getNumDpsInits());
@@ -473,10 +493,11 @@ void NestGenerator::generate() {
   }
   takeOverFills();
   if (!target.isSimt && !isIrregular && !parallel.empty() &&
-      parallel.front().dim == 0 && (isDotOfRows || gathersRowsAlong(parallel)))
+      parallel.front().dim == 0 &&
+      (gathersRowsAlong(reduced) || gathersRowsAlong(parallel)))
     tasks.setPrologue([&](Expr row) { inTask.build(b, row); });
 
-  // A dot product of gathered rows is regrouped at any length, to vectorise.
+  // A dot product of rows is regrouped at any length, to vectorise.
   Sizes inner = getSizes(reduced);
   int64_t terms = product(inner).getInteger().value_or(INT64_MAX);
   Operation *combiner = op.getNumDpsInits() == 1 && !isIrregular &&

@@ -39,12 +39,15 @@ RowPrefetcher::RowPrefetcher(Emitter &b, linalg::LinalgOp op,
 
 void RowPrefetcher::build(Emitter &b, Expr counter) const {
   // The hardware follows a longer row by itself.
-  constexpr int64_t kDistance = 8, kLineBits = 512, kMaxLines = 4;
+  constexpr int64_t kLineBits = 512, kMaxLines = 4;
   for (const auto &[list, table, listLength, rowLength] : gathers) {
-    Value row = list.load(b, min(counter + kDistance, listLength - 1));
+    int64_t line = kLineBits / getBitWidth(getElementType(table.row));
+    // A loop over short rows has short iterations.
+    int64_t distance =
+        rowLength.getInteger().value_or(INT64_MAX) <= line ? 32 : 8;
+    Value row = list.load(b, min(counter + distance, listLength - 1));
     Expr start = table.offset +
                  convert(b, b.wrap(row), b.getIndexType()) * table.strides[0];
-    int64_t line = kLineBits / getBitWidth(getElementType(table.row));
     int64_t end =
         std::min(rowLength.getInteger().value_or(INT64_MAX), kMaxLines * line);
     for (int64_t element = 0; element < end; element += line)

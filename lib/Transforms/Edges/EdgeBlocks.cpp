@@ -195,20 +195,13 @@ Values Tiler::advance(Operation *sink, ValueRange totals) {
   return {b.cast(total, totals[0].getType())};
 }
 
-static Sizes getProductSizes(Emitter &b, rt::GemmOp op) {
-  return {b.getSize(op.getLhs(), op.getTransposeLhs()),
-          b.getSize(op.getRhs(), !op.getTransposeRhs())};
-}
-
 /// What `sink` has computed before the first block.
 static Values buildTotals(Emitter &b, Operation *sink) {
   if (auto generic = dyn_cast<linalg::GenericOp>(sink))
     return generic.getOutputs();
   Value result = sink->getResult(0);
   auto scatter = dyn_cast<rt::ScatterOp>(sink);
-  Sizes sizes = scatter ? replaceAt(b.getSizes(scatter.getUpdates()), 0,
-                                    b.wrap(scatter.getSize()))
-                        : getProductSizes(b, cast<rt::GemmOp>(sink));
+  Sizes sizes = b.getSizes(result);
   Value total = scatter || reducesEdges(cast<rt::GemmOp>(sink))
                     ? b.fill(sizes, getElementType(result),
                              getNeutral(getCombinerOf(sink)))
@@ -309,32 +302,27 @@ DenseSet<Operation *> BlockLoops::build() {
   for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block)))
     if (auto batch = batches.find(op); batch != batches.end())
       loops.insert(buildLoop(batch->second));
-
-  // Asking for a product's size must not keep it alive.
-  for (Operation &op : llvm::reverse(block)) {
-    auto product = dyn_cast<rt::GemmOp>(op);
-    if (!product || !values.isAbsorbed(product))
-      continue;
-    for (Operation *user : llvm::to_vector(op.getUsers())) {
-      auto dim = dyn_cast<tensor::DimOp>(user);
-      if (!dim)
-        continue;
-      Emitter b(dim);
-      Sizes sizes = getProductSizes(b, product);
-      replaceOp(dim, b.materialize(select(b.wrap(dim.getIndex()) == 0, sizes[0],
-                                          sizes[1])));
-    }
-  }
   return loops;
 }
 
+/// Whether `block` works on edges: it reduces rows by node, or gathers them by
+/// two lists. An MLP on the rows of one lookup has no more rows than its batch,
+/// so computing them again would not pay.
+static bool hasEdges(Block &block) {
+  DenseSet<Value> lists;
+  for (Operation &op : block) {
+    if (getOrigin(&op) == getGradientOrigin(&op))
+      continue;
+    if (EdgeValues::isRowGather(&op))
+      lists.insert(op.getOperand(0));
+    if (isa<rt::ScatterOp>(op) || lists.size() > 1)
+      return true;
+  }
+  return false;
+}
+
 DenseSet<Operation *> buildEdgeBlocks(Block &block, const EqualSizes &sizes) {
-  // An MLP on looked-up rows scatters only in its gradient. It has no more rows
-  // than its batch, so computing them again would not pay.
-  auto isForward = [](Operation *op) {
-    return getOrigin(op) != getGradientOrigin(op);
-  };
-  if (llvm::none_of(block.getOps<rt::ScatterOp>(), isForward) ||
+  if (!hasEdges(block) ||
       llvm::none_of(llvm::make_pointer_range(block), needsMemory))
     return {};
   DenseSet<Operation *> loops = BlockLoops(block, sizes).build();

@@ -275,7 +275,8 @@ const char *EdgeValues::findObstacle(OpOperand &use) const {
     return reasons.lookup_or(user, "a reshape of it is stored");
   if (isa<rt::GemmOp>(user))
     return "it is a factor of a matrix product";
-  if (user->hasTrait<OpTrait::IsTerminator>() || isa<rt::PushOp>(user))
+  if (user->hasTrait<OpTrait::IsTerminator>() ||
+      isa<rt::PushOp, rt::SuspendOp>(user))
     return "it is a result, or is saved for the backward pass of a loop";
   auto generic = dyn_cast<linalg::GenericOp>(user);
   if (!generic || !generic.isDpsInput(&use))

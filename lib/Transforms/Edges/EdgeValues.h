@@ -35,6 +35,7 @@ public:
   /// Whether the user can work on a few of the operand's rows at a time.
   bool readsByRows(mlir::OpOperand &use) const;
 
+  bool isPerEdge(mlir::Value tensor) const { return perEdge.contains(tensor); }
   /// The scatters that should reduce group by group.
   bool isSegmented(mlir::Operation *op) const { return segmented.contains(op); }
   bool isRecomputed(mlir::Value tensor) const;

@@ -3,7 +3,6 @@
 #include "EqualSizes.h"
 #include "PassSupport.h"
 
-#include "SparseGrad/Dialect/Rt/KernelOps.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 using namespace mlir;
@@ -18,13 +17,6 @@ EqualSizes::Key EqualSizes::getKey(Value size) {
 }
 
 void EqualSizes::learnFrom(Operation *op) {
-  if (auto product = dyn_cast<rt::GemmOp>(op);
-      product && getRank(product) == 2) {
-    Emitter b(op);
-    if (Value rows =
-            b.getSize(product.getLhs(), product.getTransposeLhs()).getValue())
-      classes.unionSets({product.getResult(), 0}, getKey(rows));
-  }
   auto check = dyn_cast<rt::CheckOp>(op);
   auto test =
       check ? check.getCondition().getDefiningOp<arith::CmpIOp>() : nullptr;

@@ -13,8 +13,7 @@ namespace sgrad {
 /// index tensors have sizes of their own, which only a check relates.
 class EqualSizes {
 public:
-  /// Notes what `op` guarantees to the ops after it, if it is a check or a
-  /// product.
+  /// Notes what `op` guarantees to the ops after it, if it is a check.
   void learnFrom(mlir::Operation *op);
 
   bool areEqual(Expr lhs, Expr rhs) const;

@@ -13,6 +13,7 @@
 
 #include "Batches.h"
 #include "EdgeBlocks.h"
+#include "EdgeOrder.h"
 #include "EdgeValues.h"
 #include "Evaluator.h"
 #include "PassSupport.h"
@@ -40,12 +41,16 @@ public:
   BlockFuser(Block &block, const EqualSizes &outer, bool isEdgeBlock = false)
       : block(block), outer(outer), isEdgeBlock(isEdgeBlock),
         edgeLoops(isEdgeBlock ? DenseSet<Operation *>()
-                              : buildEdgeBlocks(block, outer)),
-        values(block, outer) {}
+                              : prepare(block, outer)),
+        values(block, outer), order(block, values, sizes) {}
 
   void run();
 
 private:
+  static DenseSet<Operation *> prepare(Block &block, const EqualSizes &sizes) {
+    sumByNodeFirst(block, sizes);
+    return buildEdgeBlocks(block, sizes);
+  }
   bool canJoin(const Batch &batch, Operation *op) const;
   void fuseInto(const Batch &scatters);
   void fuseInto(linalg::GenericOp op);
@@ -56,8 +61,7 @@ private:
   DenseSet<Operation *> edgeLoops;
   EdgeValues values;
   EqualSizes sizes;
-  /// For a list of indices, its groups and their number.
-  DenseMap<Value, std::pair<Grouping, Value>> groupings;
+  EdgeOrder order;
 };
 
 } // namespace
@@ -91,12 +95,8 @@ void BlockFuser::fuseInto(const Batch &scatters) {
   rt::ScatterOp last = batch.back();
   Value indices = last.getIndices();
   Emitter b(last);
-  // Indices are below the size of each of their scatters, so any size will do.
-  if (!groupings.contains(indices))
-    groupings.try_emplace(indices, Grouping(b, indices, b.wrap(last.getSize())),
-                          last.getSize());
-  const Grouping &groups = groupings.at(indices).first;
-  Expr numGroups = b.wrap(groupings.at(indices).second);
+  const auto &[groups, size] = order.getGroups(b, last);
+  Expr numGroups = b.wrap(size);
   SegmentReduction reduction{
       groups,
       b.getSize(indices, 0),
@@ -112,17 +112,9 @@ void BlockFuser::fuseInto(const Batch &scatters) {
   Emitter outside(start);
   size_t numOps = 0;
   auto getTerms = [&](Expr group, Expr slot, Exprs inner) {
-    Expr edge = groups.getPosition(b, slot);
+    Expr edge = reduction.groups.getPosition(b, slot);
     Evaluator evaluator(b, outside, values, sizes, [&](Value tensor, Exprs at) {
-      if (at.size() != 1 || at[0].getValue() != edge.getValue() ||
-          getElementType(tensor).isFloat())
-        return b.read(tensor, at);
-      if (tensor == indices)
-        return group;
-      // Sorted beforehand, the sources of a node's edges are read in sequence.
-      return sizes.areEqual(outside.getSize(tensor, 0), reduction.numSlots)
-                 ? b.read(groups.sort(outside, tensor), slot)
-                 : b.read(tensor, at);
+      return order.read(b, outside, {indices, slot, edge, group}, tensor, at);
     });
     Sizes terms;
     for (rt::ScatterOp op : batch)
@@ -144,15 +136,31 @@ void BlockFuser::fuseInto(linalg::GenericOp op) {
   Emitter outside(op), b(op);
   b.setInsertionPointToStart(op.getBody());
   Sizes indices;
-  Evaluator evaluator(b, outside, values, sizes, [&](Value tensor, Exprs at) {
-    return b.read(tensor, at);
-  });
-  for (OpOperand *input : op.getDpsInputOperands()) {
-    if (!values.isRecomputed(input->get()) ||
-        matchFill(input->get().getDefiningOp()))
-      continue;
+  auto needIndices = [&] {
     while (indices.size() < op.getNumLoops())
       indices.push_back(b.wrap(linalg::IndexOp::create(b, indices.size())));
+  };
+  EdgeOrder::Cursor cursor;
+  if (rt::ScatterOp scatter = order.sortResult(op)) {
+    needIndices();
+    const Grouping &groups = order.getGroups(outside, scatter).first;
+    cursor = {scatter.getIndices(),
+              indices[0],
+              groups.getPosition(b, indices[0]),
+              {}};
+    indices[0] = cursor.edge;
+  }
+  Evaluator evaluator(b, outside, values, sizes, [&](Value tensor, Exprs at) {
+    return order.read(b, outside, cursor, tensor, at);
+  });
+  for (OpOperand *input : op.getDpsInputOperands()) {
+    bool isMoved =
+        order.isSorted(input->get()) ||
+        (cursor.indices && op.getMatchingIndexingMap(input).isFunctionOfDim(0));
+    if (!(isMoved || values.isRecomputed(input->get())) ||
+        matchFill(input->get().getDefiningOp()))
+      continue;
+    needIndices();
     BlockArgument argument = op.getMatchingBlockArgument(input);
     argument.replaceAllUsesWith(b.materialize(
         evaluator.evaluate(input->get(),
@@ -163,7 +171,7 @@ void BlockFuser::fuseInto(linalg::GenericOp op) {
         outside.empty(outside.getSizes(input->get()), argument.getType()),
         input->get().getType()));
   }
-  if (!indices.empty())
+  if (evaluator.getNumOps() > 0)
     remarkOnKernel(op, evaluator.getNumOps(), "one pass over the edges");
 }
 

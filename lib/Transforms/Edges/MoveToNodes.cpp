@@ -260,15 +260,27 @@ static DenseSet<Operation *> findEdgeOps(ArrayRef<Operation *> ops) {
   return found;
 }
 
+/// A loop's tape would hold the messages of every iteration.
+static void checkpointLoopAround(Operation *op) {
+  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
+  if (loop && isa<GatherOp>(op) && getRank(op->getResult(0)) > 1)
+    loop->setAttr(SgradDialect::kCheckpointAttr,
+                  UnitAttr::get(op->getContext()));
+}
+
 namespace {
 struct MoveToNodesPass : impl::MoveToNodesPassBase<MoveToNodesPass> {
   void runOnOperation() override {
     SmallVector<Operation *> ops = collect(getOperation()), replaced;
     DenseSet<Operation *> onEdges = findEdgeOps(ops);
     NodeMover mover;
-    for (Operation *op : ops)
-      if (onEdges.contains(op) && mover.move(op))
+    for (Operation *op : ops) {
+      if (!onEdges.contains(op))
+        continue;
+      checkpointLoopAround(op);
+      if (mover.move(op))
         replaced.push_back(op);
+    }
     if (replaced.empty())
       return markAllAnalysesPreserved();
     if (failed(eraseKeepingChecks(getOperation(), replaced)))

@@ -8,9 +8,6 @@ using namespace mlir;
 
 namespace sgrad {
 
-/// A task adds at most twice this many terms, which f32 sums accurately.
-static constexpr int64_t kChunkSlots = 128;
-
 namespace {
 /// The terms of one task.
 struct TermRange {
@@ -44,21 +41,33 @@ static Values reduceRanges(Emitter &b, Exprs sizes,
   });
 }
 
-/// The first chunk that is not part of the own task of a group that starts at
-/// the slot `begin`.
-static Expr getFirstChunk(Expr begin) { return begin / kChunkSlots + 2; }
-
 Values SegmentReduction::build(Emitter &b) const {
-  Expr numGroups = sizes.front(), numChunks = ceilDiv(numSlots, kChunkSlots);
+  // A task adds at most two chunks of terms, which f32 sums accurately. Chunks
+  // are longer only where they would outnumber the groups, since each has a
+  // row.
+  constexpr int64_t kMinChunkSlots = 128, kFewChunks = 1 << 13;
+  Expr numGroups = sizes.front();
+  Expr chunkSlots =
+      max(ceilDiv(numSlots, max(numGroups, kFewChunks)), kMinChunkSlots);
+  Expr numChunks = ceilDiv(numSlots, chunkSlots);
+  // The first chunk that is not part of the own task of a group that starts at
+  // the slot `begin`.
+  auto getFirstChunk = [&](Expr begin) { return begin / chunkSlots + 2; };
+  // The group that holds the start of each chunk, or -1 past the last group.
+  // With these, the kernels need the listed indices no more.
+  Value holders = b.generate(numChunks, [&](Exprs chunk) {
+    Expr slot = chunk[0] * chunkSlots;
+    Expr isInside = slot < groups.getBegin(b, numGroups);
+    return select(isInside, groups.getIndex(b, slot, isInside), -1);
+  });
   struct Group {
     Expr index, begin, end;
   };
-  // The group `own` if `isOwn`, or else the one that holds the start of
-  // `chunk`. Past the last group, it is empty.
+  // The group `own` if `isOwn`, or else the holder of `chunk`.
   auto findGroup = [&](Expr chunk, Expr isOwn, Expr own) -> Group {
-    Expr slot = chunk * kChunkSlots;
-    Expr isInside = !isOwn && slot < groups.getBegin(b, numGroups);
-    Expr index = select(isOwn, own, groups.getIndex(b, slot, isInside));
+    Expr holder = b.read(holders, chunk, !isOwn);
+    Expr isInside = !isOwn && holder >= 0;
+    Expr index = select(isOwn, own, max(holder, 0));
     return {index, groups.getBegin(b, index, isOwn || isInside),
             groups.getBegin(b, index + 1, isOwn || isInside)};
   };
@@ -71,8 +80,8 @@ Values SegmentReduction::build(Emitter &b) const {
         Group group = findGroup(chunk, isOwn, task);
         Expr first = getFirstChunk(group.begin);
         Expr last = select(isOwn, first, select(chunk < first, 0, chunk + 1));
-        return {select(isOwn, group.begin, chunk * kChunkSlots),
-                min(group.end, last * kChunkSlots),
+        return {select(isOwn, group.begin, chunk * chunkSlots),
+                min(group.end, last * chunkSlots),
                 [this, group](Expr slot, Exprs inner) {
                   return getTerms(group.index, slot, inner);
                 }};
@@ -88,7 +97,7 @@ Values SegmentReduction::build(Emitter &b) const {
         Group group = findGroup(chunk, false, 0);
         return {chunk,
                 select(chunk == getFirstChunk(group.begin),
-                       ceilDiv(group.end, kChunkSlots), 0),
+                       ceilDiv(group.end, chunkSlots), 0),
                 [&](Expr other, Exprs inner) {
                   return llvm::map_to_vector<4>(partials, [&](Value partial) {
                     return b.read(partial, join({numGroups + other, inner}));
@@ -104,7 +113,7 @@ Values SegmentReduction::build(Emitter &b) const {
           Expr isGroup = i[0] < numGroups;
           Expr first = getFirstChunk(groups.getBegin(b, i[0], isGroup));
           Expr isLong =
-              first * kChunkSlots < groups.getBegin(b, i[0] + 1, isGroup);
+              first * chunkSlots < groups.getBegin(b, i[0] + 1, isGroup);
           Expr own = select(isGroup, b.read(partials[k], i, isGroup),
                             getNeutral(output.combiner));
           Expr rest =

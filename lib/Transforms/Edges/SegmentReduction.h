@@ -2,7 +2,7 @@
 //
 // Each group is one task, which adds its slices in their listed order. So that
 // a node with a million edges does not fall to one thread, the sorted list is
-// also cut into chunks of a fixed length. A group's own task stops at the
+// also cut into chunks of one length. A group's own task stops at the
 // second cut after its start, and each later chunk of the group is a task of
 // its own. The cuts depend on nothing but the indices, so the results do not
 // depend on the threads or on the device's scheduling.

@@ -10,8 +10,6 @@
 #include "SparseGrad/Dialect/LoopUtils.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
-#include "mlir/Transforms/RegionUtils.h"
-
 using namespace mlir;
 
 namespace sgrad {
@@ -24,8 +22,7 @@ static SmallVector<Operation *> findInvariants(scf::ForOp loop) {
   DenseSet<Value> hoisted;
   bool isAfterVaryingCheck = false;
   for (Operation &op : loop.getBody()->without_terminator()) {
-    llvm::SetVector<Value> inputs(op.operand_begin(), op.operand_end());
-    getUsedValuesDefinedAbove(op.getRegions(), inputs);
+    llvm::SetVector<Value> inputs = getInputs(&op);
     bool isCheck = isa<rt::CheckOp, rt::CheckRangeOp>(op);
     bool isInvariant = llvm::all_of(inputs, [&](Value input) {
       return loop.isDefinedOutsideOfLoop(input) || hoisted.contains(input);

@@ -116,6 +116,17 @@ static void recordSignature(func::FuncOp function) {
   function->setAttr(rt::RtDialect::kSignatureAttr,
                     TypeAttr::get(function.getFunctionType()));
   function->setAttr(rt::RtDialect::kNamesAttr, builder.getArrayAttr(names));
+
+  SmallVector<int64_t> kept;
+  int64_t position = 0;
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
+    if (function.getArgAttr(index, SgradDialect::kKeepAttr))
+      kept.push_back(position);
+    position += getNumParts(type);
+  }
+  if (!kept.empty())
+    function->setAttr(rt::RtDialect::kKeptAttr,
+                      builder.getDenseI64ArrayAttr(kept));
 }
 
 namespace {
@@ -149,9 +160,9 @@ struct SplitPatternsPass : impl::SplitPatternsPassBase<SplitPatternsPass> {
     RewritePatternSet patterns(context);
     patterns.add<Split<rt::AssembleOp>, Split<rt::DisassembleOp>,
                  Split<rt::EmptyTapeOp>, Split<rt::PushOp>, Split<rt::PopOp>,
-                 Split<rt::TapeLengthOp>, Split<arith::SelectOp>,
-                 Split<tensor::CastOp>, Split<tensor::DimOp>>(converter,
-                                                              context);
+                 Split<rt::TapeLengthOp>, Split<rt::SuspendOp>,
+                 Split<arith::SelectOp>, Split<tensor::CastOp>,
+                 Split<tensor::DimOp>>(converter, context);
     populateFunctionOpInterfaceTypeConversionPattern<func::FuncOp>(patterns,
                                                                    converter);
     populateCallOpTypeConversionPattern(patterns, converter);

@@ -15,6 +15,16 @@ def _(x, dim=-1, keep_dims=False):
     return np.argmax(x, dim, keepdims=keep_dims)
 
 
+@reference("argsort")
+def _(x, dim=-1, descending=False):
+    return np.argsort(-x if descending else x, dim, kind="stable")
+
+
+@reference("cumsum")
+def _(x, dim=-1, reverse=False):
+    return np.flip(np.flip(x, dim).cumsum(dim), dim) if reverse else x.cumsum(dim)
+
+
 @reference("softmax", "log_softmax")
 def _(x, op, dim=-1):
     powers = np.exp(densify(x)) * stored(x)

@@ -117,6 +117,11 @@ def _(base, indices, updates, dim=0):
     return y
 
 
+@reference("broadcast")
+def _(x, *sizes, out):
+    return np.broadcast_to(x, declared_shape(out, sizes))
+
+
 @reference("iota")
 def _(*sizes, out, dim=None):
     shape = declared_shape(out, sizes)

@@ -62,6 +62,32 @@ def Sgrad_ArgmaxOp : Sgrad_Op<"argmax"> {
   let outputs = (outs Sgrad_Indices:$result);
 }
 
+def Sgrad_ArgsortOp : Sgrad_Op<"argsort"> {
+  let summary = "The positions that would sort x along `dim`";
+  let description = [{
+    The result holds i64. Equal elements keep their order, in either direction. A
+    NaN counts as the largest, and -0 equals 0.
+  }];
+  let meanings = (ins
+      "the dimension to sort":$dim,
+      "puts the largest element first":$descending);
+  let inputs = (ins Sgrad_AnyDense:$x);
+  let attrs = (ins Sgrad_I64<"-1">:$dim, Sgrad_Bool<>:$descending);
+  let outputs = (outs Sgrad_Indices:$result);
+}
+
+def Sgrad_CumsumOp : Sgrad_RuleOp<"cumsum"> {
+  let summary = "Running sums along `dim`";
+  let description = "Floats are summed in f64, and integers wrap.";
+  let gradient = "The running sums of g, in the other direction.";
+  let meanings = (ins
+      "the dimension to sum along":$dim,
+      "starts at the last element":$reverse);
+  let inputs = (ins Sgrad_AnyDense:$x);
+  let attrs = (ins Sgrad_I64<"-1">:$dim, Sgrad_Bool<>:$reverse);
+  let outputs = (outs Sgrad_AnyDense:$result);
+}
+
 class Sgrad_SoftmaxLikeOp<string mnemonic> : Sgrad_OpWithGrad<mnemonic> {
   let meanings = (ins "the dimension to normalise":$dim);
   let inputs = (ins Sgrad_Float:$x);

@@ -36,6 +36,18 @@ def Sgrad_ReshapeOp : Sgrad_RuleOp<"reshape", [Sgrad_DeclaresResultType]> {
   let hasFolder = 1;
 }
 
+def Sgrad_BroadcastOp : Sgrad_RuleOp<"broadcast", [Sgrad_DeclaresResultType]> {
+  let summary = "Repeats x until it has the result's shape";
+  let description = [{
+    As in NumPy, it adds leading dimensions and stretches those of size 1, but
+    only a static 1 stretches. `sizes` has one index for each dynamic size of the
+    result. It gives `arith` and `math` ops their operands of one shape, and the
+    ops that read it do not need it stored.
+  }];
+  let gradient = "g, summed over where x stretched.";
+  let inputs = (ins Sgrad_AnyDense:$x, Variadic<Index>:$sizes);
+}
+
 def Sgrad_ConcatOp : Sgrad_OpWithGrad<"concat"> {
   let summary = "Joins tensors along `dim`";
   let description = "The parts are all dense or all sparse.";
@@ -89,16 +101,18 @@ def Sgrad_ScatterReduceOp : Sgrad_OpWithGrad<"scatter_reduce"> {
   }];
   let gradient = [{
     That of the reduction. With `max` and `min`, the terms that tie share g
-    equally. Unlike in PyTorch, a slice of `base` that is left out takes no share.
+    equally. A slice of `base` that is left out gets nothing. With `base_ties`
+    it still counts among the terms that tie, as it does in PyTorch.
   }];
   let meanings = (ins "the dimension that the indices count along":$dim,
       "`sum`, `mean`, `max`, `min` or `prod`":$kind,
-      "whether `base` is one of the terms":$include_self);
+      "whether `base` is one of the terms":$include_self,
+      "whether a tie with a `base` that is left out costs a share":$base_ties);
   let inputs = (ins Sgrad_Dense:$base, Sgrad_Indices:$indices,
                     Sgrad_Dense:$updates);
   let attrs = (ins Sgrad_I64<"0">:$dim,
                    Sgrad_Choice<["sum", "mean", "max", "min", "prod"]>:$kind,
-                   Sgrad_Bool<"true">:$include_self);
+                   Sgrad_Bool<"true">:$include_self, Sgrad_Bool<>:$base_ties);
   let gradDecomposition = "";
 }
 

@@ -241,6 +241,13 @@ def Rt_GroupOp : Rt_KernelOp<"Indexing", "group", "Groups positions by index"> {
   let results = (outs Rt_I32s<"_">:$order, Rt_I32s<"_">:$offsets);
 }
 
+def Rt_PrefixSumOp : Rt_KernelOp<"Indexing", "prefix_sum",
+    "Running sums along the middle dimension"> {
+  let description = "Floats are summed in f64. `reverse` starts at the end.";
+  let arguments = (ins Rt_Numbers<"A N B">:$x, Sgrad_Bool<>:$reverse);
+  let results = (outs Rt_Numbers<"A N B">:$result);
+}
+
 def Rt_PutOp : Rt_KernelOp<"Indexing", "put",
     "Puts slices among zeros by index"> {
   let description = "Of a repeated index, the last one stays.";

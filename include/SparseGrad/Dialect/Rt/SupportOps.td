@@ -132,6 +132,53 @@ def Rt_TapeLengthOp : Rt_CallOp<"tape_length", "How many iterations it holds"> {
 }
 
 //===----------------------------------------------------------------------===//
+// Values that outlive a call
+//===----------------------------------------------------------------------===//
+
+def Rt_SuspendOp : Op<Rt_Dialect, "suspend", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Marks where the forward pass ends";
+  let description = [{
+    In a vjp function, it takes the results. `sgrad-split-backward` moves what
+    follows it to the function `backward`. `num_arguments` counts the parameters
+    that are not cotangents, and `num_outputs` the results that are not gradients.
+  }];
+  let arguments = (ins Variadic<AnyType>:$values, StrAttr:$backward,
+                       Sgrad_I64<>:$num_arguments, Sgrad_I64<>:$num_outputs);
+  let assemblyFormat = "$values attr-dict (`:` type($values)^)?";
+}
+
+def Rt_BoxOp : Rt_CallOp<"box", "A tensor that stands for a tape",
+                         [Rt_SharedResults]> {
+  let description = "Unlike a handle, it can cross an entry point.";
+  let arguments = (ins Sgrad_Tape:$tape);
+  let results = (outs Rt_Mask<"1">:$result);
+}
+
+def Rt_UnboxOp : Rt_CallOp<"unbox", "The tape that a box stands for"> {
+  let arguments = (ins Rt_Mask<"1">:$box);
+  let results = (outs Sgrad_Tape:$result);
+}
+
+def Rt_KeepOp : Rt_CallOp<"keep", "Stores values on the device, under their keys"> {
+  let description = [{
+    The first of `values` are keys, which determine the others. It gives a tape of
+    one iteration that holds them all, and has copied what belongs to the caller.
+  }];
+  let arguments = (ins Variadic<AnyType>:$values, Sgrad_I64<>:$id);
+  let results = (outs Sgrad_Tape:$result);
+}
+
+def Rt_RecallOp : Rt_CallOp<"recall", "Finds what `keep` has stored"> {
+  let description = [{
+    It gives the tape of a `keep` with this `id` whose keys had the same contents,
+    or else an empty one.
+  }];
+  let arguments = (ins Variadic<AnyType>:$keys, Sgrad_I64<>:$id);
+  let results = (outs Sgrad_Tape:$result);
+  let profiled = true;
+}
+
+//===----------------------------------------------------------------------===//
 // Generated kernels
 //===----------------------------------------------------------------------===//
 

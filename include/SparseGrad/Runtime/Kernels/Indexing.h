@@ -28,6 +28,16 @@ struct GroupArgs {
   bool sorted = false;
 };
 
+/// Running sums along the middle dimension.
+///
+/// Floats are summed in f64. `reverse` starts at the end.
+struct PrefixSumArgs {
+  static constexpr const char *kName = "prefix_sum";
+  using Result = Buffer;
+  Buffer x;
+  bool reverse = false;
+};
+
 /// Puts slices among zeros by index.
 ///
 /// Of a repeated index, the last one stays.
@@ -59,6 +69,10 @@ struct ScatterArgs {
 namespace kernels {
 
 inline GroupResults group(Device &device, const GroupArgs &args) {
+  return runKernel(device, args);
+}
+
+inline Buffer prefixSum(Device &device, const PrefixSumArgs &args) {
   return runKernel(device, args);
 }
 

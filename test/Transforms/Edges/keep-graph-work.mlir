@@ -1,0 +1,24 @@
+// RUN: sgrad-opt %s --sgrad-tensor-pipeline | FileCheck %s
+
+!x = tensor<?x8xf32>
+!k = tensor<?xi64>
+
+// The sort runs only for a graph that is new, and the labels are no part of its key.
+// CHECK-LABEL: @layer
+// CHECK-SAME:  %[[SOURCE:arg1]]: tensor<?xi64>, %[[TARGET:arg2]]: tensor<?xi64>, %[[LABELS:arg3]]
+// CHECK:       sgrad_rt.recall
+// CHECK-NOT:   %[[LABELS]]
+// CHECK-SAME:  {id =
+// CHECK:       } else {
+// CHECK:         sgrad_rt.group %[[TARGET]]
+// CHECK:         sgrad_rt.keep
+// CHECK:       sgrad_rt.pop
+// CHECK-NOT:   sgrad_rt.{{group|recall}}
+// CHECK:       sgrad_rt.check_range %[[LABELS]]
+func.func @layer(%x: !x, %source: !k {sgrad.keep}, %target: !k {sgrad.keep},
+                 %labels: !k {sgrad.keep}) -> !x {
+  %m = sgrad.gather %x, %source : (!x, !k) -> !x
+  %y = sgrad.scatter_add %x, %target, %m : (!x, !k, !x) -> !x
+  %picked = sgrad.gather %y, %labels : (!x, !k) -> !x
+  return %picked : !x
+}
