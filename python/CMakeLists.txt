@@ -11,6 +11,8 @@ find_package(nanobind CONFIG REQUIRED)
 set(package ${PROJECT_BINARY_DIR}/python/sparsegrad)
 nanobind_add_module(SparseGradPython NB_SUPPRESS_WARNINGS NOMINSIZE
   native/Arrays.cpp
+  native/Builder.cpp
+  native/Inspection.cpp
   native/Interpreter.cpp
   native/Module.cpp)
 # A conda interpreter has its own C++ and OpenMP libraries, which PyTorch needs.
@@ -25,9 +27,9 @@ set_target_properties(SparseGradPython PROPERTIES
   INSTALL_RPATH $ORIGIN/lib)
 
 # build/python is importable as it is.
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/sparsegrad
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/sparsegrad
   sparsegrad/*.py)
-file(MAKE_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package}/torch)
 foreach(source IN LISTS sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/sparsegrad/${source}
     ${package}/${source} SYMBOLIC)

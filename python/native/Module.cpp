@@ -6,6 +6,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "Arrays.h"
+#include "Builder.h"
+#include "Inspection.h"
 #include "Interpreter.h"
 
 #include "SparseGrad/JIT/Cache.h"
@@ -44,6 +46,11 @@ struct Plan {
   }
 };
 
+/// A saved value that is no array, and that must be handed back as it is.
+struct Handle {
+  Tensor box;
+};
+
 struct Function {
   const SgradFunction *function;
 };
@@ -63,6 +70,8 @@ static Tensor importSparse(const Plan &plan, nb::handle array,
 
 static Tensor importTensor(nb::handle value, SgradLayout layout,
                            Device &device) {
+  if (nb::isinstance<Handle>(value))
+    return nb::cast<const Handle &>(value).box;
   if (layout == SGRAD_SCALAR)
     return {layout, DeviceKind::CPU, nullptr, importArray(value, nullptr)};
   if (layout == SGRAD_DENSE)
@@ -111,8 +120,10 @@ static std::vector<Tensor> callWithoutGil(const SgradFunction &function,
                                           const std::vector<Tensor> &arguments,
                                           size_t numResults) {
   try {
+    CostReport report;
     GilRelease release;
     CallOptions options;
+    options.profile = report.getProfile();
     options.isInterrupted = [&] { return release.handleSignals(); };
     std::vector<Tensor> results = call(function, device, arguments, options);
     unshareResults(results, numResults, device);
@@ -139,6 +150,10 @@ static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
 
   nb::list results;
   for (const Tensor &tensor : tensors) {
+    if (!toHost && isBox(tensor.values)) {
+      results.append(Handle{tensor});
+      continue;
+    }
     nb::object array =
         exportArray(tensor.values,
                     tensor.layout == SGRAD_SCALAR ? nullptr : &device, toHost);
@@ -317,8 +332,14 @@ NB_MODULE(_native, module) {
         return DeviceHandle{
             Device::open({cuda ? DeviceKind::CUDA : DeviceKind::CPU, threads,
                           limit, reinterpret_cast<void *>(stream)})};
-      }));
+      }))
+      .def_prop_ro("peak_bytes", [](const DeviceHandle &self) {
+        return self.device->getMemoryUse().peak;
+      });
+  nb::class_<Handle>(module, "Handle").doc() = "An opaque saved value";
   bindPlan(module);
   bindEngine(module);
   bindFrameworks(module);
+  bindBuilder(module);
+  bindInspection(module);
 }

@@ -11,6 +11,11 @@ class Device:
     def __init__(
         self, cuda: bool, threads: int, memory_limit: int, stream: int, /
     ) -> None: ...
+    @property
+    def peak_bytes(self) -> int: ...
+
+class Handle:
+    """A saved value that is no array."""
 
 class Plan:
     @staticmethod
@@ -81,3 +86,40 @@ def infer_result_sizes(
     source: bytes, name: str, function: str, /
 ) -> list[tuple[list[str], list[str]]]:
     """The formulas for each result's pattern and values, as in the same header."""
+
+class Value:
+    @property
+    def shape(self) -> list[int | None] | None:
+        """None for a scalar, and for a dynamic size."""
+    @property
+    def element(self) -> str: ...
+
+class Builder:
+    """Builds one function. Types are given as MLIR spells them."""
+
+    def __init__(self, name: str, /) -> None: ...
+    def set_location(self, file: str, line: int, /) -> None: ...
+    def parameter(self, type: str, name: str, keep: bool, /) -> Value: ...
+    def constant(self, type: str, numbers: list[Any], /) -> Value: ...
+    def op(
+        self,
+        name: str,
+        operands: list[Value],
+        attributes: dict[str, Any],
+        type: str | None,
+        /,
+    ) -> list[Value]:
+        """Without a `type`, the results' are inferred."""
+    def finish(
+        self, results: list[Value], names: list[str], with_locations: bool, /
+    ) -> bytes:
+        """The module's text. A result has no `sgrad.name` if its name is empty."""
+
+def list_remarks(
+    source: str, derivative: Derivative | None, /
+) -> list[tuple[str, bool, str]]:
+    """The site of each, whether something was fused there, and the message."""
+
+def record_costs(sink: list[tuple[str, float, int, int]] | None, /) -> None:
+    """Has calls append each site with its seconds, bytes and kernels. The caller
+    keeps `sink` alive."""

@@ -114,6 +114,11 @@ class Callee:
             )
         return self._splits[wrt]
 
+    @property
+    def splits(self) -> list[Positions]:
+        """Each `wrt` for which the function has been split."""
+        return list(self._splits)
+
     def pullback(self, wrt: Positions, results: Positions) -> "Callee":
         """Takes the arguments and the cotangents of `results`, and gives the
         gradients of `wrt`."""

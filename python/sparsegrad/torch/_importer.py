@@ -1,0 +1,174 @@
+"""Imports a run of ATen nodes as one function."""
+
+import operator
+import re
+import sysconfig
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+
+from . import _indexing, _pointwise, _random, _reductions, _shapes  # noqa: F401
+from ._table import Context, aten, find_rule, get_element
+from ._values import Unsupported, Value, format_type
+
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_LIBRARIES = sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")
+
+Place = tuple[str, int]
+
+
+def get_traced(node: fx.Node) -> Any:
+    return node.meta.get("val")
+
+
+def find_place(node: fx.Node) -> Place:
+    """The innermost line of the user's own code, or else of any."""
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)]
+    file, line = (own or frames or [("<graph>", 0)])[-1]
+    return file, int(line)
+
+
+def is_free(node: fx.Node) -> bool:
+    """Whether `node` is a view or a size. Whoever needs one computes it, so PyTorch
+    gets real views, and no function is compiled for them alone."""
+    if node.op != "call_function":
+        return node.op == "get_attr"
+    if node.target is operator.getitem:
+        return is_free(node.all_input_nodes[0])
+    if isinstance(get_traced(node), _SYMBOLIC):
+        return node.target is not aten._local_scalar_dense.default
+    return (
+        getattr(node.target, "is_view", False)
+        or node.target is aten._unsafe_view.default
+    )
+
+
+def _get_shape(traced: torch.Tensor) -> list[int | None]:
+    sizes = [size if isinstance(size, int) else size.node.expr for size in traced.shape]
+    return [int(n) if isinstance(n, int) or n.is_number else None for n in sizes]
+
+
+def _list_arguments(node: fx.Node) -> list[Any]:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return list(node.args)
+    omitted = node.target._schema.arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(a.name, a.default_value) for a in omitted)]
+
+
+class Importer:
+    """A node that it has not imported becomes a parameter when it is first read."""
+
+    def __init__(
+        self, name: str, device: torch.device, get_name: Callable[[fx.Node], str]
+    ) -> None:
+        self.b = Context(name)
+        self.device = device
+        self.imported: list[fx.Node] = []
+        self._get_name = get_name
+        self._values: dict[fx.Node, Any] = {}
+        self._sources: dict[Value, fx.Node] = {}
+
+    @property
+    def inputs(self) -> list[fx.Node | None]:
+        """For each parameter its node, or None for the seed."""
+        return [self._sources.get(parameter) for parameter in self.b.parameters]
+
+    def add(self, node: fx.Node) -> None:
+        self._values[node] = self._build(node)
+        self.imported.append(node)
+
+    def read(self, node: fx.Node) -> Any:
+        if node not in self._values:
+            self._values[node] = self._find(node)
+        return self._values[node]
+
+    def _find(self, node: fx.Node) -> Any:
+        traced = get_traced(node)
+        if node.op == "get_attr":
+            return self._add_constant(getattr(node.graph.owning_module, node.target))
+        if isinstance(traced, torch.SymInt):
+            # One value for equal sizes lets the compiler see that they are.
+            for source in node.graph.find_nodes(op="placeholder"):
+                for dim, size in enumerate(getattr(get_traced(source), "shape", ())):
+                    if (
+                        isinstance(size, torch.SymInt)
+                        and size.node._expr == traced.node._expr
+                    ):
+                        return self._describe(
+                            self.b.index(self.read(source).size(dim)), traced
+                        )
+        return self._build(node) if is_free(node) else self._add_parameter(node)
+
+    def _add_parameter(self, node: fx.Node) -> Value:
+        traced = get_traced(node)
+        is_tensor = isinstance(traced, torch.Tensor)
+        if not isinstance(traced, (torch.Tensor, int, float, *_SYMBOLIC)):
+            raise Unsupported("one of its arguments is no tensor or number")
+        if is_tensor and (
+            traced.layout != torch.strided
+            or traced.device.type not in ("cpu", self.device.type)
+        ):
+            raise Unsupported("one of its arguments is sparse, or on another device")
+        element = get_element(traced)
+        kind = format_type(_get_shape(traced) if is_tensor else None, element)
+        is_index = is_tensor and element[0] == "i" and traced.ndim > 0
+        value = self.b.parameter(kind, self._get_name(node), is_index)
+        self._sources[value] = node
+        return self._describe(value, traced)
+
+    def _add_constant(self, tensor: Any) -> Value:
+        if not isinstance(tensor, torch.Tensor):
+            raise Unsupported("one of its arguments is no tensor or number")
+        kind = format_type(tensor.shape, get_element(tensor))
+        with torch.utils._python_dispatch._disable_current_modes():
+            listed = tensor.flatten().tolist()
+        numbers = listed if tensor.is_floating_point() else list(map(int, listed))
+        return self._describe(
+            Value(self.b, self.b.native.constant(kind, numbers)), tensor
+        )
+
+    def _build(self, node: fx.Node) -> Any:
+        traced = get_traced(node)
+        if node.target is operator.getitem:
+            item = self.read(node.all_input_nodes[0])[node.args[1]]
+            return self._describe(item, traced)
+        rule = find_rule(node.target)
+        if rule is None:
+            raise Unsupported(
+                f"{node.target} has no rule" if is_free(node) else "it has no rule"
+            )
+        results = traced if isinstance(traced, tuple | list) else [traced]
+        for result in results:
+            if (
+                isinstance(result, torch.Tensor)
+                and result.device != self.device
+                and result.ndim
+            ):
+                raise Unsupported("its result is on another device")
+        arguments = fx.map_arg(tuple(_list_arguments(node)), self.read)
+
+        self.b.traced, self.b.num_results = next(iter(results), None), len(results)
+        self.b.native.set_location(*find_place(node))
+        built = rule(self.b, *arguments)
+        if not isinstance(built, list):
+            return built if traced is None else self._describe(built, traced)
+        for user in node.users:
+            if built[user.args[1]] is None:
+                raise Unsupported("one of its by-products is used")
+        return built
+
+    def _describe(self, value: Value, traced: Any) -> Value:
+        """Gives `value` the static sizes that PyTorch knows, since only a static 1
+        broadcasts."""
+        if isinstance(traced, torch.Tensor):
+            if (value.element, value.rank) != (get_element(traced), traced.ndim):
+                raise Unsupported("its rule does not cover these types")
+            pairs = zip(value.shape or (), _get_shape(traced), strict=True)
+            shape = [known if size is None else size for size, known in pairs]
+            if shape != value.shape:
+                value = value.op("tensor.cast", type=format_type(shape, value.element))
+        value.traced = traced
+        return value

@@ -1,0 +1,87 @@
+"""The table from ATen ops to their rules, and what a rule can ask."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+from .._arrays import DTYPE_NAMES
+from ._values import Emitter, Operand, Unsupported, Value
+
+aten = torch.ops.aten
+
+# A rule takes a `Context` and all of the op's arguments, in its schema's order and
+# with their defaults. It gives a `Value`, or a list for an op with several results.
+Rule = Callable[..., Any]
+_Rule = TypeVar("_Rule", bound=Rule)
+
+# By overload, or by packet for all overloads that have no row of their own.
+RULES: dict[Any, Rule] = {}
+
+_ELEMENTS = {
+    getattr(torch, name): element
+    for element, name in DTYPE_NAMES.items()
+    if element in ("i1", "i8", "i16", "i32", "i64", "f32", "f64")
+}
+
+
+def rule(*ops: Any) -> Callable[[_Rule], _Rule]:
+    def add(function: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(ops, function))
+        return function
+
+    return add
+
+
+def find_rule(op: Any) -> Rule | None:
+    return RULES.get(op) or RULES.get(getattr(op, "overloadpacket", None))
+
+
+def get_element(traced: Any) -> str:
+    """The element type of a fake tensor or a symbolic number."""
+    if isinstance(traced, torch.Tensor):
+        if traced.dtype not in _ELEMENTS:
+            raise Unsupported(f"{traced.dtype} is not supported")
+        return _ELEMENTS[traced.dtype]
+    if isinstance(traced, bool | torch.SymBool):
+        return "i1"
+    return "f64" if isinstance(traced, float | torch.SymFloat) else "index"
+
+
+def literal(x: Operand) -> float:
+    """A number for an attribute. Dynamo compiles anew if a symbolic one changes."""
+    if not isinstance(x, Value):
+        return float(x)
+    if x.shape is not None or x.traced is None or has_free_unbacked_symbols(x.traced):
+        raise Unsupported("one of its options depends on data")
+    return float(x.traced)
+
+
+class Context(Emitter):
+    """An emitter that knows which op is being imported."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        # The op's traced result, or the first of several.
+        self.traced: Any = None
+        self.num_results = 1
+        self.seed: Value | None = None
+        self._num_draws = 0
+
+    @property
+    def element(self) -> str:
+        return get_element(self.traced)
+
+    def promote(self, x: Operand) -> Value:
+        """`x` as a tensor with the result's element type."""
+        return self.tensor(x, self.element)
+
+    def require(self, condition: Value, message: str) -> None:
+        self.ops("sgrad_rt.check", condition, message=message)
+
+    def next_seed(self) -> Value:
+        if self.seed is None:
+            self.seed = self.parameter("i64", "seed")
+        self._num_draws += 1
+        return self.seed.op("sgrad.fold_seed", self.index(self._num_draws))
