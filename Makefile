@@ -18,7 +18,7 @@
 # PYTHON names an interpreter to use in place of the project's own .venv.
 
 .PHONY: gpu-kit gpu-check
-.PHONY: build run gat unet test bench lint format tidy sanitize races fuzz install wheel clean
+.PHONY: build run gat unet cg test bench lint format tidy sanitize races fuzz install wheel clean
 .NOTPARALLEL:
 
 WITH := scripts/with-deps
@@ -50,6 +50,9 @@ gat:
 
 unet:
 	$(call train,unet)
+
+cg:
+	$(call train,cg)
 
 test: build
 	@$(WITH) test ctest --preset default --parallel $(JOBS)

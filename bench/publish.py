@@ -64,6 +64,7 @@ SUMMARY = [
         )
     ),
     Line("`masked_matmul`", TORCH, "sampled", "vs sampled_addmm"),
+    Line("sparse `linalg`", "MLIR's sparsifier", "linalg", "vs sparsifier"),
     Line("GCN epoch, Cora", GRAPHS, "gcn", cases="cora"),
     Line("GCN epoch, large graphs", GRAPHS, "gcn", cases="power-law", in_readme=True),
     Line("GAT layer", "PyG", "attention", xeon="4.8x", in_readme=True),

@@ -23,7 +23,8 @@ if(TARGET sgrad-opt)
     -Dbuild=${PROJECT_BINARY_DIR} -Dllvm=${llvm_tools} ${CMAKE_CURRENT_SOURCE_DIR})
   foreach(suite against_pytorch docs edges examples faults limits messages mutations
       op_reference ops programs random_programs rewrites stored_programs unreached
-      upstream wild_programs)
+      upstream wild_programs
+      forward_mode layouts linalg_reductions loops sparse_linalg torch_mlir)
     sgrad_add_pytest(${suite} Integration/test_${suite}.py)
   endforeach()
 endif()

@@ -14,6 +14,8 @@ from harness import PROGRAMS, Array, Bench, run_command
 from machine import llvm_tools
 
 _PASSES = (
+    "--inline",
+    "--symbol-dce",
     "--linalg-generalize-named-ops",
     "--sparsification-and-bufferization=parallelization-strategy=dense-outer-loop",
     "--sparse-storage-specifier-to-llvm",
@@ -38,6 +40,14 @@ def compile_product(
     source = Template((PROGRAMS / "sparsifier.mlir.in").read_text()).substitute(
         N=rows, OFFSETS=rows + 1, M=columns, E=matrix.nnz, F=x.shape[1]
     )
+    arrays = [matrix.indptr, matrix.indices, matrix.data, x, out]
+    return compile_function(bench, source, "product", arrays)
+
+
+def compile_function(
+    bench: Bench, source: str, name: str, arrays: list[Array]
+) -> Callable[[], Array]:
+    """Calls the function `name` on `arrays`, and gives the last, which it writes."""
     # The loader knows a library by its path, so each needs a new one.
     library = Path(tempfile.mkdtemp(dir=bench.scratch)) / "product.so"
     peers = f"{sys.base_prefix}/lib"
@@ -51,12 +61,11 @@ def compile_product(
     ]
     for stage in stages:
         source = run_command(stage, source)
-    function = ctypes.CDLL(str(library)).product
-    arrays = (matrix.indptr, matrix.indices, matrix.data, x, out)
+    function = ctypes.CDLL(str(library))[name]
 
     def call() -> Array:
         function(*(ctypes.c_void_p(array.ctypes.data) for array in arrays))
-        return out
+        return arrays[-1]
 
     return call
 

@@ -9,6 +9,7 @@ sgrad_add_sources(SparseGradDialect Shapes
   Origin.cpp
   ShapeRule.cpp)
 sgrad_add_sources(SparseGradDialect Builders
+  Accumulation.cpp
   Emitter.cpp
   Expr.cpp
   Grouping.cpp

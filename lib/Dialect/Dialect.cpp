@@ -118,14 +118,14 @@ SgradDialect::getParseOperationHook(StringRef) const {
 
 LogicalResult SgradDialect::verifyOperationAttribute(Operation *op,
                                                      NamedAttribute attr) {
-  if (attr.getName() == kCheckpointAttr && isa<scf::ForOp>(op) &&
+  if (attr.getName() == kCheckpointAttr && isa<scf::ForOp, scf::WhileOp>(op) &&
       isa<UnitAttr>(attr.getValue()))
     return success();
   if (attr.getName() == kGradientAttr && isa<func::FuncOp>(op) &&
       isa<FlatSymbolRefAttr>(attr.getValue()))
     return success();
   return op->emitError() << "unexpected attribute " << attr.getName()
-                         << "; an 'scf.for' takes '" << kCheckpointAttr
+                         << "; a loop takes '" << kCheckpointAttr
                          << "', and a function takes '" << kGradientAttr
                          << " = @function'";
 }

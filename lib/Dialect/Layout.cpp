@@ -1,6 +1,7 @@
 //===- Layout.cpp - The supported sparse encodings ------------------------===//
 
 #include "SparseGrad/Dialect/Layout.h"
+#include "SparseGrad/Dialect/Levels.h"
 
 #include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 
@@ -17,36 +18,95 @@ static AffineMap getLevelOrder(MLIRContext *context, unsigned rank,
   return AffineMap::getPermutationMap(order, context);
 }
 
-std::optional<Layout> Layout::get(Type type) {
+/// What the level `expr` holds of which dimension.
+static std::optional<Level> getLevel(AffineExpr expr) {
+  if (auto dim = dyn_cast<AffineDimExpr>(expr))
+    return Level{dim.getPosition(), Level::Whole, 1};
+  auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
+  if (!binary || (expr.getKind() != AffineExprKind::FloorDiv &&
+                  expr.getKind() != AffineExprKind::Mod))
+    return std::nullopt;
+  auto dim = dyn_cast<AffineDimExpr>(binary.getLHS());
+  auto divisor = dyn_cast<AffineConstantExpr>(binary.getRHS());
+  if (!dim || !divisor || divisor.getValue() < 1)
+    return std::nullopt;
+  return Level{dim.getPosition(),
+               expr.getKind() == AffineExprKind::Mod ? Level::Remainder
+                                                     : Level::Quotient,
+               divisor.getValue()};
+}
+
+SmallVector<Level> getLevels(Type type) {
   SparseTensorEncodingAttr encoding = getSparseTensorEncoding(type);
-  if (!encoding || encoding.isSlice() || encoding.getExplicitVal() ||
-      !encoding.isAllOrdered())
-    return std::nullopt;
+  if (!encoding || encoding.isSlice() || encoding.getExplicitVal())
+    return {};
+  // Of each dimension, what the levels so far leave: all, or a remainder.
+  constexpr int64_t kAll = -1;
+  SmallVector<int64_t> left(encoding.getDimRank(), kAll);
+  SmallVector<Level> levels;
+  for (auto [index, format] : llvm::enumerate(encoding.getLvlTypes())) {
+    AffineMap map = encoding.getDimToLvl();
+    std::optional<Level> level =
+        getLevel(map ? map.getResult(index)
+                     : getAffineDimExpr(index, type.getContext()));
+    if (!level || isLooseCompressedLT(format) || isNOutOfMLT(format) ||
+        left[level->dim] !=
+            (level->part == Level::Remainder ? level->divisor : kAll))
+      return {};
+    left[level->dim] = level->part == Level::Quotient ? level->divisor : 0;
+    level->isDense = isDenseLT(format) || isBatchLT(format);
+    levels.push_back(*level);
+  }
+  if (llvm::any_of(left, [](int64_t rest) { return rest != 0; }))
+    return {};
+  return levels;
+}
 
-  auto isDense = [](LevelType level) {
-    return isDenseLT(level) || isBatchLT(level);
-  };
-  ArrayRef<LevelType> levels = encoding.getLvlTypes();
-  unsigned rank = levels.size();
-  while (!levels.empty() && isDense(levels.back()))
-    levels = levels.drop_back();
-  ArrayRef<LevelType> sparse = levels.drop_while(isDense);
-  if (sparse.empty() || !isCompressedLT(sparse.front()) ||
-      !isUniqueLT(sparse.back()) ||
-      llvm::any_of(sparse.drop_back(), isUniqueLT) ||
-      !llvm::all_of(sparse.drop_front(), isSingletonLT))
-    return std::nullopt;
+bool hasOnlyDenseLevels(Type type) {
+  SmallVector<Level> levels = getLevels(type);
+  return !levels.empty() && llvm::all_of(levels, std::mem_fn(&Level::isDense));
+}
 
-  unsigned sparseRank = levels.size();
-  bool isCoo = sparse.size() == sparseRank;
-  if (!isCoo && sparse.size() != 1)
+/// The dense levels after the last sparse one are stored whole. This gives what
+/// they span of each dimension, up to the last that they do not span all of.
+static SmallVector<int64_t> getStoredExtents(ArrayRef<Level> levels) {
+  SmallVector<int64_t> extents(
+      levels.size() - llvm::count_if(levels,
+                                     [](const Level &level) {
+                                       return level.part == Level::Remainder;
+                                     }),
+      1);
+  for (const Level &level : llvm::reverse(levels)) {
+    if (!level.isDense)
+      break;
+    extents[level.dim] =
+        level.part == Level::Remainder ? level.divisor : kWholeDimension;
+  }
+  while (!extents.empty() && extents.back() == kWholeDimension)
+    extents.pop_back();
+  return extents;
+}
+
+SmallVector<int64_t> getBlockSizes(Type type) {
+  SmallVector<int64_t> extents = getStoredExtents(getLevels(type));
+  if (llvm::all_of(extents, [](int64_t extent) { return extent == 1; }))
+    return {};
+  if (isColumnMajor(type))
+    std::swap(extents[0], extents[1]);
+  return extents;
+}
+
+std::optional<Layout> Layout::get(Type type) {
+  SmallVector<Level> levels = getLevels(type);
+  unsigned sparseRank = getStoredExtents(levels).size();
+  if (sparseRank == 0)
     return std::nullopt;
-  if (encoding.isIdentity())
-    return Layout{isCoo ? COO : CSR, sparseRank};
-  if (!isCoo && sparseRank == 2 &&
-      encoding.getDimToLvl() == getLevelOrder(type.getContext(), rank, true))
+  if (sparseRank == 2 && levels.front().dim == 1)
     return Layout{CSC, 2};
-  return std::nullopt;
+  size_t numDense = llvm::count_if(levels, std::mem_fn(&Level::isDense));
+  bool hasRows =
+      sparseRank > 1 && levels.front().isDense && numDense + 1 == levels.size();
+  return Layout{hasRows ? CSR : COO, sparseRank};
 }
 
 bool isSparse(Type type) {
@@ -74,12 +134,14 @@ LogicalResult verifyLayout(Type type,
                        << tensor.getElementType();
   if (Layout::get(type))
     return success();
+  if (hasOnlyDenseLevels(type))
+    return emitError() << "every level of " << tensor.getEncoding()
+                       << " is dense; give 'sgrad' ops the tensor without it";
   return emitError()
          << "unsupported encoding " << tensor.getEncoding()
-         << "; the supported ones are CSR (dense, compressed), CSC (CSR with "
-            "the dimensions swapped), batched CSR (leading dense or batch "
-            "levels) and COO (compressed(nonunique), singleton(nonunique)..., "
-            "singleton), each with any trailing dense levels";
+         << "; the supported ones have dense, batch, compressed and singleton "
+            "levels, in any order of the dimensions, and may cut a dimension "
+            "into blocks with 'floordiv' and then 'mod'";
 }
 
 RankedTensorType getSparseType(ArrayRef<int64_t> shape, Type element,

@@ -49,7 +49,10 @@ Listing parseMatrixMarket(StringRef text, SgradElement element, Device &device);
 Buffer gunzip(StringRef bytes, Device &device);
 
 void writeNpy(llvm::raw_ostream &out, const Buffer &buffer);
-void writeNpz(llvm::raw_ostream &out, const Tensor &tensor, Device &device);
+/// A CSR matrix that is made of whole blocks of the shape `block` is saved as
+/// BSR.
+void writeNpz(llvm::raw_ostream &out, const Tensor &tensor, const Shape &block,
+              Device &device);
 
 /// `text` in quotes for a message: cut short, with unprintable bytes escaped.
 std::string quote(StringRef text);

@@ -244,7 +244,41 @@ Listing parseNpz(StringRef bytes, SgradElement element, Device &device) {
   return NpzReader(bytes, device).read(element);
 }
 
-void writeNpz(llvm::raw_ostream &out, const Tensor &tensor, Device &device) {
+/// A CSR matrix of whole blocks as a hybrid one, with an entry for each block.
+static Tensor gatherBlocks(const Tensor &matrix, int64_t height, int64_t width,
+                           Device &device) {
+  Shape shape = matrix.getShape();
+  int64_t count = matrix.pattern->getNumEntries() / (height * width);
+  Buffer rowStarts = runtime::getOffsets(matrix, device);
+  Buffer columns = device.getCoordinates(*matrix.pattern, 1);
+  Buffer indices = device.allocate(SGRAD_I64, {2, count});
+  Buffer data =
+      device.allocate(matrix.values.getElement(), {count, height, width});
+  int64_t bytes = runtime::getElementBytes(data.getElement()), block = 0;
+  char *next = data.getData<char>();
+  for (int64_t row = 0; row < shape[0]; row += height) {
+    const int64_t *starts = rowStarts.getData<int64_t>() + row;
+    for (int64_t i = 0; i < starts[1] - starts[0]; i += width, ++block) {
+      indices.getData<int64_t>()[block] = row / height;
+      indices.getData<int64_t>()[count + block] =
+          columns.getData<int64_t>()[starts[0] + i] / width;
+      for (int64_t start : llvm::ArrayRef(starts, height))
+        next = std::copy_n(matrix.values.getData<char>() + (start + i) * bytes,
+                           width * bytes, next);
+    }
+  }
+  return runtime::makeCoo(device,
+                          {shape[0] / height, shape[1] / width, height, width},
+                          indices, data);
+}
+
+void writeNpz(llvm::raw_ostream &out, const Tensor &given, const Shape &block,
+              Device &device) {
+  Shape shape = given.getShape();
+  bool isBsr = given.layout == SGRAD_CSR && shape.size() == 2 &&
+               block.size() == 2 && block[0] && block[1];
+  Tensor tensor =
+      isBsr ? gatherBlocks(given, block[0], block[1], device) : given;
   std::vector<ZipMember> members;
   auto add = [&](const std::string &key, const Buffer &array) {
     members.push_back(
@@ -254,11 +288,11 @@ void writeNpz(llvm::raw_ostream &out, const Tensor &tensor, Device &device) {
   };
   const runtime::Pattern &pattern = *tensor.pattern;
   bool matrix = pattern.getRank() == 2;
-  const char *format = !matrix || tensor.layout == SGRAD_COO ? "coo"
-                       : tensor.layout == SGRAD_CSR          ? "csr"
-                                                             : "csc";
+  const char *format = isBsr                                   ? "bsr"
+                       : !matrix || tensor.layout == SGRAD_COO ? "coo"
+                       : tensor.layout == SGRAD_CSR            ? "csr"
+                                                               : "csc";
   members.push_back({"format.npy", formatNpyHeader("|S3", {}) + format, {}});
-  Shape shape = tensor.getShape();
   add("shape", runtime::borrow(shape.data(), {int64_t(shape.size())}));
   add("data", tensor.values);
   if (!matrix) {
@@ -266,7 +300,7 @@ void writeNpz(llvm::raw_ostream &out, const Tensor &tensor, Device &device) {
     static constexpr bool kTrue = true;
     add("_is_array", runtime::borrow(&kTrue, {}));
     add("coords", runtime::getIndices(tensor, device));
-  } else if (tensor.layout == SGRAD_COO) {
+  } else if (given.layout == SGRAD_COO) {
     add("row", device.getCoordinates(pattern, 0));
     add("col", device.getCoordinates(pattern, 1));
   } else {

@@ -40,7 +40,7 @@ void writeTensors(const std::string &directory,
     files.add(directory + "/" + named.name + (tensor.pattern ? ".npz" : ".npy"),
               [&](llvm::raw_ostream &out) {
                 if (tensor.pattern)
-                  writeNpz(out, tensor, device);
+                  writeNpz(out, tensor, named.block, device);
                 else
                   writeNpy(out, tensor.values);
               });

@@ -19,6 +19,13 @@ sgrad_add_sources(SparseGradTransforms Frontend
   Frontend/Preconditions.cpp
   Frontend/Prepare.cpp
   Frontend/Supported.cpp)
+sgrad_add_sources(SparseGradTransforms SparseLinalg
+  Frontend/BlockLayouts.cpp
+  Frontend/SparseIdioms.cpp
+  Sparse/NonZeros.cpp
+  Sparse/Points.cpp
+  Sparse/SparseLinalg.cpp
+  Sparse/SparseNest.cpp)
 sgrad_add_sources(SparseGradTransforms Sparse
   Sparse/Decompose.cpp
   Sparse/FoldTransposes.cpp
@@ -28,6 +35,7 @@ sgrad_add_sources(SparseGradTransforms Sparse
   Sparse/UpstreamOps.cpp)
 sgrad_add_sources(SparseGradTransforms Autodiff
   Autodiff/Autodiff.cpp
+  Autodiff/ForwardSweep.cpp
   Autodiff/GradientEntryPoints.cpp
   Autodiff/SplitBackward.cpp)
 # The ops' own derivative rules call the sweep, so it is linked with them.
@@ -35,6 +43,7 @@ sgrad_add_sources(SparseGradDialect ReverseSweep
   Autodiff/Activity.cpp
   Autodiff/ControlFlowRules.cpp
   Autodiff/LinalgRules.cpp
+  Autodiff/LoopRules.cpp
   Autodiff/ReverseSweep.cpp
   Autodiff/ScalarRules.cpp
   Autodiff/TapeRules.cpp

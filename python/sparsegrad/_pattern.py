@@ -259,6 +259,19 @@ def _split_scipy(array: Any) -> Sparse:
     return Sparse(Pattern.from_indices(np.stack(coordinates), array.shape), array.data)
 
 
+def _split_torch_blocks(matrix: Any) -> Sparse:
+    """Every element of a BSR matrix's blocks is an entry."""
+    import torch
+
+    values = matrix.values()
+    block, row, column = torch.ones_like(values, dtype=torch.bool).nonzero().T
+    block_rows = torch.repeat_interleave(matrix.crow_indices().diff().long())
+    row = row + block_rows[block] * values.shape[1]
+    column = column + matrix.col_indices().long()[block] * values.shape[2]
+    pattern = Pattern.from_indices(torch.stack([row, column]), tuple(matrix.shape))
+    return Sparse(pattern, values.flatten())
+
+
 def _split_torch(tensor: Any) -> Sparse:
     """The values stay in the autograd graph."""
     import torch
@@ -270,9 +283,11 @@ def _split_torch(tensor: Any) -> Sparse:
     if tensor.layout == torch.sparse_csc and len(shape) == 2:
         pattern = _compressed(shape, tensor.ccol_indices(), tensor.row_indices(), True)
         return Sparse(pattern, tensor.values())
+    if tensor.layout == torch.sparse_bsr and tensor.ndim == 2:
+        return _split_torch_blocks(tensor)
     if tensor.layout != torch.sparse_csr:
         raise TypeError(
-            f"expected a COO, CSR or unbatched CSC tensor, but got {tensor.layout}"
+            f"expected COO, CSR, or unbatched CSC or BSR, but got {tensor.layout}"
         )
     offsets, columns = tensor.crow_indices(), tensor.col_indices()
     values = tensor.values()

@@ -14,9 +14,10 @@
 // CHECK-NEXT: %[[RELU:.*]] = llvm.mlir.constant(0 : i64)
 // CHECK-NEXT: %[[SLOPE:.*]] = llvm.mlir.constant(5.0{{.*}} : f64)
 // The source location goes into the context, for errors.
+// CHECK-NEXT: %[[HEIGHT:.*]] = llvm.mlir.constant(1 : i64)
 // CHECK-NEXT: %[[SITE:.*]] = llvm.mlir.addressof
 // CHECK-NEXT: llvm.store %[[SITE]], %[[CONTEXT]]
-// CHECK-NEXT: llvm.call @sgrad_rt_spmm(%[[CONTEXT]], %[[DESCRIPTORS]], %[[COUNT]], %[[TRANSPOSED]], %[[ALPHA]], %[[BETA]], %[[RELU]], %[[SLOPE]])
+// CHECK-NEXT: llvm.call @sgrad_rt_spmm(%[[CONTEXT]], %[[DESCRIPTORS]], %[[COUNT]], %[[TRANSPOSED]], %[[ALPHA]], %[[BETA]], %[[RELU]], %[[SLOPE]], %[[HEIGHT]])
 func.func @attributes(%a: !sgrad.pattern, %v: memref<?xf32>, %x: !m) -> !m {
   %y = sgrad_rt.spmm %a, %v, %x {alpha = 2.0, negative_slope = 5.0, transposed = true}
       : (!sgrad.pattern, memref<?xf32>, !m) -> !m

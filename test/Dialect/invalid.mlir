@@ -65,10 +65,10 @@ func.func @misspelt_attribute(%a: tensor<4x4xf32>) {
 
 // -----
 
-#DCSR = #sparse_tensor.encoding<{map = (i, j) -> (i: compressed, j: compressed)}>
-func.func @encoding(%a: tensor<4x4xf32, #DCSR>) {
-  // expected-error @+1 {{the supported ones are CSR (dense, compressed), CSC}}
-  sgrad.to_dense %a : (tensor<4x4xf32, #DCSR>) -> tensor<4x4xf32>
+#Loose = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: loose_compressed)}>
+func.func @encoding(%a: tensor<4x4xf32, #Loose>) {
+  // expected-error @+1 {{the supported ones have dense, batch, compressed and singleton levels}}
+  sgrad.to_dense %a : (tensor<4x4xf32, #Loose>) -> tensor<4x4xf32>
   return
 }
 
@@ -282,5 +282,23 @@ func.func @print_format(%a: i64) {
 
 // expected-error @+1 {{the name "../w" cannot be the name of a file}}
 func.func @name(%a: i64 {sgrad.name = "../w"}) {
+  return
+}
+
+// -----
+
+func.func private @f(f32, f32) -> f32
+func.func @tangent_count(%x: f32) {
+  // expected-error @+1 {{needs a tangent for each of the 2 parameters in 'wrt', but got 1}}
+  %r:2 = sgrad.jvp @f(%x, %x), %x {wrt = array<i64: 0, 1>} : (f32, f32, f32) -> (f32, f32)
+  return
+}
+
+// -----
+
+func.func private @f(f32) -> f32
+func.func @tangent_type(%x: f32, %t: f64) {
+  // expected-error @+1 {{has a tangent of type 'f64' for a parameter of type 'f32'}}
+  %r:2 = sgrad.jvp @f(%x), %t {wrt = array<i64: 0>} : (f32, f64) -> (f32, f32)
   return
 }

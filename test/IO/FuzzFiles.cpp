@@ -54,7 +54,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
       bytes = archive = pack(bytes);
     runtime::Tensor tensor = io::parseTensor({bytes, "input"}, type, *device);
     if (tensor.pattern)
-      io::writeNpz(llvm::nulls(), tensor, *device);
+      io::writeNpz(llvm::nulls(), tensor, {}, *device);
   } catch (const runtime::Error &) {
     return 0;
   }

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("SGRAD_BIN", ROOT / "build/bin"))
@@ -120,7 +121,11 @@ def load(path):
     if math.prod(max(size, 1) for size in file["shape"].tolist()) >= 2**30:
         return Vast(path.read_bytes())
     layout = file["format"].item().decode()
-    if "indptr" in file:
+    if layout == "bsr":
+        entries = scipy.sparse.load_npz(path).tocoo()
+        file = {"shape": entries.shape, "data": entries.data}
+        coords = (entries.row, entries.col)
+    elif "indptr" in file:
         major = np.repeat(np.arange(len(file["indptr"]) - 1), np.diff(file["indptr"]))
         coords = (major, file["indices"])[:: 1 if layout == "csr" else -1]
     else:
@@ -144,7 +149,7 @@ class Run:
         return self.outputs[name].data
 
 
-def attempt(program, inputs=(), *flags, wrt=(), cotangents=(), cuda=False):
+def attempt(program, inputs=(), *flags, wrt=(), cotangents=(), tangents=(), cuda=False):
     """Runs @main of a text or a file. An input is a `Tensor`, a `Scalar`, an array
     or a literal."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -160,7 +165,8 @@ def attempt(program, inputs=(), *flags, wrt=(), cotangents=(), cuda=False):
         command += [folder / "model.mlir", f"--output-dir={folder / 'out'}", *flags]
         if wrt:
             command.append(f"--wrt={','.join(map(str, wrt))}")
-        for flag, values in (("input", inputs), ("cotangent", cotangents)):
+        lists = {"input": inputs, "cotangent": cotangents, "tangent": tangents}
+        for flag, values in lists.items():
             for i, value in enumerate(values):
                 if isinstance(value, np.ndarray):
                     value = Tensor(value)
@@ -204,6 +210,20 @@ def assert_same(actual, expected, tolerance):
     for name, tensor in expected.outputs.items():
         np.testing.assert_array_equal(actual.outputs[name].mask, tensor.mask, name)
         assert_close(actual[name], tensor.data, tolerance, name)
+
+
+def assert_tangents_match(forward, tangents, reverse, cotangents):
+    """Of a run in each mode: g · (J t) must equal (g J) · t."""
+
+    def dot(done, prefix, seeds):
+        names = sorted(name for name in done.outputs if name.startswith(prefix))
+        pairs = zip(names, seeds, strict=True)
+        return sum(np.sum(done[name] * seed.data) for name, seed in pairs)
+
+    assert_close(forward["result0"], reverse["result0"], 1e-11)
+    assert_close(
+        dot(forward, "tangent", cotangents), dot(reverse, "grad", tangents), 1e-10
+    )
 
 
 class Draw:

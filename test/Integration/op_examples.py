@@ -134,6 +134,14 @@ def make_program_examples():
             [Tensor(x.data**2), Tensor(2 * x.data * g.data)],
             functions["layer"],
         ),
+        "jvp": Example(
+            "%y, %dy = sgrad.jvp @layer(%x), %dx {wrt = array<i64: 0>}\n"
+            f"    : ({vector}, {vector}) -> ({vector}, {vector})\n",
+            {"%x": x, "%dx": g},
+            {"%y": vector, "%dy": vector},
+            [Tensor(x.data**2), Tensor(2 * x.data * g.data)],
+            functions["layer"],
+        ),
         "print": Example(
             'sgrad.print %epoch, %loss {format = "epoch {}: loss {}"} : (i64, f64) -> ()\n',
             {"%epoch": Scalar("i64", 3), "%loss": Scalar("f64", 0.25)},

@@ -42,3 +42,12 @@ def test_unet(tmp_path):
     assert majority < 0.3 and learnt > 0.7
     assert printed == again
     assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_conjugate_gradients():
+    guess, unrolled, adjoint = (
+        [float(number) for number in re.findall(r"\d+\.\d+", line)]
+        for line in train("cg").splitlines()
+    )
+    assert unrolled[0] == adjoint[0] < guess[0] / 20
+    assert adjoint[1] < unrolled[1] / 4

@@ -6,7 +6,16 @@ import re
 import numpy as np
 import oracle
 import pytest
-from harness import ROOT, Draw, Run, Tensor, assert_same, needs_harness, run
+from harness import (
+    ROOT,
+    Draw,
+    Run,
+    Tensor,
+    assert_same,
+    assert_tangents_match,
+    needs_harness,
+    run,
+)
 from op_table import ROWS, ROWS_WITHOUT_GRADIENT, RULEBOOK
 
 
@@ -20,7 +29,7 @@ each_row = pytest.mark.parametrize("number", range(len(ROWS)), ids=get_ids(ROWS)
 def test_the_table_has_every_op():
     reference = (ROOT / "docs/ops.md").read_text()
     documented = set(re.findall(r"^### `sgrad\.(\w+)`", reference, re.MULTILINE))
-    tested_elsewhere = {"print", "value_and_grad", "vjp"}
+    tested_elsewhere = {"jvp", "print", "value_and_grad", "vjp"}
     tabled = {row.op for row in ROWS + ROWS_WITHOUT_GRADIENT}
     assert documented - tested_elsewhere == tabled == set(oracle.REFERENCES)
 
@@ -120,6 +129,17 @@ def test_second_derivative_matches_finite_differences(number):
     wrt = [*row.wrt, len(row.operands)]
     assert run(program, inputs, "--check-grad", wrt=wrt).stdout.count("agrees") == len(
         wrt
+    )
+
+
+@each_row
+def test_forward_mode_matches_reverse_mode(number):
+    row, draw = ROWS[number], Draw(number)
+    tangents = [draw.dense(*row.operands[i].data.shape) for i in row.wrt]
+    program = row.function(dynamic=number % 2)
+    forward = run(program, row.operands, wrt=row.wrt, tangents=tangents)
+    assert_tangents_match(
+        forward, tangents, get_checked(number), get_cotangents(number)
     )
 
 

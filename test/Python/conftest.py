@@ -6,6 +6,7 @@ PROGRAM = """
 #CSC = #sparse_tensor.encoding<{map = (i, j) -> (j: dense, i: compressed)}>
 #COO = #sparse_tensor.encoding<{map = (i, j) -> (i: compressed(nonunique), j: singleton)}>
 #BCSR = #sparse_tensor.encoding<{map = (b, i, j) -> (b: dense, i: dense, j: compressed)}>
+#BSR = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j floordiv 2: compressed, j mod 2: dense)}>
 !dense = tensor<?x?xf64>
 
 func.func @layer(%a: tensor<?x?xf64, #CSR>, %x: !dense {sgrad.name = "x"}) -> !dense {
@@ -24,6 +25,10 @@ func.func @csc(%a: tensor<?x?xf64, #CSC>) -> tensor<?x?xf64, #CSC> {
 func.func @coo(%a: tensor<?x?xf64, #COO>) -> tensor<?x?xf64, #COO> {
   %b = sgrad.tanh %a : (tensor<?x?xf64, #COO>) -> tensor<?x?xf64, #COO>
   return %b : tensor<?x?xf64, #COO>
+}
+func.func @bsr(%a: tensor<?x?xf64, #BSR>) -> tensor<?x?xf64, #BSR> {
+  %b = sgrad.tanh %a : (tensor<?x?xf64, #BSR>) -> tensor<?x?xf64, #BSR>
+  return %b : tensor<?x?xf64, #BSR>
 }
 func.func @batched(%a: tensor<?x?x?xf64, #BCSR>) -> tensor<?x?x?xf64, #BCSR> {
   return %a : tensor<?x?x?xf64, #BCSR>

@@ -38,6 +38,16 @@ def test_sparse_results(module, layout, source):
         close(gradient.to_dense(), weights * (1 - DENSE.tanh() ** 2) * (DENSE != 0))
 
 
+def test_a_block_layout_takes_whole_blocks(module):
+    a = leaf(DENSE.to_sparse_bsr((1, 2)))
+    result = module.bsr(a).to_dense()
+    close(result, DENSE.tanh())
+    (gradient,) = torch.autograd.grad(result.sum(), a)
+    close(gradient.values(), 1 - a.values().detach().tanh() ** 2)
+    with pytest.raises(sparsegrad.Error, match="stores whole blocks, which take 8"):
+        module.bsr(DENSE.to_sparse_csr())
+
+
 def test_batches(module):
     batches = torch.stack([DENSE, DENSE.flip(0)])
     close(module.batched(batches.to_sparse_csr()).to_dense(), batches)

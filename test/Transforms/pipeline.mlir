@@ -3,7 +3,7 @@
 #CSR = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed)}>
 
 // CHECK-DAG: llvm.mlir.global {{.*}}pipeline.mlir:[[#@LINE+9]]:8\00"
-// CHECK-DAG: llvm.func @sgrad_rt_spmm(!llvm.ptr, !llvm.ptr, i64, i64, f64, f64, i64, f64)
+// CHECK-DAG: llvm.func @sgrad_rt_spmm(!llvm.ptr, !llvm.ptr, i64, i64, f64, f64, i64, f64, i64)
 // CHECK-LABEL: llvm.func @sgrad.entry.main(%arg0: !llvm.ptr)
 // CHECK: llvm.call @sgrad_rt_arguments
 // CHECK: llvm.call @sgrad.body.main

@@ -3,6 +3,7 @@
 #include "Arguments.h"
 
 #include "SparseGrad/IO/TensorFile.h"
+#include "SparseGrad/Runtime/Blocks.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -79,29 +80,37 @@ static std::vector<std::string> bindCotangents(const Program &program,
 }
 
 static Tensor readArgument(const std::string &source, const SgradType &type,
-                           Device &host) {
+                           const Shape &block, Device &host) {
   if (type.rank == 0) {
     if (std::optional<Tensor> literal = io::parseLiteral(source, type, host))
       return *literal;
     if (!fs::exists(source))
       fail("'", source, "' is neither a number nor a file");
   }
-  return io::readTensor(source, type, host);
+  Tensor tensor = io::readTensor(source, type, host);
+  if (block.empty())
+    return tensor;
+  PatternRef filled = fillBlocks(host, *tensor.pattern, block);
+  return {tensor.layout, tensor.deviceKind, filled,
+          host.align(tensor.values, *tensor.pattern, *filled)};
 }
 
 std::vector<Tensor> readArguments(const Program &program,
                                   const Options &options, Device &host) {
   std::vector<std::string> sources = bindInputs(program, options);
-  llvm::append_range(sources, bindCotangents(program, options));
+  bool isForward = !options.tangents.empty();
+  llvm::append_range(sources, isForward ? options.tangents
+                                        : bindCotangents(program, options));
   std::vector<Tensor> arguments;
   size_t count = program.getNumParameters();
   for (size_t i = 0; i < sources.size(); ++i) {
     try {
-      arguments.push_back(
-          readArgument(sources[i], program.function->types[i], host));
+      arguments.push_back(readArgument(sources[i], program.function->types[i],
+                                       program.blocks[i], host));
     } catch (const Error &error) {
       fail(i < count ? describeParameter(program, i)
-                     : "cotangent " + std::to_string(i - count),
+                     : (isForward ? "tangent " : "cotangent ") +
+                           std::to_string(i - count),
            ": ", error.what());
     }
   }

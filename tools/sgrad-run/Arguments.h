@@ -7,8 +7,8 @@
 
 namespace sgrad::run {
 
-/// The arguments, then the cotangents, on the host. The cotangents are left
-/// out if `--check-grad` is to draw them.
+/// The arguments, then the cotangents or the tangents, on the host. The
+/// cotangents are left out if `--check-grad` is to draw them.
 std::vector<runtime::Tensor> readArguments(const Program &program,
                                            const Options &options,
                                            runtime::Device &host);

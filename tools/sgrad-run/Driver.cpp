@@ -95,8 +95,9 @@ static void execute(const Options &options) {
   std::vector<io::NamedTensor> outputs;
   outputs.reserve(results.size());
   for (size_t k = 0; k < results.size(); ++k)
-    outputs.push_back(
-        {program.outputNames[k], transfer(results[k], *device, *host)});
+    outputs.push_back({program.outputNames[k],
+                       transfer(results[k], *device, *host),
+                       program.blocks[arguments.size() + k]});
   if (options.outputDir.empty())
     for (const io::NamedTensor &output : outputs)
       printTensor(std::cout, output.name, output.tensor, *host);

@@ -76,7 +76,7 @@ public:
 
   void check(size_t gradient, std::optional<double> tolerance,
              std::ostream &out) const {
-    size_t output = program.getNumResults() + gradient;
+    size_t output = program.numResults + gradient;
     const std::string &name = program.outputNames[output];
     const Buffer &values = outputs[output].values;
     std::vector<std::pair<int64_t, Estimate>> probes;
@@ -119,7 +119,7 @@ private:
     constexpr double kUnitsInLastPlace = 8;
     Estimate change;
     const Tensor *cotangent = arguments.data() + program.getNumParameters();
-    for (size_t k = 0; k < program.getNumResults(); ++k) {
+    for (size_t k = 0; k < program.numResults; ++k) {
       const Tensor &before = outputs[k], &after = moved[k];
       if (!isFloat(before.values.getElement()))
         continue;

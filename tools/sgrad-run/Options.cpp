@@ -89,6 +89,10 @@ Options parseCommandLine(int argc, char **argv) {
   static cl::list<std::string> cotangents(
       "cotangent", own, cl::value_desc("file or number"),
       cl::desc("The cotangent of the next floating-point result"));
+  static cl::list<std::string> tangents(
+      "tangent", own, cl::value_desc("file or number"),
+      cl::desc("Forward mode: the tangent of the next parameter of --wrt, or "
+               "else of the next floating-point one"));
   static cl::opt<std::string> outputDir(
       "output-dir", own, cl::value_desc("folder"),
       cl::desc("Save results and gradients here instead of printing them"));
@@ -131,6 +135,7 @@ Options parseCommandLine(int argc, char **argv) {
   options.outputDir = outputDir;
   options.inputs = inputs;
   options.cotangents = cotangents;
+  options.tangents = tangents;
   options.wrt = wrt;
   options.device.kind = device;
   options.device.threads = getCount(threads, runtime::kMaxThreads);
@@ -143,6 +148,10 @@ Options parseCommandLine(int argc, char **argv) {
   options.checkFinite = checkFinite;
   options.profile = profile;
   options.remarks = remarks;
+  if (!tangents.empty() && (!cotangents.empty() || options.checkGrad))
+    fail("--tangent asks for forward mode, but ",
+         options.checkGrad ? "--check-grad" : "--cotangent",
+         " for reverse mode");
   if (!cotangents.empty() && wrt.empty() && !options.checkGrad)
     fail("--cotangent needs --wrt, which says what to differentiate");
   return options;

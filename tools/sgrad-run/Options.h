@@ -11,7 +11,7 @@ namespace sgrad::run {
 
 struct Options {
   std::string program, entry, inputDir, outputDir;
-  std::vector<std::string> inputs, cotangents;
+  std::vector<std::string> inputs, cotangents, tangents;
   std::vector<int64_t> wrt;
   runtime::DeviceOptions device;
   /// How many calls to time, or 0.

@@ -2,7 +2,9 @@
 
 #include "Program.h"
 
-#include "SparseGrad/Dialect/Dialect.h"
+#include "SparseGrad/Dialect/Levels.h"
+#include "SparseGrad/Dialect/Ops/ProgramOps.h"
+#include "SparseGrad/Dialect/Origin.h"
 #include "SparseGrad/IO/Tool.h"
 #include "SparseGrad/InitAll.h"
 #include "SparseGrad/JIT/Engine.h"
@@ -42,15 +44,15 @@ static func::FuncOp findEntry(ModuleOp module, const Options &options) {
 }
 
 static Program describe(func::FuncOp entry, const Options &options) {
-
+  bool isForward = !options.tangents.empty();
   Program program;
   program.entry = entry.getName();
   program.wrt = options.wrt;
   for (auto [i, type] : llvm::enumerate(entry.getArgumentTypes())) {
     auto name = entry.getArgAttrOfType<StringAttr>(i, SgradDialect::kNameAttr);
     program.parameterNames.push_back(name ? name.str() : "");
-    if (options.checkGrad && options.wrt.empty() &&
-        isa<FloatType>(getElementTypeOrSelf(type)))
+    if ((options.checkGrad || isForward) && options.wrt.empty() &&
+        isDifferentiable(type))
       program.wrt.push_back(int64_t(i));
   }
   if (options.checkGrad && program.wrt.empty())
@@ -62,9 +64,51 @@ static Program describe(func::FuncOp entry, const Options &options) {
     program.outputNames.push_back(name ? name.str()
                                        : "result" + std::to_string(k));
   }
-  for (int64_t i : program.wrt)
-    program.outputNames.push_back("grad" + std::to_string(i));
+  program.numResults = entry.getNumResults();
+  if (!isForward) {
+    for (int64_t i : program.wrt)
+      program.outputNames.push_back("grad" + std::to_string(i));
+    return program;
+  }
+
+  if (options.tangents.size() != program.wrt.size())
+    fail("@", program.entry, " takes ", program.wrt.size(),
+         " --tangent, one for each ",
+         options.wrt.empty() ? "floating-point parameter"
+                             : "parameter of --wrt",
+         ", but got ", options.tangents.size());
+  for (auto [k, type] : llvm::enumerate(entry.getResultTypes()))
+    if (isDifferentiable(type))
+      program.outputNames.push_back("tangent" + std::to_string(k));
   return program;
+}
+
+/// Adds a function that is one `sgrad.jvp` of `primal`.
+static FailureOr<func::FuncOp> addJvpFunction(func::FuncOp primal,
+                                              ArrayRef<int64_t> wrt) {
+  FunctionType type = primal.getFunctionType();
+  if (failed(verifyWrt(type, wrt, [&] { return emitError(primal.getLoc()); })))
+    return failure();
+  SmallVector<Type> parameters(type.getInputs()), results(type.getResults());
+  for (int64_t index : wrt)
+    parameters.push_back(type.getInput(index));
+  llvm::append_range(
+      results, llvm::make_filter_range(type.getResults(), isDifferentiable));
+
+  primal.getContext()->loadDialect<SgradDialect>();
+  ImplicitLocOpBuilder b(
+      withOrigin(primal.getLoc(),
+                 "in the derivative of '" + primal.getName() + "',"),
+      primal.getContext());
+  auto jvp =
+      func::FuncOp::create(primal.getLoc(), (primal.getName() + "_jvp").str(),
+                           b.getFunctionType(parameters, results));
+  SymbolTable(primal->getParentOp()).insert(jvp);
+  b.setInsertionPointToStart(jvp.addEntryBlock());
+  auto call =
+      JvpOp::create(b, results, primal.getName(), jvp.getArguments(), wrt);
+  func::ReturnOp::create(b, call.getResults());
+  return jvp;
 }
 
 static void showRemarks(MLIRContext &context) {
@@ -97,11 +141,17 @@ Program compileProgram(const Options &options) {
   func::FuncOp entry = findEntry(*module, options);
   Program program = describe(entry, options);
   if (!program.wrt.empty()) {
-    FailureOr<func::FuncOp> vjp = addVjpFunction(entry, program.wrt);
-    if (failed(vjp))
+    FailureOr<func::FuncOp> derived = options.tangents.empty()
+                                          ? addVjpFunction(entry, program.wrt)
+                                          : addJvpFunction(entry, program.wrt);
+    if (failed(derived))
       throw io::Reported();
-    entry = *vjp;
+    entry = *derived;
   }
+  for (ArrayRef<Type> types :
+       {entry.getArgumentTypes(), entry.getResultTypes()})
+    for (Type type : types)
+      program.blocks.push_back(ArrayRef(getBlockSizes(type)).vec());
   for (auto function : module->getOps<func::FuncOp>())
     function.setPrivate();
   entry.setPublic();

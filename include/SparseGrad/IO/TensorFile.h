@@ -34,6 +34,8 @@ std::optional<runtime::Tensor> parseLiteral(llvm::StringRef text,
 struct NamedTensor {
   std::string name;
   runtime::Tensor tensor;
+  /// If the pattern is made of whole blocks, their size in each level.
+  runtime::Shape block = {};
 };
 
 /// Creates `directory`, and fails unless tensors called `names` can be saved

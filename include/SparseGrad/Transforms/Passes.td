@@ -24,10 +24,11 @@ def PreparePass : Sgrad_ModulePass<"prepare"> {
   let summary = "Refuses what cannot run, and rewrites some upstream ops";
   let description = [{
     Checks that every op and type is supported, and names the first that is not.
-    It then rewrites the upstream ops that take sparse tensors (`linalg.matmul`,
-    `sparse_tensor.convert`) as `sgrad` ops, and rarely used ones such as
-    `tensor.pad` as simpler ones, so that later passes know fewer ops. It runs
-    before any folding, because upstream's folders ignore a sparse encoding.
+    It then rewrites the upstream ops that take sparse tensors as `sgrad` ops and
+    ops on patterns, replaces layouts with blocks by plain ones, and rewrites
+    rarely used ops such as `tensor.pad` as simpler ones, so that later passes know
+    fewer ops. It runs before any folding, because upstream's folders ignore a
+    sparse encoding. See [IR from other front ends](upstream.md).
 
     ```mlir
     // Before
@@ -64,7 +65,8 @@ def InsertChecksPass : Sgrad_FunctionPass<"insert-checks"> {
     An upstream op has undefined behaviour if an index is out of range, a divisor
     is zero or two sizes differ. This pass puts a check with a message before each
     such op. A kernel cannot stop halfway, so inside a `linalg` body the op is made
-    harmless instead, and the offending number is checked after the loop.
+    harmless instead, and the offending number is checked after the loop. A
+    `cf.assert` becomes such a check too.
 
     ```mlir
     // Before
@@ -232,10 +234,11 @@ def SplitPatternsPass : Sgrad_ModulePass<"split-patterns"> {
 //===----------------------------------------------------------------------===//
 
 def AutodiffPass : Sgrad_ModulePass<"autodiff"> {
-  let summary = "Derives gradients in reverse mode";
+  let summary = "Derives gradients and tangents";
   let description = [{
     Replaces each `value_and_grad` and `vjp` by a call of a new function, which
-    holds the forward ops and then the backward ops of the wanted gradients. With
+    holds the forward ops and then the backward ops of the wanted gradients. For a
+    `jvp`, each op of the new function is followed by its tangents. With
     `func=f wrt=0,1` it also adds `@f_vjp`, which takes f's arguments and a
     cotangent for each floating-point result, and gives f's results and gradients.
 

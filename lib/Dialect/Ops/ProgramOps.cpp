@@ -32,10 +32,19 @@ LogicalResult verifyWrt(FunctionType type, ArrayRef<int64_t> wrt,
   return success();
 }
 
-/// Checks all but the cotangents, and returns the callee's type.
+static SmallVector<Type> getWrtTypes(FunctionType type, ArrayRef<int64_t> wrt) {
+  return llvm::map_to_vector(
+      wrt, [&](int64_t index) { return type.getInput(index); });
+}
+
+static SmallVector<Type> getDifferentiableResults(FunctionType type) {
+  return llvm::filter_to_vector(type.getResults(), isDifferentiable);
+}
+
+/// Checks all but the cotangents or tangents, and returns the callee's type.
 template <typename Op>
-static FailureOr<FunctionType> verifyCall(Op op, SymbolTableCollection &symbols,
-                                          bool takesCotangents) {
+static FailureOr<FunctionType> verifyCall(Op op,
+                                          SymbolTableCollection &symbols) {
   auto callee =
       symbols.lookupNearestSymbolFrom<func::FuncOp>(op, op.getCalleeAttr());
   if (!callee)
@@ -53,21 +62,20 @@ static FailureOr<FunctionType> verifyCall(Op op, SymbolTableCollection &symbols,
     return error;
   };
   TypeRange arguments = op.getInputs().getTypes();
-  if (takesCotangents)
+  if (!std::is_same_v<Op, ValueAndGradOp>)
     arguments = arguments.take_front(type.getNumInputs());
   if (arguments != TypeRange(type.getInputs()))
     return mismatch("arguments", arguments, type.getInputs());
   SmallVector<Type> results(type.getResults());
-  for (int64_t index : op.getWrt())
-    results.push_back(type.getInput(index));
+  results.append(std::is_same_v<Op, JvpOp> ? getDifferentiableResults(type)
+                                           : getWrtTypes(type, op.getWrt()));
   if (op.getResultTypes() != TypeRange(results))
     return mismatch("results", op.getResultTypes(), results);
   return type;
 }
 
 LogicalResult ValueAndGradOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  FailureOr<FunctionType> type =
-      verifyCall(*this, symbols, /*takesCotangents=*/false);
+  FailureOr<FunctionType> type = verifyCall(*this, symbols);
   if (failed(type))
     return failure();
   if (type->getNumResults() == 0)
@@ -82,27 +90,41 @@ LogicalResult ValueAndGradOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return success();
 }
 
-LogicalResult VjpOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  FailureOr<FunctionType> type =
-      verifyCall(*this, symbols, /*takesCotangents=*/true);
-  if (failed(type))
-    return failure();
-  auto results = llvm::filter_to_vector(type->getResults(), isDifferentiable);
-  ValueRange cotangents = getInputs().drop_front(type->getNumInputs());
-  if (cotangents.size() != results.size())
-    return emitOpError("needs a cotangent for each of the ")
-           << results.size() << " floating-point results, but got "
-           << cotangents.size();
-  for (auto [result, cotangent] :
-       llvm::zip_equal(results, cotangents.getTypes()))
-    if (failed(verifyCompatibleShape(result, cotangent)) ||
-        getElementTypeOrSelf(result) != getElementTypeOrSelf(cotangent))
-      return emitOpError("has a cotangent of type ")
-             << cotangent << " for a result of type " << result;
+/// Checks that `op` has a `seed` for each `owner`, whose types are `expected`.
+static LogicalResult verifySeeds(Operation *op, FunctionType callee,
+                                 TypeRange expected, StringRef seed,
+                                 StringRef owner, StringRef owners) {
+  ValueRange seeds = op->getOperands().drop_front(callee.getNumInputs());
+  if (seeds.size() != expected.size())
+    return op->emitOpError("needs a ")
+           << seed << " for each of the " << expected.size() << " " << owners
+           << ", but got " << seeds.size();
+  for (auto [wanted, given] : llvm::zip_equal(expected, seeds.getTypes()))
+    if (failed(verifyCompatibleShape(wanted, given)) ||
+        getElementTypeOrSelf(wanted) != getElementTypeOrSelf(given))
+      return op->emitOpError("has a ")
+             << seed << " of type " << given << " for a " << owner
+             << " of type " << wanted;
   return success();
 }
 
-static ParseResult parseArgumentsAndCotangents(
+LogicalResult VjpOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  FailureOr<FunctionType> type = verifyCall(*this, symbols);
+  if (failed(type))
+    return failure();
+  return verifySeeds(*this, *type, getDifferentiableResults(*type), "cotangent",
+                     "result", "floating-point results");
+}
+
+LogicalResult JvpOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  FailureOr<FunctionType> type = verifyCall(*this, symbols);
+  if (failed(type))
+    return failure();
+  return verifySeeds(*this, *type, getWrtTypes(*type, getWrt()), "tangent",
+                     "parameter", "parameters in 'wrt'");
+}
+
+static ParseResult parseArgumentsAndSeeds(
     OpAsmParser &parser,
     SmallVectorImpl<OpAsmParser::UnresolvedOperand> &operands) {
   if (parser.parseOperandList(operands, AsmParser::Delimiter::Paren))
@@ -111,8 +133,8 @@ static ParseResult parseArgumentsAndCotangents(
   return parser.parseOperandList(operands);
 }
 
-static void printArgumentsAndCotangents(OpAsmPrinter &printer, VjpOp,
-                                        OperandRange operands) {
+static void printArgumentsAndSeeds(OpAsmPrinter &printer, Operation *,
+                                   OperandRange operands) {
   printer << '(' << operands << ')';
 }
 

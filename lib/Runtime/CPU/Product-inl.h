@@ -85,6 +85,9 @@ private:
   void walkHead(D d) {
     constexpr int64_t lanes = kLanes<D>;
     constexpr bool isFull = lanes == kLanes<hn::ScalableTag<A>>;
+    if constexpr (isFull && kSums != kDots)
+      if (product.width == 1)
+        return walkVector(d);
     if constexpr (lanes > 1)
       if (band.width < lanes)
         return walkHead(hn::CappedTag<A, lanes / 2>());
@@ -99,6 +102,52 @@ private:
       }
       start = vectors >= 2 ? walkStrip<2>(d, start) : walkStrip<1>(d, start);
     }
+  }
+
+  /// With one feature, the time would go into mispredicting where short rows
+  /// end. So one loop gathers for the whole chunk, and a row then takes whole
+  /// vectors.
+  template <typename D>
+  HWY_NOINLINE void walkVector(D d) {
+    constexpr int64_t lanes = kLanes<D>;
+    const int64_t count = last.firstPosition - first.firstPosition;
+    const int64_t stride = band.stride, heads = product.heads;
+    const T *gathered = static_cast<const T *>(band.gathered) + head;
+    const int32_t *columns = &plan.columns[first.firstPosition];
+    A terms[kMaxChunkEntries + lanes],
+        scaled[kDots ? kMaxChunkEntries + lanes : 1];
+    for (int64_t i = 0; i < count; ++i)
+      terms[i] = A(gathered[columns[i] * stride]) * (kSums ? A(weights[i]) : 1);
+    std::fill_n(terms + count, lanes, A(0));
+
+    int64_t i = 0;
+    for (int64_t index = first.firstSegment; index < last.firstSegment;
+         ++index) {
+      const Segment segment = plan.segments[index];
+      const int64_t place = segment.row * heads + band.firstHead + head;
+      const int64_t stop = i + segment.length;
+      if constexpr (kDots) {
+        auto own = hn::Set(d, A(static_cast<const T *>(product.own)[place]));
+        do
+          hn::StoreU(hn::Mul(own, hn::LoadU(d, terms + i)), d, scaled + i);
+        while ((i += lanes) < stop);
+      } else {
+        auto sums = hn::Zero(d);
+        for (; i + lanes < stop; i += lanes)
+          sums = hn::Add(sums, hn::LoadU(d, terms + i));
+        auto rest = hn::IfThenElseZero(hn::FirstN(d, stop - i),
+                                       hn::LoadU(d, terms + i));
+        A sum = sumLanes(d, hn::Add(sums, rest));
+        if (segment.partial < 0)
+          static_cast<T *>(product.sums)[place] = T(sum);
+        else
+          static_cast<A *>(band.partials)[segment.partial * band.heads + head] =
+              sum;
+      }
+      i = stop;
+    }
+    if constexpr (kDots)
+      std::copy_n(scaled, count, dots);
   }
 
   /// Walks up to `kVectors` vectors from feature `start`, and returns their

@@ -1,5 +1,6 @@
 //===- Spmm.cpp - Sparse times dense --------------------------------------===//
 
+#include "CPU/BlockSpmm.h"
 #include "CPU/Product.h"
 #include "SparseGrad/Runtime/Kernels/Product.h"
 
@@ -40,7 +41,9 @@ static Buffer spmm(CPUDevice &device, const SpmmArgs &args) {
     product.addend = args.addend.getData();
     product.addendIsBias = args.addend.getRank() == 1;
   }
-  runProduct(device, product, HWY_DYNAMIC_DISPATCH(walkSums));
+  if (args.blockHeight < 2 || args.transposed ||
+      !runBlockProduct(device, product, args.pattern, args.blockHeight))
+    runProduct(device, product, HWY_DYNAMIC_DISPATCH(walkSums));
   return result;
 }
 

@@ -221,6 +221,17 @@ void sgrad_rt_empty_tape(
   frame.yield(host::emptyTape(*context, args));
 }
 
+void sgrad_rt_fill_blocks(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    List block) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  FillBlocksArgs args{
+      /*pattern=*/frame.getHandle<Pattern>(0),
+      /*block=*/toShape(block)};
+  frame.yield(host::fillBlocks(*context, args));
+}
+
 void sgrad_rt_filter(
     Context *context, SgradBuffer *descriptors, int64_t count) {
   Frame frame(*context, descriptors, count);
@@ -587,7 +598,8 @@ void sgrad_rt_spmm(
     double alpha,
     double beta,
     int64_t relu,
-    double negativeSlope) {
+    double negativeSlope,
+    int64_t blockHeight) {
   Frame frame(*context, descriptors, count);
   CostScope cost(*context);
   SpmmArgs args{
@@ -599,7 +611,8 @@ void sgrad_rt_spmm(
       /*alpha=*/alpha,
       /*beta=*/beta,
       /*relu=*/relu != 0,
-      /*negativeSlope=*/negativeSlope};
+      /*negativeSlope=*/negativeSlope,
+      /*blockHeight=*/blockHeight};
   frame.yield(kernels::spmm(context->device, args));
 }
 

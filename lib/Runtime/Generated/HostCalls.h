@@ -58,6 +58,15 @@ struct ConstantArgs {
 struct EmptyTapeArgs {
 };
 
+/// Adds the rest of each block that holds an entry.
+///
+/// `block` has a size for each level, where 0 is the whole level. `pattern`
+/// remembers the result, which is `pattern` itself if its blocks are whole.
+struct FillBlocksArgs {
+  const Pattern &pattern;
+  Shape block;
+};
+
 /// Derives a seed.
 struct FoldSeedArgs {
   int64_t seed;
@@ -168,6 +177,8 @@ void checkRange(Context &context, const CheckRangeArgs &args);
 Buffer constant(Context &context, const ConstantArgs &args);
 
 Ref<Tape> emptyTape(Context &context, const EmptyTapeArgs &args);
+
+PatternRef fillBlocks(Context &context, const FillBlocksArgs &args);
 
 int64_t foldSeed(Context &context, const FoldSeedArgs &args);
 

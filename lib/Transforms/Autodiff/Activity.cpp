@@ -48,6 +48,11 @@ void FlowGraph::addOp(Operation *op) {
       connectEach(from, loop.getRegionIterArgs());
       connectEach(from, loop.getResults());
     }
+  } else if (auto loop = dyn_cast<scf::WhileOp>(op)) {
+    connectEach(loop.getInits(), loop.getBeforeArguments());
+    connectEach(loop.getYieldOp().getOperands(), loop.getBeforeArguments());
+    connectEach(loop.getConditionOp().getArgs(), loop.getAfterArguments());
+    connectEach(loop.getConditionOp().getArgs(), loop.getResults());
   } else if (isa<scf::IfOp>(op)) {
     for (Region &branch : op->getRegions())
       if (!branch.empty())
@@ -113,12 +118,25 @@ bool isBranchingSelect(Operation *op) {
   return select && !isa<TensorType>(select.getCondition().getType());
 }
 
+std::optional<CarryingLoop> CarryingLoop::get(Operation *op) {
+  if (auto loop = dyn_cast<scf::ForOp>(op))
+    return CarryingLoop{op, loop.getBody(), loop.getInitArgs(),
+                        loop.getRegionIterArgs(), loop.getYieldedValues()};
+  auto loop = dyn_cast<scf::WhileOp>(op);
+  if (!loop ||
+      !llvm::equal(loop.getConditionOp().getArgs(), loop.getBeforeArguments()))
+    return std::nullopt;
+  return CarryingLoop{op, loop.getAfterBody(), loop.getInits(),
+                      loop.getAfterArguments(),
+                      loop.getYieldOp().getOperands()};
+}
+
 static ActiveSet findAlwaysReached(Block &block, const BitVector &yielded);
 
 /// One iteration of `findAlwaysReached` for a loop.
-static BitVector keepReached(scf::ForOp loop, BitVector carried) {
-  ActiveSet reached = findAlwaysReached(*loop.getBody(), carried);
-  for (auto [i, argument] : llvm::enumerate(loop.getRegionIterArgs()))
+static BitVector keepReached(const CarryingLoop &loop, BitVector carried) {
+  ActiveSet reached = findAlwaysReached(*loop.body, carried);
+  for (auto [i, argument] : llvm::enumerate(loop.arguments))
     carried[i] = carried[i] && reached.contains(argument);
   return carried;
 }
@@ -142,11 +160,12 @@ static ActiveSet findAlwaysReached(Block &block, const BitVector &yielded) {
       reached.insert_range(llvm::set_intersection(
           findAlwaysReached(*branch.thenBlock(), results),
           findAlwaysReached(*branch.elseBlock(), results)));
-    } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    } else if (isa<scf::ForOp, scf::WhileOp>(op)) {
       // Iterating here too would take time exponential in the nesting.
-      if (keepReached(loop, results) == results)
+      std::optional<CarryingLoop> loop = CarryingLoop::get(&op);
+      if (loop && keepReached(*loop, results) == results)
         for (unsigned i : results.set_bits())
-          reach(loop.getInitArgs()[i]);
+          reach(loop->inits[i]);
     } else if (auto rule = dyn_cast<DifferentiableOpInterface>(op)) {
       for (OpOperand &operand : op.getOpOperands())
         if (rule.isDifferentiableOperand(operand.getOperandNumber()))
@@ -156,7 +175,7 @@ static ActiveSet findAlwaysReached(Block &block, const BitVector &yielded) {
   return reached;
 }
 
-BitVector findAlwaysReached(scf::ForOp loop, BitVector results) {
+BitVector findAlwaysReached(const CarryingLoop &loop, BitVector results) {
   while (true) {
     BitVector kept = keepReached(loop, results);
     if (kept == results)

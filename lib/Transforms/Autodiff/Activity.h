@@ -22,10 +22,21 @@ ActiveSet findActiveValues(llvm::ArrayRef<mlir::Operation *> ops,
 /// Whether `op` is an `arith.select` with one condition for its whole result.
 bool isBranchingSelect(mlir::Operation *op);
 
+/// An `scf.for`, or an `scf.while` whose first region only tests the carried
+/// values and passes them on as they are.
+struct CarryingLoop {
+  static std::optional<CarryingLoop> get(mlir::Operation *op);
+
+  mlir::Operation *op;
+  mlir::Block *body;
+  /// The carried values before the loop, and before and after an iteration.
+  mlir::ValueRange inits, arguments, yielded;
+};
+
 /// Of the values that `loop` carries, those that a gradient reaches in every
 /// iteration whichever branches are taken, given that it reaches the loop's
 /// results in `results`.
-llvm::BitVector findAlwaysReached(mlir::scf::ForOp loop,
+llvm::BitVector findAlwaysReached(const CarryingLoop &loop,
                                   llvm::BitVector results);
 
 } // namespace sgrad

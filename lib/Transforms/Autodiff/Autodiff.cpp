@@ -1,6 +1,7 @@
 //===- Autodiff.cpp - Replaces gradient calls by functions ----------------===//
 
 #include "SparseGrad/Transforms/Autodiff.h"
+#include "ForwardSweep.h"
 #include "Frontend/Inline.h"
 #include "Frontend/Prepare.h"
 #include "PassSupport.h"
@@ -33,6 +34,8 @@ private:
                        ArrayRef<int64_t> wrt);
   FailureOr<func::FuncOp> derive(Operation *call, func::FuncOp callee,
                                  ArrayRef<int64_t> wrt);
+  LogicalResult appendTangents(Emitter &b, Operation *call, ValueRange inputs,
+                               ValueRange given, func::ReturnOp ret);
 
   SymbolTable symbols;
   CallInliner inliner;
@@ -43,23 +46,26 @@ private:
 };
 } // namespace
 
-/// `cotangent` with the type of `result`, and at its pattern.
-static FailureOr<Value> conform(Emitter &b, Operation *call, Value cotangent,
-                                Value result) {
-  if (!isa<TensorType>(result.getType()))
-    return cotangent;
+/// A cotangent or a tangent with the type of its `owner`, and at its pattern.
+static FailureOr<Value> conform(Emitter &b, Operation *call, Value seed,
+                                Value owner) {
+  if (!isa<TensorType>(owner.getType()))
+    return seed;
   ShapeRule rule(call, &b);
   for (auto [dim, size, expected] :
-       llvm::enumerate(b.getSizes(cotangent), b.getSizes(result)))
-    rule.require(size == expected,
-                 "dimension {} of a cotangent is {}, but its result has {}",
-                 {dim, size, expected});
+       llvm::enumerate(b.getSizes(seed), b.getSizes(owner)))
+    rule.require(
+        size == expected,
+        isa<JvpOp>(call)
+            ? "dimension {} of a tangent is {}, but its parameter has {}"
+            : "dimension {} of a cotangent is {}, but its result has {}",
+        {dim, size, expected});
   if (rule.failed())
     return failure();
-  if (isSparse(result))
-    return MaskAsOp::create(b, result.getType(), cotangent, result).getResult();
-  return b.cast(isSparse(cotangent) ? b.infer<ToDenseOp>(cotangent) : cotangent,
-                result.getType());
+  if (isSparse(owner))
+    return MaskAsOp::create(b, owner.getType(), seed, owner).getResult();
+  return b.cast(isSparse(seed) ? b.infer<ToDenseOp>(seed) : seed,
+                owner.getType());
 }
 
 static Value buildOne(Emitter &b, Type type) {
@@ -71,14 +77,60 @@ static Value buildOne(Emitter &b, Type type) {
                                 b.getFloatAttr(tensor.getElementType(), 1)));
 }
 
+/// Makes `ret` return the gradients of `inputs` too.
+static LogicalResult appendGradients(Emitter &b, Operation *call,
+                                     ValueRange inputs, ValueRange given,
+                                     func::ReturnOp ret) {
+  bool isVjp = isa<VjpOp>(call);
+  Values outputs = ret.getOperands(), cotangents(outputs.size());
+  for (auto [output, cotangent] : llvm::zip_equal(outputs, cotangents)) {
+    if (!isVjp || !isDifferentiable(output.getType()))
+      continue;
+    FailureOr<Value> conformed = conform(b, call, given.front(), output);
+    if (failed(conformed))
+      return failure();
+    cotangent = *conformed;
+    given = given.drop_front();
+  }
+  if (!isVjp)
+    cotangents[0] = buildOne(b, outputs[0].getType());
+
+  FailureOr<Values> gradients =
+      ReverseSweep::pullBack(b, inputs, outputs, cotangents);
+  if (succeeded(gradients))
+    ret.getOperandsMutable().append(*gradients);
+  return gradients;
+}
+
+/// Makes `ret` return the tangents of its results too.
+LogicalResult GradientFunctions::appendTangents(Emitter &b, Operation *call,
+                                                ValueRange inputs,
+                                                ValueRange given,
+                                                func::ReturnOp ret) {
+  Values tangents;
+  for (auto [input, tangent] : llvm::zip_equal(inputs, given)) {
+    FailureOr<Value> conformed = conform(b, call, tangent, input);
+    if (failed(conformed))
+      return failure();
+    tangents.push_back(*conformed);
+  }
+  return pushForward(b, inputs, tangents, ret, [&](Operation *scope) {
+    for (func::CallOp inner : collect<func::CallOp>(scope))
+      if (failed(expand(symbols.lookup<func::FuncOp>(inner.getCallee()))))
+        return failure();
+    return inliner.run(scope);
+  });
+}
+
 FailureOr<func::FuncOp> GradientFunctions::derive(Operation *call,
                                                   func::FuncOp callee,
                                                   ArrayRef<int64_t> wrt) {
   Emitter b(call->getLoc(), call->getContext());
-  bool isVjp = isa<VjpOp>(call);
+  StringRef suffix = isa<VjpOp>(call)   ? "_pullback"
+                     : isa<JvpOp>(call) ? "_pushforward"
+                                        : "_grad";
   auto function = func::FuncOp::create(
-      callee.getLoc(),
-      (callee.getName() + (isVjp ? "_pullback" : "_grad")).str(),
+      callee.getLoc(), (callee.getName() + suffix).str(),
       b.getFunctionType(call->getOperandTypes(), call->getResultTypes()));
   function.setPrivate();
   symbols.insert(function, std::next(callee->getIterator()));
@@ -93,27 +145,13 @@ FailureOr<func::FuncOp> GradientFunctions::derive(Operation *call,
   if (sinksMasks && failed(sinkMasks(function)))
     return failure();
 
-  b.setInsertionPoint(ret);
-  Values outputs = ret.getOperands(), cotangents(outputs.size());
-  for (auto [output, cotangent] : llvm::zip_equal(outputs, cotangents)) {
-    if (!isVjp || !isDifferentiable(output.getType()))
-      continue;
-    FailureOr<Value> conformed = conform(b, call, given.front(), output);
-    if (failed(conformed))
-      return failure();
-    cotangent = *conformed;
-    given = given.drop_front();
-  }
-  if (!isVjp)
-    cotangents[0] = buildOne(b, outputs[0].getType());
-
   Values inputs =
       llvm::map_to_vector(wrt, [&](int64_t i) { return arguments[i]; });
-  FailureOr<Values> gradients =
-      ReverseSweep::pullBack(b, inputs, outputs, cotangents);
-  if (failed(gradients))
+  // Tangents are read first, and cotangents once the results exist.
+  b.setInsertionPoint(isa<JvpOp>(call) ? &function.front().front() : ret);
+  if (failed(isa<JvpOp>(call) ? appendTangents(b, call, inputs, given, ret)
+                              : appendGradients(b, call, inputs, given, ret)))
     return failure();
-  ret.getOperandsMutable().append(*gradients);
   eraseDeadOps(function);
   // A gradient function of the user's may hold gradient calls itself.
   if (failed(expand(function)))
@@ -132,7 +170,7 @@ LogicalResult GradientFunctions::expand(Operation *call, StringRef calleeName,
   if (!derived.contains(key)) {
     bool isCyclic = callee
                         ->walk([](Operation *op) {
-                          return isa<ValueAndGradOp, VjpOp>(op)
+                          return isa<ValueAndGradOp, VjpOp, JvpOp>(op)
                                      ? WalkResult::interrupt()
                                      : WalkResult::advance();
                         })
@@ -163,6 +201,8 @@ LogicalResult GradientFunctions::expand(func::FuncOp function) {
       result = expand(op, valueAndGrad.getCallee(), valueAndGrad.getWrt());
     else if (auto vjp = dyn_cast<VjpOp>(op))
       result = expand(op, vjp.getCallee(), vjp.getWrt());
+    else if (auto jvp = dyn_cast<JvpOp>(op))
+      result = expand(op, jvp.getCallee(), jvp.getWrt());
     if (failed(result))
       return failure();
   }
@@ -188,8 +228,8 @@ struct AutodiffPass : impl::AutodiffPassBase<AutodiffPass> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if ((prepares && failed(prepare(module))) ||
-        (!function.empty() && failed(addEntryPoint())))
+    if ((!function.empty() && failed(addEntryPoint())) ||
+        (prepares && failed(prepare(module))))
       return signalPassFailure();
     GradientFunctions gradients(module, sinksMasks);
     for (auto original : llvm::to_vector(module.getOps<func::FuncOp>()))

@@ -1,152 +1,17 @@
-//===- ControlFlowRules.cpp - Loops, branches and calls -------------------===//
+//===- ControlFlowRules.cpp - Branches and calls --------------------------===//
 
-#include "Activity.h"
 #include "Rules.h"
 
-#include "SparseGrad/Dialect/LoopUtils.h"
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
-#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 
 namespace sgrad {
 
-/// Makes `reverse`, whose last carried value stands for a tape, read what it
-/// uses of `forward`'s body from a tape that `forward` writes.
-static void connectByTape(scf::ForOp forward, scf::ForOp reverse) {
-  Values saved = getCaptures(reverse);
-  Emitter b(reverse.getLoc(), forward.getContext());
-  b.setInsertionPointToStart(reverse.getBody());
-  auto rewire = [&](Value from, Value to) {
-    replaceAllUsesInRegionWith(from, to, reverse.getRegion());
-  };
-  llvm::erase_if(saved, [&](Value value) {
-    if (value.getParentBlock() != forward.getBody())
-      return true;
-    Operation *op = value.getDefiningOp();
-    if (!op || !op->hasTrait<OpTrait::ConstantLike>())
-      return false;
-    rewire(value, b.clone(*op)->getResult(0));
-    return true;
-  });
-
-  SmallVector<Type> types(ValueRange(saved).getTypes());
-  auto tapeType = b.getType<TapeType>(types);
-  Value carried = reverse.getRegionIterArgs().back();
-  carried.setType(tapeType);
-  reverse.getResults().back().setType(tapeType);
-  auto pop = rt::PopOp::create(b, tapeType, types, carried);
-  reverse.getYieldedValuesMutable()->back().set(pop.getRest());
-  for (auto [value, popped] : llvm::zip_equal(saved, pop.getValues()))
-    rewire(value, popped);
-
-  b.setInsertionPoint(forward);
-  Value empty = rt::EmptyTapeOp::create(b, tapeType);
-  IRRewriter rewriter(b);
-  LoopLikeOpInterface recording = *forward.replaceWithAdditionalYields(
-      rewriter, empty, /*replaceInitOperandUsesInLoop=*/false,
-      [&](OpBuilder &inner, Location loc, ArrayRef<BlockArgument> tape) {
-        return Values{rt::PushOp::create(inner, loc, tapeType, tape[0], saved)};
-      });
-  reverse.getInitArgsMutable()[reverse.getNumResults() - 1].set(
-      recording->getResults().back());
-}
-
 namespace {
-
-/// The reverse loop runs as often as the forward one. It carries the cotangents
-/// of the carried values and the gradients so far of the captured ones, then
-/// whether each of these has been reached, and a tape.
-struct ForRule : DifferentiableOpInterface::ExternalModel<ForRule, scf::ForOp> {
-  LogicalResult buildVjp(Operation *op, ReverseSweep &sweep) const {
-    auto loop = cast<scf::ForOp>(op);
-    Emitter &b = sweep.getEmitter();
-    ValueRange arguments = loop.getRegionIterArgs();
-    auto carried =
-        llvm::filter_to_vector(llvm::seq(op->getNumResults()), [&](unsigned i) {
-          return sweep.isActive(arguments[i]) ||
-                 sweep.isActive(op->getResult(i));
-        });
-    Values captures = sweep.getActiveCaptures(op);
-    BitVector alwaysReached;
-    for (Value result : op->getResults())
-      alwaysReached.push_back(sweep.isReached(result).is(true));
-    alwaysReached = findAlwaysReached(loop, alwaysReached);
-
-    Values initial, flags;
-    for (unsigned i : carried) {
-      initial.push_back(sweep.getCotangent(op->getResult(i)));
-      flags.push_back(b.materialize(sweep.isReached(op->getResult(i))));
-    }
-    for (Value capture : captures) {
-      initial.push_back(buildZerosLike(b, capture));
-      flags.push_back(b.materialize(false));
-    }
-    llvm::append_range(initial, flags);
-    Operation *placeholder =
-        rt::EmptyTapeOp::create(b, b.getType<TapeType>(ArrayRef<Type>()));
-    initial.push_back(placeholder->getResult(0));
-    auto reverse = scf::ForOp::create(
-        b, loop.getLowerBound(), loop.getUpperBound(), loop.getStep(), initial);
-    reverse.setUnsignedCmp(loop.getUnsignedCmp());
-
-    b.setInsertionPointToStart(reverse.getBody());
-    ReverseSweep body = sweep.nest();
-    IRMapping recomputed;
-    SmallVector<Operation *> ops;
-    if (op->hasAttr(SgradDialect::kCheckpointAttr))
-      ops = body.recompute(*loop.getBody(), recomputed);
-    else
-      ops = llvm::map_to_vector(loop.getBody()->without_terminator(),
-                                [](Operation &nested) { return &nested; });
-    Values next = ValueRange(reverse.getRegionIterArgs());
-    MutableArrayRef<Value> nextFlags =
-        MutableArrayRef(next).drop_front(flags.size());
-    for (auto [i, cotangent, flag] : llvm::zip(carried, next, nextFlags))
-      body.accumulate(recomputed.lookupOrDefault(loop.getYieldedValues()[i]),
-                      cotangent, alwaysReached[i] ? true : b.wrap(flag));
-    if (failed(body.run(ops)))
-      return failure();
-    for (auto [i, cotangent, flag] : llvm::zip(carried, next, nextFlags)) {
-      cotangent = body.getCotangent(arguments[i]);
-      if (!alwaysReached[i])
-        flag = b.materialize(body.isReached(arguments[i]));
-    }
-    for (auto [capture, total, flag] :
-         llvm::zip(captures, llvm::drop_begin(next, carried.size()),
-                   nextFlags.drop_front(carried.size()))) {
-      if (Value gradient = body.lookup(capture))
-        total = addGradients(b, total, gradient);
-      if (body.isReached(capture).getValue())
-        flag = b.materialize(b.wrap(flag) || body.isReached(capture));
-    }
-    scf::YieldOp::create(b, next);
-
-    // Where a flag is known without the loop, it is left for `simplify` to
-    // drop.
-    b.setInsertionPointAfter(reverse);
-    ValueRange gradients = reverse.getResults();
-    Sizes reached = b.wrap(gradients.drop_front(flags.size()));
-    for (auto [i, gradient, flag] : llvm::zip(carried, gradients, reached))
-      sweep.accumulate(loop.getInitArgs()[i], gradient,
-                       alwaysReached[i] ? true : flag);
-    Expr runs = buildRunsAtAll(b, loop);
-    for (auto [capture, gradient, flag] :
-         llvm::zip(captures, gradients.drop_front(carried.size()),
-                   llvm::drop_begin(reached, carried.size())))
-      sweep.accumulate(capture, gradient,
-                       body.isReached(capture).getValue()
-                           ? flag
-                           : body.isReached(capture) && runs);
-    connectByTape(loop, reverse);
-    placeholder->erase();
-    return success();
-  }
-};
 
 /// Each branch is computed again, so nothing has to leave the forward one.
 struct IfRule : DifferentiableOpInterface::ExternalModel<IfRule, scf::IfOp> {
@@ -163,15 +28,6 @@ struct IfRule : DifferentiableOpInterface::ExternalModel<IfRule, scf::IfOp> {
                             sweep.lookup(result), sweep.isReached(result));
           return side.run(ops);
         });
-  }
-};
-
-struct WhileRule
-    : DifferentiableOpInterface::ExternalModel<WhileRule, scf::WhileOp> {
-  LogicalResult buildVjp(Operation *op, ReverseSweep &) const {
-    return emitError(op->getLoc())
-           << "cannot differentiate 'scf.while'; count the iterations first, "
-              "and use 'scf.for'";
   }
 };
 
@@ -230,9 +86,7 @@ struct CallRule
 
 void registerControlFlowDerivatives(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, scf::SCFDialect *) {
-    scf::ForOp::attachInterface<ForRule>(*context);
     scf::IfOp::attachInterface<IfRule>(*context);
-    scf::WhileOp::attachInterface<WhileRule>(*context);
   });
   registry.addExtension(+[](MLIRContext *context, func::FuncDialect *) {
     func::CallOp::attachInterface<CallRule>(*context);

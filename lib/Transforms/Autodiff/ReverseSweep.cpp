@@ -282,7 +282,7 @@ FailureOr<Values> ReverseSweep::pullBack(Emitter &b, ValueRange inputs,
     anchor->erase();
   });
 
-  // An active op that has no rule is differentiated through its decomposition.
+  // An active op that has no rule is first rewritten as ops that have.
   SmallVector<Operation *> ops;
   ActiveSet active;
   for (bool changed = true; changed;) {
@@ -296,17 +296,24 @@ FailureOr<Values> ReverseSweep::pullBack(Emitter &b, ValueRange inputs,
     active = findActiveValues(ops, inputs, seeded);
 
     SmallVector<DecomposableOpInterface> ruleless;
+    SmallVector<Operation *> unrotated;
     for (Operation *root : ops)
-      root->walk([&](DecomposableOpInterface op) {
-        if (!isa<DifferentiableOpInterface>(*op) &&
-            llvm::any_of(op->getResults(),
-                         [&](Value result) { return active.contains(result); }))
-          ruleless.push_back(op);
+      root->walk([&](Operation *op) {
+        if (llvm::none_of(op->getResults(), [&](Value result) {
+              return active.contains(result);
+            }))
+          return;
+        if (isa<scf::WhileOp>(op) && !CarryingLoop::get(op))
+          unrotated.push_back(op);
+        else if (isa<DecomposableOpInterface>(op) &&
+                 !isa<DifferentiableOpInterface>(op))
+          ruleless.push_back(cast<DecomposableOpInterface>(op));
       });
     for (DecomposableOpInterface op : llvm::reverse(ruleless))
       if (failed(Decomposer::run(op, /*forAutodiff=*/true)))
         return failure();
-    changed = !ruleless.empty();
+    llvm::for_each(unrotated, rotateWhile);
+    changed = !ruleless.empty() || !unrotated.empty();
   }
 
   ReverseSweep sweep(b, active);
@@ -323,6 +330,7 @@ FailureOr<Values> ReverseSweep::pullBack(Emitter &b, ValueRange inputs,
 void registerUpstreamDerivatives(DialectRegistry &registry) {
   registerControlFlowDerivatives(registry);
   registerLinalgDerivatives(registry);
+  registerLoopDerivatives(registry);
   registerScalarDerivatives(registry);
   registerTensorDerivatives(registry);
 }

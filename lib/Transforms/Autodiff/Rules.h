@@ -11,8 +11,13 @@ namespace sgrad {
 mlir::Value zipTapes(Emitter &b, mlir::ValueRange tapes,
                      llvm::function_ref<mlir::Value(mlir::ValueRange)> combine);
 
+/// Rewrites an `scf.while` as a `CarryingLoop`. Its first region then runs once
+/// before the loop, and again at the end of each iteration.
+void rotateWhile(mlir::Operation *op);
+
 void registerControlFlowDerivatives(mlir::DialectRegistry &registry);
 void registerLinalgDerivatives(mlir::DialectRegistry &registry);
+void registerLoopDerivatives(mlir::DialectRegistry &registry);
 void registerScalarDerivatives(mlir::DialectRegistry &registry);
 void registerTensorDerivatives(mlir::DialectRegistry &registry);
 

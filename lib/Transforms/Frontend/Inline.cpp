@@ -31,11 +31,11 @@ bool CallInliner::isRecursive(func::FuncOp function) {
   return recursive[function] = reached.contains(function);
 }
 
-LogicalResult CallInliner::run(func::FuncOp function) {
+LogicalResult CallInliner::run(Operation *root) {
   // A few functions that each call the next twice would fill any memory.
   constexpr int64_t kMaxInlinedOps = 1 << 20;
   int64_t numInlined = 0;
-  SmallVector<func::CallOp> calls = collect<func::CallOp>(function);
+  SmallVector<func::CallOp> calls = collect<func::CallOp>(root);
   while (!calls.empty()) {
     func::CallOp call = calls.pop_back_val();
     auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
@@ -55,11 +55,13 @@ LogicalResult CallInliner::run(func::FuncOp function) {
           calls.push_back(innerCall);
       });
     }
-    if (numInlined > kMaxInlinedOps)
+    if (numInlined > kMaxInlinedOps) {
+      auto function = call->getParentOfType<func::FuncOp>();
       return emitError(function.getLoc())
              << "with its calls written out, '" << function.getName()
              << "' has more than " << kMaxInlinedOps
              << " ops; repeat them in an 'scf.for'";
+    }
     replaceOp(call, llvm::map_to_vector(
                         callee.front().getTerminator()->getOperands(),
                         [&](Value value) { return mapping.lookup(value); }));

@@ -12,7 +12,7 @@ class CallInliner {
 public:
   CallInliner(mlir::SymbolTable &symbols, bool keepCustomGradients)
       : symbols(symbols), keepCustomGradients(keepCustomGradients) {}
-  mlir::LogicalResult run(mlir::func::FuncOp function);
+  mlir::LogicalResult run(mlir::Operation *root);
 
 private:
   bool isRecursive(mlir::func::FuncOp function);

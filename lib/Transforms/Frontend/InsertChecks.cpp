@@ -4,8 +4,10 @@
 #include "Preconditions.h"
 #include "Sparse/UpstreamOps.h"
 
+#include "SparseGrad/Dialect/LinalgUtils.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 
 using namespace mlir;
@@ -15,27 +17,71 @@ namespace sgrad {
 #define GEN_PASS_DEF_INSERTCHECKSPASS
 #include "SparseGrad/Transforms/Passes.h.inc"
 
+/// The user's text must not pass for the place of a number.
+static std::string getMessage(cf::AssertOp op) {
+  SmallVector<StringRef> parts;
+  op.getMsg().split(parts, "{}");
+  return describeOrigin(op) + " failed: " + llvm::join(parts, "{ }");
+}
+
 namespace {
 
 /// A kernel cannot fail. So in a `linalg` body, each op is made harmless, and
-/// the offending number is passed out as one more result.
+/// the first offending number is passed out as one more result. Assertions pass
+/// codes, which lie between `kNoFault` and the numbers.
 class BodyGuard {
 public:
   static constexpr int64_t kNoFault = INT64_MIN;
 
   /// Returns `fault`, updated by the ops of `block`.
   FailureOr<Value> guard(Block &block, Value fault);
+  /// Fails at run time if the tensor `faults` holds one.
+  void check(Emitter &b, Value faults) const;
+
+private:
+  /// Codes are far enough apart to differ as f64.
+  static constexpr int64_t kCodeStep = 1 << 12;
+  static constexpr int64_t kLeastNumber = kNoFault + (kCodeStep << 30);
+
+  Value guardAssertion(cf::AssertOp op, Value fault);
+  Value guardOp(Operation *op, Value fault);
+  FailureOr<Value> guardRegions(Operation *op, Value fault);
 
   /// The message of the first op that can fail, and where that op is.
   std::string message;
   std::optional<Location> location;
-
-private:
-  Value guardOp(Operation *op, Value fault);
-  FailureOr<Value> guardRegions(Operation *op, Value fault);
+  SmallVector<std::pair<std::string, Location>> assertions;
 };
 
 } // namespace
+
+Value BodyGuard::guardAssertion(cf::AssertOp op, Value fault) {
+  Emitter b(op);
+  assertions.emplace_back(getMessage(op), op.getLoc());
+  Expr earlier = b.wrap(fault);
+  fault =
+      b.materialize(select(b.wrap(op.getArg()) || earlier != kNoFault, earlier,
+                           kNoFault + kCodeStep * int64_t(assertions.size())),
+                    b.getI64Type());
+  op.erase();
+  return fault;
+}
+
+void BodyGuard::check(Emitter &b, Value faults) const {
+  auto require = [&](Location loc, int64_t least, int64_t most,
+                     StringRef text) {
+    Values bounds = llvm::map_to_vector(
+        ArrayRef{least, most, kNoFault},
+        [&](int64_t bound) { return b.materialize(double(bound)); });
+    rt::CheckRangeOp::create(b, loc, faults, bounds[0], bounds[1], bounds[2],
+                             ValueRange(), text);
+  };
+  int64_t code = kNoFault + kCodeStep;
+  for (const auto &[text, loc] : assertions)
+    require(loc, code += kCodeStep, INT64_MAX, text);
+  if (location)
+    require(*location, kNoFault, kNoFault, message);
+}
 
 Value BodyGuard::guardOp(Operation *op, Value fault) {
   Emitter b(op);
@@ -46,8 +92,8 @@ Value BodyGuard::guardOp(Operation *op, Value fault) {
           return;
         isValid = isValid && condition;
         updated =
-            select(condition, updated,
-                   max(convert(b, numbers[0], b.getI64Type()), kNoFault + 1));
+            select(condition || updated != kNoFault, updated,
+                   max(convert(b, numbers[0], b.getI64Type()), kLeastNumber));
         std::string said = (describeOrigin(op) + " " + text).str();
         said = StringRef(said).split(" [0, {})").first.str() +
                (numbers.size() > 1 ? " its tensor" : "");
@@ -108,10 +154,14 @@ FailureOr<Value> BodyGuard::guardRegions(Operation *op, Value fault) {
 
 FailureOr<Value> BodyGuard::guard(Block &block, Value fault) {
   for (Operation &op : llvm::make_early_inc_range(block.without_terminator())) {
+    if (auto assertion = dyn_cast<cf::AssertOp>(op)) {
+      fault = guardAssertion(assertion, fault);
+      continue;
+    }
     bool hasRegions = isa<scf::ForOp, scf::IfOp>(op);
     auto isScalar = [](Type type) { return type.isIntOrIndexOrFloat(); };
     if (!llvm::all_of(op.getResultTypes(), isScalar) ||
-        !isMemoryEffectFree(&op) || (op.getNumRegions() && !hasRegions) ||
+        (!hasRegions && (op.getNumRegions() || !isMemoryEffectFree(&op))) ||
         isa<SgradDialect>(op.getDialect()))
       return emitError(op.getLoc())
              << "'" << op.getName() << "' is not supported in a 'linalg' body";
@@ -127,7 +177,6 @@ FailureOr<Value> BodyGuard::guard(Block &block, Value fault) {
 }
 
 static LogicalResult guardBody(linalg::LinalgOp op) {
-  // Without outputs, a fault would have no way out.
   if (op->getNumResults() == 0 && isMemoryEffectFree(op)) {
     op.erase();
     return success();
@@ -147,7 +196,10 @@ static LogicalResult guardBody(linalg::LinalgOp op) {
     // The user did not write the body of a named op.
     Location origin = getOrigin(op);
     generic = *linalg::generalizeNamedOp(rewriter, op);
-    generic.walk([&](Operation *nested) { nested->setLoc(origin); });
+    generic.walk([&](Operation *nested) {
+      if (!isa<cf::AssertOp>(nested))
+        nested->setLoc(origin);
+    });
   }
   Emitter b(generic);
   Block *body = generic.getBody();
@@ -159,30 +211,21 @@ static LogicalResult guardBody(linalg::LinalgOp op) {
   body->getTerminator()->insertOperands(generic.getNumResults(), *fault);
 
   Values outputs = generic.getOutputs();
-  outputs.push_back(
-      b.fill(b.getSizes(outputs.back()), b.getI64Type(), BodyGuard::kNoFault));
   SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
-  maps.push_back(maps.back());
+  // An op that only asserts has no outputs.
+  maps.push_back(outputs.empty()
+                     ? b.getMultiDimIdentityMap(generic.getNumLoops())
+                     : maps.back());
+  outputs.push_back(b.fill(outputs.empty() ? getLoopSizes(b, generic)
+                                           : b.getSizes(outputs.back()),
+                           b.getI64Type(), BodyGuard::kNoFault));
   auto guarded =
       linalg::GenericOp::create(b, TypeRange(outputs), generic.getInputs(),
                                 outputs, maps, generic.getIteratorTypesArray());
   guarded.getRegion().takeBody(generic.getRegion());
-  if (guard.location) {
-    Value none = b.materialize(double(BodyGuard::kNoFault));
-    rt::CheckRangeOp::create(b, *guard.location, guarded.getResults().back(),
-                             none, none, none, ValueRange(), guard.message);
-  }
+  guard.check(b, guarded.getResults().back());
   replaceOp(generic, guarded.getResults().drop_back());
   return success();
-}
-
-/// Even a check that must fail waits for run time: its branch may not be taken.
-static void insertChecks(Operation *op) {
-  Emitter b(op);
-  visitPreconditions(
-      b, op, [&](Expr condition, const Twine &text, Exprs numbers) {
-        b.check(condition, describeOrigin(op) + " " + text, numbers);
-      });
 }
 
 namespace {
@@ -191,9 +234,14 @@ struct InsertChecksPass : impl::InsertChecksPassBase<InsertChecksPass> {
     for (Operation *op : collect(getOperation())) {
       if (op->getParentOfType<linalg::LinalgOp>())
         continue;
-      insertChecks(op);
-      if (isIntegerDivision(op) && isTensorElementwise(op))
+      checkPreconditions(op);
+      if (isIntegerDivision(op) && isTensorElementwise(op)) {
         convertTensorElementwise(op);
+      } else if (auto assertion = dyn_cast<cf::AssertOp>(op)) {
+        Emitter b(op);
+        b.check(b.wrap(assertion.getArg()), getMessage(assertion));
+        op->erase();
+      }
     }
     SmallVector<linalg::LinalgOp> outermost;
     getOperation().walk<WalkOrder::PreOrder>([&](linalg::LinalgOp op) {

@@ -225,4 +225,13 @@ void visitPreconditions(Emitter &b, Operation *op, Require require) {
   Preconditions(b, require).visit(op);
 }
 
+// Even a check that must fail waits for run time: its branch may not be taken.
+void checkPreconditions(Operation *op) {
+  Emitter b(op);
+  visitPreconditions(
+      b, op, [&](Expr condition, const Twine &text, Exprs numbers) {
+        b.check(condition, describeOrigin(op) + " " + text, numbers);
+      });
+}
+
 } // namespace sgrad

@@ -13,6 +13,9 @@ using Require = llvm::function_ref<void(Expr, const llvm::Twine &, Exprs)>;
 /// Builds each condition without which `op` would misbehave.
 void visitPreconditions(Emitter &b, mlir::Operation *op, Require require);
 
+/// Puts a run-time check of each of them before `op`.
+void checkPreconditions(mlir::Operation *op);
+
 bool isIntegerDivision(mlir::Operation *op);
 
 } // namespace sgrad

@@ -3,7 +3,7 @@
 #ifndef SPARSEGRAD_TRANSFORMS_FRONTEND_PREPARE_H
 #define SPARSEGRAD_TRANSFORMS_FRONTEND_PREPARE_H
 
-#include "mlir/IR/Operation.h"
+#include "SparseGrad/Dialect/Emitter.h"
 
 namespace sgrad {
 
@@ -20,6 +20,22 @@ mlir::LogicalResult verifyNesting(mlir::Operation *root);
 /// Rewrites an upstream op as others, which spares later passes from knowing
 /// it. Leaves most ops as they are.
 mlir::LogicalResult normalize(mlir::Operation *op);
+
+/// Rewrites an op that makes, converts, counts or frees a sparse tensor as
+/// `sgrad` ops. Leaves any other as it is.
+mlir::LogicalResult raiseSparseIdiom(mlir::Operation *op);
+
+/// Whether `op` makes a tensor without giving its elements.
+bool isFreshTensor(mlir::Operation *op);
+
+/// `source` as a `type`. Either may be sparse or dense.
+mlir::Value buildConversion(Emitter &b, mlir::Value source, mlir::Type type);
+
+/// Removes the encodings under `root` that have only dense levels.
+void dropDenseEncodings(mlir::Operation *root);
+
+/// Replaces the encodings under `root` that store blocks by plain ones.
+void lowerBlockLayouts(mlir::Operation *root);
 
 } // namespace sgrad
 

@@ -3,12 +3,16 @@
 #include "PassSupport.h"
 #include "Prepare.h"
 
+#include "SparseGrad/Dialect/Levels.h"
 #include "SparseGrad/Parser.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -43,7 +47,16 @@ static LogicalResult verifyType(Type type, Location loc) {
   if (*product(sizes).getInteger() > INT64_MAX / 8)
     return emitError(loc) << "the size of " << type
                           << " does not fit in 64 bits";
-  return verifyLayout(type, [&] { return emitError(loc); });
+  if (hasOnlyDenseLevels(type))
+    return success();
+  if (failed(verifyLayout(type, [&] { return emitError(loc); })))
+    return failure();
+  for (const Level &level : getLevels(type))
+    if (int64_t size = tensor.getDimSize(level.dim);
+        ShapedType::isStatic(size) && size % level.divisor)
+      return emitError(loc) << "blocks of size " << level.divisor
+                            << " do not tile a dimension of size " << size;
+  return success();
 }
 
 /// Whether `op` is defined by SparseGrad, or by its host through the
@@ -53,35 +66,69 @@ static bool isOurs(Operation *op) {
          isa<DecomposableOpInterface>(op);
 }
 
+/// Whether `raiseSparseIdiom` knows `op`.
+static bool isSparseIdiom(Operation *op) {
+  return isa<bufferization::AllocTensorOp, bufferization::DeallocTensorOp,
+             sparse_tensor::AssembleOp, sparse_tensor::ConvertOp,
+             sparse_tensor::LoadOp, sparse_tensor::NumberOfEntriesOp,
+             tensor::EmptyOp>(op);
+}
+
 static bool canRun(Operation *op) {
   if (isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()))
     return !isa<math::IPowIOp, math::SincosOp, arith::ScalingExtFOp,
                 arith::ScalingTruncFOp>(op);
-  return isOurs(op) ||
-         isa<func::FuncOp, func::CallOp, func::ReturnOp, scf::ForOp, scf::IfOp,
-             scf::WhileOp, scf::ConditionOp, scf::IndexSwitchOp, scf::YieldOp,
-             linalg::LinalgOp, linalg::IndexOp, linalg::YieldOp,
-             linalg::SoftmaxOp, tensor::CastOp, tensor::CollapseShapeOp,
-             tensor::ConcatOp, tensor::DimOp, tensor::EmptyOp,
-             tensor::ExpandShapeOp, tensor::ExtractOp, tensor::ExtractSliceOp,
-             tensor::FromElementsOp, tensor::GenerateOp, tensor::InsertOp,
-             tensor::InsertSliceOp, tensor::PadOp, tensor::RankOp,
-             tensor::ReshapeOp, tensor::SplatOp, tensor::YieldOp,
-             affine::AffineApplyOp, affine::AffineMaxOp, affine::AffineMinOp,
-             sparse_tensor::ConvertOp>(op);
+  return isOurs(op) || isSparseIdiom(op) ||
+         isa<cf::AssertOp, func::FuncOp, func::CallOp, func::ReturnOp,
+             scf::ForOp, scf::IfOp, scf::WhileOp, scf::ConditionOp,
+             scf::IndexSwitchOp, scf::YieldOp, linalg::LinalgOp,
+             linalg::IndexOp, linalg::YieldOp, linalg::SoftmaxOp,
+             tensor::CastOp, tensor::CollapseShapeOp, tensor::ConcatOp,
+             tensor::DimOp, tensor::ExpandShapeOp, tensor::ExtractOp,
+             tensor::ExtractSliceOp, tensor::FromElementsOp, tensor::GenerateOp,
+             tensor::InsertOp, tensor::InsertSliceOp, tensor::PadOp,
+             tensor::RankOp, tensor::ReshapeOp, tensor::SplatOp,
+             tensor::YieldOp, affine::AffineApplyOp, affine::AffineMaxOp,
+             affine::AffineMinOp>(op);
 }
 
 static bool takesSparse(Operation *op) {
   if (auto select = dyn_cast<arith::SelectOp>(op))
     return !isa<TensorType>(select.getCondition().getType());
-  if (auto cast = dyn_cast<tensor::CastOp>(op))
-    return Layout::get(cast.getType()) && isSparse(cast.getSource()) &&
-           sparse_tensor::getSparseTensorEncoding(cast.getType()) ==
-               sparse_tensor::getSparseTensorEncoding(
-                   cast.getSource().getType());
-  return isOurs(op) ||
+  return isOurs(op) || isSparseIdiom(op) ||
          isa<func::FuncDialect, scf::SCFDialect>(op->getDialect()) ||
-         isa<tensor::DimOp, linalg::MatmulOp, sparse_tensor::ConvertOp>(op);
+         isa<tensor::CastOp, tensor::DimOp, linalg::LinalgOp>(op);
+}
+
+/// What to write in place of `op`, if that is known.
+static StringRef getAdvice(Operation *op) {
+  return llvm::StringSwitch<StringRef>(op->getName().getStringRef())
+      .Cases({"sparse_tensor.unary", "sparse_tensor.binary",
+              "sparse_tensor.reduce"},
+             "write the body with 'arith' ops, or work on the stored values "
+             "with 'sgrad.values' and 'sgrad.with_values'")
+      .Case("sparse_tensor.select", "use 'sgrad.filter'")
+      .Cases({"sparse_tensor.values", "sparse_tensor.coordinates",
+              "sparse_tensor.positions", "sparse_tensor.disassemble",
+              "sparse_tensor.foreach", "tensor.extract"},
+             "read the entries with 'sgrad.values' and 'sgrad.indices'")
+      .Cases({"sparse_tensor.new", "sparse_tensor.out"},
+             "make the tensor a parameter or a result, which sgrad-run reads "
+             "from a file or saves")
+      .Case("sparse_tensor.print", "use 'sgrad.print'")
+      .Case("sparse_tensor.reorder_coo", "use 'sparse_tensor.convert'")
+      .Cases({"sparse_tensor.concatenate", "tensor.concat"},
+             "use 'sgrad.concat'")
+      .Cases({"tensor.collapse_shape", "tensor.expand_shape", "tensor.reshape"},
+             "use 'sgrad.reshape'")
+      .Case("tensor.extract_slice", "use 'sgrad.slice'")
+      .Case("tensor.insert", "list the entries for 'sgrad.create_coo'")
+      .Case("linalg.softmax", "'sgrad.softmax' covers the stored entries")
+      .Case("arith.constant",
+            "make it dense, and then use 'sparse_tensor.convert'")
+      .StartsWith("ml_program.global",
+                  "pass the value as a parameter, and return the new one")
+      .Default("");
 }
 
 static LogicalResult verifyConstant(arith::ConstantOp op) {
@@ -190,16 +237,19 @@ LogicalResult verifyNesting(Operation *root) {
 static LogicalResult verifyOp(Operation *op) {
   SmallVector<Type> types(op->getOperandTypes());
   llvm::append_range(types, op->getResultTypes());
-  if (op->getDialect() &&
-      llvm::any_of(types, [](Type type) { return isSparse(type); }) &&
-      !takesSparse(op))
-    return emitError(op->getLoc())
-           << "'" << op->getName()
-           << "' does not take sparse tensors; use an sgrad op, or apply it to "
-              "the stored values with 'sgrad.values' and 'sgrad.with_values'";
+  StringRef advice = getAdvice(op);
   if (!canRun(op))
     return emitError(op->getLoc())
-           << "'" << op->getName() << "' is not supported";
+           << "'" << op->getName() << "' is not supported"
+           << (advice.empty() ? "" : "; ") << advice;
+  if (llvm::any_of(types, [](Type type) { return isSparse(type); }) &&
+      !takesSparse(op))
+    return emitError(op->getLoc())
+           << "'" << op->getName() << "' does not take sparse tensors; "
+           << (advice.empty()
+                   ? "use an sgrad op or 'linalg.generic', or apply it to the "
+                     "stored values with 'sgrad.values' and 'sgrad.with_values'"
+                   : advice);
 
   if (isa<func::FuncOp>(op) != isa<ModuleOp>(op->getParentOp()))
     return emitError(op->getLoc())

@@ -2,6 +2,7 @@
 
 #include "PassSupport.h"
 
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
 #include "SparseGrad/Dialect/Rt/PatternOps.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
@@ -129,6 +130,13 @@ static void recordSignature(func::FuncOp function) {
                       builder.getDenseI64ArrayAttr(kept));
 }
 
+/// Now that a product's pattern is a value, its blocks are in plain sight.
+static void noteBlocks(rt::SpmmOp op) {
+  if (auto filled = op.getPattern().getDefiningOp<rt::FillBlocksOp>();
+      filled && filled.getBlock().size() == 2 && filled.getBlock()[0] > 1)
+    op.setBlockHeight(filled.getBlock()[0]);
+}
+
 namespace {
 struct SplitPatternsPass : impl::SplitPatternsPassBase<SplitPatternsPass> {
   void runOnOperation() override {
@@ -172,7 +180,8 @@ struct SplitPatternsPass : impl::SplitPatternsPassBase<SplitPatternsPass> {
     config.foldingMode = DialectConversionFoldingMode::Never;
     if (failed(applyFullConversion(getOperation(), target, std::move(patterns),
                                    config)))
-      signalPassFailure();
+      return signalPassFailure();
+    getOperation().walk(noteBlocks);
   }
 };
 } // namespace

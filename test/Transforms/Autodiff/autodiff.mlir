@@ -81,24 +81,6 @@ func.func @main(%x: f32, %i: index) {
 
 // -----
 
-func.func private @while(%x: f32, %go: i1) -> f32 {
-  // expected-error @+1 {{cannot differentiate 'scf.while'}}
-  %0 = scf.while (%v = %x) : (f32) -> f32 {
-    scf.condition(%go) %v : f32
-  } do {
-  ^bb0(%v: f32):
-    scf.yield %v : f32
-  }
-  return %0 : f32
-}
-
-func.func @main(%x: f32, %go: i1) {
-  %r:2 = sgrad.value_and_grad @while(%x, %go) {wrt = array<i64: 0>} : (f32, i1) -> (f32, f32)
-  return
-}
-
-// -----
-
 func.func private @recursive(%x: f32) -> f32 {
   %0 = call @recursive(%x) : (f32) -> f32
   return %0 : f32
@@ -120,14 +102,14 @@ func.func @own_gradient(%x: f32) -> f32 {
 
 // -----
 
-func.func private @largest(%x: tensor<4xf32>, %init: tensor<f32>) -> tensor<f32> {
-  // expected-error @+1 {{it must write each element once, or add terms to it}}
-  %0 = linalg.reduce { arith.maximumf } ins(%x : tensor<4xf32>) outs(%init : tensor<f32>) dimensions = [0]
+func.func private @alternating(%x: tensor<4xf32>, %init: tensor<f32>) -> tensor<f32> {
+  // expected-error @+1 {{it must write each element once, or take the sum, product, maximum or minimum}}
+  %0 = linalg.reduce { arith.divf } ins(%x : tensor<4xf32>) outs(%init : tensor<f32>) dimensions = [0]
   return %0 : tensor<f32>
 }
 
 func.func @main(%x: tensor<4xf32>, %init: tensor<f32>) {
-  %r:2 = sgrad.value_and_grad @largest(%x, %init) {wrt = array<i64: 0>}
+  %r:2 = sgrad.value_and_grad @alternating(%x, %init) {wrt = array<i64: 0>}
       : (tensor<4xf32>, tensor<f32>) -> (tensor<f32>, tensor<4xf32>)
   return
 }

@@ -46,3 +46,21 @@ sgrad.print {format = "nowhere"} : () -> ()
 func.func @entry(%rules: !sgrad.rulebook) {
   return
 }
+
+// -----
+
+#CSR = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed)}>
+func.func @advice(%a: tensor<4x4xf32, #CSR>) {
+  // expected-error @+1 {{'sparse_tensor.values' is not supported; read the entries with 'sgrad.values'}}
+  %v = sparse_tensor.values %a : tensor<4x4xf32, #CSR> to memref<?xf32>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{'ml_program.global' is not supported; pass the value as a parameter}}
+ml_program.global private mutable @seed(dense<0> : tensor<i64>) : tensor<i64>
+func.func @draw() -> tensor<i64> {
+  %seed = ml_program.global_load @seed : tensor<i64>
+  return %seed : tensor<i64>
+}

@@ -44,7 +44,26 @@ def Sgrad_VjpOp : Sgrad_GradientCallOp<"vjp"> {
   let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<AnyType>:$inputs,
                        Sgrad_I64List:$wrt);
   let assemblyFormat = [{
-    $callee `` custom<ArgumentsAndCotangents>($inputs) attr-dict `:`
+    $callee `` custom<ArgumentsAndSeeds>($inputs) attr-dict `:`
+    functional-type($inputs, results)
+  }];
+}
+
+def Sgrad_JvpOp : Sgrad_GradientCallOp<"jvp"> {
+  let summary = "Calls a function, and computes its Jacobian-vector product";
+  let description = [{
+    This is forward mode. It takes a tangent for each parameter that `wrt` lists,
+    after the arguments, and gives the function's results and then a tangent for
+    each floating-point result. A tangent may be dense or sparse, and is read at
+    its parameter's pattern. Loops keep no tape for it.
+  }];
+  let meanings = (ins
+      "the function, written before the parentheses":$callee,
+      "the positions of the parameters that have tangents":$wrt);
+  let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<AnyType>:$inputs,
+                       Sgrad_I64List:$wrt);
+  let assemblyFormat = [{
+    $callee `` custom<ArgumentsAndSeeds>($inputs) attr-dict `:`
     functional-type($inputs, results)
   }];
 }

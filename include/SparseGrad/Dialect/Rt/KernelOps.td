@@ -32,11 +32,13 @@ def Rt_SpmmOp : Rt_KernelOp<"Product", "spmm", "Sparse times dense", [
     alpha * A * x + beta * addend, with the transpose of A if `transposed`. x is
     [B, M, H, F] and the result [B, N, H, F]. `addend` is [F] or shaped like the
     result. With `relu`, negative results are multiplied by `negative_slope`.
+    `block_height` promises that each so many rows of A have the same columns.
   }];
   let arguments = (ins Sgrad_Pattern:$pattern, Rt_Floats<"_ *">:$values,
       Rt_Floats<"* _ F">:$x, Optional<Rt_Floats<"* F">>:$addend,
       Sgrad_Bool<>:$transposed, Sgrad_F64<"1.0">:$alpha, Sgrad_F64<"1.0">:$beta,
-      Sgrad_Bool<>:$relu, Sgrad_F64<"0.0">:$negative_slope);
+      Sgrad_Bool<>:$relu, Sgrad_F64<"0.0">:$negative_slope,
+      Sgrad_I64<"1">:$block_height);
   let results = (outs Rt_Floats<"* _ F">:$result);
 }
 

@@ -35,6 +35,17 @@ def Rt_NumEntriesOp : Rt_CallOp<"num_entries", "How many entries are stored"> {
   let results = (outs Index:$result);
 }
 
+def Rt_FillBlocksOp : Rt_CallOp<"fill_blocks",
+    "Adds the rest of each block that holds an entry"> {
+  let description = [{
+    `block` has a size for each level, where 0 is the whole level. `pattern`
+    remembers the result, which is `pattern` itself if its blocks are whole.
+  }];
+  let arguments = (ins Sgrad_Pattern:$pattern, DenseI64ArrayAttr:$block);
+  let results = (outs Sgrad_Pattern:$result);
+  let profiled = true;
+}
+
 class Rt_PatternOp<string mnemonic, string what, list<Trait> traits = []>
     : Rt_KernelOp<"Pattern", mnemonic, what, traits> {
   let results = (outs Sgrad_Pattern:$result);

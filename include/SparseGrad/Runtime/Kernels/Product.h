@@ -52,6 +52,7 @@ struct SpgemmArgs {
 /// alpha * A * x + beta * addend, with the transpose of A if `transposed`. x is
 /// [B, M, H, F] and the result [B, N, H, F]. `addend` is [F] or shaped like the
 /// result. With `relu`, negative results are multiplied by `negative_slope`.
+/// `block_height` promises that each so many rows of A have the same columns.
 struct SpmmArgs {
   static constexpr const char *kName = "spmm";
   using Result = Buffer;
@@ -64,6 +65,7 @@ struct SpmmArgs {
   double beta = 1.0;
   bool relu = false;
   double negativeSlope = 0.0;
+  int64_t blockHeight = 1;
 };
 
 /// The entry with each row's largest or smallest term.
