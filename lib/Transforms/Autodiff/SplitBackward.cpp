@@ -64,6 +64,22 @@ LiveValues::LiveValues(rt::SuspendOp suspend, ValueRange arguments) {
   save(arguments);
 }
 
+/// A tensor of which the backward pass needs only a size must not be saved.
+static void takeSizesEarly(rt::SuspendOp suspend, unsigned numArguments) {
+  Block *body = suspend->getBlock();
+  auto isEarly = [&](Value value) {
+    if (value.getParentBlock() != body)
+      return false;
+    Operation *source = value.getDefiningOp();
+    return source ? source->isBeforeInBlock(suspend)
+                  : cast<BlockArgument>(value).getArgNumber() < numArguments;
+  };
+  for (tensor::DimOp dim : collect<tensor::DimOp>(suspend->getParentOp()))
+    if (dim.getConstantIndex() && llvm::all_of(dim->getOperands(), isEarly) &&
+        suspend->isBeforeInBlock(body->findAncestorOpInBlock(*dim)))
+      dim->moveBefore(suspend);
+}
+
 /// Gives an entry point its type, and the one that the host sees.
 static void setTypes(func::FuncOp function, TypeRange parameters,
                      TypeRange results, ArrayRef<Attribute> firstNames = {},
@@ -96,6 +112,7 @@ static void splitAt(rt::SuspendOp suspend) {
   unsigned numParts = getNumForwardArguments(suspend);
   // From here on, the terminator has only the gradients.
   body.getTerminator()->eraseOperands(0, suspend.getValues().size());
+  takeSizesEarly(suspend, numParts);
   LiveValues live(suspend, body.getArguments().take_front(numParts));
 
   Emitter b(suspend.getLoc(), suspend);
