@@ -1,4 +1,4 @@
-# requirements.txt, and PyTorch without its gigabytes of CUDA libraries.
+# requirements.txt, PyG, and PyTorch without its gigabytes of CUDA libraries.
 channels:
   - conda-forge
   - nodefaults
@@ -9,5 +9,6 @@ dependencies:
   - pytest
   - python=3.11
   - pytorch-cpu
+  - pytorch_geometric
   - scikit-build-core
   - scipy

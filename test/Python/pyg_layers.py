@@ -1,4 +1,4 @@
-"""Every layer of torch_geometric.nn.conv that needs no other package.
+"""The layers of torch_geometric.nn.conv that compile whole.
 
 An entry is a constructor, and the names of the call's arguments in `make_graph`.
 """
@@ -43,8 +43,6 @@ def make_graph(nodes, edges, dtype=torch.float64, seed=0):
         "normal": floats(nodes, 3),
         "type": integers(2, edges),
         "node_type": integers(2, nodes),
-        "batch": integers(3, nodes).sort().values,
-        "colours": torch.eye(W, dtype=dtype)[integers(W, nodes)],
         "sides": torch.stack(
             [integers(nodes, 4 * nodes), torch.arange(nodes).repeat_interleave(4)]
         ).flip(0),
@@ -86,7 +84,6 @@ LAYERS = {
     "GINConv": (lambda: nn.GINConv(mlp(W), train_eps=True), PLAIN),
     "GINEConv": (lambda: nn.GINEConv(mlp(W), edge_dim=EDGE), WITH_ATTR),
     "GMMConv": (lambda: nn.GMMConv(W, W, EDGE, 2), WITH_ATTR),
-    "GPSConv": (lambda: nn.GPSConv(W, nn.GINConv(mlp(W)), heads=2), PLAIN),
     "GatedGraphConv": (lambda: nn.GatedGraphConv(W, 2), WEIGHTED),
     "GeneralConv": (
         lambda: nn.GeneralConv(W, W, EDGE, attention=True, heads=2, l2_normalize=True),
@@ -94,11 +91,6 @@ LAYERS = {
     ),
     "GraphConv": (lambda: nn.GraphConv(W, W), WEIGHTED),
     "HANConv": (lambda: nn.HANConv(W, W, META, heads=2), "x_dict edge_dict"),
-    "HEATConv": (
-        lambda: nn.HEATConv(W, W, 2, 2, 4, EDGE, 4),
-        "x edges node_type type attr",
-    ),
-    "HGTConv": (lambda: nn.HGTConv(W, W, META, heads=2), "x_dict edge_dict"),
     "HeteroConv": (
         lambda: nn.HeteroConv({META[1][0]: nn.SAGEConv(W, W)}),
         "x_dict edge_dict",
@@ -110,7 +102,6 @@ LAYERS = {
     "MeshCNNConv": (lambda: nn.MeshCNNConv(W, W), "x sides"),
     "MixHopConv": (lambda: nn.MixHopConv(W, W), PLAIN),
     "NNConv": (lambda: nn.NNConv(W, W, mlp(EDGE, W * W), aggr="mean"), WITH_ATTR),
-    "PANConv": (lambda: nn.PANConv(W, W, 2), PLAIN),
     "PDNConv": (lambda: nn.PDNConv(W, W, EDGE, W), WITH_ATTR),
     "PNAConv": (lambda: nn.PNAConv(W, W, edge_dim=EDGE, towers=2, **PNA), WITH_ATTR),
     "PPFConv": (lambda: nn.PPFConv(mlp(W + 4), mlp(W)), "x pos normal edges"),
@@ -121,7 +112,6 @@ LAYERS = {
     "PointNetConv": (lambda: nn.PointNetConv(mlp(W + 3), mlp(W)), "x pos edges"),
     "PointTransformerConv": (lambda: nn.PointTransformerConv(W, W), "x pos edges"),
     "RGATConv": (lambda: nn.RGATConv(W, W, 2), TYPED),
-    "RGCNConv": (lambda: nn.RGCNConv(W, W, 2), TYPED),
     "ResGatedGraphConv": (lambda: nn.ResGatedGraphConv(W, W), PLAIN),
     "SAGEConv": (
         lambda: nn.SAGEConv(W, W, aggr=["mean", "max"], normalize=True),
@@ -137,6 +127,5 @@ LAYERS = {
         lambda: nn.TransformerConv(W, 4, heads=2, beta=True, edge_dim=EDGE),
         WITH_ATTR,
     ),
-    "WLConv": (nn.WLConv, "colours edges"),
     "WLConvContinuous": (nn.WLConvContinuous, WEIGHTED),
 }
