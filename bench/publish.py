@@ -68,6 +68,18 @@ SUMMARY = [
     Line("GCN epoch, Cora", GRAPHS, "gcn", cases="cora"),
     Line("GCN epoch, large graphs", GRAPHS, "gcn", cases="power-law", in_readme=True),
     Line("GAT layer", "PyG", "attention", xeon="4.8x", in_readme=True),
+    Line(
+        "PyG layers under `torch.compile`",
+        "eager or Inductor",
+        "pyg-layers",
+        in_readme=True,
+    ),
+    Line(
+        "the same, with a new graph at each step",
+        "eager or Inductor",
+        "pyg-layers",
+        "vs best, new graph",
+    ),
     Line("message passing, eight layers", TORCH, "edges", in_readme=True),
     *(
         Line(
