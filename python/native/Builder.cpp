@@ -14,6 +14,7 @@
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -83,7 +84,7 @@ FunctionBuilder::FunctionBuilder(const std::string &name)
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);
-  context.loadDialect<SgradDialect>();
+  context.loadDialect<SgradDialect, cf::ControlFlowDialect>();
   module = ModuleOp::create(b.getLoc());
   b.setInsertionPointToStart(module->getBody());
   function = func::FuncOp::create(b, name, b.getFunctionType({}, {}));

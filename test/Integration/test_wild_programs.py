@@ -88,6 +88,8 @@ def run_split(program):
         return pattern.with_values(value.data[value.mask])
 
     def to_tensor(value):
+        if hasattr(value, "toarray"):
+            return Tensor(value.toarray())
         if not isinstance(value, sparsegrad.Sparse):
             return Tensor(np.asarray(value))
         data, where = np.zeros(value.shape), tuple(value.pattern.indices)

@@ -54,7 +54,7 @@ GROUPS = {
         F.embedding(i, x, padding_idx=1) | F.one_hot(k, 7) | x.repeat_interleave(k, 0) | x.repeat_interleave(2, 1)
         x.index_add(0, k, p, alpha=2) | x.index_reduce(0, k, p, "amax") | x.index_fill(1, j, 2.0)
         x.scatter_add(1, i, p) | x.scatter_add(0, k[:, None].expand(-1, 4), p) | k.scatter_add(0, k, k)
-        x.scatter(1, i[:, :1], p) | x.scatter(1, i, 2.0) | x.index_put((k,), p, accumulate=True)
+        x.scatter(1, i[:, :1], p[:, :1]) | x.scatter(1, i, 2.0) | x.index_put((k,), p, accumulate=True)
         x.scatter_reduce(0, i, p, "mean") | x.scatter_reduce(0, i, p, "prod", include_self=False)
         (0 * x).scatter_reduce(0, k[:, None].expand(-1, 4), z, "amax", include_self=False)
         assign(x, m, 0.0) | assign(x, x > 0, v[0]) | assign(x, m, p[m]) | assign(x, k, p)

@@ -59,6 +59,25 @@ def _overlap(arguments: Sequence[Any], mutated: list[int]) -> bool:
     return any(storages.count(storages[k]) > 1 for k in mutated)
 
 
+def _find_returned_inputs(
+    captured: fx.GraphModule, mutated: list[int]
+) -> dict[int, int]:
+    """For each result that is an input which was changed in place, that input."""
+    inputs = list(map(get_example, captured.graph.find_nodes(op="placeholder")))
+    returned = {}
+    for k, result in enumerate(map(get_example, captured.graph.output_node().args[0])):
+        for source in mutated:
+            if result is inputs[source]:
+                returned[k] = source
+            elif torch.is_tensor(result) and torch._C._is_alias_of(
+                result, inputs[source]
+            ):
+                raise Unsupported(
+                    "it gives a view of an argument that it changes in place"
+                )
+    return returned
+
+
 def _compile_piece(
     captured: fx.GraphModule, compilation: Compilation
 ) -> Callable[..., Any]:
@@ -79,6 +98,7 @@ def _compile_piece(
         and torch.is_tensor(get_example(node))
         and built.op != "placeholder"
     ]
+    returned = _find_returned_inputs(captured, traced.mutated)
     has_autocast = torch._C._is_any_autocast_enabled()
     if not (traced.mutated or constants or has_autocast):
         return function
@@ -98,6 +118,8 @@ def _compile_piece(
             values[k] = values[k].detach()
         for k, value in zip(traced.mutated, values[count:], strict=True):
             arguments[k].copy_(value)
+        for k, source in returned.items():
+            values[k] = arguments[source]
         return values[:count]
 
     return run
@@ -149,7 +171,7 @@ def _compile_around_opaque(
             function = _compile_piece(whole.get_submodule(node.target), compilation)
             node.op, node.target = "call_function", function
     whole.recompile()
-    return whole.forward  # type: ignore[no-any-return]
+    return partial(whole.forward)
 
 
 def compile_captured(
@@ -166,7 +188,7 @@ def compile_captured(
         last = captured.graph.output_node().prev
         own, function = (
             Compilation([], [Fallback("a whole graph", find_place(last), str(reason))]),
-            captured.forward,
+            captured,
         )
     compilation.parts += own.parts
     compilation.fallbacks += own.fallbacks

@@ -78,7 +78,7 @@ class Context(Emitter):
         return self.tensor(x, self.element)
 
     def require(self, condition: Value, message: str) -> None:
-        self.ops("sgrad_rt.check", condition, message=message)
+        self.ops("cf.assert", condition, msg=message)
 
     def next_seed(self) -> Value:
         if self.seed is None:

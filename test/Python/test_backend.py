@@ -1,0 +1,270 @@
+"""The torch.compile backend: modes, mutation, fallbacks, kept graphs and errors."""
+
+import copy
+import inspect
+
+import pytest
+
+torch = pytest.importorskip("torch")
+import sparsegrad.torch  # noqa: E402
+from torch.testing import assert_close  # noqa: E402
+
+STRICT = {"fullgraph": True, "options": {"fallback": False}}
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+
+
+def layer(x, edges):
+    source, target = edges[:, edges[0] != edges[1]]
+    messages = (x[source] * x[target]).tanh()
+    return torch.zeros_like(x).index_add(0, target, messages)
+
+
+def make_graph(nodes=9, edges=40, width=5):
+    x = torch.randn(nodes, width, dtype=torch.float64, requires_grad=True)
+    return x, torch.randint(nodes, (2, edges))
+
+
+def step(function, x, *others):
+    y = function(x, *others)
+    return y, torch.autograd.grad(y.square().sum(), x)
+
+
+def assert_agree(compiled, eager, *arguments):
+    assert_close(step(compiled, *arguments), step(eager, *arguments))
+
+
+def test_the_backend_by_its_name():
+    assert_agree(torch.compile(layer, backend="sparsegrad"), layer, *make_graph())
+    with pytest.raises(Exception, match="the only option is 'fallback'"):
+        torch.compile(torch.sin, backend="sparsegrad", options={"x": 1})(torch.ones(2))
+
+
+def test_a_graph_of_a_new_size_compiles_nothing():
+    compiled = sparsegrad.torch.compile(layer, **STRICT)
+    assert_agree(compiled, layer, *make_graph())
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        assert_agree(compiled, layer, *make_graph(30, 500))
+        x, edges = make_graph(4, 7)
+        assert_agree(compiled, layer, x, edges[:1].repeat(2, 1))
+
+
+def test_floats_that_dynamo_makes_symbolic():
+    def scale(x, slope, factor):
+        return torch.nn.functional.leaky_relu(x, slope) * factor
+
+    compiled = torch.compile(scale, backend="sparsegrad", dynamic=True, **STRICT)
+    for numbers in (0.2, 1.5), (0.2, 2.5), (0.7, 2.5):
+        assert_agree(compiled, scale, make_graph()[0], *numbers)
+
+
+def test_work_on_the_graph_is_kept_and_is_never_stale():
+    compiled = sparsegrad.torch.compile(layer, **STRICT)
+    x, edges = make_graph()
+
+    def count_kernels():
+        with sparsegrad.torch.profile() as profile:
+            assert_agree(compiled, layer, x, edges)
+        return sum(kernels for _, _, kernels in profile.lines.values())
+
+    cold, warm = count_kernels(), count_kernels()
+    assert warm < cold / 2
+    edges[0, 0] = (edges[0, 0] + 1) % 9
+    assert count_kernels() == cold
+    edges.numpy()[1, -1] += 1 - 2 * (edges[1, -1].item() > 0)
+    assert count_kernels() == cold
+    edges.data.copy_(edges.flip(0))
+    assert count_kernels() == cold
+    edges = edges.clone()
+    assert count_kernels() == warm
+    # The number of nodes is part of the key too.
+    x = make_graph(12)[0]
+    assert count_kernels() == cold
+
+
+def test_the_gradient_is_for_the_graph_of_the_forward_pass():
+    x, edges = make_graph()
+    expected = step(layer, x, edges)[1]
+    y = sparsegrad.torch.compile(layer, **STRICT)(x, edges)
+    edges.numpy()[:] = 10**9
+    assert_close(torch.autograd.grad(y.square().sum(), x), expected)
+
+
+def test_a_training_step_stores_no_messages():
+    x, edges = make_graph(50, 200_000, 128)
+    compiled = sparsegrad.torch.compile(layer, **STRICT)
+    with sparsegrad.torch.profile() as profile:
+        step(compiled, x, edges)
+    allocated = sum(size for _, size, _ in profile.lines.values())
+    assert 0 < allocated < 200_000 * 128 * 8 / 2
+
+
+def test_an_error_names_the_line_of_python():
+    x, edges = make_graph()
+    edges[:, 3] = torch.tensor([77, 0])
+    line = inspect.getsourcelines(layer)[1] + 2
+    expected = rf"test_backend.py:{line}:.*index 77 is outside \[0, 9\)"
+    with pytest.raises(sparsegrad.Error, match=expected):
+        sparsegrad.torch.compile(layer)(x, edges)
+
+
+def test_batch_norm_in_both_modes():
+    eager = torch.nn.Sequential(torch.nn.Linear(5, 3), torch.nn.BatchNorm1d(3)).double()
+    model = copy.deepcopy(eager)
+    compiled = sparsegrad.torch.compile(model, **STRICT)
+    for training in True, True, False:
+        eager.train(training), model.train(training)
+        assert_agree(compiled, eager, make_graph()[0])
+        assert_close(model.state_dict(), eager.state_dict())
+    assert not any(buffer.requires_grad for buffer in model.buffers())
+
+
+def test_draws_follow_the_seed():
+    def draw(x):
+        dropped = torch.nn.functional.dropout(x, 0.25)
+        return (
+            dropped,
+            torch.nn.functional.dropout(x, 0.25),
+            torch.randint(3, 7, x.shape),
+            torch.randn_like(x),
+            torch.rand_like(x),
+            torch.bernoulli(x.detach() / 4),
+            torch.randperm(len(x)),
+        )
+
+    compiled = sparsegrad.torch.compile(draw, **STRICT)
+    x = torch.ones(20_000, requires_grad=True)
+    compiled(x)
+    torch.manual_seed(1)
+    first, second = compiled(x), compiled(x)
+    torch.manual_seed(1)
+    assert_close(compiled(x), first, rtol=0, atol=0)
+    assert not any(map(torch.equal, first, second))
+    assert not torch.equal(first[0], first[1])
+    means = torch.stack([y.float().mean() for y in first[:6]])
+    assert_close(means, torch.tensor([1, 1, 4.5, 0, 0.5, 0.25]), rtol=0, atol=0.03)
+    assert first[2].unique().tolist() == [3, 4, 5, 6]
+    assert torch.equal(first[6].sort().values, torch.arange(len(x)))
+    assert_close(torch.autograd.grad(first[0].sum(), x)[0], first[0])
+
+
+def test_views_mutation_and_strides():
+    def update(x, total):
+        total[1:].mul_(x[1:, 0])
+        y = x.t() * 2
+        y[0] += 1
+        return y, y[1], total.add_(1), x[:, 1]
+
+    compiled = sparsegrad.torch.compile(update, **STRICT)
+    x = make_graph(5, width=9)[0].t()
+    outcomes = []
+    for function in compiled, update:
+        total = torch.arange(9.0, dtype=x.dtype)
+        y, row, same, column = function(x, total)
+        gradient = torch.autograd.grad(y.sum() + row.sum() + total.sum(), x)
+        assert row.data_ptr() == y[1].data_ptr()
+        assert column.data_ptr() == x[:, 1].data_ptr()
+        assert same is total
+        outcomes.append((y, total, gradient))
+    assert_close(*outcomes)
+
+
+def test_arguments_that_share_memory():
+    def shift(a, b):
+        a.add_(1)
+        return b * 2
+
+    x = torch.zeros(4)
+    assert sparsegrad.torch.compile(shift)(x[:3], x[1:]).tolist() == [2, 2, 0]
+
+
+def test_a_view_of_a_changed_argument_stays_a_view():
+    x = torch.zeros(4)
+    with pytest.warns(UserWarning, match="a view of an argument"):
+        sparsegrad.torch.compile(lambda x: x.add_(1)[2:])(x).mul_(3)
+    assert x.tolist() == [1, 1, 3, 3]
+
+
+def test_no_grad_and_detach():
+    def mixed(x):
+        with torch.no_grad():
+            scale = x.norm()
+        return x / scale + x.detach() * x + x.data.sin()
+
+    compiled, x = sparsegrad.torch.compile(mixed, **STRICT), make_graph()[0]
+    assert_agree(compiled, mixed, x)
+    for mode in torch.no_grad, torch.inference_mode:
+        with mode():
+            assert not compiled(x).requires_grad
+            assert_close(compiled(x), mixed(x))
+
+
+def test_a_second_derivative():
+    x, edges = make_graph(4, 10, 2)
+    compiled = sparsegrad.torch.compile(layer, **STRICT)
+    assert torch.autograd.gradgradcheck(lambda x: compiled(x, edges), x)
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, g):
+        return -g
+
+
+def behind_autograd(x):
+    y = x * 2
+    y.detach().clamp_(min=0)
+    return y.sin()
+
+
+def in_half(x):
+    return (x.sin().half() * 2).double().cos()
+
+
+@pytest.mark.parametrize(
+    ("function", "named", "parts"),
+    [
+        (lambda x: x.exp().lgamma().lgamma().sin(), "aten.lgamma", 2),
+        (lambda x: x.sin().cummax(0)[0].t().reshape(-1).cos(), "aten.cummax", 2),
+        (lambda x: Reverse.apply(x.sin()).cos(), "its own gradient", 2),
+        (in_half, "float16", 2),
+        (behind_autograd, "in place", 0),
+    ],
+)
+def test_what_cannot_be_compiled_runs_in_pytorch(function, named, parts):
+    x = make_graph()[0]
+    with pytest.warns(UserWarning, match=f"SparseGrad: .*test_backend.py.*{named}"):
+        assert_agree(sparsegrad.torch.compile(function), function, x)
+    explanation = sparsegrad.torch.explain(function, x)
+    assert explanation.num_functions == parts and named in str(explanation)
+    torch._dynamo.reset()
+    with pytest.raises(Exception, match=named):
+        sparsegrad.torch.compile(function, **STRICT)(x)
+
+
+def test_sparse_functions_inside_a_model_are_no_fallback():
+    x, edges = make_graph()
+    pattern = sparsegrad.Pattern.from_indices(edges, (9, 9))
+    matrix = pattern.with_values(torch.rand(40, dtype=x.dtype))
+
+    def model(x):
+        return sparsegrad.matmul(matrix, x.sin()).cos()
+
+    assert_agree(sparsegrad.torch.compile(model, **STRICT), model, x)
+
+
+def test_explain_says_what_fused():
+    explanation = sparsegrad.torch.explain(layer, *make_graph())
+    assert not explanation.fallbacks and not explanation.stored
+    assert any(
+        "test_backend.py" in line and "one pass" in line for line in explanation.fused
+    )
+    assert any("the gradient of" in line for line in explanation.fused)
