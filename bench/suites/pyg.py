@@ -177,10 +177,8 @@ def compare_small(bench: Bench) -> None:
             [make_small_graphs() for _ in range(8)],
         )
     for folder in bench.files("graphs/cora"):
-        x, adjacency = (
-            scipy.io.mmread(folder / f"{name}.mtx")
-            for name in ("features", "adjacency")
-        )
+        x: Any = scipy.io.mmread(folder / "features.mtx")
+        adjacency: Any = scipy.io.mmread(folder / "adjacency.mtx")
         batch = [
             torch.tensor(x.toarray(), dtype=torch.float32),
             torch.tensor(np.stack(adjacency.coords)).long(),

@@ -6,6 +6,7 @@ users with tastes are generated.
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -17,9 +18,9 @@ from torch_geometric.nn import LightGCN
 
 def load(path: Path) -> tuple[Tensor, int, int]:
     """The pairs of a user and an item, and the numbers of each."""
-    matrix = scipy.sparse.load_npz(path).tocoo()
+    matrix: Any = scipy.sparse.load_npz(path)
     users, items = matrix.shape
-    return torch.tensor(np.stack([matrix.row, matrix.col])).long(), users, items
+    return torch.tensor(np.stack(matrix.nonzero())).long(), users, items
 
 
 def generate(users: int = 600, items: int = 800) -> tuple[Tensor, int, int]:

@@ -6,6 +6,7 @@ train.npy and test.npy. Without one, a graph with communities is generated.
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.io
@@ -29,9 +30,13 @@ class GAT(torch.nn.Module):
         return self.second(F.dropout(x, 0.6, self.training), edge_index)
 
 
+def read(path: Path) -> Any:
+    return scipy.io.mmread(path)
+
+
 def load(folder: Path) -> Data:
-    words = torch.tensor(scipy.io.mmread(folder / "features.mtx").toarray()).float()
-    links = scipy.io.mmread(folder / "adjacency.mtx")
+    words = torch.tensor(read(folder / "features.mtx").toarray()).float()
+    links = read(folder / "adjacency.mtx")
     y, train, test = (
         torch.tensor(np.load(folder / f"{name}.npy"))
         for name in ("labels", "train", "test")

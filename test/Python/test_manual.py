@@ -5,12 +5,14 @@ import pytest
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
-def test_the_code_blocks_run():
-    page = Path(__file__).parents[2] / "docs/python.md"
+@pytest.mark.parametrize("name", ["python.md", "pytorch.md"])
+def test_the_code_blocks_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = Path(__file__).parents[2] / "docs" / name
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert blocks
     names = {}
     for block in blocks:
-        if "import torch" in block:
-            pytest.importorskip("torch")
+        for package in re.findall(r"^(?:import|from) (torch\w*)", block, re.MULTILINE):
+            pytest.importorskip(package)
         exec(block, names)

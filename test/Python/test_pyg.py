@@ -103,6 +103,19 @@ def test_an_exported_gat_trains_without_python(tmp_path):
         )
 
 
+def test_a_second_process_compiles_nothing(tmp_path):
+    script = """if True:
+        import sparsegrad.torch, torch, torch_geometric
+        layer = sparsegrad.torch.compile(torch_geometric.nn.GCNConv(4, 4))
+        layer(torch.ones(5, 4), torch.tensor([[0, 1, 2], [1, 2, 3]])).sum().backward()"""
+    entries = []
+    for _ in range(2):
+        environment = os.environ | {"SPARSEGRAD_CACHE_DIR": str(tmp_path)}
+        subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+        entries.append(sorted(tmp_path.rglob("*")))
+    assert entries[0] and entries[0] == entries[1]
+
+
 def test_export_names_what_it_cannot_write(tmp_path):
     with pytest.raises(sparsegrad.Error, match=r"aten.lgamma.* at .*test_pyg.py:\d+"):
         sparsegrad.torch.export(lambda x: x.lgamma(), torch.ones(3), tmp_path)

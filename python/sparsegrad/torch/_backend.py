@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._subclasses import FakeTensor
 from torch.fx.passes.split_module import split_module
 
 from .._native import Error
@@ -47,7 +48,7 @@ def _get_module(node: fx.Node) -> str:
 def is_opaque(node: fx.Node) -> bool:
     """Whether `node` may have a backward pass of its own."""
     if node.op != "call_function":
-        return node.op == "call_module"
+        return bool(node.op == "call_module")
     return (
         isinstance(node.target, torch._ops.HigherOrderOperator)
         or _get_module(node).split(".")[0] not in _TRANSPARENT
@@ -128,7 +129,7 @@ def _compile_piece(
 def check_whole(captured: fx.GraphModule, inputs: Sequence[Any]) -> None:
     for x in filter(torch.is_tensor, inputs):
         if (
-            type(x) not in (torch.Tensor, torch.nn.Parameter)
+            type(x) not in (torch.Tensor, torch.nn.Parameter, FakeTensor)
             or x.layout != torch.strided
         ):
             raise Unsupported(f"it takes a {type(x).__name__} that is no plain tensor")
@@ -150,9 +151,8 @@ def _compile_around_opaque(
     for node in captured.graph.nodes:
         source = node.all_input_nodes[0] if node.all_input_nodes else None
         # The odd pieces stay in PyTorch, with what unpacks their results.
-        stays = (
-            is_opaque(node)
-            or isinstance(get_example(source) if source else None, tuple | list)
+        stays = is_opaque(node) or (
+            isinstance(get_example(source) if source else None, tuple | list)
             and pieces.get(source) == piece
             and piece % 2
         )

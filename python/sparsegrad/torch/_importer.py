@@ -15,6 +15,7 @@ from ._values import Unsupported, Value, format_type
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _LIBRARIES = sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")
+_GENERATED = re.compile(r"_(propagate|edge_updater)_\w{8}\.py$")
 
 Place = tuple[str, int]
 
@@ -26,6 +27,8 @@ def get_traced(node: fx.Node) -> Any:
 def find_place(node: fx.Node) -> Place:
     """The innermost line of the user's own code, or else of any."""
     frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    # PyG writes `propagate` to a file with a random name, which would spoil the cache.
+    frames = [frame for frame in frames if not _GENERATED.search(frame[0])]
     own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)]
     file, line = (own or frames or [("<graph>", 0)])[-1]
     return file, int(line)
@@ -35,7 +38,7 @@ def is_free(node: fx.Node) -> bool:
     """Whether `node` is a view or a size. Whoever needs one computes it, so PyTorch
     gets real views, and no function is compiled for them alone."""
     if node.op != "call_function":
-        return node.op == "get_attr"
+        return bool(node.op == "get_attr")
     if node.target is operator.getitem:
         return is_free(node.all_input_nodes[0])
     if isinstance(get_traced(node), _SYMBOLIC):
@@ -104,8 +107,8 @@ class Importer:
 
     def _add_parameter(self, node: fx.Node) -> Value:
         traced = get_traced(node)
-        is_tensor = isinstance(traced, torch.Tensor)
-        if not isinstance(traced, (torch.Tensor, int, float, *_SYMBOLIC)):
+        is_tensor = torch.is_tensor(traced)
+        if not (is_tensor or type(traced) in (bool, int, float, *_SYMBOLIC)):
             raise Unsupported("one of its arguments is no tensor or number")
         if is_tensor and (
             traced.layout != torch.strided
@@ -141,18 +144,17 @@ class Importer:
                 f"{node.target} has no rule" if is_free(node) else "it has no rule"
             )
         results = traced if isinstance(traced, tuple | list) else [traced]
-        for result in results:
-            if (
-                isinstance(result, torch.Tensor)
-                and result.device != self.device
-                and result.ndim
-            ):
-                raise Unsupported("its result is on another device")
+        if any(torch.is_tensor(x) and x.device != self.device for x in results):
+            raise Unsupported("its result is on another device")
         arguments = fx.map_arg(tuple(_list_arguments(node)), self.read)
 
         self.b.traced, self.b.num_results = next(iter(results), None), len(results)
         self.b.native.set_location(*find_place(node))
-        built = rule(self.b, *arguments)
+        try:
+            built = rule(self.b, *arguments)
+        except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
+            # Such as a dimension of a tensor that has none.
+            raise Unsupported("its rule does not cover these arguments") from error
         if not isinstance(built, list):
             return built if traced is None else self._describe(built, traced)
         for user in node.users:

@@ -6,6 +6,7 @@ the tensor flattened, so that a slice is one element.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -36,7 +37,7 @@ def _wrap(b: Context, indices: Value, size: Size) -> Value:
     return b.where((indices < 0) & (shifted >= 0), shifted, indices)
 
 
-def _overwrite(b: Context, x: Value, dim: int, indices: Value, slices: Value) -> Value:
+def overwrite(b: Context, x: Value, dim: int, indices: Value, slices: Value) -> Value:
     """Of the slices with one index the last stays, and as in PyTorch all get its
     gradient."""
     count, size = indices.size(0), x.size(dim)
@@ -62,7 +63,7 @@ def _scatter(
     include_self: bool = True,
 ) -> Value:
     if kind is None:
-        return _overwrite(b, x, dim, indices, slices)
+        return overwrite(b, x, dim, indices, slices)
     kind = _KINDS.get(kind, kind)
     if kind == "sum" and include_self:
         return x.op("sgrad.scatter_add", indices, slices, dim=dim)
@@ -338,8 +339,6 @@ RULES.update(
         aten.index_select.default: lambda b, x, dim, indices: x.gather(
             dim, indices.flatten()
         ),
-        aten.scatter_add.default: lambda b, *arguments: _scatter_along(
-            b, *arguments, "sum"
-        ),
+        aten.scatter_add.default: partial(_scatter_along, kind="sum"),
     }
 )

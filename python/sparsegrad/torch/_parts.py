@@ -16,7 +16,6 @@ from ._importer import Importer, Place, find_place, get_traced, is_free
 from ._table import aten
 from ._values import Unsupported, Value, format_type
 
-
 # All parts share one pool of memory, for as long as any of them lives.
 _DEVICES: WeakValueDictionary[bool, Devices] = WeakValueDictionary()
 

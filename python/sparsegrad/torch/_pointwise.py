@@ -218,7 +218,7 @@ RULES.update({op: _scalar(op) for op in _OPERATORS})
 RULES.update(
     {
         getattr(operator, op): _scalar_comparison(op)
-        for op in "eq ge gt le lt ne".split()
+        for op in ["eq", "ge", "gt", "le", "lt", "ne"]
     }
 )
 RULES.update(

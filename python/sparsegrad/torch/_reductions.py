@@ -271,7 +271,9 @@ def _pointwise_loss(name: str, *attributes: str) -> Rule:
     def build(
         b: Context, x: Value, target: Value, reduction: int, *numbers: Operand
     ) -> Value:
-        options = dict(zip(attributes, map(literal, numbers), strict=True))
+        options: dict[str, Any] = dict(
+            zip(attributes, map(literal, numbers), strict=True)
+        )
         pair = b.broadcast(b.promote(x), b.promote(target))
         return _loss(name, *pair, reduction=reduction, **options)
 
@@ -340,8 +342,8 @@ RULES.update(
         aten._native_batch_norm_legit.no_stats: lambda b, x, weight, bias, *options: (
             _batch_norm(b, x, weight, bias, None, None, *options)
         ),
-        aten._native_batch_norm_legit_no_training: lambda b, *arguments: _batch_norm(
-            b, *arguments[:5], False, *arguments[5:]
+        aten._native_batch_norm_legit_no_training: lambda b, x, weight, bias, mean, variance, *options: (
+            _batch_norm(b, x, weight, bias, mean, variance, False, *options)
         ),
         aten.nll_loss2d_forward: _nll_loss("nll_loss2d"),
         aten.nll_loss_forward: _nll_loss("nll_loss"),

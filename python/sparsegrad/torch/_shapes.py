@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from ._indexing import overwrite
 from ._table import RULES, Context, aten, rule
 from ._values import Operand, Size, Unsupported, Value, product, replace
 
@@ -134,7 +135,7 @@ def _slice_scatter(
     part = part.to(x.element)
     if step != 1:
         positions = b.iota(part.size(dim)) * step + begin
-        return RULES[aten.index_copy](b, x, dim, positions, part)
+        return overwrite(b, x, dim % x.rank, positions, part)
     before = [] if begin == 0 else [x.slice(dim, 0, begin)]
     after = [] if end == x.size(dim) else [x.slice(dim, end, x.size(dim))]
     return b.concat([*before, part, *after], dim)

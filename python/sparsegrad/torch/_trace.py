@@ -107,7 +107,11 @@ def trace(captured: fx.GraphModule) -> Trace:
         enable_python_dispatcher(),
         fx.traceback.preserve_node_meta(),
     ):
-        module = make_fx(run)(*map(_copy_fake, examples))
+        try:
+            module = make_fx(run)(*map(_copy_fake, examples))
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            raise Unsupported(f"tracing its ATen ops failed: {cause}") from error
     if had_autograd and replay.changed_behind_autograd():
         raise Unsupported("it changes a tensor in place where autograd does not see it")
     if replay.records != had_autograd:
