@@ -60,9 +60,11 @@ sgrad_add_sources(SparseGradTransforms Edges
   Edges/MoveToNodes.cpp
   Edges/SegmentReduction.cpp)
 sgrad_add_sources(SparseGradTransforms Fusion
+  Fusion/FuseCpuKernels.cpp
   Fusion/FuseElementwise.cpp
   Fusion/FuseKernels.cpp
-  Fusion/HoistInvariants.cpp)
+  Fusion/HoistInvariants.cpp
+  Fusion/Neighbours.cpp)
 sgrad_add_sources(SparseGradTransforms Buffers
   Buffers/Bufferize.cpp
   Buffers/PlaceReleases.cpp

@@ -58,6 +58,8 @@ static void buildTensorPipeline(OpPassManager &passes,
   if (options.optimize) {
     functions.addPass(createFuseKernelsPass());
     functions.addPass(createFuseEdgesPass());
+    if (!options.cuda)
+      functions.addPass(createFuseCpuKernelsPass());
     functions.addPass(createFuseElementwisePass());
     functions.addPass(createHoistInvariantsPass());
     functions.addPass(createSimplifyPass());

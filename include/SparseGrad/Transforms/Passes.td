@@ -335,6 +335,24 @@ def FuseKernelsPass : Sgrad_FunctionPass<"fuse-kernels"> {
   }];
 }
 
+def FuseCpuKernelsPass : Sgrad_FunctionPass<"fuse-cpu-kernels"> {
+  let summary = "Folds neighbouring ops into kernels that only the CPU has";
+  let description = [{
+    A bias and a (leaky) ReLU join the dense product before them. The transposes
+    around a sparse product, which come of multiplying by a sparse matrix from the
+    right, become a flag. The kernel then transposes one band at a time, in cache.
+
+    ```mlir
+    // Before
+    %xt = linalg.generic ins(%x) { transpose }
+    %yt = sgrad_rt.spmm %pattern, %values, %xt
+    %y = linalg.generic ins(%yt) { transpose }
+    // After
+    %y = sgrad_rt.spmm %pattern, %values, %x {by_columns = true}
+    ```
+  }];
+}
+
 def FuseElementwisePass : Sgrad_FunctionPass<"fuse-elementwise"> {
   let summary = "Fuses `linalg.generic` ops, without computing anything twice";
   let description = [{

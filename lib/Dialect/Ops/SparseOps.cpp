@@ -4,6 +4,8 @@
 #include "OpSupport.h"
 #include "SparseGrad/Dialect/Rt/PatternOps.h"
 
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
 using namespace mlir;
 
 namespace sgrad {
@@ -31,10 +33,21 @@ static Value buildConstructor(Decomposer &b, Op op, Lists... lists) {
   Values sizes =
       b.materializeIndices(b.getResultSizes().take_front(sparseRank));
   auto built = Build::create(b, b.getType<PatternType>(), getIndexListType(b),
-                             lists..., sizes);
+                             lists..., sizes, /*omit_identity=*/true);
   SparseParts parts{built.getResult(), {}, sparseRank};
-  parts.values =
-      b.scatter(built.getRows(), op.getValues(), parts.getNumEntries(b));
+  Expr count = parts.getNumEntries(b);
+  Sizes stored = replaceAt(b.getSizes(op.getValues()), 0, count);
+  Type type = getTensorType(stored, getElementType(op.getValues()));
+  auto choice = scf::IfOp::create(
+      b, type, b.materialize(b.getSize(built.getRows(), 0) == 0),
+      /*withElseRegion=*/true);
+  b.setInsertionPointToStart(choice.thenBlock());
+  scf::YieldOp::create(b, b.cast(op.getValues(), type));
+  b.setInsertionPointToStart(choice.elseBlock());
+  scf::YieldOp::create(
+      b, b.cast(b.scatter(built.getRows(), op.getValues(), count), type));
+  b.setInsertionPointAfter(choice);
+  parts.values = choice.getResult(0);
   return parts.assemble(b, op.getType());
 }
 

@@ -20,6 +20,9 @@ static void pull(ReverseSweep &sweep, Value operand, Args... args) {
 LogicalResult SpmmOp::buildVjp(ReverseSweep &sweep) {
   if (getRelu())
     return emitOpError("cannot be differentiated once its activation is fused");
+  if (getByColumns())
+    return emitOpError(
+        "cannot be differentiated once its transposes are fused");
   Emitter &b = sweep.getEmitter();
   Value g = sweep.lookup(*this), rows = g, columns = getX();
   if (getTransposed())
@@ -37,6 +40,9 @@ LogicalResult SpmmOp::buildVjp(ReverseSweep &sweep) {
 }
 
 LogicalResult SddmmOp::buildVjp(ReverseSweep &sweep) {
+  if (getByColumns())
+    return emitOpError(
+        "cannot be differentiated once its transposes are fused");
   Value g = sweep.lookup(*this);
   pull<SpmmOp>(sweep, getX(), getPattern(), g, getY(), Value(), false,
                getAlpha());

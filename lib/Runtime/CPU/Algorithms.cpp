@@ -77,19 +77,24 @@ static int64_t findOutside(CPUDevice &device, const FindOutsideArgs &args) {
   });
 }
 
-static bool areIdentical(CPUDevice &device, const AreIdenticalArgs &args) {
+bool haveSameBytes(CPUDevice &device, const void *lhs, const void *rhs,
+                   int64_t bytes) {
   constexpr int64_t kBlock = 1 << 16;
-  int64_t bytes = args.lhs.getBytes();
   std::atomic<bool> same(true);
   device.forEach(divideCeil(bytes, kBlock), kBlock / 8.0, [&](int64_t block) {
     int64_t begin = block * kBlock;
     if (same.load(std::memory_order_relaxed) &&
-        std::memcmp(args.lhs.getData<char>() + begin,
-                    args.rhs.getData<char>() + begin,
+        std::memcmp(static_cast<const char *>(lhs) + begin,
+                    static_cast<const char *>(rhs) + begin,
                     std::min(kBlock, bytes - begin)) != 0)
       same = false;
   });
   return same;
+}
+
+static bool areIdentical(CPUDevice &device, const AreIdenticalArgs &args) {
+  return haveSameBytes(device, args.lhs.getData(), args.rhs.getData(),
+                       args.lhs.getBytes());
 }
 
 static const RegisterKernels<areIdentical, findOutside> registration;

@@ -80,6 +80,73 @@ int64_t findPartition(int64_t begin, int64_t end, const Test &isBefore) {
   return begin;
 }
 
+/// Where each of `size` values, and then any larger one, starts among `count`
+/// keys that are in order.
+template <typename Key>
+Array<int32_t> findOffsets(CPUDevice &device, int64_t count, int64_t size,
+                           const Key &getKey) {
+  auto offsets = device.allocateArray<int32_t>(size + 1);
+  auto fill = [&](int64_t begin, int64_t end) {
+    int64_t next =
+        findPartition(0, count, [&](int64_t i) { return getKey(i) < begin; });
+    for (int64_t value = begin; value < end; ++value) {
+      while (next < count && getKey(next) < value)
+        ++next;
+      offsets[value] = int32_t(next);
+    }
+  };
+  device.parallelFor(size + 1, double(count + size), fill);
+  return offsets;
+}
+
+/// The inverse: the row of each entry.
+template <typename Index>
+Array<int64_t> expandOffsets(CPUDevice &device, const Index *offsets,
+                             int64_t numRows) {
+  auto rows = device.allocateArray<int64_t>(offsets[numRows]);
+  device.forEach(numRows, 4 + rows.size() / (numRows + 1.0), [&](int64_t i) {
+    std::fill(rows.data() + offsets[i], rows.data() + offsets[i + 1], i);
+  });
+  return rows;
+}
+
+/// A stable counting sort of `count` items with keys below `size`. It returns
+/// where each key starts, and the end. `place(begin, end, cursors)` must move
+/// each item i of its range, in order, to `cursors[getKey(i)]++`.
+template <typename Key, typename Place>
+Array<int32_t> sortByCounting(CPUDevice &device, int64_t count, int64_t size,
+                              const Key &getKey, const Place &place) {
+  // Each block has a histogram, which must not outweigh its items.
+  int64_t blocks = std::clamp<int64_t>(count / (size + (1 << 14)), 1,
+                                       device.getNumThreads());
+  auto getBegin = [&](int64_t block) {
+    return int32_t(count * block / blocks);
+  };
+  auto cursors = device.allocateArray<int32_t>(blocks * size);
+  double cost = 4.0 * count / blocks;
+  device.forEach(blocks, cost, [&](int64_t block) {
+    int32_t *own = cursors.data() + block * size;
+    std::fill_n(own, size, 0);
+    for (int32_t i = getBegin(block), end = getBegin(block + 1); i < end; ++i)
+      ++own[getKey(i)];
+  });
+  auto offsets = device.allocateArray<int32_t>(size + 1);
+  int32_t start = 0;
+  for (int64_t key = 0; key < size; ++key) {
+    offsets[key] = start;
+    for (int64_t block = 0; block < blocks; ++block)
+      start += std::exchange(cursors[block * size + key], start);
+  }
+  offsets[size] = start;
+  device.forEach(blocks, cost, [&](int64_t block) {
+    place(getBegin(block), getBegin(block + 1), cursors.data() + block * size);
+  });
+  return offsets;
+}
+
+bool haveSameBytes(CPUDevice &device, const void *lhs, const void *rhs,
+                   int64_t bytes);
+
 /// Sets `result` to the sum, in order and in f64, of the arrays of its size
 /// that `partials` holds.
 void sumPartials(CPUDevice &device, const Buffer &partials,

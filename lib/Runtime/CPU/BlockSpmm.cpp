@@ -1,6 +1,7 @@
 //===- BlockSpmm.cpp - Sparse times dense, by blocks ----------------------===//
 //
-// The rows of a block row have the same columns. So each gathered row of x is
+// In a BSR matrix, or a mesh with several unknowns at each node, neighbouring
+// rows have the same columns. So each gathered row of x is
 // loaded once for a tile of rows, whose sums stay in registers. For a vector x,
 // the block row's part of it is copied once, and the rest is dense dot
 // products. Values stay in row-major order, and sums run along each row.
@@ -21,7 +22,7 @@ namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 template <typename T>
 struct BlockRow {
   using A = Accumulator<T>;
-  static constexpr int64_t kAhead = 24;
+  static constexpr int64_t kAhead = 16;
 
   /// `kRows` rows from `first`, times `kVectors` vectors of features from
   /// `start`.
@@ -31,27 +32,32 @@ struct BlockRow {
     SGRAD_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i)
       sums[i] = hn::Zero(d);
-    const T *weights = values + first * length, *strip = x + start;
+    const T *weights = values + first * valueStride, *strip = x + start;
     for (int64_t j = 0; j < length; ++j) {
       // Past its end, a row goes on with the next block row.
       int64_t ahead =
           j + kAhead + (j + kAhead < length ? 0 : (height - 1) * length);
+      if (prefetches) {
+        SGRAD_UNROLL
+        for (int v = 0; v < kVectors; ++v)
+          __builtin_prefetch(strip + columns[ahead] * xStride + v * kLanes<D>);
+      }
       hn::Vec<D> row[kVectors];
       SGRAD_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        __builtin_prefetch(strip + columns[ahead] * width + v * kLanes<D>);
-        row[v] = loadWidened(d, strip + columns[j] * width + v * kLanes<D>);
+        row[v] = loadWidened(d, strip + columns[j] * xStride + v * kLanes<D>);
         keepInRegister(row[v]);
       }
       SGRAD_UNROLL
       for (int i = 0; i < kRows * kVectors; ++i)
-        sums[i] = hn::MulAdd(hn::Set(d, A(weights[i / kVectors * length + j])),
-                             row[i % kVectors], sums[i]);
+        sums[i] =
+            hn::MulAdd(hn::Set(d, A(weights[i / kVectors * valueStride + j])),
+                       row[i % kVectors], sums[i]);
     }
     SGRAD_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i)
       storeRounded(sums[i], d,
-                   out + (first + i / kVectors) * width + start +
+                   out + (first + i / kVectors) * outStride + start +
                        i % kVectors * kLanes<D>);
   }
 
@@ -79,12 +85,12 @@ struct BlockRow {
     SGRAD_UNROLL
     for (int r = 0; r < kRows; ++r)
       sums[r] = hn::Zero(d);
-    const T *weights = values + first * length;
+    const T *weights = values + first * valueStride;
     int64_t j = 0;
     for (; j + lanes <= length; j += lanes) {
       SGRAD_UNROLL
       for (int r = 0; r < kRows; ++r)
-        sums[r] = hn::MulAdd(loadWidened(d, weights + r * length + j),
+        sums[r] = hn::MulAdd(loadWidened(d, weights + r * valueStride + j),
                              loadWidened(d, gathered + j), sums[r]);
     }
     A totals[kRows];
@@ -94,7 +100,7 @@ struct BlockRow {
     for (; j < length; ++j) {
       SGRAD_UNROLL
       for (int r = 0; r < kRows; ++r)
-        totals[r] += A(weights[r * length + j]) * A(gathered[j]);
+        totals[r] += A(weights[r * valueStride + j]) * A(gathered[j]);
     }
     std::copy_n(totals, kRows, out + first);
   }
@@ -112,7 +118,7 @@ struct BlockRow {
   }
 
   void multiply() const {
-    T gathered[kMaxBlockRowLength];
+    T gathered[kMaxSegmentEntries];
     for (int64_t j = 0; width == 1 && j < length; ++j)
       gathered[j] = x[columns[j]];
     multiplyFrom<4>(0, gathered);
@@ -121,38 +127,46 @@ struct BlockRow {
   /// [height, length], and [length].
   const T *values;
   const int32_t *columns;
-  int64_t height, length;
+  int64_t height, length, valueStride;
   /// [all columns, width], and [height, width].
   const T *x;
   T *out;
-  int64_t width;
+  int64_t width, xStride, outStride;
+  bool prefetches;
 };
 
 template <typename T>
-static void walkBlockRowsOf(const Product &product, const CompressedRows &rows,
-                            int64_t height, int64_t begin, int64_t end) {
-  Band band{0, 1, 0, product.width, nullptr, 0, false, false, nullptr};
-  for (int64_t row = divideCeil(begin, height) * height; row < end;
-       row += height) {
-    int64_t first = rows.offsets[row];
-    BlockRow<T>{static_cast<const T *>(product.values) + first,
-                &rows.columns[first],
-                height,
-                rows.offsets[row + 1] - first,
-                static_cast<const T *>(product.gathered),
-                static_cast<T *>(product.sums) + row * product.width,
-                product.width}
+static void walkBlocksOf(const Product &product, const Band &band,
+                         int64_t begin, int64_t end) {
+  const Route &route = *band.route;
+  const int64_t step = product.valueOrder != ValueOrder::Any;
+  for (int64_t row = route.chunks[begin].firstSegment;
+       row < route.chunks[end].firstSegment; ++row) {
+    const Segment &top = route.segments[row];
+    if (!top.height)
+      continue;
+    BlockRow<T>{product.values.getData<T>() + top.position * step,
+                &route.columns[top.position],
+                top.height,
+                top.length,
+                top.length * step,
+                static_cast<const T *>(band.gathered),
+                static_cast<T *>(band.sums) + row * band.stride,
+                band.width,
+                band.gatheredStride,
+                band.stride,
+                band.prefetch}
         .multiply();
-    for (int64_t i = 0; product.hasEpilogue() && i < height; ++i)
+    for (int64_t i = 0; product.hasEpilogue() && i < top.height; ++i)
       finishRow<T>(product, band, row + i);
   }
 }
 
-/// The block rows that start at the rows [begin, end).
-static void walkBlockRows(const Product &product, const CompressedRows &rows,
-                          int64_t height, int64_t begin, int64_t end) {
+/// The blocks that start in the chunks [begin, end).
+static void walkBlocks(const Product &product, const Band &band, int64_t begin,
+                       int64_t end) {
   dispatchFloat(product.element, [&](auto zero) {
-    walkBlockRowsOf<decltype(zero)>(product, rows, height, begin, end);
+    walkBlocksOf<decltype(zero)>(product, band, begin, end);
   });
 }
 
@@ -162,33 +176,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace sgrad::runtime::cpu {
 
-HWY_EXPORT(walkBlockRows);
+HWY_EXPORT(walkBlocks);
 
-namespace {
-struct LongestRow {
-  int64_t length = 0;
-};
-} // namespace
-
-bool runBlockProduct(CPUDevice &device, const Product &product,
-                     const Pattern &pattern, int64_t height) {
-  const CompressedRows &rows = getCompressedRows(device, pattern);
-  const auto &longest = pattern.memoize<LongestRow>({}, [&] {
-    LongestRow found;
-    for (int64_t row = 0; row < rows.numRows; ++row)
-      found.length = std::max<int64_t>(found.length, rows.offsets[row + 1] -
-                                                         rows.offsets[row]);
-    return found;
-  });
-  if (longest.length > kMaxBlockRowLength || product.heads != 1 ||
-      !product.width)
-    return false;
-  parallelForRows(
-      device, rows, product.width + 1, [&](int64_t begin, int64_t end) {
-        HWY_DYNAMIC_DISPATCH(walkBlockRows)(product, rows, height, begin, end);
-      });
-  return true;
-}
+ProductKernel getBlockKernel() { return HWY_DYNAMIC_DISPATCH(walkBlocks); }
 
 } // namespace sgrad::runtime::cpu
 #endif

@@ -7,14 +7,8 @@
 
 namespace sgrad::runtime::cpu {
 
-/// A longer row has to be cut, to be shared out and so that its sum cannot
-/// drift.
-constexpr int64_t kMaxBlockRowLength = kMaxChunkEntries;
-
-/// Computes the sums of `product`, where each `height` rows of `pattern` have
-/// the same columns. Returns false if it leaves them to `runProduct`.
-bool runBlockProduct(CPUDevice &device, const Product &product,
-                     const Pattern &pattern, int64_t height);
+/// Computes the sums of a product that `usesBlocks`.
+ProductKernel getBlockKernel();
 
 } // namespace sgrad::runtime::cpu
 

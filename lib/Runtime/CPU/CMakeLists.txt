@@ -3,18 +3,8 @@ target_sources(SparseGradRuntime PRIVATE ${sources})
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(hwy 1.0.3 REQUIRED)
-
-# Debian's default OpenBLAS has a thread pool of its own, which would compete
-# with OpenMP's.
-find_library(SGRAD_OPENBLAS_LIBRARY openblas REQUIRED
-  PATH_SUFFIXES openblas-openmp)
-find_path(SGRAD_OPENBLAS_INCLUDE_DIR openblas_config.h REQUIRED
-  PATH_SUFFIXES openblas-openmp openblas)
-
-target_include_directories(SparseGradRuntime SYSTEM PRIVATE
-  ${SGRAD_OPENBLAS_INCLUDE_DIR})
 target_link_libraries(SparseGradRuntime PRIVATE
-  OpenMP::OpenMP_CXX hwy::hwy ${SGRAD_OPENBLAS_LIBRARY} ${CMAKE_DL_LIBS})
+  OpenMP::OpenMP_CXX hwy::hwy ${CMAKE_DL_LIBS})
 
 # The kernels keep vectors in arrays, which needs a static size. Of x86's
 # targets, they gain from AVX2 and AVX-512, and SSE4 stands for the older ones.

@@ -17,14 +17,14 @@ public:
       : Pattern(DeviceKind::CPU, std::move(shape), numEntries),
         levels(std::move(levels)) {}
 
+private:
+  friend const Levels &getLevels(CPUDevice &device, const Pattern &pattern);
+
+  /// Empty if the pattern was made of compressed rows.
   const Levels levels;
 };
 
-inline const Levels &getLevels(const Pattern &pattern) {
-  if (pattern.getDeviceKind() != DeviceKind::CPU)
-    fail("a sparse tensor is on a GPU, but is used on the CPU");
-  return static_cast<const CPUPattern &>(pattern).levels;
-}
+const Levels &getLevels(CPUDevice &device, const Pattern &pattern);
 
 /// Orders entry `i` of `lhs` against entry `j` of `rhs`: -1, 0 or 1.
 inline int compareEntries(const Levels &lhs, int64_t i, const Levels &rhs,

@@ -1,7 +1,7 @@
 //===- Coalesce.cpp - Building patterns from users' data ------------------===//
 
 #include "CPU/Algorithms.h"
-#include "CPU/CPUPattern.h"
+#include "CPU/CompressedRows.h"
 #include "Checks.h"
 #include "SparseGrad/Runtime/Kernels/Pattern.h"
 
@@ -26,15 +26,25 @@ Array<int64_t> readLevel(CPUDevice &device, const Buffer &indices,
   return level;
 }
 
+/// For a list that was canonical already.
+Coalesced keepOrder(CPUDevice &device, const PatternRef &pattern,
+                    bool omitsIdentity) {
+  return {pattern,
+          tabulate<int64_t>(device,
+                            omitsIdentity ? 0 : pattern->getNumEntries(),
+                            [](int64_t i) { return i; })
+              .getBuffer(),
+          /*wasCanonical=*/true};
+}
+
 Coalesced coalesce(CPUDevice &device, Levels levels, const Shape &shape,
-                   int64_t count) {
+                   int64_t count, bool omitsIdentity) {
   if (findFirst(device, std::max<int64_t>(count - 1, 0), [&](int64_t i) {
         return compareEntries(levels, i, levels, i + 1) >= 0;
       }) < 0)
-    return {makeRef<CPUPattern>(shape, count, std::move(levels)),
-            tabulate<int64_t>(device, count, [](int64_t i) { return i; })
-                .getBuffer(),
-            /*wasCanonical=*/true};
+    return keepOrder(device,
+                     makeRef<CPUPattern>(shape, count, std::move(levels)),
+                     omitsIdentity);
 
   Array<int32_t> order =
       sortEntries(device, levels, shape, count, levels.size());
@@ -54,10 +64,9 @@ Coalesced coalesce(CPUDevice &device, Levels levels, const Shape &shape,
           positions.getBuffer()};
 }
 
-/// The row of each of `count` entries.
 template <typename Index>
-Array<int64_t> expandOffsets(CPUDevice &device, const Index *offsets,
-                             int64_t numRows, int64_t count) {
+void checkOffsets(CPUDevice &device, const Index *offsets, int64_t numRows,
+                  int64_t count) {
   if (offsets[0] != 0)
     fail("row offsets must start at 0, but start at ", offsets[0]);
   int64_t row = findFirst(
@@ -68,11 +77,53 @@ Array<int64_t> expandOffsets(CPUDevice &device, const Index *offsets,
   if (offsets[numRows] != count)
     fail("row offsets must end at the number of entries, ", count,
          ", but end at ", offsets[numRows]);
-  auto rows = device.allocateArray<int64_t>(count);
-  device.forEach(numRows, 4 + count / (numRows + 1.0), [&](int64_t i) {
-    std::fill(rows.data() + offsets[i], rows.data() + offsets[i + 1], i);
+}
+
+/// Copies the columns in one pass, and tells whether they are canonical: all in
+/// range, and not rising only where a row starts.
+template <typename Index>
+bool copyColumns(CPUDevice &device, const Index *columns,
+                 const CompressedRows &matrix) {
+  using Unsigned = std::make_unsigned_t<Index>;
+  const int32_t *offsets = matrix.offsets.data();
+  int32_t *copy = matrix.columns.data();
+  const auto size = Unsigned(matrix.numColumns);
+  std::atomic<bool> isCanonical(true);
+  parallelForRows(device, matrix, 2, [&](int64_t begin, int64_t end) {
+    const int32_t first = offsets[begin], last = offsets[end];
+    int32_t outside = 0, falls = 0;
+    for (int32_t i = first; i < last; ++i) {
+      outside |= Unsigned(columns[i]) >= size;
+      copy[i] = int32_t(columns[i]);
+    }
+    for (int32_t i = first + 1; i < last; ++i)
+      falls += copy[i] <= copy[i - 1];
+    for (int64_t row = begin + 1; row < end; ++row)
+      if (int32_t i = offsets[row]; i > first && i < offsets[row + 1])
+        falls -= copy[i] <= copy[i - 1];
+    if (outside || falls)
+      isCanonical = false;
   });
-  return rows;
+  return isCanonical;
+}
+
+/// The pattern of a matrix that needs no sorting, or null.
+PatternRef adoptRows(CPUDevice &device, const FromOffsetsArgs &args) {
+  const Shape &shape = args.sizes;
+  int64_t count = args.columns.getNumElements();
+  if (shape.size() != 2 || std::max({shape[0], shape[1], count}) > kMaxEntries)
+    return nullptr;
+  CompressedRows matrix{
+      shape[0], shape[1], {}, allocateColumns(device, count), {}};
+  matrix.offsets = dispatchIndex(args.offsets.getElement(), [&](auto zero) {
+    const auto *offsets = args.offsets.getData<decltype(zero)>();
+    return tabulate<int32_t>(device, shape[0] + 1,
+                             [=](int64_t i) { return offsets[i]; });
+  });
+  bool isCanonical = dispatchIndex(args.columns.getElement(), [&](auto zero) {
+    return copyColumns(device, args.columns.getData<decltype(zero)>(), matrix);
+  });
+  return isCanonical ? makePattern(matrix) : nullptr;
 }
 
 } // namespace
@@ -134,23 +185,30 @@ static Coalesced fromCoordinates(CPUDevice &device,
   for (size_t dim = 0; dim < shape.size(); ++dim)
     levels.push_back(
         readLevel(device, args.coordinates, dim * count, count, shape, dim));
-  return coalesce(device, std::move(levels), shape, count);
+  return coalesce(device, std::move(levels), shape, count, args.omitIdentity);
 }
 
 static Coalesced fromOffsets(CPUDevice &device, const FromOffsetsArgs &args) {
   const Shape &shape = args.sizes;
   int64_t numRows = checkOffsetList(args.offsets, args.columns, shape);
   int64_t count = args.columns.getNumElements();
+  dispatchIndex(args.offsets.getElement(), [&](auto zero) {
+    checkOffsets(device, args.offsets.getData<decltype(zero)>(), numRows,
+                 count);
+  });
+  if (PatternRef pattern = adoptRows(device, args))
+    return keepOrder(device, pattern, args.omitIdentity);
+
   Shape rowShape(shape.begin(), shape.end() - 1);
   Array<int64_t> rows =
       dispatchIndex(args.offsets.getElement(), [&](auto zero) {
         return expandOffsets(device, args.offsets.getData<decltype(zero)>(),
-                             numRows, count);
+                             numRows);
       });
   Levels levels = unravel(device, std::move(rows), rowShape);
   levels.push_back(
       readLevel(device, args.columns, 0, count, shape, rowShape.size()));
-  return coalesce(device, std::move(levels), shape, count);
+  return coalesce(device, std::move(levels), shape, count, args.omitIdentity);
 }
 
 static PatternRef fromMask(CPUDevice &device, const FromMaskArgs &args) {
@@ -164,7 +222,7 @@ static PatternRef fromMask(CPUDevice &device, const FromMaskArgs &args) {
 }
 
 static Buffer getCoordinates(CPUDevice &device, const CoordinatesArgs &args) {
-  return getLevels(args.pattern).at(args.level).getBuffer();
+  return getLevels(device, args.pattern).at(args.level).getBuffer();
 }
 
 static const RegisterKernels<fromCoordinates, fromOffsets, fromMask,

@@ -22,6 +22,13 @@ struct CompressedRows {
   Array<int32_t> entries;
 };
 
+/// Room for `count` columns, with their padding set.
+Array<int32_t> allocateColumns(CPUDevice &device, int64_t count);
+
+/// The pattern of a matrix whose rows are sorted and have no duplicates. It
+/// holds nothing else until its coordinates are asked for.
+PatternRef makePattern(const CompressedRows &matrix);
+
 CompressedRows compressRows(CPUDevice &device, const Pattern &pattern,
                             bool transposed);
 

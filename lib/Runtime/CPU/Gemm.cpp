@@ -1,8 +1,7 @@
-//===- Gemm.cpp - Dense products through BLAS -----------------------------===//
+//===- Gemm.cpp - Dense products ------------------------------------------===//
 //
-// BLAS multiplies one tile on one thread. The tiles follow from the sizes
-// alone, so the result does not depend on the number of threads, and calls from
-// several threads never share the library's own team.
+// Each task multiplies one tile. The tiles follow from the sizes alone, so the
+// result does not depend on the number of threads.
 //
 //===----------------------------------------------------------------------===//
 
@@ -10,12 +9,53 @@
 
 #include "CPU/Algorithms.h"
 #include "CPU/CPUDevice.h"
-#include "CPU/OpenBlas.h"
 #include "SparseGrad/Runtime/Kernels/Product.h"
 
 #include <algorithm>
 
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "CPU/Gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace sgrad::runtime::cpu::HWY_NAMESPACE {
+
+template <typename T>
+static void finishRowsOf(const LinearArgs &args, T *out, int64_t rows,
+                         int64_t first, int64_t columns) {
+  const T *__restrict bias = args.bias.getData<T>() + first;
+  const auto slope = T(args.negativeSlope);
+  const bool relu = args.relu;
+  for (; rows--; out += args.bias.getSize(0)) {
+    for (int64_t j = 0; j < columns; ++j)
+      out[j] += bias[j];
+    for (int64_t j = 0; relu && slope == 0 && j < columns; ++j)
+      out[j] = out[j] <= 0 ? 0 : out[j];
+    for (int64_t j = 0; relu && slope != 0 && j < columns; ++j)
+      out[j] *= out[j] > 0 ? 1 : slope;
+  }
+}
+
+/// Applies the bias and the activation to a tile whose columns start at
+/// `first`.
+static void finishRows(const LinearArgs &args, void *tile, int64_t rows,
+                       int64_t first, int64_t columns) {
+  dispatchFloat(args.bias.getElement(), [&](auto zero) {
+    finishRowsOf(args, static_cast<decltype(zero) *>(tile), rows, first,
+                 columns);
+  });
+}
+
+} // namespace sgrad::runtime::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace sgrad::runtime::cpu {
+
+HWY_EXPORT(finishRows);
+
 namespace {
 
 struct Tiling {
@@ -51,12 +91,17 @@ Tiling chooseTiling(int64_t batches, int64_t m, int64_t n, int64_t k) {
 }
 
 template <typename T>
-void multiplyTiles(CPUDevice &device, int64_t batches, int64_t m, int64_t n,
-                   int64_t k, MatrixRef<T> lhs, MatrixRef<T> rhs,
+void multiplyTiles(CPUDevice &device, const LinearArgs &args, int64_t k,
                    const Buffer &result) {
-  Tiling tile = chooseTiling(batches, m, n, k);
+  const int64_t m = result.getSize(-2), n = result.getSize(-1);
+  const int64_t size = result.getNumElements(), batches = size / (m * n);
+  MatrixRef<T> lhs{args.lhs.getData<T>(), args.lhs.getSize(-1),
+                   args.transposeLhs};
+  MatrixRef<T> rhs{args.rhs.getData<T>(), args.rhs.getSize(-1),
+                   args.transposeRhs};
+  Tiling tile = chooseTiling(batches, m, n, std::max<int64_t>(k, 1));
   int64_t down = divideCeil(m, tile.rows), across = divideCeil(n, tile.columns);
-  int64_t layers = divideCeil(k, tile.depth), size = batches * m * n;
+  int64_t layers = k ? divideCeil(k, tile.depth) : 0;
   Array<T> partials;
   if (layers > 1)
     partials = device.allocateArray<T>(checkedProduct(layers, size));
@@ -72,65 +117,43 @@ void multiplyTiles(CPUDevice &device, int64_t batches, int64_t m, int64_t n,
     MatrixRef<T> a = lhs.from(row, inner), b = rhs.from(inner, column);
     a.data += batch * m * k;
     b.data += batch * k * n;
-    serialGemm(std::min(tile.rows, m - row), std::min(tile.columns, n - column),
-               std::min(tile.depth, k - inner), a, b,
-               out + layer * size + (batch * m + row) * n + column, n);
+    int64_t rows = std::min(tile.rows, m - row);
+    int64_t columns = std::min(tile.columns, n - column);
+    T *to = out + layer * size + (batch * m + row) * n + column;
+    serialGemm(rows, columns, std::min(tile.depth, k - inner), a, b, to, n);
+    if (args.bias && layers == 1)
+      HWY_DYNAMIC_DISPATCH(finishRows)(args, to, rows, column, columns);
   });
   if (partials)
     sumPartials(device, partials.getBuffer(), result);
+  if (args.bias && layers != 1)
+    HWY_DYNAMIC_DISPATCH(finishRows)(args, result.getData(), batches * m, 0, n);
 }
 
 } // namespace
 
-template <typename T>
-void serialGemm(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
-                MatrixRef<T> rhs, T *out, int64_t outStride, bool accumulate) {
-  if (!m || !n)
-    return;
-  // With few rows, packing the right factor would cost as much as the product.
-  constexpr int64_t kMaxThin = 256, kMinRows = 16;
-  if (k > 0 && n <= kMaxThin && m >= kMinRows)
-    return thinGemm(m, n, k, lhs, rhs, out, outStride, accumulate);
-  int64_t largest = std::max({m, n, k, lhs.stride, rhs.stride, outStride});
-  if (largest > std::numeric_limits<blasint>::max())
-    fail("a dense product takes rows of at most ",
-         std::numeric_limits<blasint>::max(), " elements, but got ", largest);
-  ForkGuard guard;
-  BlasScope scope;
-  BlasScope::getGemm(T())(
-      CblasRowMajor, lhs.transposed ? CblasTrans : CblasNoTrans,
-      rhs.transposed ? CblasTrans : CblasNoTrans, m, n, k, 1, lhs.data,
-      std::max<int64_t>(lhs.stride, 1), rhs.data,
-      std::max<int64_t>(rhs.stride, 1), accumulate, out, outStride);
-}
-
-template void serialGemm(int64_t, int64_t, int64_t, MatrixRef<float>,
-                         MatrixRef<float>, float *, int64_t, bool);
-template void serialGemm(int64_t, int64_t, int64_t, MatrixRef<double>,
-                         MatrixRef<double>, double *, int64_t, bool);
-
-static Buffer gemm(CPUDevice &device, const GemmArgs &args) {
+/// Here the bias may be absent, and the activation is then left out too.
+static Buffer linear(CPUDevice &device, const LinearArgs &args) {
   const Buffer &lhs = args.lhs;
-  int64_t m = lhs.getSize(args.transposeLhs ? -1 : -2);
   int64_t k = lhs.getSize(args.transposeLhs ? -2 : -1);
-  int64_t n = args.rhs.getSize(args.transposeRhs ? -2 : -1);
   Shape shape = lhs.getShape();
-  shape[shape.size() - 2] = m;
-  shape.back() = n;
-  if (!lhs.getNumElements() || !n)
-    return device.allocateZeros(lhs.getElement(), shape);
-  Buffer result = device.allocate(lhs.getElement(), shape);
-  dispatchFloat(lhs.getElement(), [&](auto zero) {
-    using T = decltype(zero);
-    multiplyTiles<T>(
-        device, lhs.getNumElements(0, lhs.getRank() - 2), m, n, k,
-        {lhs.getData<T>(), lhs.getSize(-1), args.transposeLhs},
-        {args.rhs.getData<T>(), args.rhs.getSize(-1), args.transposeRhs},
-        result);
-  });
+  shape[shape.size() - 2] = lhs.getSize(args.transposeLhs ? -1 : -2);
+  shape.back() = args.rhs.getSize(args.transposeRhs ? -2 : -1);
+  Buffer result = k ? device.allocate(lhs.getElement(), shape)
+                    : device.allocateZeros(lhs.getElement(), shape);
+  if (result.getNumElements())
+    dispatchFloat(lhs.getElement(), [&](auto zero) {
+      multiplyTiles<decltype(zero)>(device, args, k, result);
+    });
   return result;
 }
 
-static const RegisterKernels<gemm> registration;
+static Buffer gemm(CPUDevice &device, const GemmArgs &args) {
+  return linear(device, {args.lhs, args.rhs, /*bias=*/{}, args.transposeLhs,
+                         args.transposeRhs});
+}
+
+static const RegisterKernels<gemm, linear> registration;
 
 } // namespace sgrad::runtime::cpu
+#endif

@@ -23,16 +23,11 @@ struct MatrixRef {
 };
 
 /// Sets or adds to `out` [m, n] the product of `lhs` [m, k] and `rhs` [k, n],
-/// on the calling thread alone. `T` is float or double.
+/// on the calling thread alone. `T` is float or double, and no size is zero.
 template <typename T>
 void serialGemm(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
                 MatrixRef<T> rhs, T *out, int64_t outStride,
                 bool accumulate = false);
-
-/// The same without BLAS, for a k that is not zero. It suits a small n.
-template <typename T>
-void thinGemm(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
-              MatrixRef<T> rhs, T *out, int64_t outStride, bool accumulate);
 
 } // namespace sgrad::runtime::cpu
 

@@ -1,6 +1,6 @@
 //===- Group.cpp - Grouping positions by index ----------------------------===//
 //
-// A stable radix sort, in parallel. Indices that are in order already skip it.
+// A stable sort, in parallel. Indices that are in order already skip it.
 //
 //===----------------------------------------------------------------------===//
 
@@ -10,42 +10,46 @@
 
 namespace sgrad::runtime::cpu {
 
-/// Where each of `size` values, and then any larger one, starts in `sorted`.
-template <typename Key>
-static Buffer findOffsets(CPUDevice &device, const Key *sorted, int64_t count,
-                          int64_t size) {
-  auto offsets = device.allocateArray<int32_t>(size + 1);
-  device.parallelFor(size + 1, double(count + size),
-                     [&](int64_t begin, int64_t end) {
-                       int64_t next = findPartition(0, count, [&](int64_t i) {
-                         return int64_t(sorted[i]) < begin;
-                       });
-                       for (int64_t value = begin; value < end; ++value) {
-                         while (next < count && int64_t(sorted[next]) < value)
-                           ++next;
-                         offsets[value] = int32_t(next);
-                       }
-                     });
-  return offsets.getBuffer();
-}
-
 template <typename Index>
 static GroupResults groupIndices(CPUDevice &device, const GroupArgs &args) {
+  // One pass of counting writes to as many places at once as there are groups,
+  // which is fast while they all stay in cache.
+  constexpr int64_t kMaxCounted = 1 << 16;
   const Index *indices = args.indices.getData<Index>();
   const int64_t count = args.indices.getNumElements(), size = args.size;
   checkGroupable(count);
+  auto getKey = [=](int64_t i) {
+    return int64_t(std::min<uint64_t>(indices[i], size));
+  };
   if (args.sorted)
     return {device.allocateArray<int32_t>(0).getBuffer(),
-            findOffsets(device, indices, count, size)};
+            findOffsets(device, count, size, [=](int64_t i) {
+              return int64_t(indices[i]);
+            }).getBuffer()};
+
+  bool isSorted =
+      findFirst(device, std::max<int64_t>(count - 1, 0),
+                [&](int64_t i) { return getKey(i) > getKey(i + 1); }) < 0;
+  if (!isSorted && size <= kMaxCounted) {
+    auto order = device.allocateArray<int32_t>(count);
+    Array<int32_t> starts = sortByCounting(
+        device, count, size + 1, getKey,
+        [&, to = order.data()](int32_t begin, int32_t end, int32_t *cursors) {
+          for (int32_t i = begin; i < end; ++i)
+            to[cursors[getKey(i)]++] = i;
+        });
+    return {order.getBuffer(), starts.getBuffer().reshape({size + 1})};
+  }
   auto order =
       tabulate<int32_t>(device, count, [](int64_t i) { return int32_t(i); });
-  auto keys = tabulate<uint64_t>(device, count, [&](int64_t i) {
-    return std::min<uint64_t>(indices[i], size);
-  });
-  if (findFirst(device, std::max<int64_t>(count - 1, 0),
-                [&](int64_t i) { return keys[i] > keys[i + 1]; }) >= 0)
-    sortByKey(device, keys, order, countBits(size + 1));
-  return {order.getBuffer(), findOffsets(device, keys.data(), count, size)};
+  if (isSorted)
+    return {order.getBuffer(),
+            findOffsets(device, count, size, getKey).getBuffer()};
+  auto keys = tabulate<uint64_t>(device, count, getKey);
+  sortByKey(device, keys, order, countBits(size + 1));
+  return {order.getBuffer(), findOffsets(device, count, size, [&](int64_t i) {
+                               return int64_t(keys[i]);
+                             }).getBuffer()};
 }
 
 static GroupResults group(CPUDevice &device, const GroupArgs &args) {

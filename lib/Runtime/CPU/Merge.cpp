@@ -13,7 +13,8 @@ namespace {
 /// the complement of the entry that it would come before.
 Array<int32_t> locate(CPUDevice &device, const Pattern &needles,
                       const Pattern &haystack) {
-  const Levels &sought = getLevels(needles), &among = getLevels(haystack);
+  const Levels &sought = getLevels(device, needles),
+               &among = getLevels(device, haystack);
   int64_t count = needles.getNumEntries(), size = haystack.getNumEntries();
   auto places = device.allocateArray<int32_t>(count);
   device.parallelFor(count, 16.0 * count, [&](int64_t begin, int64_t end) {
@@ -51,10 +52,11 @@ static PatternRef unite(CPUDevice &device, const UniteArgs &args) {
     return &rhs;
   checkNumEntries(count);
 
+  const Levels &lefts = getLevels(device, lhs),
+               &rights = getLevels(device, rhs);
   Levels levels(lhs.getRank());
   device.forEach(lhs.getRank(), 4.0 * count, [&](int64_t level) {
-    const Array<int64_t> &left = getLevels(lhs)[level];
-    const Array<int64_t> &right = getLevels(rhs)[level];
+    const Array<int64_t> &left = lefts[level], &right = rights[level];
     levels[level] = device.allocateArray<int64_t>(count);
     int64_t *out = levels[level].data(), *next = left.begin();
     for (int64_t entry : added) {
@@ -79,7 +81,7 @@ static PatternRef intersect(CPUDevice &device, const IntersectArgs &args) {
       findAll(device, places.size(), [&](int64_t i) { return places[i] >= 0; });
   if (shared.size() == lhs.getNumEntries())
     return &lhs;
-  return pickEntries(device, getLevels(lhs), lhs.getShape(), shared);
+  return pickEntries(device, getLevels(device, lhs), lhs.getShape(), shared);
 }
 
 static Buffer align(CPUDevice &device, const AlignArgs &args) {
@@ -108,7 +110,7 @@ static bool areEqual(CPUDevice &device, const AreEqualArgs &args) {
   const Pattern &rhs = args.rhs;
   if (&lhs == &rhs)
     return true;
-  const Levels &left = getLevels(lhs), &right = getLevels(rhs);
+  const Levels &left = getLevels(device, lhs), &right = getLevels(device, rhs);
   return lhs.getShape() == rhs.getShape() &&
          lhs.getNumEntries() == rhs.getNumEntries() &&
          std::equal(left.begin(), left.end(), right.begin(),

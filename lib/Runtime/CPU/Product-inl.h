@@ -15,6 +15,7 @@
 #define SPARSEGRAD_CPU_PRODUCT_INL_H
 #endif
 
+#include "CPU/Detour.h"
 #include "CPU/Product.h"
 #include "CPU/Simd-inl.h"
 
@@ -30,56 +31,77 @@ class ChunkWalk {
 
 public:
   ChunkWalk(const Product &product, const Band &band, int64_t chunk)
-      : product(product), band(band), plan(*product.plan),
-        first(plan.chunks[chunk]), last(plan.chunks[chunk + 1]) {}
+      : product(product), band(band), plan(*product.plan), route(*band.route),
+        first(route.chunks[chunk]), last(route.chunks[chunk + 1]),
+        segments(&route.segments[first.firstSegment]),
+        segmentsEnd(&route.segments[last.firstSegment]) {}
 
   void run() {
-    const int64_t heads = product.heads;
-    const int64_t count = last.firstPosition - first.firstPosition;
-    // Values and dots that are not consecutive pass through these.
+    // Values and dots that are not consecutive pass through these. That happens
+    // only on the plan's own route, where a chunk has consecutive positions.
     T weightBuffer[kSums ? kMaxChunkEntries : 1];
     A dotBuffer[kDots ? kMaxChunkEntries : 1];
+    const int64_t heads = product.heads, origin = first.firstColumn;
+    const int64_t count = last.firstColumn - origin;
     for (head = 0; head < band.heads; ++head) {
-      int64_t base = first.firstPosition * heads + band.firstHead + head;
-      if constexpr (kSums) {
-        const auto *values = static_cast<const T *>(product.values);
-        weights = weightBuffer;
-        if (!product.valuesInOrder) {
-          gatherValues(values + band.firstHead + head, heads, plan.entries,
-                       first.firstPosition, last.firstPosition, weightBuffer);
-        } else if (heads == 1) {
-          weights = values + base;
-        } else {
-          for (int64_t i = 0; i < count; ++i)
-            weightBuffer[i] = values[base + i * heads];
-        }
-      }
+      if constexpr (kSums)
+        findWeights(weightBuffer);
       if constexpr (kDots) {
-        T *out = static_cast<T *>(product.dots) + base;
+        T *out = product.dots.getData<T>() + band.firstHead + head;
         bool isBuffered = kRounds || heads > 1;
         dots = isBuffered ? dotBuffer : reinterpret_cast<A *>(out);
+        dotOrigin = isBuffered ? origin : 0;
         for (int64_t i = 0; isBuffered && band.start && i < count; ++i)
-          dots[i] = out[i * heads];
+          dots[i] = out[(origin + i) * heads];
         walkHead(hn::ScalableTag<A>());
-        auto alpha = A(product.epilogue.alpha);
-        if (alpha != 1 && band.start + band.width == product.width)
-          for (int64_t i = 0; i < count; ++i)
-            dots[i] *= alpha;
+        if (product.epilogue.alpha != 1 &&
+            band.start + band.width == product.width)
+          scaleDots();
         for (int64_t i = 0; isBuffered && i < count; ++i)
-          out[i * heads] = T(dots[i]);
+          out[(origin + i) * heads] = T(dots[i]);
       } else {
         walkHead(hn::ScalableTag<A>());
       }
     }
     if (kSums && product.hasEpilogue())
-      for (int64_t i = first.firstSegment; i < last.firstSegment; ++i)
-        if (plan.segments[i].partial < 0)
-          finishRow<T>(product, band, plan.segments[i].row);
+      for (const Segment *segment = segments; segment < segmentsEnd; ++segment)
+        if (segment->partial < 0 && !segment->resumes)
+          finishRow<T>(product, band, segment->row);
   }
 
 private:
   static constexpr int kGroup = 4;
   static constexpr int64_t kLineSize = 64 / sizeof(T);
+
+  void findWeights(T *buffer) {
+    const int64_t heads = product.heads, origin = first.firstColumn;
+    weights = product.values.getData<T>() + band.firstHead + head;
+    weightOrigin = 0;
+    weightStep = product.valueOrder != ValueOrder::Any;
+    if (product.valueOrder == ValueOrder::Pattern)
+      gatherValues(weights, heads, plan.entries, origin, last.firstColumn,
+                   buffer);
+    else if (heads > 1)
+      for (int64_t i = origin; i < last.firstColumn; ++i)
+        buffer[i - origin] = weights[i * heads];
+    else
+      return;
+    weights = buffer;
+    weightOrigin = origin;
+  }
+  const T *getWeights(int64_t position) const {
+    return weights + (position - weightOrigin) * weightStep;
+  }
+  A *getDots(int64_t position) const { return dots + (position - dotOrigin); }
+
+  void scaleDots() const {
+    auto alpha = A(product.epilogue.alpha);
+    for (const Segment *segment = segments; segment < segmentsEnd; ++segment) {
+      A *dot = getDots(segment->position);
+      for (int i = 0; i < segment->length; ++i)
+        dot[i] *= alpha;
+    }
+  }
 
   template <typename D>
   void walkHead(D d) {
@@ -94,6 +116,12 @@ private:
     for (int64_t start = 0; start < band.width;) {
       int64_t vectors = divideCeil(band.width - start, lanes);
       if constexpr (isFull) {
+        if constexpr (!kDots && kRegisters >= 32) {
+          if (vectors >= 16) {
+            start = walkStrip<16>(d, start);
+            continue;
+          }
+        }
         if (vectors >= 4) {
           start =
               vectors >= 8 ? walkStrip<8>(d, start) : walkStrip<4>(d, start);
@@ -110,24 +138,31 @@ private:
   template <typename D>
   HWY_NOINLINE void walkVector(D d) {
     constexpr int64_t lanes = kLanes<D>;
-    const int64_t count = last.firstPosition - first.firstPosition;
-    const int64_t stride = band.stride, heads = product.heads;
+    const int64_t count = last.firstColumn - first.firstColumn;
+    const int64_t stride = band.gatheredStride;
     const T *gathered = static_cast<const T *>(band.gathered) + head;
-    const int32_t *columns = &plan.columns[first.firstPosition];
+    const int32_t *columns = &route.columns[first.firstColumn];
+    const T *weight = kSums ? getWeights(first.firstColumn) : nullptr;
     A terms[kMaxChunkEntries + lanes],
         scaled[kDots ? kMaxChunkEntries + lanes : 1];
-    for (int64_t i = 0; i < count; ++i)
-      terms[i] = A(gathered[columns[i] * stride]) * (kSums ? A(weights[i]) : 1);
+    int64_t i = 0;
+    if constexpr (!kRounds) {
+      for (; stride == 1 && i + lanes <= count; i += lanes) {
+        auto x = gatherElements(d, gathered, columns + i);
+        hn::StoreU(kSums ? hn::Mul(x, hn::LoadU(d, weight + i)) : x, d,
+                   terms + i);
+      }
+    }
+    for (; i < count; ++i)
+      terms[i] = A(gathered[columns[i] * stride]) * (kSums ? A(weight[i]) : 1);
     std::fill_n(terms + count, lanes, A(0));
 
-    int64_t i = 0;
-    for (int64_t index = first.firstSegment; index < last.firstSegment;
-         ++index) {
-      const Segment segment = plan.segments[index];
-      const int64_t place = segment.row * heads + band.firstHead + head;
-      const int64_t stop = i + segment.length;
+    i = 0;
+    for (const Segment *segment = segments; segment < segmentsEnd; ++segment) {
+      const int64_t place = segment->row * band.stride + head;
+      const int64_t stop = i + segment->length;
       if constexpr (kDots) {
-        auto own = hn::Set(d, A(static_cast<const T *>(product.own)[place]));
+        auto own = hn::Set(d, A(static_cast<const T *>(band.own)[place]));
         do
           hn::StoreU(hn::Mul(own, hn::LoadU(d, terms + i)), d, scaled + i);
         while ((i += lanes) < stop);
@@ -138,29 +173,37 @@ private:
         auto rest = hn::IfThenElseZero(hn::FirstN(d, stop - i),
                                        hn::LoadU(d, terms + i));
         A sum = sumLanes(d, hn::Add(sums, rest));
-        if (segment.partial < 0)
-          static_cast<T *>(product.sums)[place] = T(sum);
+        if (segment->partial < 0)
+          static_cast<T *>(band.sums)[place] = T(sum);
         else
-          static_cast<A *>(band.partials)[segment.partial * band.heads + head] =
-              sum;
+          static_cast<A *>(
+              band.partials)[segment->partial * band.heads + head] = sum;
       }
       i = stop;
     }
     if constexpr (kDots)
-      std::copy_n(scaled, count, dots);
+      std::copy_n(scaled, count, getDots(first.firstColumn));
   }
 
   /// Walks up to `kVectors` vectors from feature `start`, and returns their
-  /// end.
+  /// end. No sum depends on how wide strips of 4 vectors or more are.
   template <int kVectors, typename D>
   HWY_NOINLINE int64_t walkStrip(D d, int64_t start) {
     using V = hn::Vec<D>;
     constexpr int64_t lanes = kLanes<D>, kSize = kVectors * lanes;
     // Narrow strips alternate between sums, to hide the latency of adding.
-    constexpr int kChains =
-        kDots ? (kVectors <= 2 ? 2 : 1) : (kVectors <= 2 ? 4 : 8 / kVectors);
+    constexpr int kChains = kVectors <= 2 ? kGroup : 1;
+    // A dot product is summed in parts, none of which reaches across bands.
+    constexpr int kParts = std::max<int>(kSize * sizeof(T) / kBandBytes, 1);
+    constexpr int kPartVectors = kVectors / kParts;
     constexpr bool kOwnFits = !kSums || 2 * kVectors + 8 <= kRegisters;
-    constexpr int64_t kAhead = kSize <= kLineSize ? 24 : 16, kRowsAhead = 8;
+    constexpr int64_t kAhead = kSize <= kLineSize       ? 32
+                               : kSize <= 2 * kLineSize ? 24
+                               : kSize <= 4 * kLineSize ? 12
+                                                        : 8;
+    // The hardware fetches the rest of a longer row by itself.
+    constexpr int64_t kPrefetched = kSize > 8 * kLineSize ? kLineSize : kSize;
+    constexpr int64_t kRowsAhead = 6;
     const int64_t end = std::min(band.width, start + kSize);
     const int64_t lastOffset = end - lanes - start;
     auto offset = [=](int v) {
@@ -169,40 +212,49 @@ private:
     const auto isNew = hn::Not(hn::FirstN(d, start + kSize - end));
 
     const int64_t inBand = head * band.width + start;
-    const int64_t inRow = band.firstHead * product.width + band.start + inBand;
-    const int64_t stride = band.stride, rowSize = product.heads * product.width;
+    const int64_t stride = band.gatheredStride;
     const T *gathered = static_cast<const T *>(band.gathered) + inBand;
-    const int32_t *columns = &plan.columns[first.firstPosition];
-    const T *weight = weights;
-    A *dot = dots;
+    const int32_t *columns = &route.columns[first.firstColumn];
     const bool prefetches = band.prefetch, startsDots = !band.start && !start;
+    const bool isDetour = &route != &plan.route;
     // The hardware prefetches the rows' own data only if it is consecutive.
-    const bool jumps = rowSize > kSize || plan.entries;
+    const bool jumps = prefetches || isDetour || band.stride > kSize;
     const bool streams =
         kSums && !kRounds && kSize % kLineSize == 0 && band.stream;
-    auto prefetch = [&](int64_t at) SGRAD_INLINE_LAMBDA {
+    auto prefetch = [&](int at) SGRAD_INLINE_LAMBDA {
       const T *row = gathered + columns[at + kAhead] * stride;
       SGRAD_UNROLL
-      for (int64_t j = 0; j < kSize; j += kLineSize)
+      for (int64_t j = 0; j < kPrefetched; j += kLineSize)
         __builtin_prefetch(row + j);
     };
 
-    const Segment *segment = &plan.segments[first.firstSegment];
-    const Segment *segmentsEnd = &plan.segments[last.firstSegment];
-    for (int64_t i = 0; segment < segmentsEnd; ++segment) {
-      const int64_t place = segment->row * rowSize + inRow;
-      if (jumps && plan.segments.end() - segment > kRowsAhead) {
-        int64_t ahead = segment[kRowsAhead].row * rowSize + inRow;
+    for (const Segment *segment = segments; segment < segmentsEnd; ++segment) {
+      if (jumps && segmentsEnd - segment > kRowsAhead) {
+        const Segment &next = segment[kRowsAhead];
+        int64_t ahead = next.row * band.stride + inBand;
         SGRAD_UNROLL
         for (int64_t j = 0; j < kSize; j += kLineSize) {
           if (kSums && !streams)
-            __builtin_prefetch(static_cast<T *>(product.sums) + ahead + j);
+            __builtin_prefetch(static_cast<T *>(band.sums) + ahead + j);
           if constexpr (kDots)
-            __builtin_prefetch(static_cast<const T *>(product.own) + ahead + j);
+            __builtin_prefetch(static_cast<const T *>(band.own) + ahead + j);
+        }
+        for (int j : {0, std::min<int>(next.length, kLineSize)}) {
+          if (kSums && isDetour)
+            __builtin_prefetch(getWeights(next.position) + j);
+          if (kDots && isDetour)
+            __builtin_prefetch(getDots(next.position) + j);
         }
       }
+      const int64_t place = segment->row * band.stride + inBand;
       const T *ownRow =
-          kDots ? static_cast<const T *>(product.own) + place : nullptr;
+          kDots ? static_cast<const T *>(band.own) + place : nullptr;
+      const T *weight = kSums ? getWeights(segment->position) : nullptr;
+      T *row = kSums ? static_cast<T *>(band.sums) + place : nullptr;
+      A *out = !kSums || segment->partial < 0
+                   ? reinterpret_cast<A *>(row)
+                   : static_cast<A *>(band.partials) +
+                         segment->partial * band.heads * band.width + inBand;
       V sums[kChains][kVectors], own[kVectors];
       SGRAD_UNROLL
       for (int v = 0; v < kVectors; ++v) {
@@ -212,60 +264,73 @@ private:
         if constexpr (kDots && kOwnFits)
           own[v] = loadWidened(d, ownRow + offset(v));
       }
-      // Adds an entry to a chain, and returns the lanes of its dot product.
-      auto visit = [&](int64_t at, int chain) SGRAD_INLINE_LAMBDA {
-        const T *row = gathered + columns[at] * stride;
+      if (kSums && kChains == 1 && segment->resumes) {
+        SGRAD_UNROLL
+        for (int v = 0; v < kVectors; ++v)
+          sums[0][v] = hn::LoadU(d, out + offset(v));
+      }
+      // The lanes of the dot products of a group of entries.
+      V terms[kParts][kGroup];
+      auto visit = [&](int at, int slot) SGRAD_INLINE_LAMBDA {
+        const T *from = keepAddress(gathered + columns[at] * stride);
         V scale = kSums ? hn::Set(d, A(weight[at])) : hn::Zero(d);
-        V terms = hn::Zero(d);
         SGRAD_UNROLL
         for (int v = kVectors - 1; v >= 0; --v) {
-          V x = loadWidened(d, row + offset(v));
+          V x = loadWidened(d, from + offset(v));
           if constexpr (kSums && kDots)
             keepInRegister(x);
           if constexpr (kSums)
-            sums[chain][v] = hn::MulAdd(scale, x, sums[chain][v]);
+            sums[slot % kChains][v] =
+                hn::MulAdd(scale, x, sums[slot % kChains][v]);
           if constexpr (kDots) {
             V y = kOwnFits ? own[v] : loadWidened(d, ownRow + offset(v));
-            terms = v + 1 < kVectors ? hn::MulAdd(y, x, terms)
-                                     : hn::IfThenElseZero(isNew, hn::Mul(y, x));
+            V &term = terms[v / kPartVectors][slot];
+            term = v + 1 == kVectors ? hn::IfThenElseZero(isNew, hn::Mul(y, x))
+                   : (v + 1) % kPartVectors ? hn::MulAdd(y, x, term)
+                                            : hn::Mul(y, x);
           }
         }
         // Keeps the compiler from hoisting the own row, and spilling the sums.
         if constexpr (!kOwnFits)
           std::atomic_signal_fence(std::memory_order_seq_cst);
-        return terms;
+      };
+      auto addDots = [&](A *to) SGRAD_INLINE_LAMBDA {
+        SGRAD_UNROLL
+        for (int part = 0; part < kParts; ++part)
+          addLaneSums4(d, terms[part], to);
       };
 
-      int64_t stop = i + segment->length;
-      for (; i + kGroup <= stop; i += kGroup) {
-        if (prefetches) {
-          SGRAD_UNROLL
-          for (int j = 0; j < kGroup; ++j)
-            prefetch(i + j);
-        }
-        V terms[kGroup];
+      A *dot = kDots ? getDots(segment->position) : nullptr;
+      const int length = segment->length;
+      int i = 0;
+      for (; i + kGroup <= length; i += kGroup) {
         SGRAD_UNROLL
-        for (int j = 0; j < kGroup; ++j)
-          terms[j] = visit(i + j, j % kChains);
+        for (int j = 0; j < kGroup; ++j) {
+          if (prefetches)
+            prefetch(i + j);
+          visit(i + j, j);
+        }
         if constexpr (kDots) {
           if (startsDots)
             std::fill_n(dot + i, kGroup, A(0));
-          addLaneSums4(d, terms, dot + i);
+          addDots(dot + i);
         }
       }
-      for (; i < stop; ++i) {
-        prefetch(i);
-        [[maybe_unused]] V terms = visit(i, 0);
-        if constexpr (kDots)
-          dot[i] = (startsDots ? 0 : dot[i]) + sumLanes(d, terms);
+      for (; i < length; ++i) {
+        if (prefetches)
+          prefetch(i);
+        visit(i, 0);
+        if constexpr (kDots) {
+          A sum = startsDots ? 0 : dot[i];
+          SGRAD_UNROLL
+          for (int part = 0; part < kParts; ++part)
+            sum += sumLanesAsOfFour(d, terms[part][0]);
+          dot[i] = sum;
+        }
       }
+      columns += length;
 
       if constexpr (kSums) {
-        T *row = static_cast<T *>(product.sums) + place;
-        A *out = segment->partial < 0
-                     ? reinterpret_cast<A *>(row)
-                     : static_cast<A *>(band.partials) +
-                           segment->partial * band.heads * band.width + inBand;
         SGRAD_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           SGRAD_UNROLL
@@ -293,11 +358,15 @@ private:
   const Product &product;
   const Band &band;
   const RowPlan &plan;
+  const Route &route;
   const Chunk first, last;
+  const Segment *segments, *segmentsEnd;
   /// Within the band.
   int64_t head = 0;
+  /// Each array starts at the position that is its origin.
   const T *weights = nullptr;
   A *dots = nullptr;
+  int64_t weightOrigin = 0, weightStep = 1, dotOrigin = 0;
 };
 
 template <bool kSums, bool kDots>

@@ -1,123 +1,226 @@
 //===- Product.cpp - Cache blocking of the sparse products ----------------===//
 //
-// Gathers run at the speed of the cache that holds their rows. So where dense
-// rows are wide and each is gathered often, a product takes one block of their
-// columns (a band) at a time, from a compact copy that fits a nearer cache than
-// the whole.
+// Gathers run at the speed of the cache that holds their rows. Which of the
+// ways to keep them near pays depends on the processor and on the matrix. All
+// give the same bits, so a product that is repeated tries them and keeps the
+// fastest. Its first call goes by the sizes of the caches.
 //
 //===----------------------------------------------------------------------===//
 
 #include "CPU/Product.h"
 
+#include "CPU/Detour.h"
+#include "CPU/Transpose.h"
+#include "CPU/Tuner.h"
+
+#include <chrono>
 #include <cstring>
 
 namespace sgrad::runtime::cpu {
 namespace {
 
-constexpr int64_t kCacheLine = 64, kBandBytes = 4 * kCacheLine;
+constexpr int64_t kCacheLine = 64;
 /// How often a row must be gathered to repay copying it.
-constexpr int64_t kMinReuse = 8;
-constexpr int64_t kL2Bytes = 384 << 10, kMinStreamedBytes = 8 << 20;
+constexpr int64_t kMinReuse = 12;
+/// A smaller product would spend more on choosing than it could gain.
+constexpr double kMinTunedWork = 1 << 20;
 
-/// `to[i] = from[sources[i]]`, for blocks of `heads`. Both directions of a
-/// permutation are gathers, since threads that scatter fight over cache lines.
-template <typename T>
-void permuteValues(CPUDevice &device, const T *from,
-                   const Array<int32_t> &sources, int64_t heads, T *to) {
-  const int32_t *source = sources.data();
-  if (heads == 1)
-    return device.parallelFor(
-        sources.size(), 8.0 * sources.size(), [&](int64_t begin, int64_t end) {
-          gatherValues(from, 1, sources, begin, end, to + begin);
-        });
-  device.forEach(sources.size(), 8 + heads, [=](int64_t i) {
-    std::copy_n(from + source[i] * heads, heads, to + i * heads);
-  });
-}
+enum Option : unsigned {
+  /// Takes a band of the dense columns at a time, from a compact copy that fits
+  /// a nearer cache than the whole.
+  kBands = 1,
+  kPrefetch = 2,
+  /// Follows `getDetour`.
+  kDetour = 4,
+  /// Makes the bands twice as wide.
+  kWideBands = 8,
+  /// Writes the sums past the caches, which they would only flush.
+  kStream = 16
+};
 
 template <typename T>
-class BandedProduct {
+class ProductRun {
 public:
-  BandedProduct(CPUDevice &device, const Product &product, ProductKernel kernel)
+  ProductRun(CPUDevice &device, const Product &product, ProductKernel kernel)
       : device(device), product(product), plan(*product.plan), kernel(kernel),
-        size(product.heads * product.width) {}
+        size(product.heads * product.width), bytes(size * kBytes) {}
 
   void run() {
+    Buffer dots = product.dots;
+    if (dots && plan.entries)
+      product.dots = device.allocate(dots.getElement(), dots.getShape());
+    if (double(plan.numEntries) * (size + 4) < kMinTunedWork) {
+      runVariant(guess());
+    } else {
+      prepareValues();
+      runTuned();
+    }
+    if (dots && plan.entries)
+      toPatternOrder(device, plan, product.dots, dots);
+  }
+
+private:
+  static constexpr int64_t kBytes = sizeof(T);
+  static constexpr int64_t kBandSize = kBandBytes / kBytes;
+  static constexpr int64_t kLineSize = kCacheLine / kBytes;
+
+  void prepareValues() {
+    if (!product.sums || product.valueOrder == ValueOrder::Plan)
+      return;
+    if (product.heads == 1 && areAllEqual(device, product.values)) {
+      auto equal = device.allocateArray<T>(kMaxChunkEntries);
+      std::fill(equal.begin(), equal.end(), *product.values.getData<T>());
+      product.values = equal.getBuffer();
+      product.valueOrder = ValueOrder::Any;
+    } else if (Buffer known = recallPlanOrder(device, plan, product.values)) {
+      product.values = known;
+      product.valueOrder = ValueOrder::Plan;
+    }
+  }
+
+  bool isReused() const {
+    return plan.numEntries >= kMinReuse * plan.numColumns;
+  }
+  bool canBand() const { return bytes >= 2 * kBandBytes && !product.byColumns; }
+  bool canStream() const {
+    return product.sums && !product.hasEpilogue() && !product.byColumns &&
+           !product.usesBlocks() && product.width % kLineSize == 0;
+  }
+
+  unsigned guess() const {
+    const CacheSizes &caches = getCacheSizes();
+    bool bands =
+        canBand() && isReused() && plan.numColumns * bytes > caches.second / 2;
+    int64_t gathered =
+        plan.numColumns * (bands || product.byColumns ? kBandBytes : bytes);
+    return (bands ? kBands : 0U) |
+           (gathered > caches.second && !plan.hasBlocks ? kPrefetch : 0U) |
+           (canStream() && plan.numRows * bytes > caches.third ? kStream : 0U);
+  }
+
+  /// `seconds` have gone into this product so far.
+  unsigned listOptions(double seconds) const {
+    int64_t cache = getCacheSizes().second;
+    if (product.width == 1)
+      return 0;
+    // A tile resumes a sum from memory, so that must be one chain, unrounded.
+    bool canDetour = product.heads == 1 && !product.usesBlocks() &&
+                     std::is_same_v<Accumulator<T>, T> &&
+                     (!choosePanelColumns(plan) || bytes % kBandBytes == 0);
+    return (canBand() ? kBands : 0U) |
+           (canBand() && bytes >= 4 * kBandBytes ? kWideBands : 0U) |
+           (plan.numColumns * bytes > cache / 2 ? kPrefetch : 0U) |
+           (canStream() && plan.numRows * bytes > 4 * cache ? kStream : 0U) |
+           (canDetour && seconds > estimateDetourSeconds(plan) ? kDetour : 0U);
+  }
+
+  void runTuned() {
+    using Clock = std::chrono::steady_clock;
+    const auto &tuner = plan.memo->memoize<Tuner>(
+        {product.heads, product.width, kBytes, bool(product.sums),
+         bool(product.dots), product.byColumns, canStream()},
+        [&] { return Tuner(guess()); });
+    Tuner::Choice choice = tuner.choose(listOptions(tuner.getSeconds()));
+    if (choice.variant & kDetour)
+      route = &getDetour(device, plan);
+    Clock::time_point start = Clock::now();
+    runVariant(choice.variant);
+    tuner.record(choice,
+                 std::chrono::duration<double>(Clock::now() - start).count());
+  }
+
+  void runVariant(unsigned variant) {
     int64_t heads = product.heads, width = product.width;
-    int64_t bytes = size * sizeof(T);
-    bool isReused = plan.numEntries >= kMinReuse * plan.numColumns;
-    bool isBanded = isReused && bytes >= 2 * kBandBytes &&
-                    plan.numColumns * bytes > kL2Bytes;
+    bool isBanded = variant & (kBands | kWideBands) || product.byColumns;
+    // The last band takes the rest, so that the strips are always the same.
+    int64_t lastWidth = width;
     if (isBanded) {
-      heads = std::max<int64_t>(kBandSize / width, 1);
-      width = divideCeil(width, divideCeil(width, kBandSize));
-      if (width < product.width)
-        width = divideCeil(width, kLineSize) * kLineSize;
+      int64_t bandSize = kBandSize * (variant & kWideBands ? 2 : 1);
+      heads = std::clamp<int64_t>(bandSize / width, 1, heads);
+      width = std::min(width, bandSize);
+      lastWidth = width + product.width % width;
     }
     // A row that straddles cache lines costs one more on every gather.
     bool straddles = bytes % kCacheLine == 0 &&
                      reinterpret_cast<uintptr_t>(product.gathered) % kCacheLine;
-    if (isBanded || (isReused && straddles))
-      copy = device.allocateArray<T>(plan.numColumns * heads * width);
+    int64_t count = heads * lastWidth;
+    if (isBanded || (isReused() && straddles))
+      gatheredCopy = device.allocateArray<T>(plan.numColumns * count);
+    if (product.byColumns && product.own)
+      ownCopy = device.allocateArray<T>(plan.numRows * count);
+    if (product.byColumns && product.sums)
+      sumsCopy = device.allocateArray<T>(plan.numRows * count);
     if (product.sums && plan.numPartials)
       partials = device.allocateArray<Accumulator<T>>(
-          checkedProduct(plan.numPartials, heads * width));
+          checkedProduct(plan.numPartials, count));
 
-    // Several bands would each repeat the gather of a transpose's values.
-    Array<T> values, dots;
-    auto *result = static_cast<T *>(product.dots);
-    if (!product.valuesInOrder && width < product.width) {
-      values = device.allocateArray<T>(plan.numEntries * product.heads);
-      permuteValues(device, static_cast<const T *>(product.values),
-                    plan.entries, product.heads, values.data());
-      product.values = values.data();
-      product.valuesInOrder = true;
+    // Only the plan's own route can gather values as it goes, and several
+    // bands would each do that again.
+    if (product.sums && product.valueOrder == ValueOrder::Pattern &&
+        (route != &plan.route || product.usesBlocks() ||
+         lastWidth < product.width)) {
+      product.values = toPlanOrder(device, plan, product.values);
+      product.valueOrder = ValueOrder::Plan;
     }
-    if (result && plan.positions) {
-      dots = device.allocateArray<T>(plan.numEntries * product.heads);
-      product.dots = dots.data();
+
+    Band band;
+    band.route = route;
+    band.partials = partials.data();
+    band.prefetch = variant & kPrefetch;
+    band.stream =
+        variant & kStream && !(variant & kDetour && choosePanelColumns(plan));
+    for (; band.firstHead < product.heads; band.firstHead += heads) {
+      band.heads = std::min(heads, product.heads - band.firstHead);
+      for (band.start = 0; band.start < product.width;
+           band.start += band.width) {
+        band.width = band.start + lastWidth < product.width ? width : lastWidth;
+        runBand(band);
+      }
     }
-    for (int64_t head = 0; head < product.heads; head += heads)
-      for (int64_t start = 0; start < product.width; start += width)
-        runBand(head, std::min(heads, product.heads - head), start,
-                std::min(width, product.width - start));
-    if (dots)
-      permuteValues(device, dots.data(), plan.positions, product.heads, result);
   }
 
-private:
-  static constexpr int64_t kBandSize = kBandBytes / sizeof(T);
-  static constexpr int64_t kLineSize = kCacheLine / sizeof(T);
-
-  void runBand(int64_t firstHead, int64_t heads, int64_t start, int64_t width) {
-    const T *gathered = static_cast<const T *>(product.gathered) +
-                        firstHead * product.width + start;
-    int64_t stride = size, count = heads * width;
-    if (copy) {
-      copyBand(gathered, count);
-      gathered = copy.data();
-      stride = count;
+  void runBand(Band band) {
+    const int64_t first = band.firstHead * product.width + band.start;
+    const int64_t count = band.heads * band.width;
+    const auto *gathered = static_cast<const T *>(product.gathered);
+    const auto *own = static_cast<const T *>(product.own);
+    auto *sums = static_cast<T *>(product.sums);
+    band.gathered = gatheredCopy ? gatheredCopy.data() : gathered + first;
+    band.gatheredStride = gatheredCopy ? count : size;
+    if (product.byColumns) {
+      transposeMatrix(device, gathered + first * plan.numColumns, count,
+                      plan.numColumns, kBytes, gatheredCopy.data());
+      if (own)
+        transposeMatrix(device, own + first * plan.numRows, count, plan.numRows,
+                        kBytes, ownCopy.data());
+      band.own = ownCopy.data();
+      band.sums = sumsCopy.data();
+      band.stride = count;
+    } else {
+      if (gatheredCopy)
+        copyBand(gathered + first, count);
+      band.own = own ? own + first : nullptr;
+      band.sums = sums ? sums + first : nullptr;
+      band.stride = size;
     }
-    bool prefetch = plan.numColumns * stride > kL2Bytes / int64_t(sizeof(T));
-    bool stream = product.sums && !product.hasEpilogue() &&
-                  product.width % kLineSize == 0 &&
-                  plan.numRows * size >= kMinStreamedBytes / int64_t(sizeof(T));
-    Band band{firstHead, heads,    start,  width,          gathered,
-              stride,    prefetch, stream, partials.data()};
+
     device.parallelFor(
-        int64_t(plan.chunks.size()) - 1,
+        int64_t(route->chunks.size()) - 1,
         double(plan.numEntries + plan.numRows) * (count + 4),
         [&](int64_t begin, int64_t end) { kernel(product, band, begin, end); });
     if (partials) {
-      int64_t rows = plan.splitRows.size();
+      auto rows = int64_t(plan.splitRows.size());
       device.forEach(rows, double(partials.size()) / rows,
                      [&](int64_t i) { joinRow(band, plan.splitRows[i]); });
     }
+    if (sumsCopy)
+      transposeMatrix(device, sumsCopy.data(), plan.numRows, count, kBytes,
+                      sums + first * plan.numRows);
   }
 
   void copyBand(const T *from, int64_t count) {
     constexpr int64_t kRowsAhead = 8;
-    T *to = copy.data();
+    T *to = gatheredCopy.data();
     int64_t last = plan.numColumns - 1, stride = size;
     device.forEach(plan.numColumns, count, [=](int64_t row) {
       // The hardware does not follow such long strides.
@@ -131,8 +234,7 @@ private:
   /// Adds in f64, so that the sum of a very long row does not drift.
   void joinRow(const Band &band, SplitRow split) const {
     int64_t count = band.heads * band.width;
-    T *sums = static_cast<T *>(product.sums) + split.row * size +
-              band.firstHead * product.width + band.start;
+    T *sums = static_cast<T *>(band.sums) + split.row * band.stride;
     for (int64_t start = 0; start < count; start += kBandSize) {
       int64_t strip = std::min(kBandSize, count - start);
       double totals[kBandSize];
@@ -148,25 +250,28 @@ private:
   CPUDevice &device;
   Product product;
   const RowPlan &plan;
+  const Route *route = &plan.route;
   ProductKernel kernel;
-  /// The elements of a dense row.
-  const int64_t size;
-  Array<T> copy;
+  /// The elements of a dense row, and their bytes.
+  const int64_t size, bytes;
+  /// One band of each.
+  Array<T> gatheredCopy, ownCopy, sumsCopy;
   Array<Accumulator<T>> partials;
 };
 
 } // namespace
 
 Product describeProduct(const Pattern &pattern, const RowPlan &plan,
-                        const Buffer &gathered) {
+                        const Buffer &gathered, bool byColumns) {
   Product product;
   product.plan = &plan;
-  product.valuesInOrder = !plan.entries;
+  product.valueOrder = plan.entries ? ValueOrder::Pattern : ValueOrder::Plan;
   product.element = gathered.getElement();
   product.heads =
       gathered.getNumElements(pattern.getRank() - 1, gathered.getRank() - 1);
-  product.width = gathered.getSize(-1);
+  product.width = gathered.getSize(byColumns ? 0 : -1);
   product.gathered = gathered.getData();
+  product.byColumns = byColumns;
   return product;
 }
 
@@ -175,7 +280,7 @@ void runProduct(CPUDevice &device, const Product &product,
   if (!product.heads || !product.width)
     return;
   dispatchFloat(product.element, [&](auto zero) {
-    BandedProduct<decltype(zero)>(device, product, kernel).run();
+    ProductRun<decltype(zero)>(device, product, kernel).run();
   });
 }
 

@@ -16,7 +16,7 @@
 #ifndef SPARSEGRAD_LIB_RUNTIME_CPU_PRODUCT_H
 #define SPARSEGRAD_LIB_RUNTIME_CPU_PRODUCT_H
 
-#include "CPU/RowPlan.h"
+#include "CPU/TransposedValues.h"
 #include "Options.h"
 
 #include <algorithm>
@@ -30,15 +30,27 @@ struct Epilogue {
   double negativeSlope = 0;
 };
 
+/// What a product's values are indexed by.
+enum class ValueOrder {
+  /// The plan's positions.
+  Plan,
+  /// The entries of the pattern, whose transpose the plan is of.
+  Pattern,
+  /// Nothing: there are `kMaxChunkEntries` values, all equal.
+  Any
+};
+
 struct Product {
   const RowPlan *plan = nullptr;
   SgradElement element = SGRAD_F32;
   /// A dense row is [heads, width], and an entry has a value for each head.
   int64_t heads = 1, width = 0;
-  const void *values = nullptr, *gathered = nullptr, *own = nullptr;
-  void *sums = nullptr, *dots = nullptr;
-  /// Whether `values` are in the plan's order.
-  bool valuesInOrder = true;
+  const void *gathered = nullptr, *own = nullptr;
+  void *sums = nullptr;
+  /// Whether those three are stored transposed, as [width, rows].
+  bool byColumns = false;
+  Buffer values, dots;
+  ValueOrder valueOrder = ValueOrder::Plan;
 
   /// Finishes the sums. Its `alpha` scales the dots too.
   Epilogue epilogue;
@@ -46,6 +58,8 @@ struct Product {
   /// Whether `addend` is one vector of `width` for all rows and heads.
   bool addendIsBias = false;
 
+  /// Whether rows with the same columns share their gathers.
+  bool usesBlocks() const { return plan->hasBlocks && heads == 1 && !dots; }
   bool hasEpilogue() const {
     return epilogue.alpha != 1 || addend ||
            epilogue.activation != Activation::None;
@@ -55,46 +69,30 @@ struct Product {
 /// The part of the dense rows that one pass covers: some whole heads, or the
 /// features [start, start + width) of one.
 struct Band {
-  int64_t firstHead, heads, start, width;
-  /// That part of the gathered rows, which lie `stride` elements apart.
-  const void *gathered;
-  int64_t stride;
-  /// Whether the gathered rows are too many to stay in L2.
-  bool prefetch;
-  /// Whether to write the sums past the caches, which they would only flush.
-  bool stream;
+  int64_t firstHead = 0, heads = 0, start = 0, width = 0;
+  /// That part of the first row of each.
+  const void *gathered = nullptr, *own = nullptr;
+  void *sums = nullptr;
+  /// The elements from one gathered row to the next, and from one own row or
+  /// row of sums.
+  int64_t gatheredStride = 0, stride = 0;
   /// [partial sums, heads, width], of the accumulator type.
-  void *partials;
+  void *partials = nullptr;
+  const Route *route = nullptr;
+  /// Whether to prefetch the gathered rows, and to write past the caches.
+  bool prefetch = false, stream = false;
 };
 
-/// Runs the chunks [begin, end) of a product whose dots are in the plan's
+/// Runs the chunks [begin, end) of the band's route. The dots are in the plan's
 /// order.
 using ProductKernel = void (*)(const Product &, const Band &, int64_t begin,
                                int64_t end);
 
 /// Sets `heads`, `width` and `element` from the dense operand [B, M, H, F].
 Product describeProduct(const Pattern &pattern, const RowPlan &plan,
-                        const Buffer &gathered);
+                        const Buffer &gathered, bool byColumns);
 void runProduct(CPUDevice &device, const Product &product,
                 ProductKernel kernel);
-
-/// Sets `to[i - begin]` to `from[sources[i] * stride]`, for i in [begin, end).
-template <typename T>
-void gatherValues(const T *from, int64_t stride, const Array<int32_t> &sources,
-                  int64_t begin, int64_t end, T *to) {
-  // Most of these reads hit, so the core alone would overlap few of the misses.
-  constexpr int64_t kAhead = 192, kMinPrefetchedBytes = 5 << 18;
-  const int32_t *source = sources.data();
-  int64_t i = begin;
-  if (sources.size() * stride * int64_t(sizeof(T)) >= kMinPrefetchedBytes) {
-    for (int64_t stop = std::min(end, sources.size() - kAhead); i < stop; ++i) {
-      __builtin_prefetch(from + source[i + kAhead] * stride);
-      *to++ = from[source[i] * stride];
-    }
-  }
-  for (; i < end; ++i)
-    *to++ = from[source[i] * stride];
-}
 
 /// Applies the epilogue to a band of the sums of `row`. It is inlined, and so
 /// vectorised, for each instruction set.
@@ -108,7 +106,7 @@ template <typename T>
   int64_t width = band.width, size = band.heads * width;
   int64_t first =
       (row * product.heads + band.firstHead) * product.width + band.start;
-  T *__restrict sums = static_cast<T *>(product.sums) + first;
+  T *__restrict sums = static_cast<T *>(band.sums) + row * band.stride;
   if (const auto *addend = static_cast<const T *>(product.addend)) {
     for (int64_t start = 0; start < size; start += width) {
       const T *__restrict terms =

@@ -1,10 +1,9 @@
 //===- RowPlan.cpp - A matrix pattern divided into tasks ------------------===//
 //
-// A pattern is visited in its own order, so that its values are read in place.
-// A transpose has to move its values anyway, and so takes a better order. Rows
-// of equal length come together, which makes loop exits predictable. Dense rows
-// come last, split by panels of 1,024 columns, so that a panel's operands stay
-// in L2.
+// A pattern is visited in its own order, so that its values are read in place
+// and planning costs little. The dense rows of a transpose are split by panels
+// of 1,024 columns, and visited a panel at a time. Both the values and the
+// operands of a panel then stay in L2.
 //
 //===----------------------------------------------------------------------===//
 
@@ -15,133 +14,223 @@
 namespace sgrad::runtime::cpu {
 namespace {
 
-constexpr int64_t kMaxSegmentEntries = kMaxChunkEntries / 2;
 constexpr int64_t kMaxChunkSegments = 512;
 constexpr int32_t kPanelColumns = 1024;
 /// A shorter segment does not repay storing and adding its partial sum.
 constexpr int64_t kMinPanelEntries = 48;
-/// Rows move only within this many, so that results are written near each
-/// other.
-constexpr int64_t kSortedRows = 256;
+/// Blocks end at multiples of this, so that threads can share tall ones.
+constexpr int64_t kMaxHeight = 48;
 
-/// Calls `fn(begin, end)` with the positions of each segment of `row`.
-template <typename Fn>
-void cutRow(const CompressedRows &matrix, int64_t row, bool byPanel,
-            const Fn &fn) {
+int32_t getLength(const CompressedRows &matrix, int64_t row) {
+  return matrix.offsets[row + 1] - matrix.offsets[row];
+}
+
+/// Where each part of a row but the first starts.
+std::vector<int32_t> cutRow(const CompressedRows &matrix, int64_t row,
+                            bool byPanel) {
   int64_t begin = matrix.offsets[row], end = matrix.offsets[row + 1];
   auto getPanel = [&](int64_t i) { return matrix.columns[i] / kPanelColumns; };
-  if (byPanel && end - begin >= 2 * kMinPanelEntries &&
-      end - begin >=
-          kMinPanelEntries * (getPanel(end - 1) - getPanel(begin) + 1)) {
+  std::vector<int32_t> cuts;
+  if (byPanel && end - begin >= kMinPanelEntries *
+                                    (getPanel(end - 1) - getPanel(begin) + 1)) {
     static_assert(kPanelColumns <= kMaxSegmentEntries);
-    for (int64_t next; begin < end; begin = next) {
-      next = findPartition(begin, end, [&](int64_t i) {
-        return getPanel(i) == getPanel(begin);
-      });
-      fn(begin, next);
-    }
-    return;
+    while ((begin = findPartition(begin, end, [&](int64_t i) {
+              return getPanel(i) == getPanel(begin);
+            })) < end)
+      cuts.push_back(int32_t(begin));
+    return cuts;
   }
   for (int64_t left = divideCeil(end - begin, kMaxSegmentEntries); left > 1;
-       --left) {
-    int64_t next = begin + (end - begin) / left;
-    fn(std::exchange(begin, next), next);
-  }
-  fn(begin, end);
+       --left)
+    cuts.push_back(int32_t(begin += (end - begin) / left));
+  return cuts;
 }
 
-/// Fills in the segments in the matrix's order, and returns where each starts.
-Array<int32_t> cutRows(CPUDevice &device, const CompressedRows &matrix,
+/// The segments, in the matrix's order.
+Array<Segment> cutRows(CPUDevice &device, const CompressedRows &matrix,
                        bool byPanel, RowPlan &plan) {
-  int64_t count = 0;
-  for (int64_t row = 0; row < matrix.numRows; ++row)
-    cutRow(matrix, row, byPanel, [&](int64_t, int64_t) { ++count; });
-  checkNumEntries(count);
-  plan.segments = device.allocateArray<Segment>(count);
-  auto starts = device.allocateArray<int32_t>(count);
-
-  int32_t next = 0, partial = 0;
-  for (int32_t row = 0; row < matrix.numRows; ++row) {
-    int32_t first = partial;
-    int32_t length = matrix.offsets[row + 1] - matrix.offsets[row];
-    cutRow(matrix, row, byPanel, [&](int32_t begin, int32_t end) {
-      starts[next] = begin;
-      plan.segments[next++] = {row, end - begin,
-                               end - begin < length ? partial++ : -1};
-    });
-    if (partial > first)
-      plan.splitRows.push_back({row, first, partial});
-  }
-  plan.numPartials = partial;
-  return starts;
-}
-
-void reorder(CPUDevice &device, const CompressedRows &matrix,
-             const Array<int32_t> &starts, RowPlan &plan) {
-  Array<Segment> segments = plan.segments;
-  int64_t count = segments.size();
-  int64_t firstSplit =
-      divideCeil(matrix.numRows, kSortedRows) * (kMaxSegmentEntries + 1);
-  auto keys = tabulate<uint64_t>(device, count, [&](int64_t i) {
-    if (segments[i].partial >= 0)
-      return firstSplit + matrix.columns[starts[i]] / kPanelColumns;
-    return segments[i].row / kSortedRows * (kMaxSegmentEntries + 1) +
-           segments[i].length;
-  });
-  auto order = tabulate<int32_t>(device, count, [](int64_t i) { return i; });
-  sortByKey(device, keys, order,
-            countBits(firstSplit + matrix.numColumns / kPanelColumns + 1));
-  plan.segments = tabulate<Segment>(
-      device, count, [&](int64_t i) { return segments[order[i]]; });
-
-  plan.columns = device.allocateArray<int32_t>(matrix.columns.size());
-  plan.entries = device.allocateArray<int32_t>(plan.numEntries);
-  plan.positions = device.allocateArray<int32_t>(plan.numEntries);
-  int64_t position = 0;
-  for (int32_t i : order) {
-    for (int32_t j = starts[i]; j < starts[i] + segments[i].length; ++j) {
-      plan.columns[position] = matrix.columns[j];
-      plan.entries[position++] = matrix.entries[j];
+  int64_t minLength = byPanel ? 2 * kMinPanelEntries : kMaxSegmentEntries + 1;
+  std::vector<Segment> parts;
+  for (int64_t row : findAll(device, matrix.numRows, [&](int64_t row) {
+         return getLength(matrix, row) >= minLength;
+       })) {
+    std::vector<int32_t> ends = cutRow(matrix, row, byPanel);
+    if (ends.empty())
+      continue;
+    ends.push_back(matrix.offsets[row + 1]);
+    auto first = int32_t(parts.size());
+    int32_t begin = matrix.offsets[row];
+    for (int32_t end : ends) {
+      parts.push_back(
+          {int32_t(row), begin, int32_t(parts.size()), int16_t(end - begin)});
+      begin = end;
     }
+    plan.splitRows.push_back({int32_t(row), first, int32_t(parts.size())});
   }
-  std::fill_n(&plan.columns[position], kColumnPadding, 0);
-  device.forEach(plan.numEntries, 4,
-                 [&](int64_t i) { plan.positions[plan.entries[i]] = i; });
+  plan.numPartials = int64_t(parts.size());
+
+  const std::vector<SplitRow> &splits = plan.splitRows;
+  auto numSplits = int64_t(splits.size());
+  int64_t count = matrix.numRows - numSplits + plan.numPartials;
+  checkNumEntries(count);
+  auto segments = device.allocateArray<Segment>(count);
+  auto fill = [&](int64_t begin, int64_t end) {
+    int64_t split = findPartition(
+        0, numSplits, [&](int64_t i) { return splits[i].row < begin; });
+    Segment *next =
+        &segments[begin - split + (split ? splits[split - 1].end : 0)];
+    for (auto row = int32_t(begin); row < end; ++row) {
+      if (split < numSplits && splits[split].row == row) {
+        next = std::copy(parts.begin() + splits[split].begin,
+                         parts.begin() + splits[split].end, next);
+        ++split;
+      } else {
+        *next++ = {row, matrix.offsets[row], -1,
+                   int16_t(getLength(matrix, row))};
+      }
+    }
+  };
+  device.parallelFor(matrix.numRows, 8.0 * matrix.numRows, fill);
+  return segments;
 }
 
-std::vector<Chunk> groupSegments(const Array<Segment> &segments) {
-  Chunk next{0, 0};
-  std::vector<Chunk> chunks{next};
-  for (Segment segment : segments) {
-    if (next.firstPosition - chunks.back().firstPosition + segment.length >
-            kMaxChunkEntries ||
-        next.firstSegment - chunks.back().firstSegment == kMaxChunkSegments)
-      chunks.push_back(next);
-    ++next.firstSegment;
-    next.firstPosition += segment.length;
+bool repeatsColumns(const CompressedRows &matrix, int64_t row) {
+  const int32_t *columns = &matrix.columns[matrix.offsets[row]];
+  int32_t length = getLength(matrix, row);
+  return row % kMaxHeight && length == getLength(matrix, row - 1) &&
+         std::equal(columns, columns + length, columns - length);
+}
+
+/// Judges by a sample of the entries, since most matrices have no blocks.
+bool findBlocks(CPUDevice &device, const CompressedRows &matrix,
+                int64_t count) {
+  constexpr int64_t kSamples = 64;
+  // Steps of the golden ratio fall in line with no period of the matrix.
+  constexpr double kStep = 0.6180339887;
+  int64_t repeats = 0;
+  for (int64_t i = 1; count && i <= kSamples; ++i) {
+    auto entry = int64_t(i * kStep * double(count)) % count;
+    repeats +=
+        repeatsColumns(matrix, findPartition(0, matrix.numRows, [&](int64_t r) {
+                         return matrix.offsets[r + 1] <= entry;
+                       }));
   }
-  chunks.push_back(next);
+  return 3 * repeats >= kSamples &&
+         findFirst(device, matrix.numRows, [&](int64_t row) {
+           return getLength(matrix, row) > kMaxSegmentEntries;
+         }) < 0;
+}
+
+void markBlocks(CPUDevice &device, const CompressedRows &matrix,
+                const Array<Segment> &segments) {
+  int64_t groups = divideCeil(matrix.numRows, kMaxHeight);
+  double cost = double(matrix.columns.size()) / groups;
+  device.forEach(groups, cost, [&](int64_t group) {
+    int64_t end = std::min(matrix.numRows, (group + 1) * kMaxHeight);
+    for (int64_t row = group * kMaxHeight, top = row; row < end; ++row) {
+      if (!repeatsColumns(matrix, row))
+        top = row;
+      ++segments[top].height;
+    }
+  });
+}
+
+/// `getStart(i)` is how many entries come before segment i, or before the end.
+template <typename Fn>
+std::vector<Chunk> groupSegments(int64_t count, const Fn &getStart) {
+  std::vector<Chunk> chunks{{0, 0}};
+  for (int64_t first = 0; first < count;) {
+    int64_t limit = getStart(first) + kMaxChunkEntries;
+    first = findPartition(first + 1, std::min(count, first + kMaxChunkSegments),
+                          [&](int64_t i) { return getStart(i + 1) <= limit; });
+    chunks.push_back({int32_t(first), int32_t(getStart(first))});
+  }
   return chunks;
+}
+
+/// Moves the parts of split rows to the end, by panel, with their entries.
+void groupByPanel(CPUDevice &device, RowPlan &plan) {
+  const Route &old = plan.route;
+  int64_t count = old.segments.size();
+  auto getPanel = [&](int64_t i) {
+    const Segment &segment = old.segments[i];
+    return segment.partial < 0
+               ? 0
+               : 1 + old.columns[segment.position] / kPanelColumns;
+  };
+  auto sorted = device.allocateArray<Segment>(count);
+  sortByCounting(device, count, plan.numColumns / kPanelColumns + 2, getPanel,
+                 [&](int32_t begin, int32_t end, int32_t *cursors) {
+                   for (int32_t i = begin; i < end; ++i)
+                     sorted[cursors[getPanel(i)]++] = old.segments[i];
+                 });
+  Route route = makeRoute(device, old.columns, sorted);
+  auto entries = device.allocateArray<int32_t>(plan.numEntries);
+  device.forEach(
+      int64_t(route.chunks.size()) - 1, kMaxChunkEntries, [&](int64_t chunk) {
+        auto [i, position] = route.chunks[chunk];
+        for (; i < route.chunks[chunk + 1].firstSegment; ++i) {
+          Segment &segment = sorted[i];
+          std::copy_n(&plan.entries[std::exchange(segment.position, position)],
+                      segment.length, &entries[position]);
+          position += segment.length;
+        }
+      });
+  plan.route = std::move(route);
+  plan.entries = entries;
+}
+
+RowPlan makePlan(CPUDevice &device, const Pattern &pattern, bool transposed) {
+  CompressedRows matrix = compressRows(device, pattern, transposed);
+  RowPlan plan;
+  plan.numRows = matrix.numRows;
+  plan.numColumns = matrix.numColumns;
+  plan.numEntries = pattern.getNumEntries();
+  plan.entries = matrix.entries;
+  plan.hasBlocks = findBlocks(device, matrix, plan.numEntries);
+  bool byPanel = transposed && !plan.hasBlocks;
+  Array<Segment> segments = cutRows(device, matrix, byPanel, plan);
+  if (plan.hasBlocks)
+    markBlocks(device, matrix, segments);
+  int64_t count = segments.size();
+  plan.route = {segments, matrix.columns, groupSegments(count, [&](int64_t i) {
+                  return i < count ? segments[i].position : plan.numEntries;
+                })};
+  if (byPanel && plan.numPartials)
+    groupByPanel(device, plan);
+  return plan;
 }
 
 } // namespace
 
+Route makeRoute(CPUDevice &device, const Array<int32_t> &columns,
+                Array<Segment> segments, const std::vector<int32_t> &firsts) {
+  int64_t count = segments.size();
+  auto starts = device.allocateArray<int32_t>(count + 1);
+  starts[0] = 0;
+  for (int64_t i = 0; i < count; ++i)
+    starts[i + 1] = starts[i] + segments[i].length;
+
+  Route route{segments, allocateColumns(device, starts[count]), {}};
+  device.forEach(count, 8 + starts[count] / (count + 1.0), [&](int64_t i) {
+    std::copy_n(&columns[segments[i].position], segments[i].length,
+                &route.columns[starts[i]]);
+  });
+  if (firsts.empty()) {
+    route.chunks =
+        groupSegments(count, [&](int64_t i) { return int64_t(starts[i]); });
+    return route;
+  }
+  for (int32_t first : firsts)
+    route.chunks.push_back({first, starts[first]});
+  route.chunks.push_back({int32_t(count), starts[count]});
+  return route;
+}
+
 const RowPlan &getRowPlan(CPUDevice &device, const Pattern &pattern,
                           bool transposed) {
-  return pattern.memoize<RowPlan>({transposed}, [&] {
-    CompressedRows matrix = compressRows(device, pattern, transposed);
-    RowPlan plan;
-    plan.numRows = matrix.numRows;
-    plan.numColumns = matrix.numColumns;
-    plan.numEntries = pattern.getNumEntries();
-    plan.columns = matrix.columns;
-    Array<int32_t> starts =
-        cutRows(device, matrix, /*byPanel=*/transposed, plan);
-    if (transposed)
-      reorder(device, matrix, starts, plan);
-    plan.chunks = groupSegments(plan.segments);
-    return plan;
-  });
+  return pattern.memoize<RowPlan>(
+      {transposed}, [&] { return makePlan(device, pattern, transposed); });
 }
 
 } // namespace sgrad::runtime::cpu

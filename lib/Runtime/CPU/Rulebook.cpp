@@ -98,7 +98,7 @@ int64_t matchCursors(const int64_t *keys, int64_t count, int64_t shift,
 
 Neighbours searchSubmanifold(CPUDevice &device, const Pattern &sites,
                              const SiteWindow &window) {
-  const Levels &levels = getLevels(sites);
+  const Levels &levels = getLevels(device, sites);
   const Shape &grid = sites.getShape();
   int64_t count = sites.getNumEntries(), numTaps = countTaps(window);
   // A margin keeps a shift from wrapping onto the next line's sites.
@@ -151,7 +151,8 @@ class StridedSites {
 public:
   StridedSites(CPUDevice &device, const Pattern &sites,
                const SiteWindow &window, const Shape &outputGrid)
-      : window(window), levels(getLevels(sites)), outputGrid(outputGrid),
+      : window(window), levels(getLevels(device, sites)),
+        outputGrid(outputGrid),
         phaseKeys({1, window.stride[0], window.stride[1], window.stride[2]},
                   {}),
         quotients(device.allocateArray<Triple>(sites.getNumEntries())) {

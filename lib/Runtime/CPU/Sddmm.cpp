@@ -28,12 +28,13 @@ HWY_EXPORT(walkDots);
 static Buffer sddmm(CPUDevice &device, const SddmmArgs &args) {
   const Buffer &y = args.y;
   Product product = describeProduct(
-      args.pattern, getRowPlan(device, args.pattern, /*transposed=*/false), y);
+      args.pattern, getRowPlan(device, args.pattern, /*transposed=*/false), y,
+      args.byColumns);
   Shape shape = getSddmmShape(args.pattern, y);
   Buffer result = product.width ? device.allocate(y.getElement(), shape)
                                 : device.allocateZeros(y.getElement(), shape);
   product.own = args.x.getData();
-  product.dots = result.getData();
+  product.dots = result;
   product.epilogue.alpha = args.alpha;
   runProduct(device, product, HWY_DYNAMIC_DISPATCH(walkDots));
   return result;

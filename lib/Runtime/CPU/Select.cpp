@@ -12,7 +12,7 @@ Selection buildPermutation(CPUDevice &device, const Pattern &pattern,
   Levels levels;
   Shape shape;
   for (int64_t level : order) {
-    levels.push_back(getLevels(pattern).at(level));
+    levels.push_back(getLevels(device, pattern).at(level));
     shape.push_back(pattern.getShape()[level]);
   }
   // Trailing levels that keep their order stay sorted through a stable sort.
@@ -59,12 +59,13 @@ static Selection filter(CPUDevice &device, const FilterArgs &args) {
                                    [=](int64_t i) { return flags[i] != 0; });
   if (sources.size() == pattern.getNumEntries())
     return {&pattern, sources.getBuffer()};
-  return {pickEntries(device, getLevels(pattern), pattern.getShape(), sources),
+  return {pickEntries(device, getLevels(device, pattern), pattern.getShape(),
+                      sources),
           sources.getBuffer()};
 }
 
 static Selection selectRows(CPUDevice &device, const SelectRowsArgs &args) {
-  const Levels &levels = getLevels(args.pattern);
+  const Levels &levels = getLevels(device, args.pattern);
   const Array<int64_t> &first = levels.at(0);
   int64_t numRows = args.indices.getNumElements();
   auto begins = device.allocateArray<int64_t>(numRows);

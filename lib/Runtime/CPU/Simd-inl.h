@@ -56,6 +56,57 @@ HWY_INLINE void keepInRegister(V &v) {
 #endif
 }
 
+/// Makes GCC compute an address once. An index register in each of its uses
+/// would split a load from its multiplication on Intel's cores.
+template <typename T>
+HWY_INLINE T *keepAddress(T *address) {
+  asm("" : "+r"(address));
+  return address;
+}
+
+/// `from[indices[i]]` in each lane i.
+template <typename D>
+HWY_INLINE hn::Vec<D> gatherElements(D d, const hn::TFromD<D> *from,
+                                     const int32_t *indices) {
+  return hn::GatherIndex(d, from,
+                         loadWidened(hn::RebindToSigned<D>(), indices));
+}
+
+/// Transposes a tile with sides of at most one vector's lanes.
+template <typename T>
+HWY_INLINE void transposeTile(const T *from, int64_t fromStride, int64_t rows,
+                              int64_t columns, T *to, int64_t toStride) {
+#if HWY_TARGET != HWY_SCALAR
+  constexpr hn::ScalableTag<T> d;
+  constexpr int lanes = kLanes<hn::ScalableTag<T>>;
+  if (rows == lanes && columns == lanes) {
+    hn::Vec<hn::ScalableTag<T>> v[lanes], next[lanes];
+    SGRAD_UNROLL
+    for (int i = 0; i < lanes; ++i)
+      v[i] = hn::LoadU(d, from + i * fromStride);
+    // Each round rotates the bits of an element's position by one.
+    SGRAD_UNROLL
+    for (int bit = 1; bit < lanes; bit *= 2) {
+      SGRAD_UNROLL
+      for (int i = 0; i < lanes / 2; ++i) {
+        next[i] = hn::ConcatEven(d, v[2 * i + 1], v[2 * i]);
+        next[lanes / 2 + i] = hn::ConcatOdd(d, v[2 * i + 1], v[2 * i]);
+      }
+      SGRAD_UNROLL
+      for (int i = 0; i < lanes; ++i)
+        v[i] = next[i];
+    }
+    SGRAD_UNROLL
+    for (int i = 0; i < lanes; ++i)
+      hn::StoreU(v[i], d, to + i * toStride);
+    return;
+  }
+#endif
+  for (int64_t i = 0; i < rows; ++i)
+    for (int64_t j = 0; j < columns; ++j)
+      to[j * toStride + i] = from[i * fromStride + j];
+}
+
 template <typename D>
 HWY_INLINE hn::TFromD<D> sumLanes(D d, hn::Vec<D> v) {
   if constexpr (kLanes<D> == 1) {
@@ -105,6 +156,15 @@ HWY_INLINE void addLaneSums4(D d, const hn::Vec<D> *v, hn::TFromD<D> *to) {
               to);
 #endif
   }
+}
+
+/// The sum of the lanes of `v`, rounded as `addLaneSums4` rounds it.
+template <typename D>
+HWY_INLINE hn::TFromD<D> sumLanesAsOfFour(D d, hn::Vec<D> v) {
+  hn::Vec<D> four[] = {v, v, v, v};
+  hn::TFromD<D> sums[4] = {};
+  addLaneSums4(d, four, sums);
+  return sums[0];
 }
 
 } // namespace sgrad::runtime::cpu::HWY_NAMESPACE

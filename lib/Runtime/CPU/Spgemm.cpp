@@ -36,7 +36,7 @@ Span findRow(const Levels &matrix, const Levels &other, int64_t entry,
 class Terms {
 public:
   Terms(CPUDevice &device, const Pattern &lhs, const Pattern &rhs)
-      : left(getLevels(lhs)), right(getLevels(rhs)),
+      : left(getLevels(device, lhs)), right(getLevels(device, rhs)),
         partners(device.allocateArray<Span>(lhs.getNumEntries())) {
     int64_t count = lhs.getNumEntries();
     Levels rows(left.begin(), left.end() - 1);
@@ -155,14 +155,15 @@ static PatternRef multiply(CPUDevice &device, const MultiplyArgs &args) {
     std::sort(begin, end);
     for (size_t level = 0; level + 1 < levels.size(); ++level)
       std::fill_n(levels[level].data() + offsets[row], end - begin,
-                  getLevels(args.lhs)[level][terms.getFirstEntry(row)]);
+                  getLevels(device, args.lhs)[level][terms.getFirstEntry(row)]);
   });
   return makeRef<CPUPattern>(shape, count, std::move(levels));
 }
 
 static Buffer spgemm(CPUDevice &device, const SpgemmArgs &args) {
   Terms terms(device, args.lhs, args.rhs);
-  const Levels &left = getLevels(args.lhs), &wanted = getLevels(args.mask);
+  const Levels &left = getLevels(device, args.lhs),
+               &wanted = getLevels(device, args.mask);
   const Array<int64_t> &rows = left[left.size() - 2], &columns = wanted.back();
   Buffer result = device.allocateZeros(args.lhsValues.getElement(),
                                        {args.mask.getNumEntries()});

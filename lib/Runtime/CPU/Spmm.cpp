@@ -28,11 +28,13 @@ HWY_EXPORT(walkSums);
 
 static Buffer spmm(CPUDevice &device, const SpmmArgs &args) {
   Product product = describeProduct(
-      args.pattern, getRowPlan(device, args.pattern, args.transposed), args.x);
-  Buffer result =
-      device.allocate(args.x.getElement(),
-                      getProductShape(args.pattern, args.x, args.transposed));
-  product.values = args.values.getData();
+      args.pattern, getRowPlan(device, args.pattern, args.transposed), args.x,
+      args.byColumns);
+  Buffer result = device.allocate(
+      args.x.getElement(),
+      args.byColumns ? Shape{product.width, product.plan->numRows}
+                     : getProductShape(args.pattern, args.x, args.transposed));
+  product.values = args.values;
   product.sums = result.getData();
   product.epilogue = {args.alpha, args.beta,
                       getActivation(args.relu, args.negativeSlope),
@@ -41,9 +43,9 @@ static Buffer spmm(CPUDevice &device, const SpmmArgs &args) {
     product.addend = args.addend.getData();
     product.addendIsBias = args.addend.getRank() == 1;
   }
-  if (args.blockHeight < 2 || args.transposed ||
-      !runBlockProduct(device, product, args.pattern, args.blockHeight))
-    runProduct(device, product, HWY_DYNAMIC_DISPATCH(walkSums));
+  runProduct(device, product,
+             product.usesBlocks() ? getBlockKernel()
+                                  : HWY_DYNAMIC_DISPATCH(walkSums));
   return result;
 }
 

@@ -15,36 +15,71 @@ HWY_BEFORE_NAMESPACE();
 namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Finds, for `width` features, which of the entries [begin, end) has the
-/// largest `sign * values[entry * heads] * x[column * heads * width]`.
-template <typename D, typename T>
-void findBest(D d, const int32_t *columns, int64_t begin, int64_t end,
-              const T *values, Accumulator<T> sign, const T *x, int64_t heads,
-              int64_t width, int64_t *out) {
+/// Finds, for each of `width` features, which of the entries [begin, end) has
+/// the largest `sign * values[entry * heads] * x[column * heads * width]`.
+template <typename T>
+struct Contest {
   using A = Accumulator<T>;
-  constexpr int64_t lanes = kLanes<D>;
-  if constexpr (lanes > 1)
-    if (width < lanes)
-      return findBest(hn::CappedTag<A, lanes / 2>(), columns, begin, end,
-                      values, sign, x, heads, width, out);
-  hn::RebindToSigned<D> di;
-  for (int64_t next = 0; next < width; next += lanes) {
-    int64_t start = std::min(next, width - lanes);
-    auto best = hn::Set(d, -std::numeric_limits<A>::infinity());
-    auto winner = hn::Set(di, begin);
-    for (int64_t i = begin; i < end; ++i) {
-      auto term =
-          hn::Mul(hn::Set(d, values ? sign * values[i * heads] : sign),
-                  loadWidened(d, x + columns[i] * heads * width + start));
-      auto wins = hn::AndNot(hn::Le(term, best), hn::Eq(best, best));
-      best = hn::IfThenElse(wins, term, best);
-      winner = hn::IfThenElse(hn::RebindMask(di, wins), hn::Set(di, i), winner);
+
+  /// Several vectors at a time hide the latency of comparing.
+  template <int kVectors, typename D>
+  void runStrip(D d, int64_t start) const {
+    constexpr int64_t lanes = kLanes<D>, kAhead = 12;
+    constexpr int64_t kLineVectors =
+        std::max<int64_t>(64 / sizeof(T) / lanes, 1);
+    hn::RebindToSigned<D> di;
+    hn::Vec<D> best[kVectors];
+    hn::Vec<decltype(di)> winner[kVectors];
+    SGRAD_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      best[v] = hn::Set(d, -std::numeric_limits<A>::infinity());
+      winner[v] = hn::Set(di, begin);
     }
-    hwy::MakeSigned<A> winners[lanes];
-    hn::StoreU(winner, di, winners);
-    std::copy_n(winners, lanes, out + start);
+    const int64_t stride = heads * width;
+    for (int64_t i = begin; i < end; ++i) {
+      auto scale = hn::Set(d, values ? sign * values[i * heads] : sign);
+      auto entry = hn::Set(di, i);
+      const T *row = keepAddress(x + columns[i] * stride + start);
+      const T *ahead = x + columns[i + kAhead] * stride + start;
+      SGRAD_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        if (v % kLineVectors == 0)
+          __builtin_prefetch(ahead + v * lanes);
+        auto term = hn::Mul(scale, loadWidened(d, row + v * lanes));
+        auto wins = hn::AndNot(hn::Le(term, best[v]), hn::Eq(best[v], best[v]));
+        best[v] = hn::IfThenElse(wins, term, best[v]);
+        winner[v] = hn::IfThenElse(hn::RebindMask(di, wins), entry, winner[v]);
+      }
+    }
+    hwy::MakeSigned<A> winners[kVectors * lanes];
+    SGRAD_UNROLL
+    for (int v = 0; v < kVectors; ++v)
+      hn::StoreU(winner[v], di, winners + v * lanes);
+    std::copy_n(winners, kVectors * lanes, out + start);
   }
-}
+
+  template <typename D>
+  void run(D d) const {
+    constexpr int64_t lanes = kLanes<D>, kWide = 4;
+    if constexpr (lanes > 1)
+      if (width < lanes)
+        return run(hn::CappedTag<A, lanes / 2>());
+    int64_t start = 0;
+    if constexpr (lanes == kLanes<hn::ScalableTag<A>>)
+      for (; start + kWide * lanes <= width; start += kWide * lanes)
+        runStrip<kWide>(d, start);
+    for (; start < width; start += lanes)
+      runStrip<1>(d, std::min(start, width - lanes));
+  }
+
+  const int32_t *columns;
+  int64_t begin, end;
+  const T *values;
+  A sign;
+  const T *x;
+  int64_t heads, width;
+  int64_t *out;
+};
 
 template <typename T>
 void findBestInRow(const CompressedRows &matrix, int64_t row, const T *values,
@@ -54,9 +89,16 @@ void findBestInRow(const CompressedRows &matrix, int64_t row, const T *values,
   if (begin == end)
     return std::fill(out, out + heads * width, -1);
   for (int64_t head = 0; head < heads; ++head)
-    findBest(hn::ScalableTag<Accumulator<T>>(), matrix.columns.data(), begin,
-             end, values ? values + head : nullptr, sign, x + head * width,
-             heads, width, out + head * width);
+    Contest<T>{matrix.columns.data(),
+               begin,
+               end,
+               values ? values + head : nullptr,
+               sign,
+               x + head * width,
+               heads,
+               width,
+               out + head * width}
+        .run(hn::ScalableTag<Accumulator<T>>());
 }
 
 void findBestInRows(const CompressedRows &matrix, const Buffer &values,

@@ -36,24 +36,31 @@ static SpmmBackwardResults spmmBackward(CPUDevice &device,
   const Pattern &pattern = args.pattern;
   const Buffer &values = args.values;
   const Buffer &x = args.x;
-  constexpr int64_t kMinFusedBytes = 384;
-  if (x.getSize(-1) * getElementBytes(x.getElement()) < kMinFusedBytes)
-    return {
-        kernels::sddmm(device, {pattern, args.cotangent, x, args.alpha})
-            .reshape(values.getShape()),
-        kernels::spmm(device, {pattern, values, args.cotangent, /*addend=*/{},
-                               /*transposed=*/true, args.alpha})};
-
   Product product =
       describeProduct(pattern, getRowPlan(device, pattern, /*transposed=*/true),
-                      args.cotangent);
+                      args.cotangent, args.byColumns);
+  constexpr int64_t kMinFusedBytes = 384;
+  if (product.width * getElementBytes(product.element) < kMinFusedBytes) {
+    SpmmArgs transposed{pattern,
+                        values,
+                        args.cotangent,
+                        /*addend=*/{},
+                        /*transposed=*/true,
+                        args.alpha};
+    transposed.byColumns = args.byColumns;
+    return {kernels::sddmm(device, {pattern, args.cotangent, x, args.alpha,
+                                    args.byColumns})
+                .reshape(values.getShape()),
+            kernels::spmm(device, transposed)};
+  }
+
   SpmmBackwardResults gradients{
       device.allocate(x.getElement(), values.getShape()),
       device.allocate(x.getElement(), x.getShape())};
-  product.values = values.getData();
+  product.values = values;
   product.own = x.getData();
   product.sums = gradients.xGradient.getData();
-  product.dots = gradients.valuesGradient.getData();
+  product.dots = gradients.valuesGradient;
   product.epilogue.alpha = args.alpha;
   runProduct(device, product, HWY_DYNAMIC_DISPATCH(walkBoth));
   return gradients;

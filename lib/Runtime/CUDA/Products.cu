@@ -243,7 +243,13 @@ void findBestEntries(Stream &stream, const RowPlan &plan, BestEntry<T> none,
 
 } // namespace
 
+static void requireRows(bool byColumns) {
+  if (byColumns)
+    fail("the CUDA device's sparse products do not take 'by_columns'");
+}
+
 static Buffer spmm(CudaDevice &device, const SpmmArgs &args) {
+  requireRows(args.byColumns);
   Stream &stream = device.getStream();
   const Buffer &x = args.x;
   Shape resultShape = getProductShape(args.pattern, x, args.transposed);
@@ -270,6 +276,7 @@ static Buffer spmm(CudaDevice &device, const SpmmArgs &args) {
 
 static SpmmBackwardResults spmmBackward(CudaDevice &device,
                                         const SpmmBackwardArgs &args) {
+  requireRows(args.byColumns);
   Stream &stream = device.getStream();
   const Buffer &x = args.x;
   SgradElement element = x.getElement();
@@ -291,6 +298,7 @@ static SpmmBackwardResults spmmBackward(CudaDevice &device,
 }
 
 static Buffer sddmm(CudaDevice &device, const SddmmArgs &args) {
+  requireRows(args.byColumns);
   Stream &stream = device.getStream();
   const Buffer &x = args.x;
   Shape resultShape = getSddmmShape(args.pattern, x);

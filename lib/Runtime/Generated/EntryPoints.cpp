@@ -254,12 +254,14 @@ void sgrad_rt_fold_seed(
 }
 
 void sgrad_rt_from_coordinates(
-    Context *context, SgradBuffer *descriptors, int64_t count) {
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t omitIdentity) {
   Frame frame(*context, descriptors, count);
   CostScope cost(*context);
   FromCoordinatesArgs args{
       /*coordinates=*/frame.getBuffer(0),
-      /*sizes=*/frame.getRest(1).toShape()};
+      /*sizes=*/frame.getRest(1).toShape(),
+      /*omitIdentity=*/omitIdentity != 0};
   Coalesced results = kernels::fromCoordinates(context->device, args);
   frame.yield(results.pattern);
   frame.yield(results.positions);
@@ -275,13 +277,15 @@ void sgrad_rt_from_mask(
 }
 
 void sgrad_rt_from_offsets(
-    Context *context, SgradBuffer *descriptors, int64_t count) {
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t omitIdentity) {
   Frame frame(*context, descriptors, count);
   CostScope cost(*context);
   FromOffsetsArgs args{
       /*offsets=*/frame.getBuffer(0),
       /*columns=*/frame.getBuffer(1),
-      /*sizes=*/frame.getRest(2).toShape()};
+      /*sizes=*/frame.getRest(2).toShape(),
+      /*omitIdentity=*/omitIdentity != 0};
   Coalesced results = kernels::fromOffsets(context->device, args);
   frame.yield(results.pattern);
   frame.yield(results.positions);
@@ -354,6 +358,25 @@ void sgrad_rt_level_size(
       /*pattern=*/frame.getHandle<Pattern>(0),
       /*level=*/level};
   frame.yield(host::levelSize(*context, args));
+}
+
+void sgrad_rt_linear(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t transposeLhs,
+    int64_t transposeRhs,
+    int64_t relu,
+    double negativeSlope) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  LinearArgs args{
+      /*lhs=*/frame.getBuffer(0),
+      /*rhs=*/frame.getBuffer(1),
+      /*bias=*/frame.getBuffer(2),
+      /*transposeLhs=*/transposeLhs != 0,
+      /*transposeRhs=*/transposeRhs != 0,
+      /*relu=*/relu != 0,
+      /*negativeSlope=*/negativeSlope};
+  frame.yield(kernels::linear(context->device, args));
 }
 
 void sgrad_rt_load(
@@ -512,14 +535,16 @@ void sgrad_rt_scatter(
 
 void sgrad_rt_sddmm(
     Context *context, SgradBuffer *descriptors, int64_t count,
-    double alpha) {
+    double alpha,
+    int64_t byColumns) {
   Frame frame(*context, descriptors, count);
   CostScope cost(*context);
   SddmmArgs args{
       /*pattern=*/frame.getHandle<Pattern>(0),
       /*x=*/frame.getBuffer(1),
       /*y=*/frame.getBuffer(2),
-      /*alpha=*/alpha};
+      /*alpha=*/alpha,
+      /*byColumns=*/byColumns != 0};
   frame.yield(kernels::sddmm(context->device, args));
 }
 
@@ -599,7 +624,7 @@ void sgrad_rt_spmm(
     double beta,
     int64_t relu,
     double negativeSlope,
-    int64_t blockHeight) {
+    int64_t byColumns) {
   Frame frame(*context, descriptors, count);
   CostScope cost(*context);
   SpmmArgs args{
@@ -612,7 +637,7 @@ void sgrad_rt_spmm(
       /*beta=*/beta,
       /*relu=*/relu != 0,
       /*negativeSlope=*/negativeSlope,
-      /*blockHeight=*/blockHeight};
+      /*byColumns=*/byColumns != 0};
   frame.yield(kernels::spmm(context->device, args));
 }
 
@@ -631,7 +656,8 @@ void sgrad_rt_spmm_arg_best(
 
 void sgrad_rt_spmm_backward(
     Context *context, SgradBuffer *descriptors, int64_t count,
-    double alpha) {
+    double alpha,
+    int64_t byColumns) {
   Frame frame(*context, descriptors, count);
   CostScope cost(*context);
   SpmmBackwardArgs args{
@@ -639,7 +665,8 @@ void sgrad_rt_spmm_backward(
       /*values=*/frame.getBuffer(1),
       /*x=*/frame.getBuffer(2),
       /*cotangent=*/frame.getBuffer(3),
-      /*alpha=*/alpha};
+      /*alpha=*/alpha,
+      /*byColumns=*/byColumns != 0};
   SpmmBackwardResults results = kernels::spmmBackward(context->device, args);
   frame.yield(results.valuesGradient);
   frame.yield(results.xGradient);

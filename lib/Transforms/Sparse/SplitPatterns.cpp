@@ -130,13 +130,6 @@ static void recordSignature(func::FuncOp function) {
                       builder.getDenseI64ArrayAttr(kept));
 }
 
-/// Now that a product's pattern is a value, its blocks are in plain sight.
-static void noteBlocks(rt::SpmmOp op) {
-  if (auto filled = op.getPattern().getDefiningOp<rt::FillBlocksOp>();
-      filled && filled.getBlock().size() == 2 && filled.getBlock()[0] > 1)
-    op.setBlockHeight(filled.getBlock()[0]);
-}
-
 namespace {
 struct SplitPatternsPass : impl::SplitPatternsPassBase<SplitPatternsPass> {
   void runOnOperation() override {
@@ -181,7 +174,6 @@ struct SplitPatternsPass : impl::SplitPatternsPassBase<SplitPatternsPass> {
     if (failed(applyFullConversion(getOperation(), target, std::move(patterns),
                                    config)))
       return signalPassFailure();
-    getOperation().walk(noteBlocks);
   }
 };
 } // namespace

@@ -23,43 +23,55 @@ class Rt_HasHeadsOf<string dense, string values> : Rt_Requires<
     "'" # dense # "' has more dimensions than '" # values # "'",
     "rankOf($" # dense # ") > rankOf($" # values # ")">;
 
+// The width is the last size, or the first of a matrix that is `by_columns`.
+class Rt_HaveOneWidth<string lhs, string rhs> : Rt_Requires<
+    "'" # lhs # "' and '" # rhs # "' have one width",
+    "(!getByColumns() || rankOf($" # lhs # ") == 2) && sizesAgree($" # lhs #
+    ", -1 - getByColumns(), $" # rhs # ", -1 - getByColumns())">;
+
 def Rt_SpmmOp : Rt_KernelOp<"Product", "spmm", "Sparse times dense", [
     Rt_Rule, AllRanksMatch<["x", "result"]>, Rt_HasHeadsOf<"x", "values">,
-    Rt_Requires<"'addend' is a vector or has the result's rank", [{
-      !getAddend() || rankOf(getAddend()) == 1 ||
-      rankOf(getAddend()) == rankOf(getResult())}]>]> {
+    Rt_HaveOneWidth<"x", "result">,
+    Rt_Requires<"'addend' is a row of the result or has its rank", [{
+      !getAddend() || (!getByColumns() &&
+        sizesAgree(getAddend(), -1, getResult(), -1) &&
+        (rankOf(getAddend()) == 1 ||
+         rankOf(getAddend()) == rankOf(getResult())))}]>]> {
   let description = [{
     alpha * A * x + beta * addend, with the transpose of A if `transposed`. x is
     [B, M, H, F] and the result [B, N, H, F]. `addend` is [F] or shaped like the
     result. With `relu`, negative results are multiplied by `negative_slope`.
-    `block_height` promises that each so many rows of A have the same columns.
+    With `by_columns`, which only the CPU has, x is [F, M] and the result [F, N].
   }];
   let arguments = (ins Sgrad_Pattern:$pattern, Rt_Floats<"_ *">:$values,
-      Rt_Floats<"* _ F">:$x, Optional<Rt_Floats<"* F">>:$addend,
+      Rt_Floats<"* _ _">:$x, Optional<Rt_Floats<"* _">>:$addend,
       Sgrad_Bool<>:$transposed, Sgrad_F64<"1.0">:$alpha, Sgrad_F64<"1.0">:$beta,
       Sgrad_Bool<>:$relu, Sgrad_F64<"0.0">:$negative_slope,
-      Sgrad_I64<"1">:$block_height);
-  let results = (outs Rt_Floats<"* _ F">:$result);
+      Sgrad_Bool<>:$by_columns);
+  let results = (outs Rt_Floats<"* _ _">:$result);
 }
 
 def Rt_SpmmBackwardOp : Rt_KernelOp<"Product", "spmm_backward",
     "Both gradients of alpha * A * x, in one pass over A",
-    [AllRanksMatch<["x", "cotangent"]>, Rt_HasHeadsOf<"x", "values">]> {
+    [AllRanksMatch<["x", "cotangent"]>, Rt_HasHeadsOf<"x", "values">,
+     Rt_HaveOneWidth<"x", "cotangent">]> {
   let arguments = (ins Sgrad_Pattern:$pattern, Rt_Floats<"E H*">:$values,
-      Rt_Floats<"X* F">:$x, Rt_Floats<"* _ F">:$cotangent,
-      Sgrad_F64<"1.0">:$alpha);
+      Rt_Floats<"X* F">:$x, Rt_Floats<"* _ _">:$cotangent,
+      Sgrad_F64<"1.0">:$alpha, Sgrad_Bool<>:$by_columns);
   let results = (outs Rt_Floats<"E H*">:$values_gradient,
                       Rt_Floats<"X* F">:$x_gradient);
 }
 
 def Rt_SddmmOp : Rt_KernelOp<"Product", "sddmm",
     "Dot products of rows, at each entry",
-    [Rt_Rule, AllRanksMatch<["x", "y"]>, Rt_HasHeadsOf<"x", "result">]> {
+    [Rt_Rule, AllRanksMatch<["x", "y"]>, Rt_HasHeadsOf<"x", "result">,
+     Rt_HaveOneWidth<"x", "y">]> {
   let description = [{
     alpha * dot(x[row], y[column]), for x [B, N, H, K] and y [B, M, H, K].
+    `by_columns` is as for `spmm`.
   }];
-  let arguments = (ins Sgrad_Pattern:$pattern, Rt_Floats<"* _ K">:$x,
-                       Rt_Floats<"* _ K">:$y, Sgrad_F64<"1.0">:$alpha);
+  let arguments = (ins Sgrad_Pattern:$pattern, Rt_Floats<"* _ _">:$x,
+      Rt_Floats<"* _ _">:$y, Sgrad_F64<"1.0">:$alpha, Sgrad_Bool<>:$by_columns);
   let results = (outs Rt_Floats<"_ *">:$result);
 }
 
@@ -85,19 +97,30 @@ def Rt_SpgemmOp : Rt_KernelOp<"Product", "spgemm",
   let results = (outs Rt_Floats<"_">:$result);
 }
 
-def Rt_GemmOp : Rt_KernelOp<"Product", "gemm", "Dense times dense", [
-    Rt_Rule,
-    Rt_Requires<"the sizes are those of a matrix product", [{
-      sizesAgree(getLhs(), getTransposeLhs() ? -2 : -1,
-                 getRhs(), getTransposeRhs() ? -1 : -2) &&
-      sizesAgree(getLhs(), getTransposeLhs() ? -1 : -2, getResult(), -2) &&
-      sizesAgree(getRhs(), getTransposeRhs() ? -2 : -1, getResult(), -1)}]>]> {
+defvar isMatrixProduct = Rt_Requires<"the sizes are those of a matrix product", [{
+    sizesAgree(getLhs(), getTransposeLhs() ? -2 : -1,
+               getRhs(), getTransposeRhs() ? -1 : -2) &&
+    sizesAgree(getLhs(), getTransposeLhs() ? -1 : -2, getResult(), -2) &&
+    sizesAgree(getRhs(), getTransposeRhs() ? -2 : -1, getResult(), -1)}]>;
+
+def Rt_GemmOp
+    : Rt_KernelOp<"Product", "gemm", "Dense times dense", [Rt_Rule, isMatrixProduct]> {
   let description = [{
     [B, N, K] times [B, K, M]. A flag swaps an operand's last two dimensions.
   }];
   let arguments = (ins Rt_Floats<"B* _ _">:$lhs, Rt_Floats<"B* _ _">:$rhs,
                        Sgrad_Bool<>:$transpose_lhs, Sgrad_Bool<>:$transpose_rhs);
   let results = (outs Rt_Floats<"B* _ _">:$result);
+}
+
+def Rt_LinearOp : Rt_KernelOp<"Product", "linear",
+    "`gemm` with a bias and an activation, on the CPU only", [isMatrixProduct]> {
+  let description = "`relu` and `negative_slope` are as for `spmm`.";
+  let arguments = (ins Rt_Floats<"B* _ _">:$lhs, Rt_Floats<"B* _ _">:$rhs,
+      Rt_Floats<"M">:$bias, Sgrad_Bool<>:$transpose_lhs,
+      Sgrad_Bool<>:$transpose_rhs, Sgrad_Bool<>:$relu,
+      Sgrad_F64<"0.0">:$negative_slope);
+  let results = (outs Rt_Floats<"B* _ M">:$result);
 }
 
 //===----------------------------------------------------------------------===//

@@ -57,7 +57,8 @@ def Rt_CoordinatesOp : Rt_PatternOp<"coordinates",
   let results = (outs Rt_I64s<"_">:$result);
 }
 
-// Makes a pattern of a list, and gives the entry that each item became.
+// Makes a pattern of a list, and gives the entry that each item became. With
+// `omit_identity`, that list may be empty if each item kept its place.
 class Rt_CoalescingOp<string mnemonic, string what, Trait rule>
     : Rt_PatternOp<mnemonic, what, [Rt_SharedResults, rule]> {
   let results = (outs Sgrad_Pattern:$result, Rt_I64s<"_">:$rows);
@@ -73,7 +74,8 @@ def Rt_FromCoordinatesOp : Rt_CoalescingOp<"from_coordinates",
     `coordinates` is [levels, n], in any order, with duplicates. It costs nothing
     per empty row, and the product of `sizes` may pass 64 bits.
   }];
-  let arguments = (ins Rt_Indices<"_ _">:$coordinates, Variadic<Index>:$sizes);
+  let arguments = (ins Rt_Indices<"_ _">:$coordinates, Variadic<Index>:$sizes,
+                       Sgrad_Bool<>:$omit_identity);
 }
 
 def Rt_FromOffsetsOp : Rt_CoalescingOp<"from_offsets",
@@ -84,7 +86,7 @@ def Rt_FromOffsetsOp : Rt_CoalescingOp<"from_offsets",
     duplicates.
   }];
   let arguments = (ins Rt_Indices<"_">:$offsets, Rt_Indices<"_">:$columns,
-                       Variadic<Index>:$sizes);
+                       Variadic<Index>:$sizes, Sgrad_Bool<>:$omit_identity);
 }
 
 def Rt_FromMaskOp : Rt_PatternOp<"from_mask", "The true elements of a mask"> {

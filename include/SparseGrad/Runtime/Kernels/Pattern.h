@@ -54,6 +54,7 @@ struct FromCoordinatesArgs {
   using Result = Coalesced;
   Buffer coordinates;
   Shape sizes;
+  bool omitIdentity = false;
 };
 
 /// The true elements of a mask.
@@ -73,6 +74,7 @@ struct FromOffsetsArgs {
   Buffer offsets;
   Buffer columns;
   Shape sizes;
+  bool omitIdentity = false;
 };
 
 /// The intersection.

@@ -21,9 +21,25 @@ struct GemmArgs {
   bool transposeRhs = false;
 };
 
+/// `gemm` with a bias and an activation, on the CPU only.
+///
+/// `relu` and `negative_slope` are as for `spmm`.
+struct LinearArgs {
+  static constexpr const char *kName = "linear";
+  using Result = Buffer;
+  Buffer lhs;
+  Buffer rhs;
+  Buffer bias;
+  bool transposeLhs = false;
+  bool transposeRhs = false;
+  bool relu = false;
+  double negativeSlope = 0.0;
+};
+
 /// Dot products of rows, at each entry.
 ///
 /// alpha * dot(x[row], y[column]), for x [B, N, H, K] and y [B, M, H, K].
+/// `by_columns` is as for `spmm`.
 struct SddmmArgs {
   static constexpr const char *kName = "sddmm";
   using Result = Buffer;
@@ -31,6 +47,7 @@ struct SddmmArgs {
   Buffer x;
   Buffer y;
   double alpha = 1.0;
+  bool byColumns = false;
 };
 
 /// Sparse times sparse, at the entries of any pattern `mask`.
@@ -52,7 +69,7 @@ struct SpgemmArgs {
 /// alpha * A * x + beta * addend, with the transpose of A if `transposed`. x is
 /// [B, M, H, F] and the result [B, N, H, F]. `addend` is [F] or shaped like the
 /// result. With `relu`, negative results are multiplied by `negative_slope`.
-/// `block_height` promises that each so many rows of A have the same columns.
+/// With `by_columns`, which only the CPU has, x is [F, M] and the result [F, N].
 struct SpmmArgs {
   static constexpr const char *kName = "spmm";
   using Result = Buffer;
@@ -65,7 +82,7 @@ struct SpmmArgs {
   double beta = 1.0;
   bool relu = false;
   double negativeSlope = 0.0;
-  int64_t blockHeight = 1;
+  bool byColumns = false;
 };
 
 /// The entry with each row's largest or smallest term.
@@ -95,11 +112,16 @@ struct SpmmBackwardArgs {
   Buffer x;
   Buffer cotangent;
   double alpha = 1.0;
+  bool byColumns = false;
 };
 
 namespace kernels {
 
 inline Buffer gemm(Device &device, const GemmArgs &args) {
+  return runKernel(device, args);
+}
+
+inline Buffer linear(Device &device, const LinearArgs &args) {
   return runKernel(device, args);
 }
 
