@@ -54,3 +54,43 @@ class Product:
 
     def __del__(self) -> None:
         _library.mkl_sparse_destroy(self.handle)
+
+
+class Matrix:
+    """A CSR matrix that MKL holds, for products of two."""
+
+    def __init__(self, source: Any = None) -> None:
+        # MKL only points to the arrays that it is given.
+        self.source = source
+        self.handle = c_void_p()
+
+    @classmethod
+    def of(cls, matrix: Any) -> "Matrix":
+        result, offsets = cls(matrix), matrix.indptr
+        arrays = (offsets, offsets[1:], matrix.indices, matrix.data)
+        _call("s_create_csr", byref(result.handle), 0, *matrix.shape, *arrays)
+        return result
+
+    def export(self) -> tuple[Array, Array, Array]:
+        """The offsets, columns and values, which live as long as this does."""
+        base, rows, columns = c_int(), c_int(), c_int()
+        begins, ends, indices = (ctypes.POINTER(c_int)() for _ in range(3))
+        values = ctypes.POINTER(c_float)()
+        outputs = (base, rows, columns, begins, ends, indices, values)
+        _call("s_export_csr", self.handle, *map(byref, outputs))
+        offsets = np.insert(np.ctypeslib.as_array(ends, (rows.value,)), 0, 0)
+        shape = (int(offsets[-1]),)
+        view = np.ctypeslib.as_array
+        return offsets, view(indices, shape), view(values, shape)
+
+    def __del__(self) -> None:
+        _library.mkl_sparse_destroy(self.handle)
+
+
+def multiply(lhs: Matrix, rhs: Matrix, sort: bool) -> Matrix:
+    """Unless asked to `sort`, MKL leaves each row's columns in any order."""
+    product = Matrix()
+    _call("spmm", _NON_TRANSPOSE, lhs.handle, rhs.handle, byref(product.handle))
+    if sort:
+        _call("order", product.handle)
+    return product

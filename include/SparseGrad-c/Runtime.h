@@ -4,7 +4,8 @@
 //
 // A function that can fail returns null or an error, which the caller destroys;
 // after a failure its outputs are null. Each destroy function accepts null.
-// Handles are immutable, and may be used from several threads at once.
+// Handles are immutable unless donated, and may be used from several threads at
+// once.
 //
 // Arrays are DLPack tensors, contiguous and row-major. A function that takes a
 // DLManagedTensor owns it from then on, even if it fails, and calls its deleter
@@ -109,6 +110,16 @@ int sgradFunctionGetNumResults(const SgradFunction *function);
 SgradError *sgradCall(const SgradFunction *function, SgradDevice *device,
                       int numArguments, SgradTensor *const *arguments,
                       int numResults, SgradTensor **results);
+/// As `sgradCall`, but may overwrite the arguments at the positions `donated`
+/// and return their storage. Their parameters must have the attribute
+/// `sgrad.donate`. Afterwards their elements are unspecified, and the caller
+/// still destroys their handles. An argument whose storage another handle or an
+/// exported array shares is copied instead.
+SgradError *sgradCallDonating(const SgradFunction *function,
+                              SgradDevice *device, int numArguments,
+                              SgradTensor *const *arguments, int numDonated,
+                              const int *donated, int numResults,
+                              SgradTensor **results);
 
 #ifdef __cplusplus
 }

@@ -193,6 +193,15 @@ int sgradFunctionGetNumResults(const SgradFunction *function) {
 SgradError *sgradCall(const SgradFunction *function, SgradDevice *device,
                       int numArguments, SgradTensor *const *arguments,
                       int numResults, SgradTensor **results) {
+  return sgradCallDonating(function, device, numArguments, arguments, 0,
+                           nullptr, numResults, results);
+}
+
+SgradError *sgradCallDonating(const SgradFunction *function,
+                              SgradDevice *device, int numArguments,
+                              SgradTensor *const *arguments, int numDonated,
+                              const int *donated, int numResults,
+                              SgradTensor **results) {
   // `results` may overlap `arguments`, so it is written last.
   std::vector<std::unique_ptr<SgradTensor>> handles;
   SgradError *error = guard([&] {
@@ -202,10 +211,18 @@ SgradError *sgradCall(const SgradFunction *function, SgradDevice *device,
            " results, but there is room for ", numResults);
     if (numResults > 0)
       require(results, "results");
+    std::vector<bool> isDonated(std::max(numArguments, 0));
+    for (int k = 0; k < numDonated; ++k) {
+      int position = require(donated, "donated")[k];
+      if (position < 0 || position >= numArguments)
+        fail("cannot donate argument ", position, " of ", numArguments);
+      isDonated[position] = true;
+    }
     std::vector<Tensor> values;
     for (int i = 0; i < numArguments; ++i) {
-      Tensor &value = values.emplace_back(
-          require(require(arguments, "arguments")[i], "argument")->tensor);
+      const Tensor &given =
+          require(require(arguments, "arguments")[i], "argument")->tensor;
+      Tensor &value = values.emplace_back(isDonated[i] ? donate(given) : given);
       if (i < function->numParameters &&
           function->types[i].layout == SGRAD_SCALAR &&
           value.layout == SGRAD_DENSE && value.values.getRank() == 0 &&

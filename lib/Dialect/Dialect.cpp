@@ -1,6 +1,8 @@
 //===- Dialect.cpp - The dialects, types and interfaces -------------------===//
 
 #include "SparseGrad/Dialect/Dialect.h"
+#include "SparseGrad/Dialect/Layout.h"
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
 
 #include "mlir/Bytecode/BytecodeImplementation.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -147,9 +149,19 @@ static LogicalResult verifyName(Operation *op, NamedAttribute attr) {
 LogicalResult SgradDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                      unsigned index,
                                                      NamedAttribute attr) {
-  if (attr.getName() != kKeepAttr)
+  if (attr.getName() != kKeepAttr && attr.getName() != kDonateAttr)
     return verifyName(op, attr);
-  Type type = cast<FunctionOpInterface>(op).getArgumentTypes()[index];
+  auto function = cast<FunctionOpInterface>(op);
+  Type type = function.getArgumentTypes()[index];
+  if (attr.getName() == kDonateAttr) {
+    if (isa<UnitAttr>(attr.getValue()) && isa<RankedTensorType>(type) &&
+        !isSparse(type) && !function.getArgAttr(index, kKeepAttr))
+      return success();
+    return op->emitError() << "'" << kDonateAttr
+                           << "' takes no value, and is for dense tensors "
+                              "without '"
+                           << kKeepAttr << "'";
+  }
   if (isa<UnitAttr>(attr.getValue()) && isa<RankedTensorType>(type) &&
       !isDifferentiable(type))
     return success();
@@ -184,6 +196,8 @@ void rt::getBufferEffects(Operation *op, Effects &effects) {
   for (OpOperand &operand : op->getOpOperands())
     if (isa<MemRefType>(operand.get().getType()))
       effects.emplace_back(MemoryEffects::Read::get(), &operand);
+  if (isa<OverwriteOp>(op) && isa<MemRefType>(op->getOperand(0).getType()))
+    effects.emplace_back(MemoryEffects::Write::get(), &op->getOpOperand(0));
   for (OpResult result : op->getOpResults())
     if (isa<MemRefType>(result.getType()))
       effects.emplace_back(MemoryEffects::Allocate::get(), result);

@@ -143,7 +143,7 @@ static Value getSizeOperand(Value tensor, int64_t dim) {
   if (auto filled = dyn_cast_if_present<DestinationStyleOpInterface>(op))
     return filled.getTiedOpOperand(cast<OpResult>(tensor))->get();
   auto castOp = dyn_cast_if_present<tensor::CastOp>(op);
-  if (isTensorElementwise(op) ||
+  if (isTensorElementwise(op) || isa_and_present<rt::OverwriteOp>(op) ||
       (castOp && castOp.getSource().getType().hasRank()))
     return op->getOperand(0);
   return {};
@@ -163,7 +163,8 @@ Value Emitter::findSizeSource(Value tensor, int64_t dim) {
 bool Emitter::passesSizesOn(Operation *op) {
   return isTensorElementwise(op) ||
          isa_and_present<tensor::EmptyOp, rt::ViewOp, rt::GemmOp, rt::ScatterOp,
-                         DestinationStyleOpInterface, rt::DisassembleOp>(op);
+                         rt::OverwriteOp, DestinationStyleOpInterface,
+                         rt::DisassembleOp>(op);
 }
 
 // Looks through whatever only passes a size on, so that asking for the size of

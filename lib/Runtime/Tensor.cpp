@@ -62,6 +62,14 @@ Tensor makeSparse(Device &device, SgradLayout layout,
                                           coalesced.pattern->getNumEntries()})};
 }
 
+Tensor donate(const Tensor &tensor) {
+  const Object *owner = tensor.values.getView().owner;
+  bool isUnshared = !owner || owner->hasOneReference();
+  Tensor donated = tensor;
+  donated.isDonated = isUnshared;
+  return donated;
+}
+
 Tensor transfer(const Tensor &tensor, Device &from, Device &to) {
   DeviceKind kind = to.getOptions().kind;
   if (tensor.layout == SGRAD_SCALAR || tensor.deviceKind == kind)

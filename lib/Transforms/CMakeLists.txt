@@ -65,6 +65,11 @@ sgrad_add_sources(SparseGradTransforms Fusion
   Fusion/FuseKernels.cpp
   Fusion/HoistInvariants.cpp
   Fusion/Neighbours.cpp)
+sgrad_add_sources(SparseGradTransforms Updates
+  Updates/PieceUpdates.cpp
+  Updates/RowUpdates.cpp
+  Updates/TrimTapes.cpp
+  Updates/UpdateInPlace.cpp)
 sgrad_add_sources(SparseGradTransforms Buffers
   Buffers/Bufferize.cpp
   Buffers/PlaceReleases.cpp
@@ -73,6 +78,7 @@ sgrad_add_sources(SparseGradTransforms Codegen
   Codegen/GenerateLoops.cpp
   Codegen/LoopDependences.cpp
   Codegen/OutlineKernels.cpp
+  Codegen/RowFusion.cpp
   Codegen/RowPrefetcher.cpp
   Codegen/Target.cpp
   Codegen/TaskBuilder.cpp

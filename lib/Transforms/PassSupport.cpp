@@ -28,6 +28,19 @@ unsigned getNumForwardArguments(Operation *suspend) {
   return count;
 }
 
+ArrayRef<int64_t> getWritableArguments(Operation *function) {
+  auto positions =
+      function->getAttrOfType<DenseI64ArrayAttr>(rt::RtDialect::kWritableAttr);
+  return positions ? positions.asArrayRef() : ArrayRef<int64_t>();
+}
+
+bool isWritableArgument(Value value) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  return argument && llvm::is_contained(getWritableArguments(
+                                            argument.getOwner()->getParentOp()),
+                                        argument.getArgNumber());
+}
+
 llvm::SetVector<Value> getInputs(Operation *op) {
   llvm::SetVector<Value> inputs(op->operand_begin(), op->operand_end());
   getUsedValuesDefinedAbove(op->getRegions(), inputs);

@@ -43,6 +43,11 @@ mlir::FunctionType getHostType(mlir::Operation *function);
 /// have.
 unsigned getNumForwardArguments(mlir::Operation *suspend);
 
+/// The positions of the arguments that an entry point may overwrite.
+llvm::ArrayRef<int64_t> getWritableArguments(mlir::Operation *function);
+/// Whether `value` is one of those.
+bool isWritableArgument(mlir::Value value);
+
 /// The operands of `op`, and the values that its regions use from outside it.
 llvm::SetVector<mlir::Value> getInputs(mlir::Operation *op);
 

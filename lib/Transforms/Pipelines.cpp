@@ -56,6 +56,8 @@ static void buildTensorPipeline(OpPassManager &passes,
   OpPassManager &functions = passes.nest<func::FuncOp>();
   functions.addPass(createSimplifyPass());
   if (options.optimize) {
+    functions.addPass(createTrimTapesPass());
+    functions.addPass(createUpdateInPlacePass());
     functions.addPass(createFuseKernelsPass());
     functions.addPass(createFuseEdgesPass());
     if (!options.cuda)
@@ -73,7 +75,8 @@ void buildPipeline(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createBufferizePass());
   if (options.optimize)
     passes.addNestedPass<func::FuncOp>(createReuseBuffersPass());
-  passes.addNestedPass<func::FuncOp>(createGenerateLoopsPass({options.cuda}));
+  passes.addNestedPass<func::FuncOp>(
+      createGenerateLoopsPass({options.cuda, /*fusesRows=*/options.optimize}));
   passes.addPass(createOutlineKernelsPass());
   passes.addPass(createWrapEntryPointsPass());
   passes.addNestedPass<func::FuncOp>(createPlaceReleasesPass());

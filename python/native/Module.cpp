@@ -51,6 +51,12 @@ struct Handle {
   Tensor box;
 };
 
+/// A result that is a donated argument's array, in a shape of its own.
+struct Reused {
+  int64_t argument;
+  Shape shape;
+};
+
 struct Function {
   const SgradFunction *function;
 };
@@ -95,15 +101,32 @@ static bool isUnshared(const Object *owner,
   return unshared;
 }
 
-/// Python may write to its results, so one that shares storage with an
-/// argument, a constant, a pattern or another result is copied. The tensors
-/// from `numResults` on are saved values, which are only read.
-static void unshareResults(std::vector<Tensor> &tensors, size_t numResults,
+/// The donated argument whose storage the result `index` takes over, if any.
+static const Tensor *findDonor(llvm::ArrayRef<Tensor> arguments,
+                               llvm::ArrayRef<Tensor> results, size_t index) {
+  for (const Tensor &argument : arguments) {
+    auto takesOver = [&](const Tensor &result) {
+      return result.layout == SGRAD_DENSE &&
+             result.values.getView().owner == argument.values.getView().owner &&
+             result.values.getBytes() == argument.values.getBytes();
+    };
+    if (argument.isDonated && !isAllocated(argument.values) &&
+        llvm::find_if(results, takesOver) == &results[index])
+      return &argument;
+  }
+  return nullptr;
+}
+
+/// Python may write to its results, so one that shares storage with a constant,
+/// a pattern, another result or an argument that is not donated is copied. The
+/// tensors from `numResults` on are saved values, which are only read.
+static void unshareResults(llvm::ArrayRef<Tensor> arguments,
+                           std::vector<Tensor> &tensors, size_t numResults,
                            Device &device) {
   auto saved = llvm::MutableArrayRef(tensors).drop_front(numResults);
   for (size_t i = 0; i < tensors.size(); ++i) {
     Buffer &values = tensors[i].values;
-    if (tensors[i].layout == SGRAD_SCALAR)
+    if (tensors[i].layout == SGRAD_SCALAR || findDonor(arguments, tensors, i))
       continue;
     const Object *owner = values.getView().owner;
     if (i >= numResults ? owner != nullptr
@@ -126,7 +149,7 @@ static std::vector<Tensor> callWithoutGil(const SgradFunction &function,
     options.profile = report.getProfile();
     options.isInterrupted = [&] { return release.handleSignals(); };
     std::vector<Tensor> results = call(function, device, arguments, options);
-    unshareResults(results, numResults, device);
+    unshareResults(arguments, results, numResults, device);
     return results;
   } catch (const Error &) {
     if (PyErr_Occurred())
@@ -137,7 +160,7 @@ static std::vector<Tensor> callWithoutGil(const SgradFunction &function,
 
 static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
                              const nb::list &values, size_t numResults,
-                             bool toHost) {
+                             bool toHost, const std::vector<size_t> &donated) {
   const SgradFunction &function = *callee.function;
   Device &device = *handle.device;
   std::vector<Tensor> arguments(function.numParameters);
@@ -145,11 +168,18 @@ static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
     fail("expected ", arguments.size(), " arguments, but got ", values.size());
   for (size_t i = 0; i < arguments.size(); ++i)
     arguments[i] = importTensor(values[i], function.types[i].layout, device);
+  for (size_t i : donated)
+    arguments.at(i) = donate(arguments.at(i));
   std::vector<Tensor> tensors =
       callWithoutGil(function, device, arguments, numResults);
 
   nb::list results;
-  for (const Tensor &tensor : tensors) {
+  for (auto [index, tensor] : llvm::enumerate(tensors)) {
+    // A new array would keep the old one alive, and that the one before it.
+    if (const Tensor *donor = findDonor(arguments, tensors, index)) {
+      results.append(Reused{donor - arguments.data(), tensor.getShape()});
+      continue;
+    }
     if (!toHost && isBox(tensor.values)) {
       results.append(Handle{tensor});
       continue;
@@ -337,6 +367,9 @@ NB_MODULE(_native, module) {
         return self.device->getMemoryUse().peak;
       });
   nb::class_<Handle>(module, "Handle").doc() = "An opaque saved value";
+  nb::class_<Reused>(module, "Reused")
+      .def_ro("argument", &Reused::argument)
+      .def_ro("shape", &Reused::shape);
   bindPlan(module);
   bindEngine(module);
   bindFrameworks(module);

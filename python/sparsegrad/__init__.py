@@ -1,6 +1,7 @@
 """Compiles sparse models written in MLIR, for NumPy, SciPy and PyTorch."""
 
 from . import _openmp  # noqa: F401
+from ._donation import donate
 from ._module import Function, Module, compile
 from ._native import Error
 from ._ops import aggregate, attention, masked_matmul, matmul, softmax
@@ -15,6 +16,7 @@ __all__ = [
     "aggregate",
     "attention",
     "compile",
+    "donate",
     "masked_matmul",
     "matmul",
     "softmax",

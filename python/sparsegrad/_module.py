@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from . import _native
+from . import _donation, _native
 from ._arrays import (
     Type,
     between_graphs,
@@ -18,7 +18,7 @@ from ._arrays import (
     share,
 )
 from ._pattern import Sparse, is_sparse, split, to_scipy, wrap_result
-from ._program import CALLEES, Callee, Devices, Entry, Program
+from ._program import CALLEES, Callee, Devices, Entry, Positions, Program
 
 
 class Function:
@@ -48,6 +48,12 @@ class Function:
 
     @between_graphs
     def _call(self, args: tuple[Any, ...]) -> Any:
+        donated: Positions = ()
+        if _donation.Donated in map(type, args):
+            donated = tuple(
+                i for i, a in enumerate(args) if type(a) is _donation.Donated
+            )
+            args = tuple(a.array if i in donated else a for i, a in enumerate(args))
         listed = [a.values if isinstance(a, Sparse) else a for a in args]
         tensors = list(filter(is_torch, listed))
         if tensors and (tracer := import_torch_modes().find_tracer(tensors)):
@@ -72,8 +78,10 @@ class Function:
             plans.append(plan)
             any_sparse = any_sparse or isinstance(value, Sparse)
         if tensors:
-            return _import_torch().call(self._callee, arrays, plans, any_sparse)
-        return self._call_numpy(arrays, plans, any_sparse)
+            return _import_torch().call(
+                self._callee, arrays, plans, any_sparse, donated
+            )
+        return self._call_numpy(arrays, plans, any_sparse, donated)
 
     def __repr__(self) -> str:
         parameters = ", ".join(kind.text for kind in self._callee.parameters)
@@ -111,16 +119,24 @@ class Function:
         return convert(value, kind.element), None
 
     def _call_numpy(
-        self, arrays: list[Any], plans: list[_native.Plan | None], keep_plans: bool
+        self,
+        arrays: list[Any],
+        plans: list[_native.Plan | None],
+        keep_plans: bool,
+        donated: Positions,
     ) -> list[Any]:
+        for i in donated:
+            arrays[i] = _donation.prepare(arrays[i])
         arguments = [
             share(array) if plan is None else (plan, share(array))
             for array, plan in zip(arrays, plans, strict=True)
         ]
         kinds = self._callee.results
         results = self._callee.entry.native.call(
-            self._callee.devices.default, arguments, len(kinds), True
+            self._callee.devices.default, arguments, len(kinds), True, donated
         )
+        if donated:
+            results = [_donation.resolve(item, arrays) for item in results]
         for k, kind in enumerate(kinds):
             if kind.layout == "scalar":
                 results[k] = results[k][()]

@@ -48,8 +48,18 @@ class Function:
     @property
     def results(self) -> list[_Type]: ...
     def call(
-        self, device: Device, arguments: list[Any], num_results: int, to_host: bool, /
+        self,
+        device: Device,
+        arguments: list[Any],
+        num_results: int,
+        to_host: bool,
+        donated: tuple[int, ...],
+        /,
     ) -> list[Any]: ...
+
+class Reused:
+    argument: int
+    shape: list[int]
 
 class Derivative:
     def __init__(

@@ -30,11 +30,15 @@ _retains_graph = getattr(
 
 
 def call(
-    callee: Callee, arrays: list[Any], plans: Plans, keep_plans: bool
+    callee: Callee,
+    arrays: list[Any],
+    plans: Plans,
+    keep_plans: bool,
+    donated: Positions = (),
 ) -> list[Any]:
     """`arrays` holds tensors and arrays of the parameters' dtypes, and numbers."""
     results: list[Any]
-    results, plans = apply(callee, arrays, plans)
+    results, plans = apply(callee, arrays, plans, donated)
     for k, plan in enumerate(plans):
         if plan is not None:
             kind = callee.results[k]
@@ -46,7 +50,10 @@ def call(
     return results
 
 
-def apply(callee: Callee, arrays: Sequence[Any], plans: Plans) -> tuple[Tensors, Plans]:
+def apply(
+    callee: Callee, arrays: Sequence[Any], plans: Plans, donated: Positions = ()
+) -> tuple[Tensors, Plans]:
+    """A call that autograd records needs its arguments, so it takes no donation."""
     arrays, tensors, wrt = list(arrays), [], []
     for i, array in enumerate(arrays):
         if isinstance(array, torch.Tensor):
@@ -69,7 +76,7 @@ def apply(callee: Callee, arrays: Sequence[Any], plans: Plans) -> tuple[Tensors,
         passes = Passes(callee, tuple(wrt), plans)
         results = _record(passes, *arrays)
         return list(results[: len(callee.results)]), passes.result_plans
-    return run(callee, arrays, plans)
+    return run(callee, arrays, plans, donated)
 
 
 def _own(array: Any) -> torch.Tensor:

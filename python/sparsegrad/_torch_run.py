@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import _native
+from . import _donation, _native
 from ._arrays import share
 from ._program import Callee, Entry, Positions
 
@@ -35,13 +35,18 @@ def _import(items: list[Any]) -> tuple[Tensors, Plans]:
     tensors, plans = [], []
     for item in items:
         plan, values = item if type(item) is tuple else (None, item)
-        tensors.append(torch.from_dlpack(values))
+        is_reused = isinstance(values, torch.Tensor)
+        tensors.append(values if is_reused else torch.from_dlpack(values))
         plans.append(plan)
     return tensors, plans
 
 
 def _invoke(
-    callee: Callee, entry: Entry, items: list[Any], num_results: int
+    callee: Callee,
+    entry: Entry,
+    items: list[Any],
+    num_results: int,
+    donated: Positions = (),
 ) -> list[Any]:
     device = callee.devices.default
     if callee.program.cuda:
@@ -54,16 +59,26 @@ def _invoke(
             for item, kind in zip(items, entry.parameters, strict=True)
         ]
     try:
-        return entry.native.call(device, items, num_results, False)
+        return entry.native.call(device, items, num_results, False, donated)
     except _native.Error as error:
         # The user knows the function, and not the entry points derived from it.
         message = str(error).replace(f"'{entry.name}'", f"'{callee.name}'")
         raise _native.Error(message) from None
 
 
-def run(callee: Callee, arrays: Sequence[Any], plans: Plans) -> tuple[Tensors, Plans]:
+def run(
+    callee: Callee, arrays: Sequence[Any], plans: Plans, donated: Positions = ()
+) -> tuple[Tensors, Plans]:
+    if donated:
+        arrays = [
+            torch.as_tensor(_donation.prepare(array)) if i in donated else array
+            for i, array in enumerate(arrays)
+        ]
     items = _export(arrays, plans)
-    return _import(_invoke(callee, callee.entry, items, len(callee.results)))
+    items = _invoke(callee, callee.entry, items, len(callee.results), donated)
+    if donated:
+        items = [_donation.resolve(item, arrays) for item in items]
+    return _import(items)
 
 
 def relist(gradient: torch.Tensor, plan: _native.Plan | None) -> torch.Tensor:

@@ -27,6 +27,8 @@ def Sgrad_Dialect : Dialect {
     static constexpr llvm::StringLiteral kNameAttr = "sgrad.name";
     /// On a parameter: keep what is computed from it alone for later calls.
     static constexpr llvm::StringLiteral kKeepAttr = "sgrad.keep";
+    /// On a parameter: its storage may be overwritten if the caller donates it.
+    static constexpr llvm::StringLiteral kDonateAttr = "sgrad.donate";
     /// On a function: the function that computes its gradients.
     static constexpr llvm::StringLiteral kGradientAttr = "sgrad.gradient";
     /// On a loop: recompute its body instead of storing what it computed.
@@ -74,6 +76,8 @@ def Rt_Dialect : Dialect {
     static constexpr llvm::StringLiteral kNamesAttr = "sgrad_rt.names";
     /// On a public function: the positions of its `sgrad.keep` arguments.
     static constexpr llvm::StringLiteral kKeptAttr = "sgrad_rt.kept";
+    /// On a public function: the positions of its `sgrad.donate` arguments.
+    static constexpr llvm::StringLiteral kWritableAttr = "sgrad_rt.writable";
     /// Before the name of a public function: the one that the runtime calls.
     static constexpr llvm::StringLiteral kEntryPrefix = "sgrad.entry.";
     /// On a function that `sgrad_rt.launch` runs.

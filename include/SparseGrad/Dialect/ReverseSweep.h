@@ -66,6 +66,15 @@ public:
   branch(Expr condition,
          llvm::function_ref<mlir::LogicalResult(ReverseSweep &, bool isThen)>
              fill);
+  /// The gradient so far of a dense tensor, or null. A loop or a branch takes
+  /// it in and adds to it, so that a piece of gradient costs only its own size.
+  mlir::Value getTotal(mlir::Value value) const;
+  /// Has the gradients of `value` added to `total`, if it is a dense tensor.
+  void startFrom(mlir::Value value, mlir::Value total) {
+    starts[value] = total;
+  }
+  /// As `accumulate`, for a `gradient` that includes `getTotal(value)`.
+  void takeTotal(mlir::Value value, mlir::Value gradient, Expr reached);
   /// A sweep without any cotangents yet.
   ReverseSweep nest() const { return {b, active}; }
   /// Applies the rules of `ops`, last to first.
@@ -89,6 +98,8 @@ private:
   mlir::LogicalResult runIfReached(llvm::ArrayRef<mlir::Operation *> &ops,
                                    Expr reached);
   void handOver(mlir::Operation *op, ReverseSweep &inner, Expr reached);
+  void addTo(mlir::Value earlier, mlir::Value value, mlir::Value gradient,
+             Expr reached);
   /// The values that have a cotangent, in a repeatable order.
   Values getReachedValues() const;
 
@@ -96,6 +107,10 @@ private:
   ActiveSet &active;
   llvm::DenseMap<mlir::Value, Cotangent> cotangents;
   Values arrivalOrder;
+  /// What the first gradient of a value is added to: its entry here, or else
+  /// its total in the sweep around a branch.
+  llvm::DenseMap<mlir::Value, mlir::Value> starts;
+  const ReverseSweep *outer = nullptr;
 };
 
 /// Zeros like a floating-point scalar, tensor or tape.

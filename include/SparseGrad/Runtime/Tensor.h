@@ -16,6 +16,8 @@ struct Tensor {
   PatternRef pattern;
   /// All elements, or a sparse tensor's [entries, block...].
   Buffer values;
+  /// Whether a call may overwrite `values`; see `donate`.
+  bool isDonated = false;
 
   /// By dimension, also for CSC.
   Shape getShape() const;
@@ -31,6 +33,12 @@ Tensor makeScalar(T value) {
 /// Shares them if they were canonical.
 Tensor makeSparse(Device &device, SgradLayout layout,
                   const Coalesced &coalesced, const Buffer &values);
+
+/// `tensor`, as an argument that the call may overwrite and return. Its
+/// parameter must have the attribute `sgrad.donate`, and its elements are
+/// unspecified after the call. Storage that another tensor or a pattern shares
+/// is not donated, so the call copies it.
+Tensor donate(const Tensor &tensor);
 
 /// Whether a value that a forward function saved stands for patterns, rulebooks
 /// or tapes. A copy of it would stand for nothing.

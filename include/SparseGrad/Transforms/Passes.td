@@ -317,6 +317,42 @@ def FuseEdgesPass : Sgrad_FunctionPass<"fuse-edges"> {
 // Fusion
 //===----------------------------------------------------------------------===//
 
+def TrimTapesPass : Sgrad_FunctionPass<"trim-tapes"> {
+  let summary = "Saves only the sizes of a tensor whose elements are not needed";
+  let description = [{
+    The gradient of a loop that reads or writes pieces of a carried tensor needs
+    that tensor's sizes. Saving the tensor itself would copy it in each iteration.
+
+    ```mlir
+    // Before
+    %next = sgrad_rt.push %tape, %table, %i
+    // After
+    %next = sgrad_rt.push %tape, %rows, %columns, %i
+    ```
+  }];
+}
+
+def UpdateInPlacePass : Sgrad_FunctionPass<"update-in-place"> {
+  let summary = "Makes an update of part of a tensor cost only that part";
+  let description = [{
+    A scatter, and the gradient of a gather or a slice, is zero outside a few
+    rows. Where such a tensor is combined with another in a way that leaves the
+    other rows as they are, this pass computes just the rows that change, and
+    writes them back. The tensor may first pass through elementwise ops, such as
+    a product with a learning rate. See [Updating in place](in-place.md).
+
+    ```mlir
+    // Before
+    %sums = sgrad_rt.scatter %indices, %updates, %size
+    %y = linalg.generic ins(%table, %sums) { arith.addf }
+    // After, in outline, where %rows are the distinct %indices
+    %sums = sgrad_rt.scatter %slots, %updates, %count
+    %new = linalg.generic ins(%rows, %sums) { sgrad_rt.read %table, arith.addf }
+    %y = sgrad_rt.overwrite %table, %rows, %new
+    ```
+  }];
+}
+
 def FuseKernelsPass : Sgrad_FunctionPass<"fuse-kernels"> {
   let summary = "Folds neighbouring ops into the hand-tuned kernels";
   let description = [{
@@ -436,8 +472,9 @@ def HoistInvariantsPass : Sgrad_FunctionPass<"hoist-invariants"> {
 def BufferizePass : Sgrad_ModulePass<"bufferize"> {
   let summary = "Gives each tensor a buffer";
   let description = [{
-    Runs upstream's One-Shot Bufferize. A function never writes to its arguments,
-    and a runtime call allocates its own results.
+    Runs upstream's One-Shot Bufferize. A function writes only to those of its
+    arguments that are marked `sgrad.donate`, and a runtime call other than
+    `overwrite` allocates its own results.
 
     ```mlir
     // Before
@@ -502,6 +539,10 @@ def GenerateLoopsPass : Sgrad_FunctionPass<"generate-loops"> {
     summation does not depend on the threads. A sum with one output and more than
     32 terms, or a dynamic number of them, accumulates in f64.
 
+    With `fuse-rows`, a reduction along rows shares one CPU kernel with the loop
+    nests before and after it that work on the same rows. That kernel takes a few
+    rows at a time through all the nests, while those rows are in the cache.
+
     ```mlir
     // Before
     linalg.generic ins(%x : memref<700xf32>) outs(%y) { math.exp }
@@ -512,7 +553,11 @@ def GenerateLoopsPass : Sgrad_FunctionPass<"generate-loops"> {
     }
     ```
   }];
-  let options = [cudaOption];
+  let options = [
+    cudaOption,
+    Option<"fusesRows", "fuse-rows", "bool", "false",
+           "Fuse reductions along rows with their neighbours">
+  ];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect", "::sgrad::SgradDialect"];
 }
 

@@ -89,33 +89,75 @@ static void checkClassLoss(ShapeRule &rule, Op op) {
   yieldLoss(rule, op.getReduction(), rule.get(isBatched ? "N" : ""));
 }
 
+namespace {
+/// The targets of an `nll_loss`, for it and for its backward op.
+struct Targets {
+  template <typename Op>
+  Targets(Emitter &b, Op op, StringRef name)
+      : b(b), x(op.getX()), target(op.getTarget()), weight(op.getWeight()),
+        classDim(getRank(x) > 1), ignored(op.getIgnoreIndex()),
+        sizes(b.getSizes(target)) {
+    b.checkIndices(target, ("'" + name + "' op target").str(),
+                   b.getSize(x, classDim), 0, ignored);
+  }
+
+  Expr getClass(Exprs i) const {
+    return convert(b, b.at(target, i), b.getI64Type());
+  }
+  Expr counts(Exprs i) const { return getClass(i) != ignored; }
+  Expr getWeight(Exprs i) const {
+    return weight ? b.read(weight, getClass(i), counts(i))
+                  : convert(b, counts(i), getElementType(x));
+  }
+  Value sumWeights() const {
+    return b.infer<SumOp>(
+        b.generate(sizes, [&](Exprs i) { return getWeight(i); }));
+  }
+
+  Emitter &b;
+  Value x, target, weight;
+  int64_t classDim, ignored;
+  Sizes sizes;
+};
+} // namespace
+
 template <typename Op>
 static Value buildNllLoss(Emitter &b, Op op) {
-  Value x = op.getX(), target = op.getTarget(), weight = op.getWeight();
-  int64_t classDim = getRank(x) > 1;
-  b.checkIndices(target, ("'" + op.getOperationName() + "' op target").str(),
-                 b.getSize(x, classDim), 0, op.getIgnoreIndex());
-
-  auto getClass = [&](Exprs i) {
-    return convert(b, b.at(target, i), b.getI64Type());
-  };
-  auto getWeight = [&](Exprs i) {
-    Expr counts = getClass(i) != op.getIgnoreIndex();
-    return weight ? b.read(weight, getClass(i), counts)
-                  : convert(b, counts, getElementType(x));
-  };
-  Sizes sizes = b.getSizes(target);
-  Value losses = b.generate(sizes, [&](Exprs i) {
-    Sizes indices =
-        join({i.take_front(classDim), getClass(i), i.drop_front(classDim)});
-    return 0 - getWeight(i) *
-                   b.read(x, indices, getClass(i) != op.getIgnoreIndex());
+  Targets targets(b, op, op.getOperationName());
+  Value losses = b.generate(targets.sizes, [&](Exprs i) {
+    Sizes indices = join({i.take_front(targets.classDim), targets.getClass(i),
+                          i.drop_front(targets.classDim)});
+    return 0 -
+           targets.getWeight(i) * b.read(op.getX(), indices, targets.counts(i));
   });
   if (op.getReduction() != Reduction::Mean)
     return reduceLoss(b, op.getReduction(), losses);
-  Value total = b.infer<SumOp>(b.generate(sizes, getWeight));
+  Value total = targets.sumWeights();
   return b.map({b.infer<SumOp>(losses), total},
                [](Exprs in) { return in[0] / in[1]; });
+}
+
+/// The gradient of x is a formula, which fuses with that of a `log_softmax`.
+/// The decomposition's own would be a scatter.
+template <typename GradOp>
+static Values buildNllLossGradients(Decomposer &b, GradOp op) {
+  if (op.getWrt() != ArrayRef<int64_t>(int64_t(0)))
+    return differentiateForwardOp(b, op, GradOp::kInfo);
+  Targets targets(b, op, GradOp::kInfo.forwardName);
+  Value g = op.getCotangent();
+  if (op.getReduction() == Reduction::Mean)
+    g = b.map({g, targets.sumWeights()},
+              [](Exprs in) { return in[0] / in[1]; });
+  Value shares = b.generate(targets.sizes, [&](Exprs i) {
+    return select(targets.counts(i),
+                  0 - b.broadcastAt(g, i) * targets.getWeight(i), 0);
+  });
+  return {b.generate(b.getSizes(op.getX()), [&](Exprs all) {
+    Sizes i = join({all.take_front(targets.classDim),
+                    all.drop_front(targets.classDim + 1)});
+    return select(targets.getClass(i) == all[targets.classDim], b.at(shares, i),
+                  0);
+  })};
 }
 
 void NllLossOp::checkShapes(ShapeRule &rule) { checkClassLoss(rule, *this); }

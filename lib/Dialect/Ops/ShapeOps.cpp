@@ -4,6 +4,7 @@
 #include "OpSupport.h"
 #include "SparseGrad/Dialect/Rt/PatternOps.h"
 
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
@@ -248,17 +249,49 @@ Values SliceOp::decompose(Decomposer &b) {
                      b.getResultSizes()[dim], step);
     })};
 
+  // Each of the two gives the slice's pattern, and the entries that it keeps.
   SparseParts x = SparseParts::of(b, getX());
-  x = x.filter(b, b.map(x.getCoordinates(b, dim), [&](Exprs in) {
-    return in[0] >= begin && in[0] < end && (in[0] - begin) % step == 0;
-  }));
-  Values coordinates = x.getCoordinates(b);
-  coordinates[dim] = b.map(coordinates[dim], [&](Exprs in) {
-    return like(in[0], (in[0] - begin) / step);
-  });
-  return {
-      SparseParts::fromCoordinates(b, coordinates, x.values, b.getResultSizes())
-          .assemble(b, getType())};
+  Type types[] = {x.pattern.getType(), getIndexListType(b)};
+  Sizes levelSizes(b.getResultSizes().take_front(x.rank));
+  int64_t level = x.columnMajor ? 1 - dim : dim;
+  if (x.columnMajor)
+    std::swap(levelSizes[0], levelSizes[1]);
+  auto scanEntries = [&]() -> Values {
+    Value keep = b.map(x.getCoordinates(b, dim), [&](Exprs in) {
+      return in[0] >= begin && in[0] < end && (in[0] - begin) % step == 0;
+    });
+    auto kept = rt::FilterOp::create(b, types[0], types[1], x.pattern, keep);
+    Values levels = SparseParts{kept.getResult(), {}, x.rank}.getCoordinates(b);
+    levels[level] = b.map(levels[level], [&](Exprs in) {
+      return like(in[0], (in[0] - begin) / step);
+    });
+    return {buildPattern(b, levels, levelSizes).first, kept.getRows()};
+  };
+  auto searchRows = [&]() -> Values {
+    Value rows = b.generate(levelSizes[0], [&](Exprs i) {
+      return convert(b, begin + i[0] * step, b.getI64Type());
+    });
+    return rt::SelectRowsOp::create(b, types[0], types[1], x.pattern, rows)
+        ->getResults();
+  };
+
+  Values picked;
+  if (level == 0) {
+    // Most rows of a COO tensor may be empty, and too many to list.
+    auto branch = scf::IfOp::create(
+        b, types, b.materialize(levelSizes[0] <= x.getNumEntries(b)),
+        /*withElseRegion=*/true);
+    b.setInsertionPointToStart(branch.thenBlock());
+    scf::YieldOp::create(b, searchRows());
+    b.setInsertionPointToStart(branch.elseBlock());
+    scf::YieldOp::create(b, scanEntries());
+    b.setInsertionPointAfter(branch);
+    picked = branch.getResults();
+  } else {
+    picked = scanEntries();
+  }
+  x.pattern = picked[0];
+  return {x.withValues(b.take(x.values, picked[1])).assemble(b, getType())};
 }
 
 //===----------------------------------------------------------------------===//

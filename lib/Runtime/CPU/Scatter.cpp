@@ -131,6 +131,36 @@ static Buffer put(CPUDevice &device, const PutArgs &args) {
                         args.size, ScatterMode::Last);
 }
 
-static const RegisterKernels<scatter, put> registration;
+static Buffer overwrite(CPUDevice &device, const OverwriteArgs &args) {
+  const Buffer &base = args.base, &slices = args.slices;
+  const int axis = int(args.axis);
+  const int64_t count = slices.getSize(axis), size = base.getSize(axis);
+  const int64_t inner = base.getNumElements(axis + 1, base.getRank());
+  const int64_t *indices = args.indices.getData<int64_t>();
+  if (!slices.getNumElements())
+    return base;
+  dispatchElement(base.getElement(), [&](auto zero) {
+    using T = decltype(zero);
+    auto copySlices = [&](int64_t begin, int64_t end) {
+      for (int64_t block = begin / count; block * count < end; ++block) {
+        const T *in = slices.getData<T>() + block * count * inner;
+        T *out = base.getData<T>() + block * size * inner;
+        for (int64_t i = std::max<int64_t>(begin - block * count, 0),
+                     last = std::min(end - block * count, count);
+             i < last; ++i) {
+          if (inner == 1)
+            out[indices[i]] = in[i];
+          else
+            std::copy_n(in + i * inner, inner, out + indices[i] * inner);
+        }
+      }
+    };
+    device.parallelFor(slices.getNumElements(0, axis + 1),
+                       2.0 * slices.getNumElements(), copySlices);
+  });
+  return base;
+}
+
+static const RegisterKernels<overwrite, scatter, put> registration;
 
 } // namespace sgrad::runtime::cpu

@@ -147,6 +147,21 @@ int64_t findDifference(Stream &stream, const Buffer &lhs, const Buffer &rhs) {
                    [=] __device__(int64_t i) { return left[i] != right[i]; });
 }
 
+template <typename T>
+void copySlices(Stream &stream, const OverwriteArgs &args) {
+  int axis = int(args.axis);
+  int64_t count = args.slices.getSize(axis), size = args.base.getSize(axis);
+  int64_t inner = args.base.getNumElements(axis + 1, args.base.getRank());
+  const int64_t *indices = args.indices.getData<int64_t>();
+  const T *in = args.slices.getData<T>();
+  T *out = args.base.getData<T>();
+  forEach(stream, args.slices.getNumElements(), [=] __device__(int64_t i) {
+    int64_t slice = i / inner;
+    out[(slice / count * size + indices[slice % count]) * inner + i % inner] =
+        in[i];
+  });
+}
+
 } // namespace
 
 static Buffer combineByIndex(Stream &stream, const Buffer &indices,
@@ -195,6 +210,13 @@ static Buffer put(CudaDevice &device, const PutArgs &args) {
                         /*axis=*/0, args.size, ScatterMode::Last);
 }
 
+static Buffer overwrite(CudaDevice &device, const OverwriteArgs &args) {
+  dispatchElement(args.base.getElement(), [&](auto zero) {
+    copySlices<decltype(zero)>(device.getStream(), args);
+  });
+  return args.base;
+}
+
 static GroupResults group(CudaDevice &device, const GroupArgs &args) {
   Stream &stream = device.getStream();
   int64_t count = args.indices.getNumElements();
@@ -206,7 +228,8 @@ static GroupResults group(CudaDevice &device, const GroupArgs &args) {
   return {runs.order, findStarts(stream, runs.slices.get(), count, args.size)};
 }
 
-static const RegisterKernels<areIdentical, findOutside, group, scatter, put>
+static const RegisterKernels<areIdentical, findOutside, group, overwrite,
+                             scatter, put>
     registration;
 
 } // namespace sgrad::runtime::cuda

@@ -46,9 +46,11 @@ void sgrad_rt_are_equal(
 }
 
 void sgrad_rt_arguments(
-    Context *context, SgradBuffer *descriptors, int64_t count) {
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    List writable) {
   Frame frame(*context, descriptors, count);
-  ArgumentsArgs args{};
+  ArgumentsArgs args{
+      /*writable=*/toShape(writable)};
   frame.yield(host::arguments(*context, args));
 }
 
@@ -403,6 +405,19 @@ void sgrad_rt_num_entries(
   NumEntriesArgs args{
       /*pattern=*/frame.getHandle<Pattern>(0)};
   frame.yield(host::numEntries(*context, args));
+}
+
+void sgrad_rt_overwrite(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t axis) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  OverwriteArgs args{
+      /*base=*/frame.getBuffer(0),
+      /*indices=*/frame.getBuffer(1),
+      /*slices=*/frame.getBuffer(2),
+      /*axis=*/axis};
+  frame.yield(kernels::overwrite(context->device, args));
 }
 
 void sgrad_rt_pairs(

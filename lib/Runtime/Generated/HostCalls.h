@@ -16,7 +16,11 @@ struct AllocateArgs {
 };
 
 /// What the host called with.
+///
+/// The code may overwrite the values at the positions `writable`. Those that the
+/// host has not donated are copies.
 struct ArgumentsArgs {
+  Shape writable;
 };
 
 /// A tensor that stands for a tape.

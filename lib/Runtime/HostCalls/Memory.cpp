@@ -36,10 +36,33 @@ void host::store(Context &context, const StoreArgs &args) {
                               args.cell.getBytes());
 }
 
+static bool overlap(const Buffer &lhs, const Buffer &rhs) {
+  auto left = uintptr_t(lhs.getData()), right = uintptr_t(rhs.getData());
+  return left < right + rhs.getBytes() && right < left + lhs.getBytes();
+}
+
+/// The values of `argument` if the code may overwrite them, or else a copy that
+/// lasts for the call.
+static Buffer claim(Context &context, const Tensor &argument) {
+  const Buffer &values = argument.values;
+  if (argument.isDonated &&
+      std::none_of(context.arguments.begin(), context.arguments.end(),
+                   [&](const Tensor &other) {
+                     return &other != &argument &&
+                            overlap(values, other.values);
+                   }))
+    return values;
+  CostScope cost(context);
+  Buffer copy = context.device.allocate(values.getElement(), values.getShape());
+  context.device.copy(copy.getData(), values.getData(), values.getBytes());
+  context.retain(copy.getView().owner);
+  return copy;
+}
+
 // In these two, a sparse tensor is its pattern and then its values.
 
 std::vector<SgradBuffer> host::arguments(Context &context,
-                                         const ArgumentsArgs &) {
+                                         const ArgumentsArgs &args) {
   std::vector<SgradBuffer> descriptors;
   descriptors.reserve(2 * context.arguments.size());
   for (const Tensor &argument : context.arguments) {
@@ -50,7 +73,13 @@ std::vector<SgradBuffer> host::arguments(Context &context,
                              SGRAD_I64,
                              SGRAD_HANDLE_RANK,
                              {}});
-    if (argument.layout == SGRAD_SCALAR) {
+    if (std::count(args.writable.begin(), args.writable.end(),
+                   descriptors.size())) {
+      descriptors.push_back(claim(context, argument).getView());
+    } else if (argument.isDonated) {
+      fail("argument ", &argument - context.arguments.data(),
+           " is donated, but its parameter lacks the attribute 'sgrad.donate'");
+    } else if (argument.layout == SGRAD_SCALAR) {
       descriptors.push_back(describeScalar(values.getElement()));
       std::memcpy(descriptors.back().shape, values.getData(),
                   values.getBytes());

@@ -45,8 +45,11 @@ static FailureOr<func::FuncOp> addFunction(func::FuncOp primal,
 
 /// Gives `function`'s leading parameters and results the names of `primal`'s.
 static void copyNames(func::FuncOp primal, func::FuncOp function) {
-  for (unsigned i : llvm::seq(primal.getNumArguments()))
+  for (unsigned i : llvm::seq(primal.getNumArguments())) {
     function.setArgAttrs(i, primal.getArgAttrDict(i));
+    // The backward pass may read the argument.
+    function.removeArgAttr(i, SgradDialect::kDonateAttr);
+  }
   for (unsigned i : llvm::seq(primal.getNumResults()))
     function.setResultAttrs(i, primal.getResultAttrDict(i));
 }

@@ -201,7 +201,8 @@ static LogicalResult differentiateLoop(const CarryingLoop &loop,
     flags.push_back(b.materialize(sweep.isReached(op->getResult(i))));
   }
   for (Value capture : captures) {
-    initial.push_back(buildZerosLike(b, capture));
+    Value total = sweep.getTotal(capture);
+    initial.push_back(total ? total : buildZerosLike(b, capture));
     flags.push_back(b.materialize(false));
   }
   llvm::append_range(initial, flags);
@@ -223,6 +224,9 @@ static LogicalResult differentiateLoop(const CarryingLoop &loop,
   Values next = ValueRange(reverse.getRegionIterArgs());
   MutableArrayRef<Value> nextFlags =
       MutableArrayRef(next).drop_front(flags.size());
+  for (auto [capture, total] :
+       llvm::zip(captures, llvm::drop_begin(next, carried.size())))
+    body.startFrom(capture, total);
   for (auto [i, cotangent, flag] : llvm::zip(carried, next, nextFlags))
     body.accumulate(recomputed.lookupOrDefault(loop.yielded[i]), cotangent,
                     alwaysReached[i] ? true : b.wrap(flag));
@@ -236,7 +240,9 @@ static LogicalResult differentiateLoop(const CarryingLoop &loop,
   for (auto [capture, total, flag] :
        llvm::zip(captures, llvm::drop_begin(next, carried.size()),
                  nextFlags.drop_front(carried.size()))) {
-    if (Value gradient = body.lookup(capture))
+    if (Value sum = body.getTotal(capture))
+      total = sum;
+    else if (Value gradient = body.lookup(capture))
       total = addGradients(b, total, gradient);
     if (body.isReached(capture).getValue())
       flag = b.materialize(b.wrap(flag) || body.isReached(capture));
@@ -247,16 +253,17 @@ static LogicalResult differentiateLoop(const CarryingLoop &loop,
   b.setInsertionPointAfter(reverse);
   ValueRange gradients = reverse.getResults();
   Sizes reached = b.wrap(gradients.drop_front(flags.size()));
-  for (auto [i, gradient, flag] : llvm::zip(carried, gradients, reached))
-    sweep.accumulate(loop.inits[i], gradient, alwaysReached[i] ? true : flag);
   Expr runs = buildRunsAtAll(b, reverse);
   for (auto [capture, gradient, flag] :
        llvm::zip(captures, gradients.drop_front(carried.size()),
                  llvm::drop_begin(reached, carried.size())))
-    sweep.accumulate(capture, gradient,
-                     body.isReached(capture).getValue()
-                         ? flag
-                         : body.isReached(capture) && runs);
+    sweep.takeTotal(capture, gradient,
+                    body.isReached(capture).getValue()
+                        ? flag
+                        : body.isReached(capture) && runs);
+  // Only now, since an initial value may also be captured.
+  for (auto [i, gradient, flag] : llvm::zip(carried, gradients, reached))
+    sweep.accumulate(loop.inits[i], gradient, alwaysReached[i] ? true : flag);
 
   // Found anew, since a rule may have replaced the op that gives the condition.
   Idleness idleness = skipsIdle ? findIdleness(loop, carried) : Idleness();

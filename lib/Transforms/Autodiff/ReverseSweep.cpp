@@ -89,6 +89,7 @@ ReverseSweep::branch(Expr condition,
   llvm::SetVector<Value> targets;
   for (auto [side, region] : llvm::zip_equal(sides, draft.getRegions())) {
     b.setInsertionPointToEnd(&region->front());
+    side.outer = this;
     if (failed(fill(side, &side == sides)))
       return failure();
     for (Value target : side.getReachedValues())
@@ -106,7 +107,8 @@ ReverseSweep::branch(Expr condition,
     b.setInsertionPointToEnd(&region->front());
     Values yielded;
     for (Value target : targets) {
-      yielded.push_back(side.getCotangent(target));
+      Value total = side.getTotal(target);
+      yielded.push_back(total ? total : side.getCotangent(target));
       if (!isKnown(target))
         yielded.push_back(b.materialize(side.isReached(target)));
     }
@@ -122,10 +124,10 @@ ReverseSweep::branch(Expr condition,
   auto results = op.result_begin();
   for (Value target : targets) {
     Value gradient = *results++;
-    accumulate(target, gradient,
-               isKnown(target) ? either(sides[0].isReached(target) && condition,
-                                        sides[1].isReached(target) && otherwise)
-                               : b.wrap(*results++));
+    takeTotal(target, gradient,
+              isKnown(target) ? either(sides[0].isReached(target) && condition,
+                                       sides[1].isReached(target) && otherwise)
+                              : b.wrap(*results++));
   }
   return success();
 }
@@ -134,16 +136,41 @@ ReverseSweep::branch(Expr condition,
 // The sweep
 //===----------------------------------------------------------------------===//
 
+static bool isDenseTensor(Value value) {
+  return isa<TensorType>(value.getType()) && !isSparse(value);
+}
+
+Value ReverseSweep::getTotal(Value value) const {
+  if (!isDenseTensor(value))
+    return {};
+  if (Value own = lookup(value))
+    return own;
+  return outer ? outer->getTotal(value) : starts.lookup(value);
+}
+
 void ReverseSweep::accumulate(Value value, Value gradient, Expr reached) {
-  if (!gradient || !isActive(value) || reached.is(false))
+  if (gradient)
+    addTo(isDenseTensor(value) ? getTotal(value) : lookup(value), value,
+          gradient, reached);
+}
+
+void ReverseSweep::takeTotal(Value value, Value gradient, Expr reached) {
+  addTo(isDenseTensor(value) ? Value() : lookup(value), value, gradient,
+        reached);
+}
+
+/// Makes `gradient`, plus `earlier` unless that is null, `value`'s cotangent.
+void ReverseSweep::addTo(Value earlier, Value value, Value gradient,
+                         Expr reached) {
+  if (!isActive(value) || reached.is(false))
     return;
   Type type = value.getType();
   if (isSparse(type) && gradient.getType() != type)
     gradient = ConvertOp::create(b, type, gradient);
   gradient = b.cast(gradient, type);
-  if (Value earlier = lookup(value))
+  if (earlier)
     gradient = addGradients(b, earlier, gradient);
-  else
+  if (!lookup(value))
     arrivalOrder.push_back(value);
   // The cotangent of a tape must be pushed and popped in step with the tape.
   reached = isa<TapeType>(type) ? true : either(isReached(value), reached);
@@ -188,9 +215,9 @@ LogicalResult ReverseSweep::applyRule(Operation *op) {
 /// Moves the cotangents of `op`'s results to `inner`, where `reached` holds.
 void ReverseSweep::handOver(Operation *op, ReverseSweep &inner, Expr reached) {
   for (Value result : op->getResults()) {
-    Expr own = isReached(result);
-    inner.accumulate(result, lookup(result), isSame(own, reached) ? true : own);
+    auto [cotangent, own] = cotangents.lookup(result);
     cotangents.erase(result);
+    inner.accumulate(result, cotangent, isSame(own, reached) ? true : own);
   }
 }
 

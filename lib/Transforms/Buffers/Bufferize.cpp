@@ -2,9 +2,8 @@
 //
 // Upstream's One-Shot Bufferize does the work: it gives each tensor a buffer,
 // and writes in place where no later op reads the old contents. This file tells
-// it that runtime calls only read their operands and that a function's
-// arguments belong to the caller, and keeps its analysis linear in the
-// program's size.
+// it which operands of runtime calls and which arguments of functions may be
+// written, and keeps its analysis linear in the program's size.
 //
 //===----------------------------------------------------------------------===//
 
@@ -12,6 +11,7 @@
 #include "PassSupport.h"
 #include "Sparse/UpstreamOps.h"
 
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
 #include "SparseGrad/Dialect/Rt/PatternOps.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
@@ -57,7 +57,11 @@ struct RuntimeOpModel
     : BufferizableOpInterface::ExternalModel<RuntimeOpModel,
                                              MemoryEffectOpInterface> {
   static bool forwardsOperand(Operation *op) {
-    return isa<rt::AlignOp, rt::ViewOp>(op);
+    return isa<rt::AlignOp, rt::OverwriteOp, rt::ViewOp>(op);
+  }
+  static bool isOverwritten(OpOperand &operand) {
+    return isa<rt::OverwriteOp>(operand.getOwner()) &&
+           operand.getOperandNumber() == 0;
   }
 
   bool bufferizesToAllocation(Operation *op, Value) const {
@@ -67,18 +71,20 @@ struct RuntimeOpModel
                               const AnalysisState &) const {
     return true;
   }
-  bool bufferizesToMemoryWrite(Operation *, OpOperand &,
+  bool bufferizesToMemoryWrite(Operation *, OpOperand &operand,
                                const AnalysisState &) const {
-    return false;
+    return isOverwritten(operand);
   }
   bool isWritable(Operation *op, Value, const AnalysisState &) const {
     return forwardsOperand(op) || !op->hasTrait<SharedResults>();
   }
 
-  AliasingValueList getAliasingValues(Operation *op, OpOperand &,
+  AliasingValueList getAliasingValues(Operation *op, OpOperand &operand,
                                       const AnalysisState &) const {
-    if (!forwardsOperand(op))
+    if (!forwardsOperand(op) || operand.getOperandNumber() > 0)
       return {};
+    if (isOverwritten(operand))
+      return {{op->getResult(0), BufferRelation::Equivalent}};
     return {{op->getResult(0), BufferRelation::Unknown, /*isDefinite=*/false}};
   }
 
@@ -150,11 +156,32 @@ static void privatizeDestinations(Operation *op) {
   }
 }
 
-/// The analysis compares each use of a tensor with all its others. An argument
-/// is never written, so each of its many uses can have a tensor of its own.
+/// Fusion may have moved a read of a tensor past an update of it, which would
+/// then need a copy. So the update waits, until its own result is needed.
+static void updateAfterReads(Operation *op) {
+  if (!isa<rt::OverwriteOp, tensor::InsertOp, tensor::InsertSliceOp>(op))
+    return;
+  Block *block = op->getBlock();
+  Operation *deadline = block->getTerminator(), *lastRead = op;
+  for (Operation *user : op->getUsers())
+    if (user = block->findAncestorOpInBlock(*user);
+        user->isBeforeInBlock(deadline))
+      deadline = user;
+  Value base = op->getOperand(isa<rt::OverwriteOp>(op) ? 0 : 1);
+  for (Operation *user : base.getUsers())
+    if (user = block->findAncestorOpInBlock(*user);
+        user && lastRead->isBeforeInBlock(user) &&
+        user->isBeforeInBlock(deadline))
+      lastRead = user;
+  if (lastRead != op)
+    op->moveAfter(lastRead);
+}
+
+/// The analysis compares each use of a tensor with all its others. If an
+/// argument is never written, each of its many uses can have its own tensor.
 static void separateUses(BlockArgument argument) {
   constexpr unsigned kManyUses = 32;
-  if (!isa<TensorType>(argument.getType()) ||
+  if (!isa<TensorType>(argument.getType()) || isWritableArgument(argument) ||
       !argument.hasNUsesOrMore(kManyUses))
     return;
   auto uses = llvm::to_vector(llvm::make_pointer_range(argument.getUses()));
@@ -194,16 +221,28 @@ struct BufferizePass : impl::BufferizePassBase<BufferizePass> {
             << "'" << function.getName() << "' is called, but has no body";
         return signalPassFailure();
       }
-      for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
-        if (isa<TensorType>(type))
-          function.setArgAttr(index, BufferizationDialect::kWritableAttrName,
-                              BoolAttr::get(&getContext(), false));
+      for (BlockArgument argument : function.getArguments())
+        if (isa<TensorType>(argument.getType()))
+          function.setArgAttr(
+              argument.getArgNumber(), BufferizationDialect::kWritableAttrName,
+              BoolAttr::get(&getContext(), isWritableArgument(argument)));
     }
+    // Only the host can donate an argument.
+    for (func::CallOp call : collect<func::CallOp>(module))
+      if (Operation *callee = module.lookupSymbol(call.getCallee());
+          !getWritableArguments(callee).empty()) {
+        emitError(callee->getLoc())
+            << "a recursive function cannot have a parameter with '"
+            << SgradDialect::kDonateAttr << "'";
+        return signalPassFailure();
+      }
     convertTensorConstants(module);
     for (Operation *op : collect(module))
       if (!op->getParentOfType<linalg::LinalgOp>())
         privatizeDestinations(op);
     eraseDeadOps(module);
+    SmallVector<Operation *> ops = collect(module);
+    llvm::for_each(llvm::reverse(ops), updateAfterReads);
     for (auto function : module.getOps<func::FuncOp>())
       llvm::for_each(function.getArguments(), separateUses);
 

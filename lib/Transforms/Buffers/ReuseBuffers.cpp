@@ -20,8 +20,9 @@ static bool isFreshCall(Operation *op) {
 /// Whether only `op` sees `buffer` from `op` on, and there only through `map`.
 static bool diesAt(Value buffer, linalg::LinalgOp op, AffineMap map) {
   Operation *source = buffer.getDefiningOp();
-  if (!source || source->getBlock() != op->getBlock() ||
-      !(isa<memref::AllocOp>(source) || isFreshCall(source)))
+  bool isOwned = source ? isa<memref::AllocOp>(source) || isFreshCall(source)
+                        : isWritableArgument(buffer);
+  if (!isOwned || buffer.getParentBlock() != op->getBlock())
     return false;
   return llvm::all_of(buffer.getUses(), [&](OpOperand &use) {
     Operation *user = use.getOwner();

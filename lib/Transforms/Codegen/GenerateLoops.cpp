@@ -9,6 +9,7 @@
 
 #include "LoopDependences.h"
 #include "PassSupport.h"
+#include "RowFusion.h"
 #include "RowPrefetcher.h"
 #include "TaskBuilder.h"
 
@@ -39,11 +40,13 @@ public:
       : op(op), b(op), target(target), tasks(b, target) {}
 
   void generate();
+  /// How many leading dimensions of the output the tasks divide.
+  unsigned getTaskDepth();
 
 private:
-  /// The op's loop `dim`, and any that were merged into it.
+  /// The op's loop `dim`, and any from `first` on that were merged into it.
   struct Loop {
-    unsigned dim;
+    unsigned first, dim;
     Expr size;
   };
 
@@ -66,7 +69,9 @@ private:
   void flattenAccesses();
   void takeOverFills();
   void arrangeLoops();
+  bool isOneRun(OpOperand *operand, unsigned outer, unsigned inner);
   bool canMerge(unsigned outer, unsigned inner);
+  int64_t getShortRow();
   bool isAcrossRows();
   int64_t estimateCost();
 
@@ -96,6 +101,8 @@ private:
   SmallVector<Loop> parallel, reduced;
   /// For each output, the scalar that it was to be filled with, or null.
   Values initial;
+  /// While short rows are built: the point, for operands whose rows adjoin.
+  Exprs flatPoint;
   /// Whether the reduced loops also index an output, so that it stays in
   /// memory.
   bool isIrregular = false;
@@ -192,31 +199,65 @@ void NestGenerator::takeOverFills() {
   }
 }
 
-/// Whether two loops are one run of memory in every operand that has either.
+/// Whether two loops are one run of memory in `operand`, if it has either.
+bool NestGenerator::isOneRun(OpOperand *operand, unsigned outer,
+                             unsigned inner) {
+  AffineMap map = op.getMatchingIndexingMap(operand);
+  if (!buffers.contains(operand->get()) ||
+      (!map.isFunctionOfDim(outer) && !map.isFunctionOfDim(inner)))
+    return true;
+  SmallVector<AffineExpr> subscripts;
+  for (auto [subscript, size] :
+       llvm::zip_equal(map.getResults(), op.getShape(operand)))
+    if (size != 1)
+      subscripts.push_back(subscript);
+  auto position = llvm::find(subscripts, b.getAffineDimExpr(outer));
+  return cast<MemRefType>(operand->get().getType()).getLayout().isIdentity() &&
+         llvm::count_if(subscripts,
+                        [&](AffineExpr subscript) {
+                          return subscript.isFunctionOfDim(outer) ||
+                                 subscript.isFunctionOfDim(inner);
+                        }) == 2 &&
+         position < subscripts.end() - 1 &&
+         position[1] == b.getAffineDimExpr(inner);
+}
+
 bool NestGenerator::canMerge(unsigned outer, unsigned inner) {
   for (linalg::IndexOp index : collect<linalg::IndexOp>(op))
     if (index.getDim() == outer || index.getDim() == inner)
       return false;
   return llvm::all_of(op->getOpOperands(), [&](OpOperand &operand) {
-    AffineMap map = op.getMatchingIndexingMap(&operand);
-    if (!buffers.contains(operand.get()) ||
-        (!map.isFunctionOfDim(outer) && !map.isFunctionOfDim(inner)))
-      return true;
-    SmallVector<AffineExpr> subscripts;
-    for (auto [subscript, size] :
-         llvm::zip_equal(map.getResults(), op.getShape(&operand)))
-      if (size != 1)
-        subscripts.push_back(subscript);
-    auto position = llvm::find(subscripts, b.getAffineDimExpr(outer));
-    return cast<MemRefType>(operand.get().getType()).getLayout().isIdentity() &&
-           llvm::count_if(subscripts,
-                          [&](AffineExpr subscript) {
-                            return subscript.isFunctionOfDim(outer) ||
-                                   subscript.isFunctionOfDim(inner);
-                          }) == 2 &&
-           position < subscripts.end() - 1 &&
-           position[1] == b.getAffineDimExpr(inner);
+    return isOneRun(&operand, outer, inner);
   });
+}
+
+/// The width below which rows are better run as one loop, or 0. That loop
+/// gathers what is broadcast, but a row's last elements would each cost a whole
+/// call of a vector function.
+int64_t NestGenerator::getShortRow() {
+  constexpr int64_t kShortRow = 64;
+  auto isFunction = [](Operation *nested) {
+    return isa<math::MathDialect>(nested->getDialect()) &&
+           !isa<math::AbsFOp, math::CopySignOp, math::FmaOp>(nested);
+  };
+  if (target.isSimt || isIrregular || !reduced.empty() ||
+      parallel.size() != 2 || parallel[1].size.getInteger() ||
+      llvm::none_of(collect(op), isFunction))
+    return 0;
+  for (OpOperand &output : op.getDpsInitsMutable())
+    if (!isOneRun(&output, parallel[0].dim, parallel[1].first))
+      return 0;
+  return gathersRowsAlong(parallel) ? 0 : kShortRow;
+}
+
+unsigned NestGenerator::getTaskDepth() {
+  AffineMap output = op.getIndexingMapsArray().back();
+  if (isIrregular || parallel.empty() || !collect<scf::ForOp>(op).empty())
+    return 0;
+  if (parallel.size() == 1)
+    return output.getNumResults();
+  return *output.getResultPosition(b.getAffineDimExpr(parallel.end()[-2].dim)) +
+         1;
 }
 
 /// A loop is parallel if its index alone picks a dimension of every output;
@@ -235,9 +276,9 @@ void NestGenerator::arrangeLoops() {
     if (sizes[dim].is(1))
       return;
     if (!loops.empty() && canMerge(loops.back().dim, dim))
-      loops.back() = {dim, loops.back().size * sizes[dim]};
+      loops.back() = {loops.back().first, dim, loops.back().size * sizes[dim]};
     else
-      loops.push_back({dim, sizes[dim]});
+      loops.push_back({dim, dim, sizes[dim]});
   };
 
   llvm::SetVector<unsigned> order;
@@ -304,6 +345,9 @@ Sizes NestGenerator::getIndices(Exprs outer, Exprs inner) {
 
 Sizes NestGenerator::getSubscripts(OpOperand *operand, Exprs outer,
                                    Exprs inner) {
+  if (!flatPoint.empty() &&
+      isOneRun(operand, parallel[0].dim, parallel[1].first))
+    outer = flatPoint;
   return evaluate(op.getMatchingIndexingMap(operand), getIndices(outer, inner));
 }
 
@@ -516,22 +560,47 @@ void NestGenerator::generate() {
       storeOutput(i, outer, at, value);
     return Values();
   };
-  tasks.forEach(
-      getSizes(parallel), product(inner) * estimateCost(), [&](Exprs outer) {
-        auto iterate = [&](Exprs at, ValueRange state) {
-          IRMapping mapping;
-          return step(outer, at, state, mapping);
-        };
-        if (isIrregular)
-          tasks.fold(inner, {}, [&](Exprs at, ValueRange) {
-            return update(outer, at,
-                          [&](ValueRange state) { return iterate(at, state); });
-          });
-        else
-          update(outer, {}, [&](ValueRange state) {
-            return tasks.fold(inner, state, iterate);
-          });
+  auto build = [&](Exprs outer) {
+    auto iterate = [&](Exprs at, ValueRange state) {
+      IRMapping mapping;
+      return step(outer, at, state, mapping);
+    };
+    if (isIrregular)
+      tasks.fold(inner, {}, [&](Exprs at, ValueRange) {
+        return update(outer, at,
+                      [&](ValueRange state) { return iterate(at, state); });
       });
+    else
+      update(outer, {}, [&](ValueRange state) {
+        return tasks.fold(inner, state, iterate);
+      });
+  };
+  if (int64_t shortRow = getShortRow())
+    return tasks.forEachInRows(parallel[0].size, parallel[1].size, shortRow,
+                               estimateCost(), [&](Exprs point, Exprs flat) {
+                                 flatPoint = flat;
+                                 build(point);
+                               });
+  tasks.forEach(getSizes(parallel), product(inner) * estimateCost(), build);
+}
+
+/// Replaces `op` by kernels. If that is one, it is described in `nests`.
+static void generateKernels(linalg::LinalgOp op, const Target &target,
+                            RowNests &nests) {
+  RowNest nest(op);
+  Emitter b(op);
+  // Unlike the ops before it, this one is sure to stay.
+  Operation *start = arith::ConstantIndexOp::create(b, 0);
+  NestGenerator generator(op, target);
+  generator.generate();
+  nest.depth = std::min(nest.depth, generator.getTaskDepth());
+  auto kernels =
+      llvm::filter_to_vector(llvm::make_pointer_range(llvm::make_range(
+                                 start->getIterator(), op->getIterator())),
+                             llvm::IsaPred<rt::ParallelOp>);
+  if (kernels.size() == 1)
+    nests.insert({kernels.front(), std::move(nest)});
+  op->erase();
 }
 
 namespace {
@@ -539,15 +608,18 @@ struct GenerateLoopsPass : impl::GenerateLoopsPassBase<GenerateLoopsPass> {
   using Base::Base;
 
   void runOnOperation() override {
+    const Target &target = Target::get(cuda);
+    RowNests nests;
     // A fill goes last, since the op after it may take it over.
     for (bool fills : {false, true}) {
       for (linalg::LinalgOp op : llvm::filter_to_vector(
                collect<linalg::LinalgOp>(getOperation()),
                [&](Operation *op) { return fills || !matchFill(op); })) {
-        NestGenerator(op, Target::get(cuda)).generate();
-        op->erase();
+        generateKernels(op, target, nests);
       }
     }
+    if (fusesRows && !target.isSimt)
+      fuseRows(getOperation(), std::move(nests));
     eraseDeadOps(getOperation());
   }
 };

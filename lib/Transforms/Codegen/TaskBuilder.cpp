@@ -4,6 +4,7 @@
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMAttrs.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -41,9 +42,13 @@ FlatBuffer::FlatBuffer(Emitter &b, Value memref) {
          llvm::zip_equal(staticStrides, metadata.getStrides()))
       strides.push_back(pick(known, dynamic));
   }
+  row = flatten(b, memref);
+}
+
+Value FlatBuffer::flatten(Emitter &b, Value memref) {
   // The row's length is never looked at.
-  row = memref::ReinterpretCastOp::create(
-      b, MemRefType::get(ShapedType::kDynamic, type.getElementType()), memref,
+  return memref::ReinterpretCastOp::create(
+      b, MemRefType::get(ShapedType::kDynamic, getElementType(memref)), memref,
       b.getIndexAttr(0), OpFoldResult(b.materialize(INT64_MAX)),
       OpFoldResult(b.getIndexAttr(1)));
 }
@@ -105,21 +110,25 @@ Values TaskBuilder::fold(Exprs sizes, ValueRange state,
   return fold(getChunk(sizes, 0, 1), {}, state, step);
 }
 
+TaskBuilder::Range TaskBuilder::enterKernel(Expr tasks, Expr work) {
+  Values operands = b.materializeIndices({work, tasks});
+  auto parallel = rt::ParallelOp::create(b, operands[1], operands[0]);
+  Type index = b.getIndexType();
+  Block *block = b.createBlock(&parallel.getRegion(), {}, {index, index},
+                               {b.getLoc(), b.getLoc()});
+  return {b.wrap(block->getArgument(0)), b.wrap(block->getArgument(1))};
+}
+
 void TaskBuilder::forEach(Exprs sizes, Expr cost,
                           function_ref<void(Exprs)> body) {
   Exprs outer = target.isSimt || sizes.size() < 2 ? sizes : sizes.drop_back();
-  Value work = b.materialize(count(sizes) * cost);
+  Expr work = count(sizes) * cost;
   // Any number of empty rows is no task.
   Expr rows = outer.size() < sizes.size()
                   ? select(sizes.back() == 0, 0, count(outer))
                   : count(outer);
-  auto parallel = rt::ParallelOp::create(b, b.materialize(rows), work);
-
   OpBuilder::InsertionGuard guard(b);
-  Type index = b.getIndexType();
-  Block *block = b.createBlock(&parallel.getRegion(), {}, {index, index},
-                               {b.getLoc(), b.getLoc()});
-  Range tasks{b.wrap(block->getArgument(0)), b.wrap(block->getArgument(1))};
+  Range tasks = enterKernel(rows, work);
   fold(tasks, {}, {}, [&](Exprs task, ValueRange) {
     Sizes indices = delinearize(task[0], outer);
     if (prologue)
@@ -130,6 +139,42 @@ void TaskBuilder::forEach(Exprs sizes, Expr cost,
                   return Values();
                 });
   });
+}
+
+void TaskBuilder::forEachInRows(Expr rows, Expr columns, int64_t shortRow,
+                                Expr cost,
+                                function_ref<void(Exprs, Exprs)> body) {
+  Expr work = rows * columns * cost;
+  OpBuilder::InsertionGuard guard(b);
+  Range tasks = enterKernel(select(columns == 0, 0, rows), work);
+  auto branch = scf::IfOp::create(b, b.materialize(columns < shortRow),
+                                  /*withElseRegion=*/true);
+  b.setInsertionPointToStart(branch.elseBlock());
+  fold({tasks, {0, columns}}, {}, {}, [&](Exprs point, ValueRange) {
+    body(point, {});
+    return Values();
+  });
+
+  // Vectors cannot divide. In a run this short, a product with a reciprocal is
+  // exact, and fits 32 bits.
+  constexpr int64_t kRun = 1 << 10, kOne = kRun * kRun;
+  b.setInsertionPointToStart(branch.thenBlock());
+  Type i32 = b.getI32Type();
+  Expr width = convert(b, columns, i32), step = kRun / columns;
+  Expr reciprocal = convert(b, ceilDiv(kOne, columns), i32);
+  fold(Range{tasks.begin, tasks.end, step}, {}, {},
+       [&](Exprs first, ValueRange) {
+         Expr length = min(step, tasks.end - first[0]) * columns;
+         return fold(length, {}, [&](Exprs offset, ValueRange) {
+           Expr position = convert(b, offset[0], i32);
+           Expr row = b.wrap(
+               arith::ShRUIOp::create(b, b.materialize(position * reciprocal),
+                                      b.materialize(llvm::Log2_64(kOne), i32)));
+           Expr column = convert(b, position - row * width, b.getIndexType());
+           body({first[0] + row, column}, {first[0], offset[0]});
+           return Values();
+         });
+       });
 }
 
 //===----------------------------------------------------------------------===//

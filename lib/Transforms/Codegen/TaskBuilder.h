@@ -14,6 +14,9 @@ struct FlatBuffer {
   FlatBuffer() = default;
   FlatBuffer(Emitter &b, mlir::Value memref);
 
+  /// The storage of `memref`, from its base on.
+  static mlir::Value flatten(Emitter &b, mlir::Value memref);
+
   mlir::Value load(Emitter &b, Exprs indices) const;
   void store(Emitter &b, Exprs indices, mlir::Value value) const;
 
@@ -50,6 +53,12 @@ public:
   /// operations.
   void forEach(Exprs sizes, Expr cost, llvm::function_ref<void(Exprs)> body);
 
+  /// As `forEach` over rows and columns. Rows shorter than `shortRow` run as
+  /// one loop, which fills its vectors. There, `body` also gets its point as an
+  /// earlier row and a column that runs on from that one.
+  void forEachInRows(Expr rows, Expr columns, int64_t shortRow, Expr cost,
+                     llvm::function_ref<void(Exprs point, Exprs flat)> body);
+
   /// Sequential loops over `sizes` that carry `state`.
   Values fold(Exprs sizes, mlir::ValueRange state,
               llvm::function_ref<Values(Exprs, mlir::ValueRange)> step);
@@ -70,6 +79,8 @@ private:
     Expr begin, end, step = 1;
   };
 
+  /// Builds a kernel, moves into it, and returns the range of its tasks.
+  Range enterKernel(Expr tasks, Expr work);
   Values fold(llvm::ArrayRef<Range> ranges, Sizes indices,
               mlir::ValueRange state,
               llvm::function_ref<Values(Exprs, mlir::ValueRange)> step);

@@ -57,8 +57,10 @@ struct WrapEntryPointsPass
         entry->setAttr(attr, function->removeAttr(attr));
       b.setInsertionPointToStart(entry.addEntryBlock());
       Values arguments =
-          rt::ArgumentsOp::create(b, function.getArgumentTypes().drop_back())
+          rt::ArgumentsOp::create(b, function.getArgumentTypes().drop_back(),
+                                  getWritableArguments(function))
               .getResults();
+      function->removeAttr(rt::RtDialect::kWritableAttr);
       arguments.push_back(b.materialize(0));
       rt::ResultsOp::create(
           b, func::CallOp::create(b, function, arguments).getResults());

@@ -118,16 +118,19 @@ static void recordSignature(func::FuncOp function) {
                     TypeAttr::get(function.getFunctionType()));
   function->setAttr(rt::RtDialect::kNamesAttr, builder.getArrayAttr(names));
 
-  SmallVector<int64_t> kept;
-  int64_t position = 0;
-  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
-    if (function.getArgAttr(index, SgradDialect::kKeepAttr))
-      kept.push_back(position);
-    position += getNumParts(type);
-  }
-  if (!kept.empty())
-    function->setAttr(rt::RtDialect::kKeptAttr,
-                      builder.getDenseI64ArrayAttr(kept));
+  auto listMarked = [&](StringRef mark, StringRef list) {
+    SmallVector<int64_t> marked;
+    int64_t position = 0;
+    for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
+      if (function.getArgAttr(index, mark))
+        marked.push_back(position);
+      position += getNumParts(type);
+    }
+    if (!marked.empty())
+      function->setAttr(list, builder.getDenseI64ArrayAttr(marked));
+  };
+  listMarked(SgradDialect::kKeepAttr, rt::RtDialect::kKeptAttr);
+  listMarked(SgradDialect::kDonateAttr, rt::RtDialect::kWritableAttr);
 }
 
 namespace {

@@ -54,7 +54,7 @@ def _get_shape(traced: torch.Tensor) -> list[int | None]:
     return [int(n) if isinstance(n, int) or n.is_number else None for n in sizes]
 
 
-def _list_arguments(node: fx.Node) -> list[Any]:
+def list_arguments(node: fx.Node) -> list[Any]:
     if not isinstance(node.target, torch._ops.OpOverload):
         return list(node.args)
     omitted = node.target._schema.arguments[len(node.args) :]
@@ -146,7 +146,7 @@ class Importer:
         results = traced if isinstance(traced, tuple | list) else [traced]
         if any(torch.is_tensor(x) and x.device != self.device for x in results):
             raise Unsupported("its result is on another device")
-        arguments = fx.map_arg(tuple(_list_arguments(node)), self.read)
+        arguments = fx.map_arg(tuple(list_arguments(node)), self.read)
 
         self.b.traced, self.b.num_results = next(iter(results), None), len(results)
         self.b.native.set_location(*find_place(node))

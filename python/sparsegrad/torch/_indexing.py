@@ -274,8 +274,8 @@ def _embedding(
     scales: bool,
     is_sparse: bool,
 ) -> Value:
-    if scales or is_sparse:
-        raise Unsupported("its gradient is to be sparse, or scaled by frequency")
+    if scales:
+        raise Unsupported("its gradient is to be scaled by frequency")
     listed = indices.flatten()
     rows = table.gather(0, listed)
     if padding != -1:

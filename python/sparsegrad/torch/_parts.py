@@ -12,7 +12,7 @@ from torch import fx
 from .. import _torch
 from .._arrays import Type
 from .._program import Callee, Devices, Program
-from ._importer import Importer, Place, find_place, get_traced, is_free
+from ._importer import Importer, Place, find_place, get_traced, is_free, list_arguments
 from ._table import aten
 from ._values import Unsupported, Value, format_type
 
@@ -84,10 +84,26 @@ def _is_own(node: fx.Node) -> bool:
     return getattr(node.target, "namespace", None) == "sparsegrad"
 
 
+def _has_sparse_gradient(node: fx.Node) -> bool:
+    """Such a lookup is a node of autograd's own. A part takes its rows, and gives
+    their gradient, so that no step has the size of the table."""
+    return (
+        node.target is aten.embedding.default
+        and list_arguments(node)[-1]
+        and torch.is_grad_enabled()
+    )
+
+
 def _divide(graph: fx.Graph, fallbacks: list[Fallback]) -> list[_Run | fx.Node]:
     device = find_device(graph)
     steps: list[_Run | fx.Node] = []
     run, owners = None, dict[fx.Node, _Run]()
+
+    def needs_run(node: fx.Node) -> bool:
+        if is_free(node):
+            return any(map(needs_run, node.all_input_nodes))
+        return node in owners and owners[node] is run
+
     for node in graph.nodes:
         if node.op != "call_function" or is_free(node):
             continue
@@ -96,6 +112,12 @@ def _divide(graph: fx.Graph, fallbacks: list[Fallback]) -> list[_Run | fx.Node]:
             if owner := owners.get(node.all_input_nodes[0]):
                 owner.importer.add(node)
                 owners[node] = owner
+            continue
+        if _has_sparse_gradient(node):
+            if any(map(needs_run, node.all_input_nodes)):
+                run = None
+            # Ahead of the run in hand, which then goes on.
+            steps.insert(len(steps) - (run is not None), node)
             continue
         run = run or _Run(Importer("forward", device, operator.attrgetter("name")))
         try:

@@ -100,6 +100,7 @@ class Sgrad_NllOp<string mnemonic, string shapes>
   let inputs = classInputs;
   let lossAttrs = (ins Sgrad_I64<"-100">:$ignore_index);
   let decomposition = "return {buildNllLoss(b, *this)};";
+  let gradDecomposition = "return buildNllLossGradients(b, *this);";
 }
 
 def Sgrad_NllLossOp : Sgrad_NllOp<"nll_loss", [{

@@ -254,6 +254,22 @@ def Rt_ScatterOp : Rt_KernelOp<"Indexing", "scatter",
   let results = (outs Rt_Numbers<"_ *">:$result);
 }
 
+def Rt_OverwriteOp : Rt_KernelOp<"Indexing", "overwrite",
+    "Replaces slices by index, in place", [
+    Rt_SharedResults, AllRanksMatch<["base", "slices"]>,
+    Rt_Requires<"'slices' has a slice along 'axis' for each index", [{
+      getAxis() >= 0 && getAxis() < rankOf(getSlices()) &&
+      sizesAgree(getIndices(), 0, getSlices(), getAxis())}]>]> {
+  let description = [{
+    `base`, with slice i of `slices` along `axis` as its slice `indices[i]`. The
+    indices are distinct and in range. The kernel writes to `base` and returns
+    it, so bufferization copies a `base` that is read again.
+  }];
+  let arguments = (ins Rt_Numbers<"S*">:$base, Rt_I64s<"_">:$indices,
+                       Rt_Numbers<"_ *">:$slices, Sgrad_I64<"0">:$axis);
+  let results = (outs Rt_Numbers<"S*">:$result);
+}
+
 def Rt_GroupOp : Rt_KernelOp<"Indexing", "group", "Groups positions by index"> {
   let description = [{
     `order` lists the positions of `indices` in a stable sort by their value, and

@@ -92,6 +92,11 @@ def Rt_PrintOp : Rt_EffectOp<"print", "Prints a line, with a value for each `{}`
 }
 
 def Rt_ArgumentsOp : Rt_EffectOp<"arguments", "What the host called with"> {
+  let description = [{
+    The code may overwrite the values at the positions `writable`. Those that the
+    host has not donated are copies.
+  }];
+  let arguments = (ins DenseI64ArrayAttr:$writable);
   let results = (outs Variadic<AnyType>:$values);
 }
 

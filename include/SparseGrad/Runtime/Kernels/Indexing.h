@@ -28,6 +28,20 @@ struct GroupArgs {
   bool sorted = false;
 };
 
+/// Replaces slices by index, in place.
+///
+/// `base`, with slice i of `slices` along `axis` as its slice `indices[i]`. The
+/// indices are distinct and in range. The kernel writes to `base` and returns
+/// it, so bufferization copies a `base` that is read again.
+struct OverwriteArgs {
+  static constexpr const char *kName = "overwrite";
+  using Result = Buffer;
+  Buffer base;
+  Buffer indices;
+  Buffer slices;
+  int64_t axis = 0;
+};
+
 /// Running sums along the middle dimension.
 ///
 /// Floats are summed in f64. `reverse` starts at the end.
@@ -69,6 +83,10 @@ struct ScatterArgs {
 namespace kernels {
 
 inline GroupResults group(Device &device, const GroupArgs &args) {
+  return runKernel(device, args);
+}
+
+inline Buffer overwrite(Device &device, const OverwriteArgs &args) {
   return runKernel(device, args);
 }
 
