@@ -29,7 +29,7 @@ set_target_properties(SparseGradPython PROPERTIES
 # build/python is importable as it is.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/sparsegrad
   sparsegrad/*.py)
-file(MAKE_DIRECTORY ${package}/torch)
+file(MAKE_DIRECTORY ${package}/spconv ${package}/torch)
 foreach(source IN LISTS sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/sparsegrad/${source}
     ${package}/${source} SYMBOLIC)

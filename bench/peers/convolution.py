@@ -1,47 +1,54 @@
 """Sparse convolution in spconv's CPU build, and as gather, GEMM and scatter."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
+from unittest import mock
 
 import torch
 from harness import Array
 from spconv.core import ConvAlgo
 from spconv.pytorch import functional, ops
 
-_CENTRE = 13
-
 # Its backward pass asks for a CUDA stream even on the CPU, and never uses it.
 ops.get_current_stream = lambda: 0
 
 
-class Rulebook:
-    """spconv's, for a 3x3x3 submanifold window or else a 2x2x2 one of stride 2."""
+class Pairs:
+    """spconv's rulebook, between `inputs` and `outputs` rows."""
 
-    def __init__(self, sites: Any, grid: list[int], submanifold: bool) -> None:
-        size, stride, padding = (3, 1, 1) if submanifold else (2, 2, 0)
-        window = [[value] * 3 for value in (size, stride, padding, 1, 0)]
-        self.submanifold, self.inputs = submanifold, len(sites)
-        self.grid = [side // stride for side in grid]
-        self.sites, self.pairs, self.counts = ops.get_indice_pairs(
-            sites, 1, grid, ConvAlgo.Native, *window, submanifold
-        )
+    def __init__(self, pairs: Any, counts: Any, inputs: int, outputs: int, submanifold: bool) -> None:
+        self.pairs, self.counts, self.submanifold = pairs, counts, submanifold
+        self.inputs, self.outputs = inputs, outputs
 
     def count(self, reverse: bool) -> int:
-        return self.inputs if reverse else len(self.sites)
+        return self.inputs if reverse else self.outputs
 
     @cached_property
     def taps(self) -> list[tuple[int, Any, Any]]:
         """(tap, rows read, rows written), without a submanifold's centre."""
         counts = self.counts.tolist()
         if self.submanifold:
-            counts[_CENTRE:] = [0, *reversed(counts[:_CENTRE])]
+            centre = len(counts) // 2
+            counts[centre:] = [0, *reversed(counts[:centre])]
         source, target = self.pairs
         return [
             (tap, source[tap, :count].long(), target[tap, :count].long())
             for tap, count in enumerate(counts)
             if count
         ]
+
+class Rulebook(Pairs):
+    """For a 3x3x3 submanifold window or else a 2x2x2 one of stride 2."""
+
+    def __init__(self, sites: Any, grid: list[int], submanifold: bool) -> None:
+        size, stride, padding = (3, 1, 1) if submanifold else (2, 2, 0)
+        window = [[value] * 3 for value in (size, stride, padding, 1, 0)]
+        self.grid = [side // stride for side in grid]
+        self.sites, pairs, counts = ops.get_indice_pairs(
+            sites, 1, grid, ConvAlgo.Native, *window, submanifold
+        )
+        super().__init__(pairs, counts, len(sites), len(self.sites), submanifold)
 
 
 def on_one_thread(call: Callable[[], Any]) -> Any:
@@ -78,13 +85,13 @@ class _GatherGemmScatter(torch.autograd.Function):  # type: ignore[misc, unused-
     """Autograd alone would fill a whole gradient of x for each tap."""
 
     @staticmethod
-    def forward(ctx: Any, x: Any, weights: Any, book: Rulebook, reverse: bool) -> Any:
+    def forward(ctx: Any, x: Any, weights: Any, book: Pairs, reverse: bool) -> Any:
         ctx.save_for_backward(x, weights)
         ctx.taps, ctx.centre = book.taps, book.submanifold
         if reverse:
             ctx.taps = [(tap, target, source) for tap, source, target in book.taps]
         shape = (book.count(reverse), weights.shape[2])
-        y = x @ weights[_CENTRE] if ctx.centre else x.new_zeros(shape)
+        y = x @ weights[len(weights) // 2] if ctx.centre else x.new_zeros(shape)
         for tap, source, target in ctx.taps:
             y.index_add_(0, target, x.index_select(0, source) @ weights[tap])
         return y
@@ -94,13 +101,33 @@ class _GatherGemmScatter(torch.autograd.Function):  # type: ignore[misc, unused-
         x, weights = ctx.saved_tensors
         weights_grad = torch.zeros_like(weights)
         if ctx.centre:
-            weights_grad[_CENTRE] = x.T @ cotangent
-        x_grad = cotangent @ weights[_CENTRE].T if ctx.centre else torch.zeros_like(x)
+            weights_grad[len(weights) // 2] = x.T @ cotangent
+        x_grad = cotangent @ weights[len(weights) // 2].T if ctx.centre else torch.zeros_like(x)
         for tap, source, target in ctx.taps:
             gathered = cotangent.index_select(0, target)
             x_grad.index_add_(0, source, gathered @ weights[tap].T)
             weights_grad[tap] = x.index_select(0, source).T @ gathered
         return x_grad, weights_grad, None, None
+
+
+def with_gather_gemm(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Makes spconv's layers convolve by `gather_gemm_scatter` during `step`."""
+
+    def run(arguments: Any) -> Any:
+        books: dict[Any, Pairs] = {}
+
+        def convolve(name: str, x: Any, weight: Any, pairs: Any, counts: Any, rows: int, *_: Any) -> Any:
+            if pairs not in books:
+                books[pairs] = Pairs(pairs, counts, len(x), rows, "subm" in name)
+            kernel = weight.flatten(1, -2).permute(1, 2, 0)
+            return _GatherGemmScatter.apply(x, kernel, books[pairs], "inverse" in name)
+
+        names = "indice_conv", "indice_subm_conv", "indice_inverse_conv"
+        patches: Any = {name: partial(convolve, name) for name in names}
+        with mock.patch.multiple(functional, **patches):
+            return step(arguments)
+
+    return run
 
 
 CONVOLUTIONS = {"spconv": spconv, "gather-GEMM": gather_gemm_scatter}

@@ -88,6 +88,8 @@ int sgradTensorGetRank(const SgradTensor *tensor);
 /// -1 if there is no such dimension.
 int64_t sgradTensorGetSize(const SgradTensor *tensor, int dim);
 int sgradTensorIsSparse(const SgradTensor *tensor);
+/// A rulebook is a result that can only be passed to another call.
+int sgradTensorIsRulebook(const SgradTensor *tensor);
 
 /// These three give a read-only array, which stays valid until the caller calls
 /// its deleter. The values are all elements, or [entries, block...].

@@ -155,11 +155,17 @@ int sgradTensorIsSparse(const SgradTensor *tensor) {
   return bool(tensor->tensor.pattern);
 }
 
+int sgradTensorIsRulebook(const SgradTensor *tensor) {
+  return bool(tensor->tensor.rulebook);
+}
+
 static SgradError *exportPart(Buffer (*get)(const Tensor &, Device &),
                               const SgradTensor *handle,
                               DLManagedTensor **array) {
   return create(array, [&] {
     const Tensor &tensor = require(handle, "tensor")->tensor;
+    if (tensor.rulebook)
+      fail("a rulebook has no arrays; 'sgrad.rulebook_pairs' lists its pairs");
     return exportBuffer(get(tensor, *handle->device), tensor.deviceKind);
   });
 }

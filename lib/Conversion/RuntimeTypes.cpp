@@ -1,6 +1,7 @@
 //===- RuntimeTypes.cpp - MLIR's types, for the runtime -------------------===//
 
 #include "SparseGrad/Conversion/RuntimeTypes.h"
+#include "SparseGrad/Dialect/Dialect.h"
 #include "SparseGrad/Dialect/Layout.h"
 #include "SparseGrad/Runtime/Elements.h"
 
@@ -45,6 +46,10 @@ SgradElement getRuntimeElement(Type element) {
 
 SgradType getRuntimeType(Type type) {
   SgradType described{};
+  if (isa<RulebookType>(type)) {
+    described.layout = SGRAD_RULEBOOK;
+    return described;
+  }
   described.layout = SGRAD_SCALAR;
   described.element = getRuntimeElement(getElementTypeOrSelf(type));
   auto tensor = dyn_cast<RankedTensorType>(type);

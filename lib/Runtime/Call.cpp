@@ -35,6 +35,8 @@ void CostScope::end() {
 }
 
 SgradType getType(const Tensor &tensor) {
+  if (tensor.rulebook)
+    return {SGRAD_RULEBOOK, {}, 0, 0, {}, nullptr};
   Shape shape = tensor.getShape();
   checkRank(shape);
   SgradType type{tensor.layout,
@@ -49,6 +51,8 @@ SgradType getType(const Tensor &tensor) {
 
 static bool isWhole(const Tensor &tensor) {
   const Buffer &values = tensor.values;
+  if (tensor.layout == SGRAD_RULEBOOK || tensor.rulebook)
+    return tensor.layout == SGRAD_RULEBOOK && tensor.rulebook;
   if (tensor.layout == SGRAD_SCALAR || tensor.layout == SGRAD_DENSE)
     return values && !tensor.pattern;
   return values && tensor.pattern &&

@@ -32,7 +32,8 @@ static void checkIndices(const char *name, const Buffer &indices, int rank) {
 
 static const Pattern &getPattern(const Tensor &tensor) {
   if (!tensor.pattern)
-    fail("expected a sparse tensor, but got a dense one");
+    fail("expected a sparse tensor, but got a ",
+         tensor.rulebook ? "rulebook" : "dense one");
   return *tensor.pattern;
 }
 

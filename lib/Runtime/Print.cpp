@@ -5,6 +5,8 @@
 namespace sgrad::runtime {
 
 std::string formatType(const SgradType &type) {
+  if (type.layout == SGRAD_RULEBOOK)
+    return "!sgrad.rulebook";
   std::string element = getElementName(type.element);
   if (type.layout == SGRAD_SCALAR)
     return element;

@@ -72,8 +72,25 @@ SiteWindow getSiteWindow(const Args &args) {
   return window;
 }
 
+/// The same for `sgrad_rt.generative_rulebook`.
+template <typename Args>
+SiteWindow getGenerativeWindow(const Args &args) {
+  SiteWindow window{};
+  window.generative = true;
+  for (int dim = 0; dim < 3; ++dim) {
+    window.size[dim] = args.sizes[dim];
+    window.extents[dim] = args.sizes[3 + dim];
+    window.stride[dim] = args.stride[dim];
+    window.dilation[dim] = args.dilation[dim];
+    window.padding[dim] = args.padding[dim];
+  }
+  return window;
+}
+
 /// [N, D, H, W] of the sites that `window` makes of those in `grid`.
 inline Shape getOutputGrid(const Shape &grid, const SiteWindow &window) {
+  if (window.generative)
+    return {grid[0], window.extents[0], window.extents[1], window.extents[2]};
   Shape output = grid;
   for (int axis = 0; axis < 3 && !window.submanifold; ++axis)
     output[axis + 1] = countWindows(grid[axis + 1], window.size[axis],
@@ -84,9 +101,9 @@ inline Shape getOutputGrid(const Shape &grid, const SiteWindow &window) {
 
 /// What a search with `window` is memoised under.
 inline Shape getMemoKey(const SiteWindow &window) {
-  Shape key{window.submanifold, window.ceilMode};
-  for (const auto &list :
-       {window.size, window.stride, window.padding, window.dilation})
+  Shape key{window.submanifold, window.ceilMode, window.generative};
+  for (const auto &list : {window.size, window.stride, window.padding,
+                           window.dilation, window.extents})
     key.insert(key.end(), list.begin(), list.end());
   return key;
 }

@@ -32,6 +32,8 @@ PatternRef transferPattern(const Pattern &pattern, Device &from, Device &to) {
 } // namespace
 
 Shape Tensor::getShape() const {
+  if (rulebook)
+    return {};
   Shape stored = values.getShape();
   if (!pattern)
     return stored;
@@ -47,6 +49,11 @@ Tensor makeScalar(SgradElement element, const void *bytes) {
   std::memcpy(storage->bytes, bytes, getElementBytes(element));
   return {SGRAD_SCALAR, DeviceKind::CPU, nullptr,
           Buffer(storage, storage->bytes, element, {})};
+}
+
+Tensor makeRulebook(Ref<const Rulebook> rulebook) {
+  DeviceKind kind = rulebook->input->getDeviceKind();
+  return {SGRAD_RULEBOOK, kind, nullptr, {}, std::move(rulebook)};
 }
 
 Tensor makeSparse(Device &device, SgradLayout layout,
@@ -74,6 +81,8 @@ Tensor transfer(const Tensor &tensor, Device &from, Device &to) {
   DeviceKind kind = to.getOptions().kind;
   if (tensor.layout == SGRAD_SCALAR || tensor.deviceKind == kind)
     return tensor;
+  if (tensor.rulebook)
+    fail("a rulebook cannot move to another kind of device; make it there");
   if (tensor.deviceKind != from.getOptions().kind)
     fail("the tensor is not on the device that it is to be copied from");
   Tensor result{

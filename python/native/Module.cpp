@@ -57,6 +57,11 @@ struct Reused {
   Shape shape;
 };
 
+/// It crosses as a Plan does, in a pair with an array, which is empty.
+struct RulebookHandle {
+  Ref<const Rulebook> rulebook;
+};
+
 struct Function {
   const SgradFunction *function;
 };
@@ -83,6 +88,8 @@ static Tensor importTensor(nb::handle value, SgradLayout layout,
   if (layout == SGRAD_DENSE)
     return makeDense(device, importArray(value, &device));
   auto pair = nb::cast<nb::tuple>(value);
+  if (layout == SGRAD_RULEBOOK)
+    return makeRulebook(nb::cast<const RulebookHandle &>(pair[0]).rulebook);
   return importSparse(nb::cast<const Plan &>(pair[0]), pair[1], layout, device);
 }
 
@@ -126,7 +133,8 @@ static void unshareResults(llvm::ArrayRef<Tensor> arguments,
   auto saved = llvm::MutableArrayRef(tensors).drop_front(numResults);
   for (size_t i = 0; i < tensors.size(); ++i) {
     Buffer &values = tensors[i].values;
-    if (tensors[i].layout == SGRAD_SCALAR || findDonor(arguments, tensors, i))
+    if (tensors[i].layout == SGRAD_SCALAR || tensors[i].rulebook ||
+        findDonor(arguments, tensors, i))
       continue;
     const Object *owner = values.getView().owner;
     if (i >= numResults ? owner != nullptr
@@ -180,6 +188,12 @@ static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
       results.append(Reused{donor - arguments.data(), tensor.getShape()});
       continue;
     }
+    if (tensor.rulebook) {
+      results.append(nb::make_tuple(
+          RulebookHandle{tensor.rulebook},
+          exportArray(device.allocate(SGRAD_I1, {0}), &device, toHost)));
+      continue;
+    }
     if (!toHost && isBox(tensor.values)) {
       results.append(Handle{tensor});
       continue;
@@ -195,8 +209,8 @@ static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
 }
 
 static auto describeTypes(const SgradType *types, int count) {
-  static constexpr const char *kLayouts[] = {"scalar", "dense", "coo", "csr",
-                                             "csc"};
+  static constexpr const char *kLayouts[] = {"scalar", "dense", "coo",
+                                             "csr",    "csc",   "rulebook"};
   std::vector<std::tuple<const char *, const char *, std::string,
                          std::optional<std::string>>>
       described;
@@ -370,6 +384,9 @@ NB_MODULE(_native, module) {
   nb::class_<Reused>(module, "Reused")
       .def_ro("argument", &Reused::argument)
       .def_ro("shape", &Reused::shape);
+  nb::class_<RulebookHandle>(module, "Rulebook").doc() =
+      "The pairs of sites that a sparse convolution or pool joins. One call\n"
+      "gives it, and any other on the same kind of device can take it.";
   bindPlan(module);
   bindEngine(module);
   bindFrameworks(module);

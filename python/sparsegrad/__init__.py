@@ -3,7 +3,7 @@
 from . import _openmp  # noqa: F401
 from ._donation import donate
 from ._module import Function, Module, compile
-from ._native import Error
+from ._native import Error, Rulebook
 from ._ops import aggregate, attention, masked_matmul, matmul, softmax
 from ._pattern import Pattern, Sparse
 
@@ -12,6 +12,7 @@ __all__ = [
     "Function",
     "Module",
     "Pattern",
+    "Rulebook",
     "Sparse",
     "aggregate",
     "attention",

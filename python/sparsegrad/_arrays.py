@@ -32,7 +32,7 @@ class Type(NamedTuple):
 
     @property
     def is_sparse(self) -> bool:
-        return self.layout not in ("scalar", "dense")
+        return self.layout in ("coo", "csr", "csc")
 
     @property
     def is_float(self) -> bool:

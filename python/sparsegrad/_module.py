@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from . import _donation, _native
 from ._arrays import (
     Type,
@@ -66,7 +68,7 @@ class Function:
             return import_torch_graphs().trace(self._key, args)
 
         arrays: list[Any] = []
-        plans: list[_native.Plan | None] = []
+        plans: list[Any] = []
         any_sparse = False
         for value, kind in zip(args, self._callee.parameters, strict=True):
             try:
@@ -104,12 +106,15 @@ class Function:
             )
         return (*args, *(named[name] for name in rest))
 
-    def _split_argument(
-        self, value: Any, kind: Type
-    ) -> tuple[Any, _native.Plan | None]:
+    def _split_argument(self, value: Any, kind: Type) -> tuple[Any, Any]:
+        """An array, with a sparse argument's plan or a rulebook."""
         fx = sys.modules.get("torch.fx")
         if fx is not None and isinstance(value, fx.Proxy):
             raise NotImplementedError("SparseGrad cannot be traced by torch.fx")
+        if kind.layout == "rulebook":
+            if not isinstance(value, _native.Rulebook):
+                raise TypeError(f"expected a Rulebook, but got {type(value).__name__}")
+            return np.empty(0, bool), value
         if kind.is_sparse:
             sparse = split(value)
             plan = sparse.pattern._plan(self._callee.program.cuda, kind.layout == "csc")
@@ -121,7 +126,7 @@ class Function:
     def _call_numpy(
         self,
         arrays: list[Any],
-        plans: list[_native.Plan | None],
+        plans: list[Any],
         keep_plans: bool,
         donated: Positions,
     ) -> list[Any]:
@@ -140,7 +145,9 @@ class Function:
         for k, kind in enumerate(kinds):
             if kind.layout == "scalar":
                 results[k] = results[k][()]
-            elif kind.layout != "dense":
+            elif kind.layout == "rulebook":
+                results[k] = results[k][0]
+            elif kind.is_sparse:
                 plan, values = results[k]
                 sparse = wrap_result(plan, values, self._callee.program.cuda, kind)
                 results[k] = (

@@ -17,6 +17,9 @@ class Device:
 class Handle:
     """A saved value that is no array."""
 
+class Rulebook:
+    """Like a plan, it crosses a call in a pair with an array, which is empty."""
+
 class Plan:
     @staticmethod
     def from_coordinates(

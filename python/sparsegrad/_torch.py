@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from ._arrays import between_graphs, convert
+from ._native import Rulebook
 from ._pattern import wrap_result
 from ._program import Callee, Positions
 from ._torch_modes import check_untraced, is_transformed
@@ -40,7 +41,9 @@ def call(
     results: list[Any]
     results, plans = apply(callee, arrays, plans, donated)
     for k, plan in enumerate(plans):
-        if plan is not None:
+        if isinstance(plan, Rulebook):
+            results[k] = plan
+        elif plan is not None:
             kind = callee.results[k]
             results[k] = (
                 wrap_result(plan, results[k], callee.program.cuda, kind)
@@ -301,6 +304,8 @@ class _Transformed(torch.autograd.Function):
 
 
 def _are_alike(plan: Any, other: Any) -> bool:
+    if isinstance(plan, Rulebook):
+        raise NotImplementedError("under vmap, a call cannot give a rulebook")
     return plan is None or (
         plan.shape == other.shape
         and np.array_equal(plan.indices(True), other.indices(True))

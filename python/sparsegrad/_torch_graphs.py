@@ -64,13 +64,19 @@ def _has_traceable_sizes(key: str, tensors: tuple[int, ...]) -> bool:
     )
 
 
+@constant_in_graphs
+def _gives_rulebook(key: str) -> bool:
+    return any(kind.layout == "rulebook" for kind in _find(key).results)
+
+
 def specialize(value: Any) -> Any:
     """Makes a graph depend on a number that Dynamo would keep symbolic."""
     return value if isinstance(value, (bool, str)) else guard_scalar(value)
 
 
 def can_trace(key: str, args: Sequence[Any]) -> bool:
-    """A graph holds no torch.sparse tensor, and would drop a call without results."""
+    """A graph holds no torch.sparse tensor or rulebook, and would drop a call without
+    results."""
     parameters, sparse_ranks = _describe(key)
     any_tensor = any_sparse = False
     for value, (is_sparse, _) in zip(args, parameters, strict=True):
@@ -87,6 +93,7 @@ def can_trace(key: str, args: Sequence[Any]) -> bool:
     return (
         any_tensor
         and len(sparse_ranks) > 0
+        and not _gives_rulebook(key)
         and (any_sparse or max(sparse_ranks) == 0)
         and not torch._C._are_functorch_transforms_active()
         and _has_traceable_sizes(

@@ -1,6 +1,7 @@
 """Runs compiled code on PyTorch's tensors, without a word to autograd.
 
 A sparse tensor is its values here, with a plan at the same place in another list.
+A rulebook takes the place of a plan, beside an empty tensor.
 """
 
 import datetime

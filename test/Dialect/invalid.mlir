@@ -237,6 +237,28 @@ func.func @strided_submanifold(%x: !v, %k: tensor<3x3x3x4x4xf32>) {
 
 // -----
 
+#V = #sparse_tensor.encoding<{map = (n, d, h, w, c) -> (n: compressed(nonunique), d: singleton(nonunique), h: singleton(nonunique), w: singleton, c: dense)}>
+!v = tensor<?x?x?x?x4xf32, #V>
+!k = tensor<1x1x1x4x4xf32>
+func.func @voxel_bias(%x: !v, %k: !k, %rules: !sgrad.rulebook, %b: tensor<3xf32>) {
+  // expected-error @+1 {{dimension O of 'bias' is 3, but 'kernel' has O = 4}}
+  %y = sgrad.rulebook_conv %x, %k, %rules, %b : (!v, !k, !sgrad.rulebook, tensor<3xf32>) -> !v
+  return
+}
+
+// -----
+
+#V = #sparse_tensor.encoding<{map = (n, d, h, w, c) -> (n: compressed(nonunique), d: singleton(nonunique), h: singleton(nonunique), w: singleton, c: dense)}>
+!v = tensor<1x2x2x2x4xf32, #V>
+!k = tensor<1x1x1x4x4xf32>
+func.func @generative_grid_vanishes(%x: !v, %k: !k) {
+  // expected-error @+1 {{spatial dimension 0 has 2 positions and 1 taps, which leave 0}}
+  %y:2 = sgrad.sparse_conv_generative3d %x, %k {padding = array<i64: 1>} : (!v, !k) -> (!v, !sgrad.rulebook)
+  return
+}
+
+// -----
+
 func.func @backward_op_checks_its_cotangent(%g: tensor<4x5xf32>, %a: tensor<4x4xf32>) {
   // expected-error @+1 {{dimension 1 of the result is 4, but its type says 5}}
   sgrad.matmul_grad %g, %a, %a : (tensor<4x5xf32>, tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>

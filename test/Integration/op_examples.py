@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import oracle
 from harness import Scalar, Tensor, encoding, tensor_type
-from op_table import ROWS, ROWS_WITHOUT_GRADIENT, RULEBOOK, D, Result, format_attrs
+from op_table import (ROWS, ROWS_WITHOUT_GRADIENT, RULEBOOK, D, Result, format_attrs, with_rulebook)
 
 ALIASES = {
     "#CSR": encoding("csr", 2, 2),
@@ -82,7 +82,8 @@ def from_row(row, operand_names, result_names):
                 layout = (result.layout, result.sparse_rank)
                 types[i] = tensor_type(y.data.shape, result.element or "f64", *layout)
     results = dict(zip(name_operands(result_names, len(types)), types, strict=True))
-    names = name_operands(operand_names, len(row.operands))
+    given = [n for n in operand_names if n != "rulebook"] or operand_names
+    names = name_operands(given, len(row.operands))
     ops = ""
     if row.prelude:
         names[0] = "%fine"
@@ -92,7 +93,8 @@ def from_row(row, operand_names, result_names):
         fine, pooled = operands.pop("%fine"), Result((None,) * 5, "coo", 4).type("f64")
         made = {"%x": pooled, "%rulebook": RULEBOOK}
         ops = write_op(*row.prelude, {"%fine": fine}, made)
-        operands = {f"%{n}": (operands | made)[f"%{n}"] for n in operand_names}
+        listed = with_rulebook(names, "%x", "%rulebook")
+        operands = {name: (operands | made)[name] for name in listed}
     indices = [f"{n} = {x.value}" for n, x in inputs.items() if x.type() == "index"]
     if indices:
         ops += f"// With {', '.join(indices)}.\n"

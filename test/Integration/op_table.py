@@ -62,13 +62,18 @@ class Row:
             op, attrs = self.prelude
             pooled = results[0] if types[1:] else VOXELS.type("f64")
             body = f"  %x, %rules = sgrad.{op} %a0 {format_attrs(attrs)} : ({types[0]}) -> ({pooled}, {RULEBOOK})\n"
-            operands = ["%x", *operands[1:], "%rules"] if types[1:] else ["%rules"]
-            types = [pooled, *types[1:], RULEBOOK] if types[1:] else [RULEBOOK]
+            operands = with_rulebook(operands, "%x", "%rules")
+            types = with_rulebook(types, pooled, RULEBOOK)
         body += f"  %r:{len(results)} = sgrad.{self.op} {', '.join(operands)} {format_attrs(self.attrs)}"
         body += f" : ({', '.join(types)}) -> ({', '.join(results)})\n"
         returned = ", ".join(t for t in results if t != RULEBOOK)
         names = ", ".join(f"%r#{i}" for i, t in enumerate(results) if t != RULEBOOK)
         return f"func.func @{name}({parameters}) -> ({returned}) {{\n{body}  return {names} : {returned}\n}}\n"
+
+
+def with_rulebook(operands, x, rulebook):
+    """A row's operands once its prelude has run. A bias follows the rulebook."""
+    return [x, operands[1], rulebook, *operands[2:]] if operands[1:] else [rulebook]
 
 
 def format_attr(key, value):
@@ -397,8 +402,38 @@ row(
 )
 POOL = ("sparse_max_pool3d", {"kernel_size": [2]})
 row("sparse_conv_transpose3d", [CLOUD, D(2, 2, 2, 4, 3)], VOXELS, prelude=POOL)
+row("sparse_conv3d", [CLOUD, D(1, 3, 1, 4, 2), D(2)], [VOXELS, RULEBOOK], subm=True)
+row("sparse_conv_transpose3d", [CLOUD, D(2, 2, 2, 4, 1), D(1)], VOXELS, prelude=POOL)
+row(
+    "sparse_conv_generative3d",
+    [CLOUD, D(2, 1, 3, 2, 2), D(2)],
+    [VOXELS, RULEBOOK],
+    stride=[2, 1, 2],
+    padding=[0, 1, 1],
+    output_padding=[1, 0, -1],
+    dilation=[1, 1, 2],
+    groups=2,
+)
+row(
+    "rulebook_conv",
+    [CLOUD, D(2, 2, 2, 2, 4), D(4)],
+    VOXELS,
+    prelude=POOL,
+    groups=2,
+    reversed=True,
+)
 for kind in ("mean", "sum", "max"):
     row("global_pool", [CLOUD], dense(2), kind=kind)
+    row(
+        "sparse_pool3d",
+        [CLOUD],
+        [VOXELS, RULEBOOK],
+        kernel_size=[2, 3, 2],
+        stride=[2],
+        padding=[1],
+        dilation=[2, 1, 1],
+        kind=kind,
+    )
 GRID = [Tensor(np.full(3, -1.5)), Tensor(np.array([1.0, 1.5, 2.0]))]
 row(
     "voxelize",

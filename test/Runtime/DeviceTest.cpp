@@ -24,6 +24,11 @@ Ref<const Rulebook> findRulebook(Device &device, const Pattern &sites,
   auto toShape = [](const auto &list) {
     return Shape(list.begin(), list.end());
   };
+  if (window.generative)
+    return kernels::generativeRulebook(
+        device, {sites, concat(toShape(window.size), toShape(window.extents)),
+                 toShape(window.dilation), toShape(window.padding),
+                 toShape(window.stride)});
   return kernels::rulebook(device,
                            {sites, toShape(window.size), window.ceilMode,
                             toShape(window.dilation), toShape(window.padding),

@@ -21,7 +21,9 @@ const SiteWindow kWindows[] = {
     {{3, 3, 3}, {2, 2, 2}, {1, 1, 1}, {1, 1, 1}},
     {{3, 3, 3}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}},
     {{1, 1, 1}, {3, 2, 4}, {0, 0, 0}, {1, 1, 1}, false, true},
-    {{2, 1, 4}, {3, 1, 2}, {4, 0, 1}, {2, 5, 2}, false, true}};
+    {{2, 1, 4}, {3, 1, 2}, {4, 0, 1}, {2, 5, 2}, false, true},
+    {{2, 2, 2}, {2, 2, 2}, {0, 0, 0}, {1, 1, 1}, false, false, true, {14, 12, 18}},
+    {{3, 1, 4}, {2, 3, 1}, {1, 2, 0}, {1, 1, 2}, false, false, true, {9, 20, 11}}};
 
 struct Pair {
   int64_t tap, input, output;
@@ -39,7 +41,7 @@ protected:
       int64_t room = grid[dim + 1] + 2 * window.padding[dim] -
                      window.dilation[dim] * (window.size[dim] - 1) - 1;
       outputGrid[dim + 1] =
-          (room + (window.ceilMode ? stride - 1 : 0)) / stride + 1;
+          window.generative ? window.extents[dim] : (room + (window.ceilMode ? stride - 1 : 0)) / stride + 1;
     }
     tapShape = {window.size.begin(), window.size.end()};
     numInputs = int64_t(sites.size());
@@ -49,11 +51,13 @@ protected:
         Shape site = sites[input];
         bool exists = true;
         for (int64_t dim = 2, rest = tap; dim >= 0; rest /= tapShape[dim--]) {
-          int64_t start = site[dim + 1] + window.padding[dim] -
-                          rest % tapShape[dim] * window.dilation[dim];
-          site[dim + 1] = start / window.stride[dim];
-          exists &= start >= 0 && start % window.stride[dim] == 0 &&
-                    site[dim + 1] < outputGrid[dim + 1];
+          int64_t &cell = site[dim + 1], stride = window.stride[dim];
+          int64_t shift =
+              rest % tapShape[dim] * window.dilation[dim] - window.padding[dim];
+          exists &= window.generative || (cell - shift) % stride == 0;
+          cell = window.generative ? cell * stride + shift
+                                   : (cell - shift) / stride;
+          exists &= cell >= 0 && cell < outputGrid[dim + 1];
         }
         if (exists && (!window.submanifold ||
                        std::binary_search(sites.begin(), sites.end(), site)))

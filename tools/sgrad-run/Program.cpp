@@ -139,6 +139,14 @@ Program compileProgram(const Options &options) {
     throw io::Reported();
 
   func::FuncOp entry = findEntry(*module, options);
+  auto isRulebook = llvm::IsaPred<RulebookType>;
+  if (llvm::any_of(entry.getArgumentTypes(), isRulebook) ||
+      llvm::any_of(entry.getResultTypes(), isRulebook)) {
+    emitError(entry.getLoc())
+        << "no file holds a rulebook, so '" << entry.getName()
+        << "' cannot take or give one; 'sgrad.rulebook_pairs' lists its pairs";
+    throw io::Reported();
+  }
   Program program = describe(entry, options);
   if (!program.wrt.empty()) {
     FailureOr<func::FuncOp> derived = options.tangents.empty()

@@ -10,7 +10,7 @@
 namespace sgrad::runtime {
 
 /// The revision of the structs, then a digest of all calls.
-constexpr uint32_t kAbiVersion = uint32_t(SGRAD_ABI_REVISION) << 24 | 0x069559;
+constexpr uint32_t kAbiVersion = uint32_t(SGRAD_ABI_REVISION) << 24 | 0xd770af;
 
 } // namespace sgrad::runtime
 

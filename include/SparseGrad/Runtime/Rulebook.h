@@ -17,6 +17,9 @@ struct SiteWindow {
   /// The output sites are the input's; `padding` already centres the window.
   bool submanifold = false;
   bool ceilMode = false;
+  /// `in` and `out` change places, in an output grid of `extents`.
+  bool generative = false;
+  std::array<int64_t, 3> extents = {};
 };
 
 /// Which input site each tap of each output site reads. Taps count in

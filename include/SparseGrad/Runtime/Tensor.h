@@ -7,7 +7,7 @@
 
 namespace sgrad::runtime {
 
-/// A scalar, a dense tensor or a sparse tensor.
+/// A scalar, a dense tensor, a sparse tensor or a rulebook.
 struct Tensor {
   SgradLayout layout = SGRAD_DENSE;
   /// Where `values` and `pattern` are. A scalar is always on the host.
@@ -16,6 +16,8 @@ struct Tensor {
   PatternRef pattern;
   /// All elements, or a sparse tensor's [entries, block...].
   Buffer values;
+  /// A rulebook has this in place of `values`.
+  Ref<const Rulebook> rulebook = nullptr;
   /// Whether a call may overwrite `values`; see `donate`.
   bool isDonated = false;
 
@@ -28,6 +30,8 @@ template <typename T>
 Tensor makeScalar(T value) {
   return makeScalar(getElement<T>(), &value);
 }
+
+Tensor makeRulebook(Ref<const Rulebook> rulebook);
 
 /// Sorts `values` [n, block...] into `coalesced`'s order and sums duplicates.
 /// Shares them if they were canonical.
@@ -45,7 +49,7 @@ Tensor donate(const Tensor &tensor);
 bool isBox(const Buffer &buffer);
 
 /// Copies `tensor` from one device to another, or shares it if they are of one
-/// kind.
+/// kind. A rulebook can only be shared.
 Tensor transfer(const Tensor &tensor, Device &from, Device &to);
 
 } // namespace sgrad::runtime

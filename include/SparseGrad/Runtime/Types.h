@@ -77,7 +77,9 @@ typedef enum SgradLayout {
   SGRAD_COO,
   /// With more than two sparse dimensions, batched CSR.
   SGRAD_CSR,
-  SGRAD_CSC
+  SGRAD_CSC,
+  /// No tensor: its element type and its rank mean nothing.
+  SGRAD_RULEBOOK
 } SgradLayout;
 
 /// The type of a parameter or a result.

@@ -77,21 +77,46 @@ static Value poolRows(Emitter &b, Value groups, Value values, Expr count,
 // Convolution
 //===----------------------------------------------------------------------===//
 
+/// Matches the `kernel` and `bias` of a convolution of C channels.
+static bool matchWeights(ShapeRule &rule, Value kernel, Value bias,
+                         int64_t groups) {
+  rule.match(kernel, "kD kH kW I O");
+  rule.match(bias, "O");
+  if (!rule.require(groups > 0, "'groups' must be positive, but is {}",
+                    {groups}))
+    return false;
+  rule.require(
+      product({rule["I"], groups}) == rule["C"],
+      "'x' has {} channels, but 'kernel' takes {} in each of {} groups",
+      {rule["C"], rule["I"], groups});
+  return rule.require(rule["O"] % groups == 0,
+                      "cannot split {} output channels into {} groups",
+                      {rule["O"], groups});
+}
+
+/// Applies `rulebook` to the operands of a convolution.
+template <typename Op>
+static Value convolve(Emitter &b, Op op, Value rulebook, int64_t groups,
+                      bool reversed = false) {
+  SparseParts x = SparseParts::of(b, op.getX());
+  Type type = op.getResult().getType();
+  x.pattern = getSites(b, rulebook, /*output=*/!reversed);
+  x.values =
+      rt::SparseConvOp::create(b, getValuesType(type), rulebook, x.values,
+                               op.getKernel(), groups, reversed);
+  if (Value bias = op.getBias())
+    x.values = b.generate(b.getSizes(x.values), [&](Exprs i) {
+      return b.at(x.values, i) + b.at(bias, i[1]);
+    });
+  return x.assemble(b, type);
+}
+
 void SparseConv3dOp::checkShapes(ShapeRule &rule) {
   Window window(*this, 3);
   matchVoxels(rule, getX());
-  rule.match(getKernel(), "kD kH kW I O");
-  window.check(rule);
-  if (!rule.require(getGroups() > 0, "'groups' must be positive, but is {}",
-                    {getGroups()}))
+  if (!matchWeights(rule, getKernel(), getBias(), getGroups()) ||
+      !window.check(rule))
     return;
-  rule.require(
-      product({rule["I"], getGroups()}) == rule["C"],
-      "'x' has {} channels, but 'kernel' takes {} in each of {} groups",
-      {rule["C"], rule["I"], getGroups()});
-  rule.require(rule["O"] % getGroups() == 0,
-               "cannot split {} output channels into {} groups",
-               {rule["O"], getGroups()});
 
   Sizes extents = rule.get("D H W"), taps = rule.get("kD kH kW");
   if (getSubm()) {
@@ -109,54 +134,103 @@ void SparseConv3dOp::checkShapes(ShapeRule &rule) {
 }
 
 Values SparseConv3dOp::decompose(Decomposer &b) {
-  SparseParts x = SparseParts::of(b, getX());
   Sizes taps = b.getSizes(getKernel());
-  Value rulebook = buildRulebook(b, x.pattern, Window(*this, 3),
-                                 Exprs(taps).take_front(3), getSubm());
-  Type type = getResult().getType();
-  x.pattern = getSites(b, rulebook, /*output=*/true);
-  x.values = rt::SparseConvOp::create(b, getValuesType(type), rulebook,
-                                      x.values, getKernel(), getGroups());
-  return {x.assemble(b, type), rulebook};
+  Value rulebook =
+      buildRulebook(b, SparseParts::of(b, getX()).pattern, Window(*this, 3),
+                    Exprs(taps).take_front(3), getSubm());
+  return {convolve(b, *this, rulebook, getGroups()), rulebook};
 }
 
-void SparseConvTranspose3dOp::checkShapes(ShapeRule &rule) {
-  rule.match(getX(), "_N _D _H _W C");
-  rule.requireSparseRank(getX(), kSiteRank);
-  rule.match(getKernel(), "kD kH kW C O");
+void SparseConvGenerative3dOp::checkShapes(ShapeRule &rule) {
+  // Small enough that its product with a stride does not overflow.
+  constexpr int64_t kMaxExtent = int64_t(1) << 31;
+  Window window(*this, 3);
+  matchVoxels(rule, getX());
+  if (!matchWeights(rule, getKernel(), getBias(), getGroups()) ||
+      !window.check(rule, /*mayCut=*/"output_padding"))
+    return;
+  Sizes extents = rule.get("D H W"), taps = rule.get("kD kH kW");
+  for (auto [dim, extra] :
+       llvm::enumerate(window.getList("output_padding", 0))) {
+    Expr inputs = extents[dim];
+    if (!rule.require(inputs <= kMaxExtent,
+                      "spatial dimension {} has {} positions, which is over {}",
+                      {dim, inputs, kMaxExtent}))
+      return;
+    extents[dim] = (inputs - 1) * window.stride[dim] +
+                   window.getSpan(dim, taps[dim]) +
+                   (extra - 2 * window.padding[dim]);
+    rule.require(
+        inputs > 0 && taps[dim] > 0 && extents[dim] > 0,
+        "spatial dimension {} has {} positions and {} taps, which leave {}",
+        {dim, inputs, taps[dim], extents[dim]});
+  }
+  rule.yield(join({rule["N"], extents, rule["O"]}), kSiteRank);
+  rule.yieldOther(RulebookType::get(getContext()));
+}
+
+Values SparseConvGenerative3dOp::decompose(Decomposer &b) {
+  Window window(*this, 3);
+  Sizes taps = b.getSizes(getKernel());
+  Value rulebook = rt::GenerativeRulebookOp::create(
+      b, b.getType<RulebookType>(), SparseParts::of(b, getX()).pattern,
+      b.materializeIndices(
+          join({Exprs(taps).take_front(3), b.getResultSizes().slice(1, 3)})),
+      window.dilation, window.padding, window.stride);
+  return {convolve(b, *this, rulebook, getGroups()), rulebook};
+}
+
+/// The shape rule of a convolution that is given its rulebook, once its kernel
+/// has been matched.
+static void followRulebook(ShapeRule &rule, Value x, Value rulebook,
+                           bool reversed) {
+  rule.requireSparseRank(x, kSiteRank);
   Sizes taps = rule.get("kD kH kW");
   Sizes sizes(kSiteRank);
   if (Emitter *b = rule.getEmitter()) {
     Type index = b->getIndexType();
     for (auto [dim, size] : llvm::enumerate(taps)) {
       Expr wanted =
-          b->wrap(b->createOrFold<rt::WindowSizeOp>(index, getRulebook(), dim));
+          b->wrap(b->createOrFold<rt::WindowSizeOp>(index, rulebook, dim));
       rule.require(
           size == wanted,
           "dimension {} of 'kernel' is {}, but the rulebook's window has {}",
           {dim, size, wanted});
     }
-    SparseParts x = SparseParts::of(*b, getX());
-    SparseParts outputs{
-        getSites(*b, getRulebook(), /*output=*/true), {}, kSiteRank};
-    rule.require(b->wrap(rt::AreEqualOp::create(*b, b->getI1Type(), x.pattern,
-                                                outputs.pattern)),
-                 "the {} sites of 'x' are not the rulebook's {} output sites",
-                 {x.getNumEntries(*b), outputs.getNumEntries(*b)});
-    Value inputs = getSites(*b, getRulebook(), /*output=*/false);
+    SparseParts given = SparseParts::of(*b, x);
+    SparseParts sources{
+        getSites(*b, rulebook, /*output=*/reversed), {}, kSiteRank};
+    rule.require(b->wrap(rt::AreEqualOp::create(
+                     *b, b->getI1Type(), given.pattern, sources.pattern)),
+                 Twine("the {} sites of 'x' are not the rulebook's {} ") +
+                     (reversed ? "output" : "input") + " sites",
+                 {given.getNumEntries(*b), sources.getNumEntries(*b)});
+    Value targets = getSites(*b, rulebook, /*output=*/!reversed);
     for (auto [level, size] : llvm::enumerate(sizes))
-      size = b->wrap(rt::LevelSizeOp::create(*b, index, inputs, level));
+      size = b->wrap(rt::LevelSizeOp::create(*b, index, targets, level));
   }
   rule.yield(join({sizes, rule["O"]}), kSiteRank);
 }
 
+void SparseConvTranspose3dOp::checkShapes(ShapeRule &rule) {
+  rule.match(getX(), "_N _D _H _W C");
+  rule.match(getKernel(), "kD kH kW C O");
+  rule.match(getBias(), "O");
+  followRulebook(rule, getX(), getRulebook(), /*reversed=*/true);
+}
+
 Values SparseConvTranspose3dOp::decompose(Decomposer &b) {
-  SparseParts x = SparseParts::of(b, getX());
-  x.pattern = getSites(b, getRulebook(), /*output=*/false);
-  x.values = rt::SparseConvOp::create(b, getValuesType(getType()),
-                                      getRulebook(), x.values, getKernel(),
-                                      /*groups=*/1, /*reversed=*/true);
-  return {x.assemble(b, getType())};
+  return {convolve(b, *this, getRulebook(), /*groups=*/1, /*reversed=*/true)};
+}
+
+void RulebookConvOp::checkShapes(ShapeRule &rule) {
+  rule.match(getX(), "_N _D _H _W C");
+  if (matchWeights(rule, getKernel(), getBias(), getGroups()))
+    followRulebook(rule, getX(), getRulebook(), getReversed());
+}
+
+Values RulebookConvOp::decompose(Decomposer &b) {
+  return {convolve(b, *this, getRulebook(), getGroups(), getReversed())};
 }
 
 void RulebookPairsOp::checkShapes(ShapeRule &rule) {
@@ -175,34 +249,50 @@ Values RulebookPairsOp::decompose(Decomposer &b) {
 // Pooling
 //===----------------------------------------------------------------------===//
 
-void SparseMaxPool3dOp::checkShapes(ShapeRule &rule) {
-  Window window(*this, 3, Window::DefaultStride::Size);
-  matchVoxels(rule, getX());
+static void checkPool(ShapeRule &rule, Operation *op) {
+  Window window(op, 3, Window::DefaultStride::Size);
+  matchVoxels(rule, op->getOperand(0));
   if (window.check(rule))
     rule.yield(
         join({rule["N"],
               window.count(rule, rule.get("D H W"), toSizes(window.size)),
               rule["C"]}),
         kSiteRank);
-  rule.yieldOther(RulebookType::get(getContext()));
+  rule.yieldOther(RulebookType::get(op->getContext()));
 }
 
 // Within a window, the order of the input rows is that of the taps.
-Values SparseMaxPool3dOp::decompose(Decomposer &b) {
-  SparseParts x = SparseParts::of(b, getX());
-  Window window(*this, 3, Window::DefaultStride::Size);
+static Values buildPool(Emitter &b, Operation *op, StringRef kind) {
+  SparseParts x = SparseParts::of(b, op->getOperand(0));
+  Window window(op, 3, Window::DefaultStride::Size);
   Value rulebook =
       buildRulebook(b, x.pattern, window, toSizes(window.size), /*subm=*/false);
   Value pairs = buildPairs(b, rulebook);
   auto getRow = [&](int64_t row) {
-    return b.generate(b.getSize(pairs, 1),
-                      [&](Exprs i) { return b.at(pairs, {row, i[0]}); });
+    return b.generate(b.getSize(pairs, 1), [&](Exprs i) {
+      return b.at(pairs, {row, i[0]});
+    });
   };
   x.pattern = getSites(b, rulebook, /*output=*/true);
   Value outputRows = getRow(2), inputRows = getRow(1);
-  x.values =
-      takeRowMaxima(b, outputRows, inputRows, x.getNumEntries(b), x.values);
-  return {x.assemble(b, getResult().getType()), rulebook};
+  Expr count = x.getNumEntries(b);
+  x.values = kind == "max"
+                 ? takeRowMaxima(b, outputRows, inputRows, count, x.values)
+                 : poolRows(b, outputRows, b.take(x.values, inputRows), count,
+                            kind == "mean");
+  return {x.assemble(b, op->getResult(0).getType()), rulebook};
+}
+
+void SparseMaxPool3dOp::checkShapes(ShapeRule &rule) { checkPool(rule, *this); }
+
+Values SparseMaxPool3dOp::decompose(Decomposer &b) {
+  return buildPool(b, *this, "max");
+}
+
+void SparsePool3dOp::checkShapes(ShapeRule &rule) { checkPool(rule, *this); }
+
+Values SparsePool3dOp::decompose(Decomposer &b) {
+  return buildPool(b, *this, getKind());
 }
 
 void GlobalPoolOp::checkShapes(ShapeRule &rule) {

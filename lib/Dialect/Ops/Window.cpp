@@ -23,7 +23,7 @@ SmallVector<int64_t> Window::getList(StringRef name, int64_t fallback) const {
   return SmallVector<int64_t>(rank, attr && !attr.empty() ? attr[0] : fallback);
 }
 
-bool Window::check(ShapeRule &rule) const {
+bool Window::check(ShapeRule &rule, StringRef mayCut) const {
   // Small enough that no position's arithmetic overflows.
   constexpr int64_t kLargest = 1 << 30;
   for (NamedAttribute attr : op->getAttrDictionary()) {
@@ -34,7 +34,9 @@ bool Window::check(ShapeRule &rule) const {
     rule.require(list.size() == 1 || list.size() == rank,
                  "'" + name + "' has {} elements, but must have 1 or {}",
                  {list.size(), rank});
-    int64_t least = name.ends_with("padding") ? 0 : 1;
+    int64_t least = name == mayCut              ? -kLargest
+                    : name.ends_with("padding") ? 0
+                                                : 1;
     for (int64_t element : list.asArrayRef())
       rule.require(element >= least && element <= kLargest,
                    "'" + name + "' holds {}, which is outside [{}, {}]",

@@ -19,8 +19,9 @@ struct Window {
   llvm::SmallVector<int64_t> getList(llvm::StringRef name,
                                      int64_t fallback) const;
 
-  /// Checks the lengths and the ranges of the op's lists.
-  bool check(ShapeRule &rule) const;
+  /// Checks the lengths and the ranges of the op's lists, of which `mayCut` may
+  /// hold negative numbers.
+  bool check(ShapeRule &rule, llvm::StringRef mayCut = "") const;
 
   /// How many positions of a dimension a window of `size` spans.
   Expr getSpan(unsigned dim, Expr size) const {

@@ -208,17 +208,52 @@ private:
   Array<int32_t> order;
 };
 
+/// The input sites of a generative window, all of which each tap reads.
+class SpreadSites {
+public:
+  SpreadSites(CPUDevice &, const Pattern &sites, const SiteWindow &window,
+              const Shape &outputGrid)
+      : window(window), levels(getLevels(sites)), outputGrid(outputGrid),
+        count(sites.getNumEntries()) {}
+
+  /// As `StridedSites::visit`.
+  template <typename Fn>
+  void visit(int64_t tap, const Fn &fn) const {
+    Triple shift = getReach(window, tap);
+    for (int32_t input = 0; input < count; ++input) {
+      Triple cell = getCell(levels, input);
+      bool inside = true;
+      for (int dim = 0; dim < 3; ++dim) {
+        cell[dim] =
+            cell[dim] * window.stride[dim] - window.padding[dim] + shift[dim];
+        inside &= uint64_t(cell[dim]) < uint64_t(outputGrid[dim + 1]);
+      }
+      if (inside)
+        fn(input, levels[0][input], cell);
+    }
+  }
+
+private:
+  const SiteWindow &window;
+  const Levels &levels;
+  const Shape &outputGrid;
+  int64_t count;
+};
+
+/// Makes new sites, which `Sites` finds for each tap.
+template <typename Sites>
 Neighbours searchRegular(CPUDevice &device, const Pattern &sites,
                          const SiteWindow &window) {
   // Refuses an input grid so large that the sizes below could overflow.
   Keys(sites.getShape(), window.padding);
   Shape grid = getOutputGrid(sites.getShape(), window);
   Keys numbering(grid, {});
-  StridedSites strided(device, sites, window, grid);
+  Sites strided(device, sites, window, grid);
 
   int64_t numTaps = countTaps(window);
-  double cost = 16.0 * sites.getNumEntries() / window.stride[0] /
-                window.stride[1] / window.stride[2];
+  double cost = 16.0 * sites.getNumEntries();
+  for (int64_t stride : window.stride)
+    cost /= window.generative ? 1 : stride;
   std::vector<int64_t> starts(numTaps + 1);
   device.forEach(numTaps, cost, [&](int64_t tap) {
     int64_t count = 0;
@@ -282,16 +317,26 @@ int64_t countPairs(const std::vector<TapPairs> &taps) {
   return count;
 }
 
-static Ref<const Rulebook> getRulebook(CPUDevice &device,
-                                       const RulebookArgs &args) {
-  const Pattern &sites = args.sites;
-  SiteWindow window = getSiteWindow(args);
+static Ref<const Rulebook> findRulebook(CPUDevice &device, const Pattern &sites,
+                                        const SiteWindow &window) {
   const auto &neighbours = sites.memoize<Neighbours>(getMemoKey(window), [&] {
     checkWindow(window);
-    return window.submanifold ? searchSubmanifold(device, sites, window)
-                              : searchRegular(device, sites, window);
+    auto search = window.submanifold  ? searchSubmanifold
+                  : window.generative ? searchRegular<SpreadSites>
+                                      : searchRegular<StridedSites>;
+    return search(device, sites, window);
   });
   return makeRef<CPURulebook>(window, sites, neighbours);
+}
+
+static Ref<const Rulebook> getRulebook(CPUDevice &device,
+                                       const RulebookArgs &args) {
+  return findRulebook(device, args.sites, getSiteWindow(args));
+}
+
+static Ref<const Rulebook>
+getGenerativeRulebook(CPUDevice &device, const GenerativeRulebookArgs &args) {
+  return findRulebook(device, args.sites, getGenerativeWindow(args));
 }
 
 static Buffer getPairs(CPUDevice &device, const PairsArgs &args) {
@@ -307,6 +352,7 @@ static Buffer getPairs(CPUDevice &device, const PairsArgs &args) {
   return result;
 }
 
-static const RegisterKernels<getRulebook, getPairs> registration;
+static const RegisterKernels<getRulebook, getGenerativeRulebook, getPairs>
+    registration;
 
 } // namespace sgrad::runtime::cpu

@@ -33,8 +33,8 @@ struct Grid {
   Axis d, h, w;
 };
 
-Grid makeGrid(const Shape &inputs, const SiteWindow &window) {
-  Shape outputs = getOutputGrid(inputs, window);
+Grid makeGrid(const Shape &inputs, const Shape &outputs,
+              const SiteWindow &window) {
   auto makeAxis = [&](int axis) -> Axis {
     return {inputs[axis + 1],    outputs[axis + 1],    window.size[axis],
             window.stride[axis], window.padding[axis], window.dilation[axis]};
@@ -54,10 +54,24 @@ int64_t checkKeysFit(const Shape &shape) {
   return cells;
 }
 
+/// The distinct cells of `shape` that the row-major `candidates` [1, n] name.
+PatternRef collectSites(Stream &stream, const Buffer &candidates,
+                        const Shape &shape) {
+  PatternRef unique =
+      coalesce(stream, candidates, {checkKeysFit(shape)}).pattern;
+  Buffer list = allocateList(stream, 4, unique->getNumEntries());
+  Coordinates keys = view(*unique), to(list);
+  PerLevel sizes(shape);
+  forEach(stream, to.count, [=] __device__(int64_t i) {
+    to.unflatten(i, keys.data[i], sizes, to.rank);
+  });
+  return makeRef<CudaPattern>(shape, list);
+}
+
 PatternRef findOutputs(Stream &stream, const Pattern &input, Grid grid) {
   Shape shape = {input.getShape()[0], grid.d.outputs, grid.h.outputs,
                  grid.w.outputs};
-  int64_t cells = checkKeysFit(shape);
+  checkKeysFit(shape);
   Coordinates sites = view(input);
   Offsets reached =
       computeOffsets(stream, sites.count, [=] __device__(int64_t i) {
@@ -79,15 +93,38 @@ PatternRef findOutputs(Stream &stream, const Pattern &input, Grid grid) {
       });
     });
   });
+  return collectSites(stream, candidates, shape);
+}
 
-  PatternRef unique = coalesce(stream, candidates, {cells}).pattern;
-  Buffer list = allocateList(stream, 4, unique->getNumEntries());
-  Coordinates keys = view(*unique), to(list);
-  PerLevel sizes(shape);
-  forEach(stream, to.count, [=] __device__(int64_t i) {
-    to.unflatten(i, keys.data[i], sizes, to.rank);
+/// Every cell that the windows of `output` read.
+PatternRef spreadSites(Stream &stream, const Pattern &output, Grid grid) {
+  Shape shape = {output.getShape()[0], grid.d.inputs, grid.h.inputs,
+                 grid.w.inputs};
+  checkKeysFit(shape);
+  Coordinates sites = view(output);
+  int64_t taps = grid.d.taps * grid.h.taps * grid.w.taps;
+  // Of a site and a tap, or -1 in the padding.
+  auto getKey = [=] __device__(int64_t i) -> int64_t {
+    int64_t site = i / taps, line = i % taps / grid.w.taps;
+    int64_t d = grid.d.getInput(sites.at(1, site), line / grid.h.taps);
+    int64_t h = grid.h.getInput(sites.at(2, site), line % grid.h.taps);
+    int64_t w = grid.w.getInput(sites.at(3, site), i % grid.w.taps);
+    if (!grid.d.contains(d) || !grid.h.contains(h) || !grid.w.contains(w))
+      return -1;
+    int64_t plane = sites.at(0, site) * grid.d.inputs + d;
+    return (plane * grid.h.inputs + h) * grid.w.inputs + w;
+  };
+  Offsets places =
+      computeOffsets(stream, sites.count * taps,
+                     [=] __device__(int64_t i) { return getKey(i) >= 0; });
+  Buffer candidates = allocateList(stream, 1, places.total);
+  auto *candidate = candidates.getData<int64_t>();
+  const int64_t *place = places.get();
+  forEach(stream, sites.count * taps, [=] __device__(int64_t i) {
+    if (int64_t key = getKey(i); key >= 0)
+      candidate[place[i]] = key;
   });
-  return makeRef<CudaPattern>(shape, list);
+  return collectSites(stream, candidates, shape);
 }
 
 Array<int32_t> findInputs(Stream &stream, const Pattern &input,
@@ -125,20 +162,6 @@ Array<int32_t> findInputs(Stream &stream, const Pattern &input,
   return table;
 }
 
-Ref<const Neighbours> search(Stream &stream, const Pattern &sites,
-                             const SiteWindow &window) {
-  const Shape &shape = sites.getShape();
-  checkWindow(window);
-  checkKeysFit(shape);
-  Grid grid = makeGrid(shape, window);
-  PatternRef output;
-  if (!window.submanifold)
-    output = findOutputs(stream, sites, grid);
-  return makeRef<Neighbours>(
-      output, sites.getNumEntries(),
-      findInputs(stream, sites, output ? *output : sites, grid));
-}
-
 Array<int32_t> reverseTable(Stream &stream, const Array<int32_t> &table,
                             int64_t numInputs) {
   Array<int32_t> result(
@@ -151,6 +174,30 @@ Array<int32_t> reverseTable(Stream &stream, const Array<int32_t> &table,
       output[i / numOutputs * numInputs + input[i]] = int32_t(i % numOutputs);
   });
   return result;
+}
+
+Ref<const Neighbours> search(Stream &stream, const Pattern &sites,
+                             const SiteWindow &window) {
+  const Shape &shape = sites.getShape();
+  checkWindow(window);
+  checkKeysFit(shape);
+  Shape outputs = getOutputGrid(shape, window);
+  if (window.generative) {
+    // It is an ordinary window from the new sites to the given ones.
+    Grid grid = makeGrid(outputs, shape, window);
+    PatternRef spread = spreadSites(stream, sites, grid);
+    return makeRef<Neighbours>(
+        spread, sites.getNumEntries(),
+        reverseTable(stream, findInputs(stream, *spread, sites, grid),
+                     spread->getNumEntries()));
+  }
+  Grid grid = makeGrid(shape, outputs, window);
+  PatternRef output;
+  if (!window.submanifold)
+    output = findOutputs(stream, sites, grid);
+  return makeRef<Neighbours>(
+      output, sites.getNumEntries(),
+      findInputs(stream, sites, output ? *output : sites, grid));
 }
 
 PairList listPairs(Stream &stream, const Array<int32_t> &table) {
@@ -198,15 +245,24 @@ const Neighbours &getNeighbours(const Rulebook &rulebook) {
   return *static_cast<const CudaRulebook &>(rulebook).neighbours;
 }
 
+static Ref<const Rulebook> findRulebook(CudaDevice &device,
+                                        const Pattern &sites,
+                                        const SiteWindow &window) {
+  return makeRef<CudaRulebook>(
+      window, sites,
+      sites.memoize<Ref<const Neighbours>>(getMemoKey(window), [&] {
+        return search(device.getStream(), sites, window);
+      }));
+}
+
 static Ref<const Rulebook> getRulebook(CudaDevice &device,
                                        const RulebookArgs &args) {
-  Stream &stream = device.getStream();
-  SiteWindow window = getSiteWindow(args);
-  return makeRef<CudaRulebook>(
-      window, args.sites,
-      args.sites.memoize<Ref<const Neighbours>>(getMemoKey(window), [&] {
-        return search(stream, args.sites, window);
-      }));
+  return findRulebook(device, args.sites, getSiteWindow(args));
+}
+
+static Ref<const Rulebook>
+getGenerativeRulebook(CudaDevice &device, const GenerativeRulebookArgs &args) {
+  return findRulebook(device, args.sites, getGenerativeWindow(args));
 }
 
 static Buffer getPairs(CudaDevice &device, const PairsArgs &args) {
@@ -228,6 +284,7 @@ static Buffer getPairs(CudaDevice &device, const PairsArgs &args) {
   return result;
 }
 
-static const RegisterKernels<getRulebook, getPairs> registration;
+static const RegisterKernels<getRulebook, getGenerativeRulebook, getPairs>
+    registration;
 
 } // namespace sgrad::runtime::cuda

@@ -307,6 +307,22 @@ void sgrad_rt_gemm(
   frame.yield(kernels::gemm(context->device, args));
 }
 
+void sgrad_rt_generative_rulebook(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    List dilation,
+    List padding,
+    List stride) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  GenerativeRulebookArgs args{
+      /*sites=*/frame.getHandle<Pattern>(0),
+      /*sizes=*/frame.getRest(1).toShape(),
+      /*dilation=*/toShape(dilation),
+      /*padding=*/toShape(padding),
+      /*stride=*/toShape(stride)};
+  frame.yield(kernels::generativeRulebook(context->device, args));
+}
+
 void sgrad_rt_group(
     Context *context, SgradBuffer *descriptors, int64_t count,
     int64_t sorted) {

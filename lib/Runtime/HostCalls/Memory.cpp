@@ -8,6 +8,11 @@ static SgradBuffer describeScalar(SgradElement element) {
   return {nullptr, nullptr, element, SGRAD_SCALAR_RANK, {}};
 }
 
+static SgradBuffer describeHandle(const Object *handle) {
+  return {
+      const_cast<Object *>(handle), nullptr, SGRAD_I64, SGRAD_HANDLE_RANK, {}};
+}
+
 Buffer host::allocate(Context &context, const AllocateArgs &args) {
   Buffer buffer =
       context.device.allocate(args.resultElement, args.sizes.toShape());
@@ -68,12 +73,10 @@ std::vector<SgradBuffer> host::arguments(Context &context,
   for (const Tensor &argument : context.arguments) {
     const Buffer &values = argument.values;
     if (argument.pattern)
-      descriptors.push_back({const_cast<Pattern *>(argument.pattern.get()),
-                             nullptr,
-                             SGRAD_I64,
-                             SGRAD_HANDLE_RANK,
-                             {}});
-    if (std::count(args.writable.begin(), args.writable.end(),
+      descriptors.push_back(describeHandle(argument.pattern.get()));
+    if (argument.rulebook) {
+      descriptors.push_back(describeHandle(argument.rulebook.get()));
+    } else if (std::count(args.writable.begin(), args.writable.end(),
                    descriptors.size())) {
       descriptors.push_back(claim(context, argument).getView());
     } else if (argument.isDonated) {
@@ -95,6 +98,10 @@ void host::results(Context &context, const ResultsArgs &args) {
     const SgradBuffer &first = args.values[index];
     if (first.rank == SGRAD_SCALAR_RANK) {
       context.results.push_back(makeScalar(first.element, first.shape));
+      continue;
+    }
+    if (const auto *rulebook = dynamic_cast<const Rulebook *>(first.owner)) {
+      context.results.push_back(makeRulebook(rulebook));
       continue;
     }
     Tensor &result = context.results.emplace_back();

@@ -174,12 +174,13 @@ static LogicalResult verifyFunction(func::FuncOp function) {
   if (function.getName().contains('\0'))
     return emitError(function.getLoc())
            << "a function's name cannot hold a null character";
-  if (function.isPublic() &&
-      (llvm::any_of(function.getArgumentTypes(), isHandle) ||
-       llvm::any_of(function.getResultTypes(), isHandle)))
-    return emitError(function.getLoc())
-           << "a rulebook cannot cross the entry point '" << function.getName()
-           << "'; make it private";
+  FunctionType signature = function.getFunctionType();
+  for (ArrayRef<Type> types : {signature.getInputs(), signature.getResults()})
+    for (Type type : types)
+      if (function.isPublic() && isHandle(type) && !isa<RulebookType>(type))
+        return emitError(function.getLoc())
+               << type << " cannot cross the entry point '"
+               << function.getName() << "'; make it private";
   return success();
 }
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from . import _indexing, _pointwise, _random, _reductions, _shapes  # noqa: F401
+from . import _indexing, _pointwise, _random, _reductions, _shapes, _voxels  # noqa: F401
 from ._table import Context, aten, find_rule, get_element
 from ._values import Unsupported, Value, format_type
 

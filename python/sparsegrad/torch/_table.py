@@ -68,6 +68,8 @@ class Context(Emitter):
         self.num_results = 1
         self.seed: Value | None = None
         self._num_draws = 0
+        # What a rule has built for later ones to share, under a key of its own.
+        self.shared: dict[Any, Any] = {}
 
     @property
     def element(self) -> str:

@@ -4,6 +4,7 @@ import inspect
 
 import numpy as np
 from harness import Scalar, Tensor
+from op_table import with_rulebook
 
 REFERENCES = {}
 
@@ -36,7 +37,7 @@ def evaluate(row):
     if row.prelude:
         op, attrs = row.prelude
         x, rulebook = call(op, operands[:1], attrs)
-        operands = [x, *operands[1:], rulebook] if operands[1:] else [rulebook]
+        operands = with_rulebook(operands, x, rulebook)
     results = call(row.op, operands, row.attrs, row.results[0])
     return [
         y if is_sparse(y) else Tensor(np.asarray(y))

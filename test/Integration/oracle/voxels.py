@@ -32,37 +32,63 @@ def make_rulebook(x, window, ceil_mode=False, subm=False):
     return Rulebook(x.mask, sites, window, pairs)
 
 
+def convolve(x, kernel, rulebook, bias=0, groups=1, reversed=False):
+    sites = rulebook.inputs if reversed else rulebook.outputs
+    y = np.zeros((*sites.shape, kernel.shape[-1]))
+    for t, *ends in rulebook.pairs:
+        i, o = ends[:: -1 if reversed else 1]
+        parts = zip(
+            np.split(x.data[i], groups), np.split(kernel[t], groups, 1), strict=True
+        )
+        y[o] += np.concatenate([features @ weights for features, weights in parts])
+    return at(sites, y + bias)
+
+
+reference("rulebook_conv")(convolve)
+
+
 @reference("sparse_conv3d")
-def _(x, kernel, stride=1, padding=0, dilation=1, groups=1, subm=False, **attrs):
+def _(x, kernel, bias=0, stride=1, padding=0, dilation=1, groups=1, subm=False, **attrs):
     size = np.array(kernel.shape[:3])
     window = Window(
         3, size, stride, size // 2 * dilation if subm else padding, dilation
     )
     rulebook = make_rulebook(x, window, subm=subm, **attrs)
-    y = np.zeros((*rulebook.outputs.shape, kernel.shape[-1]))
-    for t, i, o in rulebook.pairs:
-        parts = zip(
-            np.split(x.data[i], groups), np.split(kernel[t], groups, 1), strict=True
-        )
-        y[o] += np.concatenate([features @ weights for features, weights in parts])
-    return at(rulebook.outputs, y), rulebook
+    return convolve(x, kernel, rulebook, bias, groups), rulebook
 
 
 @reference("sparse_conv_transpose3d")
-def _(x, kernel, rulebook):
-    y = np.zeros((*rulebook.inputs.shape, kernel.shape[-1]))
-    for t, i, o in rulebook.pairs:
-        y[i] += x.data[o] @ kernel[t]
-    return at(rulebook.inputs, y)
+def _(x, kernel, rulebook, bias=0):
+    return convolve(x, kernel, rulebook, bias, reversed=True)
 
 
-@reference("sparse_max_pool3d")
-def _(x, kernel_size, stride=None, padding=0, ceil_mode=False):
-    window = Window(3, kernel_size, stride or kernel_size, padding)
+@reference("sparse_conv_generative3d")
+def _(x, kernel, bias=0, output_padding=0, groups=1, **attrs):
+    window = Window(3, np.array(kernel.shape[:3]), **attrs)
+    image = np.array(x.mask.shape[1:])
+    output = (image - 1) * window.stride - 2 * window.padding + window.span
+    output += output_padding
+    pairs = [
+        (t, (n, *i), (n, *o))
+        for i, t, o in window.reads(output, image)
+        for n, mask in enumerate(x.mask)
+        if mask[i]
+    ]
+    sites = np.zeros((len(x.mask), *output), bool)
+    for _, _, o in pairs:
+        sites[o] = True
+    rulebook = Rulebook(x.mask, sites, window, pairs)
+    return convolve(x, kernel, rulebook, bias, groups), rulebook
+
+
+@reference("sparse_max_pool3d", "sparse_pool3d")
+def _(x, op, kernel_size, stride=None, ceil_mode=False, kind="mean", **attrs):
+    window = Window(3, kernel_size, stride or kernel_size, **attrs)
     rulebook = make_rulebook(x, window, ceil_mode)
-    y = np.full((*rulebook.outputs.shape, x.data.shape[-1]), -np.inf)
-    for _, i, o in rulebook.pairs:
-        y[o] = np.maximum(y[o], x.data[i])
+    combine = getattr(np, "max" if "max" in op else kind)
+    y = np.zeros((*rulebook.outputs.shape, x.data.shape[-1]))
+    for site in map(tuple, np.argwhere(rulebook.outputs)):
+        y[site] = combine([x.data[i] for _, i, o in rulebook.pairs if o == site], 0)
     return at(rulebook.outputs, y), rulebook
 
 

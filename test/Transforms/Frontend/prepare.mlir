@@ -42,8 +42,8 @@ sgrad.print {format = "nowhere"} : () -> ()
 
 // -----
 
-// expected-error @+1 {{a rulebook cannot cross the entry point 'entry'}}
-func.func @entry(%rules: !sgrad.rulebook) {
+// expected-error @+1 {{'!sgrad.pattern' cannot cross the entry point 'entry'}}
+func.func @entry(%rules: !sgrad.rulebook, %sites: !sgrad.pattern) {
   return
 }
 

@@ -9,13 +9,17 @@
 
 include "SparseGrad/Dialect/OpBase.td"
 
+defvar groupsMeaning =
+    (ins "splits the channels into groups that do not mix":$groups);
+
 def Sgrad_SparseConv3dOp : Sgrad_OpWithGrad<"sparse_conv3d"> {
   let summary = "Convolution over the stored voxels";
   let description = [{
     x is [N, D, H, W, C] and the kernel is [kD, kH, kW, C / groups, O]. A site
     is a stored voxel, and a tap is one position in the kernel. Tap t of output
     site o reads the input site `o * stride - padding + t * dilation`, and an
-    output site exists if its window holds an input site.
+    output site exists if its window holds an input site. `bias` [O] is added
+    at the output sites.
 
     The second result is the rulebook, which lists those pairs of sites. Layers
     with the same pattern and window share one rulebook, and so do their
@@ -23,15 +27,16 @@ def Sgrad_SparseConv3dOp : Sgrad_OpWithGrad<"sparse_conv3d"> {
   }];
   let gradient = [{
     For each pair, the input site gets `matmul(g[o], transpose(kernel[t]))`, and
-    `kernel[t]` gets the outer product of the input and `g[o]`.
+    `kernel[t]` gets the outer product of the input and `g[o]`. `bias` gets the
+    sum of g.
   }];
-  let meanings = !con(Sgrad_windowMeanings, (ins
-      "splits the channels into groups that do not mix":$groups,
+  let meanings = !con(Sgrad_windowMeanings, groupsMeaning, (ins
       "submanifold: keeps x's own sites and centres the window, "
       "whatever `padding` says; needs an odd kernel and stride 1":$subm,
       "rounds the output's size up, which keeps the edge sites of "
       "an odd grid":$ceil_mode));
-  let inputs = (ins Sgrad_Sparse:$x, Sgrad_Dense:$kernel);
+  let inputs = (ins Sgrad_Sparse:$x, Sgrad_Dense:$kernel,
+                    Optional<Sgrad_Dense>:$bias);
   let attrs = (ins Sgrad_List:$padding, Sgrad_List:$dilation, Sgrad_List:$stride,
                    Sgrad_I64<"1">:$groups, Sgrad_Bool<>:$subm,
                    Sgrad_Bool<>:$ceil_mode);
@@ -44,14 +49,53 @@ def Sgrad_SparseConvTranspose3dOp : Sgrad_OpWithGrad<"sparse_conv_transpose3d"> 
   }];
   let description = [{
     It runs that op's rulebook backwards, so the result has that op's input
-    sites. The kernel is [kD, kH, kW, C, O]. It is an error unless x has the
-    rulebook's output sites and the kernel has its window.
+    sites. The kernel is [kD, kH, kW, C, O] and `bias` [O]. It is an error
+    unless x has the rulebook's output sites and the kernel has its window.
   }];
   let gradient = [{
     As for `sparse_conv3d`, with the two sites of each pair swapped.
   }];
   let inputs = (ins Sgrad_Sparse:$x, Sgrad_Dense:$kernel,
-                    Sgrad_Rulebook:$rulebook);
+                    Sgrad_Rulebook:$rulebook, Optional<Sgrad_Dense>:$bias);
+}
+
+def Sgrad_SparseConvGenerative3dOp
+    : Sgrad_OpWithGrad<"sparse_conv_generative3d"> {
+  let summary = "Transposed convolution that makes new sites";
+  let description = [{
+    The operands and results are as for `sparse_conv3d`. Tap t of input site i
+    adds to the output site `i * stride - padding + t * dilation`, and every
+    site that a tap reaches exists. The output's sizes are those of
+    `conv_transpose3d`.
+  }];
+  let gradient = "As for `sparse_conv3d`.";
+  let meanings = !con(Sgrad_windowMeanings, groupsMeaning, (ins
+      "what is cut from both sides of the output; by default 0":$padding,
+      "extra size at the far end of the output, which a negative number "
+      "cuts; by default 0":$output_padding));
+  let inputs = (ins Sgrad_Sparse:$x, Sgrad_Dense:$kernel,
+                    Optional<Sgrad_Dense>:$bias);
+  let attrs = (ins Sgrad_List:$padding, Sgrad_List:$output_padding,
+                   Sgrad_List:$dilation, Sgrad_List:$stride,
+                   Sgrad_I64<"1">:$groups);
+  let byproducts = (outs Sgrad_Rulebook:$rulebook);
+}
+
+def Sgrad_RulebookConvOp : Sgrad_OpWithGrad<"rulebook_conv"> {
+  let summary = "Convolution along the pairs of a given rulebook";
+  let description = [{
+    The kernel is [kD, kH, kW, C / groups, O] and `bias` [O]. The result has the
+    rulebook's output sites. It is an error unless x has the rulebook's input
+    sites and the kernel has its window. One compiled function thus serves
+    every stride, padding and dilation.
+  }];
+  let gradient = "As for `sparse_conv3d`.";
+  let meanings = !con(groupsMeaning, (ins
+      "goes from the rulebook's output sites to its input sites, as "
+      "`sparse_conv_transpose3d` does":$reversed));
+  let inputs = (ins Sgrad_Sparse:$x, Sgrad_Dense:$kernel,
+                    Sgrad_Rulebook:$rulebook, Optional<Sgrad_Dense>:$bias);
+  let attrs = (ins Sgrad_I64<"1">:$groups, Sgrad_Bool<>:$reversed);
 }
 
 def Sgrad_SparseMaxPool3dOp : Sgrad_OpWithGrad<"sparse_max_pool3d"> {
@@ -67,6 +111,27 @@ def Sgrad_SparseMaxPool3dOp : Sgrad_OpWithGrad<"sparse_max_pool3d"> {
   let inputs = (ins Sgrad_Sparse:$x);
   let attrs = (ins Sgrad_I64List:$kernel_size, Sgrad_List:$stride,
                    Sgrad_List:$padding, Sgrad_Bool<>:$ceil_mode);
+  let byproducts = (outs Sgrad_Rulebook:$rulebook);
+}
+
+def Sgrad_SparsePool3dOp : Sgrad_OpWithGrad<"sparse_pool3d"> {
+  let summary = "The average, sum or maximum of each window's stored values";
+  let description = [{
+    The output sites and the rulebook are as for `sparse_conv3d`. The average
+    divides by the number of sites in the window, and not by its size.
+  }];
+  let gradient = [{
+    Each site gets the g of every window that holds it, which `mean` divides by
+    the number of sites there. With `max` it is as for `sparse_max_pool3d`.
+  }];
+  let meanings = !con(Sgrad_windowMeanings, (ins
+      "the step between windows; by default `kernel_size`":$stride,
+      "`mean`, `sum` or `max`":$kind));
+  let inputs = (ins Sgrad_Sparse:$x);
+  let attrs = (ins Sgrad_I64List:$kernel_size, Sgrad_List:$stride,
+                   Sgrad_List:$padding, Sgrad_List:$dilation,
+                   Sgrad_Bool<>:$ceil_mode,
+                   Sgrad_Choice<["mean", "sum", "max"]>:$kind);
   let byproducts = (outs Sgrad_Rulebook:$rulebook);
 }
 

@@ -167,6 +167,21 @@ def Rt_RulebookOp : Rt_KernelOp<"SparseConv", "rulebook",
   let results = (outs Sgrad_Rulebook:$result);
 }
 
+def Rt_GenerativeRulebookOp : Rt_KernelOp<"SparseConv", "generative_rulebook",
+    "Finds the sites that each input site spreads to",
+    [Rt_Requires<"'sizes' has 6 numbers, and each list 3 valid ones", [{
+      getSizes().size() == 6 && isList(getStride(), 3, /*least=*/1) &&
+      isList(getDilation(), 3, /*least=*/1) &&
+      isList(getPadding(), 3, /*least=*/0)}]>]> {
+  let description = [{
+    `sizes` are the window's, and then the output's D, H and W.
+  }];
+  let arguments = (ins Sgrad_Pattern:$sites, Variadic<Index>:$sizes,
+      DenseI64ArrayAttr:$dilation, DenseI64ArrayAttr:$padding,
+      DenseI64ArrayAttr:$stride);
+  let results = (outs Sgrad_Rulebook:$result);
+}
+
 def Rt_SitesOp : Rt_CallOp<"sites", "A rulebook's input or output pattern"> {
   let arguments = (ins Sgrad_Rulebook:$rulebook, BoolAttr:$output);
   let results = (outs Sgrad_Pattern:$result);

@@ -9,6 +9,19 @@
 
 namespace sgrad::runtime {
 
+/// Finds the sites that each input site spreads to.
+///
+/// `sizes` are the window's, and then the output's D, H and W.
+struct GenerativeRulebookArgs {
+  static constexpr const char *kName = "generative_rulebook";
+  using Result = Ref<const Rulebook>;
+  const Pattern &sites;
+  Shape sizes;
+  Shape dilation;
+  Shape padding;
+  Shape stride;
+};
+
 /// Lists a rulebook as (tap, input row, output row), in lexicographic order.
 struct PairsArgs {
   static constexpr const char *kName = "pairs";
@@ -60,6 +73,10 @@ struct SparseConvKernelGradArgs {
 };
 
 namespace kernels {
+
+inline Ref<const Rulebook> generativeRulebook(Device &device, const GenerativeRulebookArgs &args) {
+  return runKernel(device, args);
+}
 
 inline Buffer pairs(Device &device, const PairsArgs &args) {
   return runKernel(device, args);

@@ -1,0 +1,36 @@
+"""A layer's work, on sites that have been found."""
+
+import torch
+
+from ._programs import compile_convolution, compile_pool
+from ._sites import Sites
+from ._window import Window
+
+
+def run_layer(
+    action: str,
+    window: Window,
+    groups: int,
+    sources: Sites,
+    targets: Sites,
+    features: torch.Tensor,
+    weight: torch.Tensor | None,
+    bias: torch.Tensor | None,
+) -> torch.Tensor:
+    """Takes `features` at `sources` to rows at `targets`.
+
+    `action` is "convolve", "invert", "mean" or "max". `window` leads from the sources
+    to the targets, or with "invert" from the targets to the sources.
+    """
+    element = "f64" if features.dtype == torch.float64 else "f32"
+    x = sources.store(features)
+    if weight is None:
+        values = compile_pool(window, action, element, features.is_cuda)(x)
+    else:
+        reverse, biases = action == "invert", [] if bias is None else [bias]
+        rulebook, _ = (targets if reverse else sources).search(window)
+        convolve = compile_convolution(
+            groups, reverse, bool(biases), element, features.is_cuda
+        )
+        values = convolve(x, weight, rulebook, *biases)
+    return targets.relist(values)  # type: ignore[no-any-return, unused-ignore]

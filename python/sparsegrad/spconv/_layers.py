@@ -1,0 +1,166 @@
+"""What convolutions and pools share: their sites, their keys and their precision."""
+
+from typing import Any
+
+import torch
+
+from ._eager import run_layer
+from ._window import Sizes, Window, expand, lift
+from .core import ConvAlgo, IndiceData, SparseConvTensor, is_traced
+from .modules import SparseModule
+
+
+def _import_traced() -> Any:
+    """Not cached, since Dynamo traces it."""
+    from . import _traced
+
+    return _traced
+
+
+class WindowLayer(SparseModule):
+    """A layer whose output sites each read a window of input sites."""
+
+    max_num_voxels_during_training: torch.Tensor
+
+    def __init__(
+        self,
+        ndim: int,
+        kernel_size: Sizes,
+        stride: Sizes,
+        padding: Sizes,
+        dilation: Sizes,
+        indice_key: str | None,
+        algo: ConvAlgo | None,
+        record_voxel_count: bool,
+        name: str | None,
+    ) -> None:
+        super().__init__(name)
+        if ndim not in (1, 2, 3):
+            raise ValueError(f"a layer has 1, 2 or 3 dimensions, but got {ndim}")
+        self.ndim = ndim
+        self.kernel_size = expand("kernel_size", kernel_size, ndim, 1)
+        self.stride = expand("stride", stride, ndim, 1)
+        self.padding = expand("padding", padding, ndim, 0)
+        self.dilation = expand("dilation", dilation, ndim, 1)
+        self.output_padding = [0] * ndim
+        self.groups = 1
+        self.subm = self.transposed = self.inverse = False
+        self.indice_key = indice_key
+        self.algo = algo
+        self.record_voxel_count = record_voxel_count
+        if record_voxel_count:
+            count = torch.zeros(1, dtype=torch.int32)
+            self.register_buffer("max_num_voxels_during_training", count)
+
+    def get_max_num_voxels(self) -> torch.Tensor | None:
+        return self.max_num_voxels_during_training if self.record_voxel_count else None
+
+    def extra_repr(self) -> str:
+        names = "kernel_size", "stride", "padding", "dilation", "indice_key"
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+
+    def _describe(self) -> str:
+        key = "" if self.indice_key is None else f" with the key {self.indice_key!r}"
+        return f"{type(self).__name__}{key}"
+
+    def _get_window(self) -> Window:
+        size, dilation = tuple(self.kernel_size), tuple(self.dilation)
+        if self.subm:
+            zeros = (0,) * self.ndim
+            return Window("submanifold", size, (1,) * self.ndim, zeros, dilation, zeros)
+        return Window(
+            "generative" if self.transposed else "regular",
+            size,
+            tuple(self.stride),
+            tuple(self.padding),
+            dilation,
+            tuple(self.output_padding),
+        )
+
+    def _check_input(self, x: SparseConvTensor) -> None:
+        if not isinstance(x, SparseConvTensor):
+            raise TypeError(
+                f"{self._describe()} takes a SparseConvTensor, but got {type(x).__name__}"
+            )
+        if len(x.spatial_shape) != self.ndim:
+            raise ValueError(
+                f"{self._describe()} takes {self.ndim} spatial dimensions, but got the "
+                f"shape {x.spatial_shape}"
+            )
+        if not x.features.is_floating_point():
+            raise TypeError(
+                f"{self._describe()} takes floating-point features, but got "
+                f"{x.features.dtype}"
+            )
+        x._check_sites()
+
+    def _find_outputs(self, x: SparseConvTensor, window: Window) -> SparseConvTensor:
+        """The result but for its features."""
+        y = x.shadow_copy()
+        if window.kind != "submanifold" and not window.is_pointwise():
+            y.spatial_shape = window.get_output_shape(x.spatial_shape)
+            if any(size < 1 for size in y.spatial_shape):
+                raise ValueError(
+                    f"{self._describe()} would take the spatial shape {x.spatial_shape} "
+                    f"to {y.spatial_shape}"
+                )
+            if is_traced(x.features):
+                y.indices = _import_traced().find_outputs(
+                    x.indices, x._grid, window.kind, window.flatten()
+                )
+            else:
+                _, y._sites = x._get_sites().search(window)
+                y.indices = y._sites.copy_indices()
+            if self.record_voxel_count and self.training:
+                self.max_num_voxels_during_training.clamp_(min=y.indices.shape[0])
+        # A submanifold layer needs no key, so it never takes another layer's.
+        key = self.indice_key
+        if key is not None and not (self.subm and key in x.indice_dict):
+            data = IndiceData(
+                x.indices, x.spatial_shape, y.indices, y.spatial_shape, window, x._sites
+            )
+            y.indice_dict = {**x.indice_dict, key: data}
+        return y
+
+    def _run(
+        self,
+        action: str,
+        window: Window,
+        x: SparseConvTensor,
+        y: SparseConvTensor,
+        weight: torch.Tensor | None = None,
+        bias: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """The features of `y`. Half precision is widened to f32 meanwhile."""
+        given = x.features.dtype
+        dtype = torch.promote_types(given, torch.float32)
+        features = x.features.to(dtype)
+        if weight is not None:
+            shape = weight.shape[0], *lift(window.size, 1), weight.shape[-1]
+            weight = weight.to(dtype).reshape(shape)
+        if bias is not None:
+            bias = bias.to(dtype)
+
+        if is_traced(features):
+            result = _import_traced().layer(
+                *(features, weight, bias, x.indices, y.indices, x._grid, y._grid),
+                *(action, window.kind, window.flatten(), self.groups),
+            )
+        else:
+            sources = x._get_sites()
+            targets = y._find_sites() if self.inverse else y._get_sites()
+            if action == "invert" and not targets.search(window)[1].equals(sources):
+                raise ValueError(
+                    f"{self._describe()} got other sites than the layer with that key "
+                    "gave"
+                )
+            result = run_layer(
+                action, window, self.groups, sources, targets, features, weight, bias
+            )
+        return result if is_autocast(features) else result.to(given)
+
+
+def is_autocast(tensor: torch.Tensor) -> bool:
+    if tensor.is_cuda:
+        return bool(torch.is_autocast_enabled())
+    return bool(torch.is_autocast_enabled("cpu"))

@@ -1,0 +1,236 @@
+"""The sparse tensor that layers take and give."""
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._arrays import is_dynamo_tracing
+from .._torch_modes import find_tracer
+from ._sites import Sites
+from ._window import Window
+
+
+class ConvAlgo(enum.Enum):
+    """spconv's choice of kernel. Layers accept one, and it changes nothing."""
+
+    Native = 0
+    MaskImplicitGemm = 1
+    MaskSplitImplicitGemm = 2
+
+
+def is_traced(tensor: torch.Tensor) -> bool:
+    return is_dynamo_tracing() or find_tracer([tensor]) is not None
+
+
+class _HoldsSites:
+    """Keeps rulebooks alive. A copy or another process works them out again."""
+
+    _sites: Sites | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_sites": None}
+
+
+class IndiceData(_HoldsSites):
+    """What a layer leaves under its `indice_key`, for an inverse convolution."""
+
+    def __init__(
+        self,
+        indices: torch.Tensor,
+        spatial_shape: list[int],
+        out_indices: torch.Tensor,
+        out_spatial_shape: list[int],
+        window: Window,
+        sites: Sites | None,
+    ) -> None:
+        self.indices, self.spatial_shape = indices, spatial_shape
+        self.out_indices, self.out_spatial_shape = out_indices, out_spatial_shape
+        self.window = window
+        self.ksize, self.stride = list(window.size), list(window.stride)
+        self.padding, self.dilation = list(window.padding), list(window.dilation)
+        self.is_subm = window.kind == "submanifold"
+        self._sites = sites
+
+
+class SparseConvTensor(_HoldsSites):
+    """`features` [n, C] at the sites `indices` [n, 1 + dimensions], in any order.
+
+    A site is its sample's number and then its coordinates. The sites are checked when a
+    layer first reads them. The arguments from `benchmark` on change nothing.
+    """
+
+    def __init__(
+        self,
+        features: torch.Tensor,
+        indices: torch.Tensor,
+        spatial_shape: Sequence[int],
+        batch_size: int,
+        grid: torch.Tensor | None = None,
+        voxel_num: torch.Tensor | None = None,
+        indice_dict: dict[Any, IndiceData] | None = None,
+        benchmark: bool = False,
+        permanent_thrust_allocator: bool = False,
+        enable_timer: bool = False,
+        force_algo: ConvAlgo | None = None,
+    ) -> None:
+        self._features = features
+        self.indices = indices
+        self.spatial_shape = [_as_size(size) for size in spatial_shape]
+        self.batch_size = _as_size(batch_size)
+        self.grid = grid
+        self.voxel_num = voxel_num
+        self.indice_dict = {} if indice_dict is None else indice_dict
+        self.benchmark = benchmark
+        self.force_algo = force_algo
+        self._sites = None
+
+    @classmethod
+    def from_dense(cls, x: torch.Tensor) -> "SparseConvTensor":
+        """The sites of [N, spatial..., C] at which any channel is not zero."""
+        indices = (x != 0).any(-1).nonzero()
+        return cls(x[indices.unbind(1)], indices.int(), x.shape[1:-1], x.shape[0])
+
+    @property
+    def features(self) -> torch.Tensor:
+        return self._features
+
+    @features.setter
+    def features(self, _: torch.Tensor) -> None:
+        raise ValueError("features cannot be set; write x = x.replace_feature(features)")
+
+    @property
+    def spatial_size(self) -> int:
+        return math.prod(self.spatial_shape)
+
+    def replace_feature(self, feature: torch.Tensor) -> "SparseConvTensor":
+        """A tensor with the same sites and keys."""
+        other = SparseConvTensor(
+            feature,
+            self.indices,
+            self.spatial_shape,
+            self.batch_size,
+            self.grid,
+            self.voxel_num,
+            self.indice_dict,
+            self.benchmark,
+            force_algo=self.force_algo,
+        )
+        if not is_dynamo_tracing():
+            other._sites = self._sites
+        return other
+
+    def shadow_copy(self) -> "SparseConvTensor":
+        return self.replace_feature(self.features)
+
+    def select_by_index(self, valid_indices: torch.Tensor) -> "SparseConvTensor":
+        """The given rows, without any keys."""
+        features, indices = self.features[valid_indices], self.indices[valid_indices]
+        return SparseConvTensor(features, indices, self.spatial_shape, self.batch_size)
+
+    def minus(self) -> "SparseConvTensor":
+        return self.replace_feature(-self.features)
+
+    def find_indice_pair(self, key: Any) -> IndiceData | None:
+        return self.indice_dict.get(key)
+
+    def dense(self, channels_first: bool = True) -> torch.Tensor:
+        """[N, C, spatial...] or [N, spatial..., C], with zeros where no site is."""
+        self._check_sites()
+        samples, cells = self.indices[:, 0].long(), self._number_cells()
+        batch, shape, channels = (
+            self.batch_size,
+            self.spatial_shape,
+            self.features.shape[1],
+        )
+        if channels_first:
+            result = self.features.new_zeros((batch, channels, self.spatial_size))
+            result[samples, :, cells] = self.features
+            return result.view(batch, channels, *shape)
+        result = self.features.new_zeros((batch, self.spatial_size, channels))
+        result[samples, cells] = self.features
+        return result.view(batch, *shape, channels)
+
+    def __add__(self, other: "SparseConvTensor | torch.Tensor") -> "SparseConvTensor":
+        return self.replace_feature(self.features + self._align(other))
+
+    def __radd__(self, other: torch.Tensor) -> "SparseConvTensor":
+        return self + other
+
+    def __iadd__(self, other: "SparseConvTensor | torch.Tensor") -> "SparseConvTensor":
+        self._features += self._align(other)
+        return self
+
+    def __repr__(self) -> str:
+        return f"SparseConvTensor[shape={self.features.shape}]"
+
+    def _align(self, other: "SparseConvTensor | torch.Tensor") -> torch.Tensor:
+        """The rows of `other`, which must belong to these sites."""
+        if not isinstance(other, SparseConvTensor):
+            return other
+        message = (
+            "the tensors must list the same sites in the same order; "
+            "functional.sparse_add adds any two"
+        )
+        if other.indices is self.indices:
+            pass
+        elif is_traced(self.features):
+            torch._check(self.indices.shape[0] == other.indices.shape[0])
+            torch._assert_async((self.indices == other.indices).all(), message)
+        elif not self.indices.equal(other.indices):
+            raise ValueError(message)
+        return other.features
+
+    @property
+    def _grid(self) -> list[int]:
+        return [_as_size(size) for size in (self.batch_size, *self.spatial_shape)]
+
+    def _check(self) -> None:
+        """At each use, since all attributes but the features can be assigned."""
+        features, indices = self.features, self.indices
+        if indices.dtype not in (torch.int32, torch.int64):
+            raise TypeError(f"indices must be int32 or int64, but are {indices.dtype}")
+        if indices.ndim != 2 or indices.shape[1] != 1 + len(self.spatial_shape):
+            raise ValueError(
+                f"indices must be [sites, {1 + len(self.spatial_shape)}] for the spatial "
+                f"shape {self.spatial_shape}, but are {list(indices.shape)}"
+            )
+        # A tracer may not know the numbers of rows. Compiled code compares them.
+        if features.ndim != 2 or (
+            not is_traced(features) and features.shape[0] != indices.shape[0]
+        ):
+            raise ValueError(
+                f"features must be [{indices.shape[0]}, channels], with a row for each "
+                f"site, but are {list(features.shape)}"
+            )
+        if features.device != indices.device:
+            raise ValueError(
+                f"features are on {features.device}, but indices on {indices.device}"
+            )
+
+    def _find_sites(self) -> Sites:
+        self._sites = Sites.find(self.indices, self._grid)
+        return self._sites
+
+    def _get_sites(self) -> Sites:
+        """Those that were last found, without comparing them again."""
+        return self._sites or self._find_sites()
+
+    def _check_sites(self) -> None:
+        self._check()
+        if not is_traced(self.features):
+            self._find_sites()
+
+    def _number_cells(self) -> torch.Tensor:
+        """Each site's row-major position within its sample."""
+        cells = self.indices[:, 1].long()
+        for dim, size in enumerate(self.spatial_shape[1:], 2):
+            cells = cells * size + self.indices[:, dim]
+        return cells
+
+
+def _as_size(size: Any) -> int:
+    """Leaves a tracer's symbol as it is."""
+    return size if isinstance(size, (int, torch.SymInt)) else int(size)  # type: ignore[return-value, unused-ignore]
