@@ -140,6 +140,25 @@ TEST_F(DenseConvTest, SeveralTiles) {
         SGRAD_F32);
 }
 
+TEST_F(DenseConvTest, EveryLayoutOfTheGrid) {
+  ConvSettings same{{1, 1}, {1, 1}, {1, 1}}, plain{{1, 1}, {0, 0}, {1, 1}};
+  check({19, 3, 4, 4}, {7, 3, 3, 3}, same, SGRAD_F32);
+  check({9, 2, 5, 6}, {3, 2, 3, 3}, {{2, 2}, {1, 1}, {1, 1}}, SGRAD_F64);
+  check({21, 3, 3, 3}, {5, 3, 3, 3}, plain, SGRAD_F32);
+  check({3, 70, 12, 20}, {5, 70, 1, 1}, plain, SGRAD_F32);
+  check({3, 5, 4, 4}, {9, 5, 1, 1}, plain, SGRAD_F64, /*extra=*/-1);
+  check({2, 2, 4, 4}, {3, 2, 1, 1}, {{2, 2}, {2, 2}, {1, 1}}, SGRAD_F32);
+  check({1, 2, 1, 3000}, {3, 2, 1, 5}, {{1, 1}, {0, 2}, {1, 1}}, SGRAD_F32);
+}
+
+TEST_F(DenseConvTest, TapsFarOutsideCostNothing) {
+  constexpr int64_t kFar = 1 << 30;
+  check({2, 2, 5, 5}, {3, 2, 3, 3}, {{1, 1}, {kFar, kFar}, {kFar, kFar}},
+        SGRAD_F32);
+  check({2, 2, 5, 5}, {3, 2, 1, 1}, {{3 * kFar, 1}, {kFar, 0}, {1, 1}},
+        SGRAD_F32);
+}
+
 TEST_F(DenseConvTest, EmptySizes) {
   ConvSettings same{{1, 1}, {1, 1}, {1, 1}};
   check({0, 2, 4, 4}, {3, 2, 3, 3}, same, SGRAD_F32);

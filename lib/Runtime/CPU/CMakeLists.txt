@@ -16,6 +16,7 @@ target_compile_definitions(SparseGradRuntime PRIVATE
 target_compile_options(SparseGradRuntime PRIVATE -fno-semantic-interposition)
 # These are vectorised by hand, and -O3 would only triple their compile time.
 if(NOT SGRAD_SANITIZE)
-  set_source_files_properties(Attention.cpp DenseConvDepthwise.cpp TARGET_DIRECTORY
-    SparseGradRuntime PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+  set_source_files_properties(Attention.cpp DenseConvDepthwise.cpp DenseConvDirect.cpp
+    TARGET_DIRECTORY SparseGradRuntime
+    PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 endif()

@@ -35,7 +35,8 @@ static Buffer convolve(CPUDevice &device, ConvPass pass, const Buffer &x,
         x.getSize(dim),           y.getSize(dim),
         weight.getSize(dim),      options.stride[dim - 2],
         options.padding[dim - 2], options.dilation[dim - 2]};
-  (options.depthwise ? convolveDepthwise : convolveByGemm)(device, problem);
+  (options.depthwise ? convolveDepthwise : convolveAllChannels)(device,
+                                                                problem);
   repairConvolution(device, problem);
   return result;
 }

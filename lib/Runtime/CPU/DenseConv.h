@@ -39,7 +39,7 @@ struct ConvProblem {
   }
 };
 
-void convolveByGemm(CPUDevice &device, const ConvProblem &problem);
+void convolveAllChannels(CPUDevice &device, const ConvProblem &problem);
 void convolveDepthwise(CPUDevice &device, const ConvProblem &problem);
 /// Runs after either, and replaces the NaNs that are due to padding.
 void repairConvolution(CPUDevice &device, const ConvProblem &problem);

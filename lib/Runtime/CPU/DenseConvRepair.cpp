@@ -73,24 +73,21 @@ public:
   }
 
   void repairInputGradient() const {
-    // After a GEMM, the padding's share of the gradient is just left out.
-    if (!problem.depthwise ||
-        areFinite(weight, problem.weight.getNumElements(), 1))
+    if (areFinite(weight, problem.weight.getNumElements(), 1))
       return;
     replaceNaNs(x, problem.images * problem.inChannels, &ConvAxis::in,
                 [&](int64_t plane, const auto &addPlanes) {
-                  int64_t first = plane % problem.inChannels * groupOutputs;
+                  int64_t c = plane % problem.inChannels;
+                  int64_t first = c / groupInputs * groupOutputs;
                   for (int64_t o = first; o < first + groupOutputs; ++o)
                     addPlanes(getOutput(plane / problem.inChannels, o),
-                              &Positions::out, getWeight(o, 0),
+                              &Positions::out, getWeight(o, c % groupInputs),
                               &Positions::tap);
                 });
   }
 
   void repairWeightGradient() const {
-    // In a GEMM, a cotangent that is not finite shows in its whole filter.
-    int64_t step = problem.depthwise ? 1 : groupInputs * problem.taps;
-    if (areFinite(weight, problem.weight.getNumElements() / step, step))
+    if (areFinite(weight, problem.weight.getNumElements(), 1))
       return;
     replaceNaNs(weight, problem.outChannels * groupInputs, &ConvAxis::window,
                 [&](int64_t plane, const auto &addPlanes) {
