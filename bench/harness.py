@@ -33,6 +33,8 @@ OTHER = "other build"
 MIN_CALLS, MAX_CALLS = 3, 5000
 # A slower call is timed only once in a round.
 SLOW_MS = 100
+# A sparse product tunes itself in its first calls, which should not be the median.
+SETTLED_CALLS, SETTLED_MS = 100, 400
 # How long the peers' OpenMP threads spin after their last work.
 SPIN_SECONDS = 0.2
 
@@ -77,6 +79,8 @@ class Bench:
     dgl: Path
     scratch: Path
     tables: list[Table] = field(default_factory=list)
+    # Whether SparseGrad gets enough calls in a round to finish tuning.
+    settles: bool = False
     _peers_idle_at: float = 0
 
     @property
@@ -160,6 +164,8 @@ class Bench:
 
     def program_side(self, call: Call, first: Run, build: Path | None = None) -> Side:
         count = self.count_calls(first.median_ms)
+        if self.settles:
+            count = max(count, min(SETTLED_CALLS, round(SETTLED_MS / first.median_ms)))
         return lambda: self.run(call, build, count).median_ms
 
     def peer(self, call: Callable[[], Any], verify: Callable[[Any], None]) -> Side:

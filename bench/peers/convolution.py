@@ -17,7 +17,9 @@ ops.get_current_stream = lambda: 0
 class Pairs:
     """spconv's rulebook, between `inputs` and `outputs` rows."""
 
-    def __init__(self, pairs: Any, counts: Any, inputs: int, outputs: int, submanifold: bool) -> None:
+    def __init__(
+        self, pairs: Any, counts: Any, inputs: int, outputs: int, submanifold: bool
+    ) -> None:
         self.pairs, self.counts, self.submanifold = pairs, counts, submanifold
         self.inputs, self.outputs = inputs, outputs
 
@@ -37,6 +39,7 @@ class Pairs:
             for tap, count in enumerate(counts)
             if count
         ]
+
 
 class Rulebook(Pairs):
     """For a 3x3x3 submanifold window or else a 2x2x2 one of stride 2."""
@@ -102,7 +105,11 @@ class _GatherGemmScatter(torch.autograd.Function):  # type: ignore[misc, unused-
         weights_grad = torch.zeros_like(weights)
         if ctx.centre:
             weights_grad[len(weights) // 2] = x.T @ cotangent
-        x_grad = cotangent @ weights[len(weights) // 2].T if ctx.centre else torch.zeros_like(x)
+        x_grad = (
+            cotangent @ weights[len(weights) // 2].T
+            if ctx.centre
+            else torch.zeros_like(x)
+        )
         for tap, source, target in ctx.taps:
             gathered = cotangent.index_select(0, target)
             x_grad.index_add_(0, source, gathered @ weights[tap].T)
@@ -116,7 +123,9 @@ def with_gather_gemm(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def run(arguments: Any) -> Any:
         books: dict[Any, Pairs] = {}
 
-        def convolve(name: str, x: Any, weight: Any, pairs: Any, counts: Any, rows: int, *_: Any) -> Any:
+        def convolve(
+            name: str, x: Any, weight: Any, pairs: Any, counts: Any, rows: int, *_: Any
+        ) -> Any:
             if pairs not in books:
                 books[pairs] = Pairs(pairs, counts, len(x), rows, "subm" in name)
             kernel = weight.flatten(1, -2).permute(1, 2, 0)

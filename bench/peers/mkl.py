@@ -40,16 +40,22 @@ class Product:
         offsets = matrix.indptr
         arrays = (offsets, offsets[1:], matrix.indices, matrix.data)
         _call("s_create_csr", byref(self.handle), 0, *matrix.shape, *arrays)
-        hint = (_NON_TRANSPOSE, self.general, _ROW_MAJOR, x.shape[1], _EXPECTED_CALLS)
         if inspect:
-            _call("set_mm_hint", self.handle, *hint)
+            kind, layout = (
+                ("mv", ()) if x.ndim == 1 else ("mm", (_ROW_MAJOR, x.shape[1]))
+            )
+            hint = (_NON_TRANSPOSE, self.general, *layout, _EXPECTED_CALLS)
+            _call(f"set_{kind}_hint", self.handle, *hint)
             _call("optimize", self.handle)
 
     def __call__(self) -> Array:
-        width = self.x.shape[1]
         lhs = (_NON_TRANSPOSE, c_float(1), self.handle, self.general)
-        rhs = (_ROW_MAJOR, self.x, width, width)
-        _call("s_mm", *lhs, *rhs, c_float(0), self.out, width)
+        if self.x.ndim == 1:
+            _call("s_mv", *lhs, self.x, c_float(0), self.out)
+        else:
+            width = self.x.shape[1]
+            rhs = (_ROW_MAJOR, self.x, width, width)
+            _call("s_mm", *lhs, *rhs, c_float(0), self.out, width)
         return self.out
 
     def __del__(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
+from string import Template
 from typing import Any
 
 import inputs
@@ -13,7 +14,7 @@ from peers.pytorch import compiled, step, vary
 from tables import Figure, Table
 from torch_geometric.nn import GATConv
 
-HEADS, WIDTH = 8, 8
+FEATURES = 64
 
 
 def peak_bytes(call: Callable[[], Any]) -> int:
@@ -34,9 +35,11 @@ def compare(
     bench: Bench, table: Table, name: str, matrix: Any, layers: dict[str, Any]
 ) -> None:
     nodes, layer = matrix.shape[0], layers["eager"]
+    heads, width = layer.heads, layer.out_channels
+    program = Template((PROGRAMS / "attention.mlir.in").read_text())
     entries = np.stack(matrix.tocoo().coords).astype(np.int64)
-    x = vary(torch.tensor(random_array(nodes, HEADS * WIDTH), requires_grad=True))
-    g = torch.tensor(random_array(nodes, HEADS * WIDTH, seed=1))
+    x = vary(torch.tensor(random_array(nodes, FEATURES), requires_grad=True))
+    g = torch.tensor(random_array(nodes, FEATURES, seed=1))
     leaves = (x, layer.lin.weight, layer.att_src, layer.att_dst)
     edges = vary(torch.from_numpy(entries).flip(0), 1)
     steps = {
@@ -45,18 +48,18 @@ def compare(
     }
 
     def verify(ours: Run, theirs: Any) -> None:
-        check_outputs(ours, "result0", [theirs[0].reshape(nodes, HEADS, WIDTH)])
+        check_outputs(ours, "result0", [theirs[0].reshape(nodes, heads, width)])
         check_outputs(ours, "grad1 grad2 grad3 grad4", arrange(*theirs[1:]), 1e-3)
 
     def peers(ours: Run) -> Peers:
         return {m: bench.peer(f, partial(verify, ours)) for m, f in steps.items()}
 
-    mask = np.ones((matrix.nnz, HEADS), np.float32)
+    mask = np.ones((matrix.nnz, heads), np.float32)
     call = bench.call(
-        PROGRAMS / "attention.mlir",
-        [Voxels(entries, mask, (nodes, nodes, HEADS)), *arrange(*leaves)],
+        program.substitute(H=heads, F=width),
+        [Voxels(entries, mask, (nodes, nodes, heads)), *arrange(*leaves)],
         wrt=(1, 2, 3, 4),
-        cotangents=[g.numpy().reshape(nodes, HEADS, WIDTH)],
+        cotangents=[g.numpy().reshape(nodes, heads, width)],
     )
     ours, row = bench.compare(table, name, call, peers)
     row["SparseGrad, MB"] = Figure(ours.peak_bytes / 1e6)
@@ -66,10 +69,17 @@ def compare(
 
 
 def run(bench: Bench) -> None:
-    table = bench.add_table("attention", "A GAT layer, forward and backward", "eager")
     torch.manual_seed(0)
-    layer = GATConv(HEADS * WIDTH, WIDTH, HEADS, add_self_loops=False, bias=False)
-    layers = {"eager": layer, "compiled": compiled(layer)}
-    for name, load in inputs.matrices_or_generated(bench).items():
-        if bench.wants(table, name) and (matrix := load()).shape[0] == matrix.shape[1]:
-            compare(bench, table, name, matrix, layers)
+    for key, heads in (("attention", 8), ("one-head", 1)):
+        title = f"A GAT layer of {heads} x {FEATURES // heads}, forward and backward"
+        table = bench.add_table(key, title, "eager")
+        layer = GATConv(
+            FEATURES, FEATURES // heads, heads, add_self_loops=False, bias=False
+        )
+        layers = {"eager": layer, "compiled": compiled(layer)}
+        for name, load in inputs.matrices_or_generated(bench).items():
+            if (
+                bench.wants(table, name)
+                and (matrix := load()).shape[0] == matrix.shape[1]
+            ):
+                compare(bench, table, name, matrix, layers)

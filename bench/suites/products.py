@@ -1,19 +1,20 @@
 """A·X, its gradients and masked_matmul, beside MKL, PyTorch and the sparsifier."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
 import inputs
+import scipy.sparse
 import torch
 from harness import PROGRAMS, Bench, Peers, Run, check, check_outputs, random_array
 from peers import mkl, sparsifier
 from peers.pytorch import to_csr
-from tables import OURS, Row, Table, divide
+from tables import OURS, Figure, Row, Table, divide
 
 WIDTHS = (16, 64, 256)
-NEW_PATTERN_WIDTH = 64
+USUAL_WIDTH = 64
 # Entries times width. Beyond this the slowest peers take many seconds a call.
 MAX_WORK = 10**9
 PROGRAM = PROGRAMS / "products.mlir"
@@ -30,6 +31,22 @@ def list_products(bench: Bench, matrix: Any, x: Any) -> Products:
         "reduce=sum": lambda: torch.sparse.mm(a, x, "sum"),
         "sparsifier": sparsifier.compile_product(bench, matrix, x.numpy(), out),
     }
+
+
+_ENTRY_TIMES: dict[int, float] = {}
+
+
+def time_entry_in_l1(bench: Bench, width: int) -> float:
+    """With 96 columns, a band of X takes 24 KB. Rows have 64 entries, at random."""
+    if width not in _ENTRY_TIMES:
+        keys = random_array(4096, 96)
+        keys[keys.argsort().argsort() >= 64] = 0
+        matrix = scipy.sparse.csr_array(keys)
+        files = bench.save("l1", matrix), bench.save("l1-x", random_array(96, width))
+        call = bench.call(PROGRAM, files, entry="product")
+        best = min(bench.run(call, count=200).median_ms for _ in range(bench.rounds))
+        _ENTRY_TIMES[width] = best / matrix.nnz
+    return _ENTRY_TIMES[width]
 
 
 class Case:
@@ -64,6 +81,11 @@ class Case:
     def sample(self, a: Any) -> Any:
         return torch.sparse.sampled_addmm(a, self.g, self.x.T, beta=0).values()
 
+    def time_in_l1(self) -> float:
+        """The time for as many entries, if all their operands were in the L1 cache."""
+        width = self.x.shape[1]
+        return time_entry_in_l1(self.bench, width) * int(self.matrix.nnz)
+
     def forward(self, table: Table) -> None:
         def peers(ours: Run) -> Peers:
             self.products = list_products(self.bench, self.matrix, self.x)
@@ -71,6 +93,7 @@ class Case:
 
         row = self.compare(table, peers, self.a_file, self.x_file, entry="product")
         if timed := self.products.keys() & row.keys():
+            row["% of the L1 limit"] = Figure(100 * self.time_in_l1() / row[OURS].value)
             best = min(timed, key=lambda name: row[name].value)
             self.products = {best: self.products[best]}
 
@@ -83,14 +106,40 @@ class Case:
                 "MKL": lambda: mkl.Product(matrix, x.numpy(), out, inspect=False)(),
                 "A @ X": lambda: to_csr(matrix) @ x,
                 "reduce=sum": lambda: torch.sparse.mm(to_csr(matrix), x, "sum"),
-                "sparsifier": sparsifier.compile_product(
-                    self.bench, matrix, x.numpy(), out
-                ),
             }
             return self.as_peers(products, ours.outputs["result0"])
 
         operands = (matrix.indptr, matrix.indices, matrix.data, self.x_file)
         self.compare(table, peers, *operands, *matrix.shape, entry="product_new")
+
+    def by_vector(self, table: Table, *, is_new: bool) -> None:
+        matrix, x = self.matrix, self.x[:, 0]
+        out = torch.empty(matrix.shape[0]).numpy()
+        multiply = partial(mkl.Product, matrix, x.numpy(), out)
+        products: Products = {
+            "MKL": (lambda: multiply(inspect=False)()) if is_new else multiply(),
+            "A @ X": (lambda: to_csr(matrix) @ x)
+            if is_new
+            else partial(torch.mv, to_csr(matrix), x),
+        }
+        arrays = (matrix.indptr, matrix.indices, matrix.data)
+        self.compare(
+            table,
+            lambda ours: self.as_peers(products, ours.outputs["result0"][:, 0]),
+            *(
+                (*arrays, self.x_file, *matrix.shape)
+                if is_new
+                else (self.a_file, self.x_file)
+            ),
+            entry="product_new" if is_new else "product",
+        )
+
+    def maximum(self, table: Table) -> None:
+        def peers(ours: Run) -> Peers:
+            call = partial(torch.sparse.mm, to_csr(self.matrix), self.x, "amax")
+            return self.as_peers({"reduce=amax": call}, ours.outputs["result0"])
+
+        self.compare(table, peers, self.a_file, self.x_file, entry="maximum")
 
     def sampled(self, table: Table) -> None:
         def peers(ours: Run) -> Peers:
@@ -147,21 +196,30 @@ class Case:
 
 def run(bench: Bench) -> None:
     add = bench.add_table
-    measurements = [
+    measurements: list[tuple[Callable[[Case, Table], None], Table, Sequence[int]]] = [
         (Case.forward, add("product", "A·X", "A @ X"), WIDTHS),
         (Case.training, add("training", "A·X with both gradients", "autograd"), WIDTHS),
         (Case.sampled, add("sampled", "masked_matmul", "sampled_addmm"), WIDTHS),
         (
             Case.new_pattern,
             add("new-pattern", "A·X on a new pattern", "A @ X"),
-            [NEW_PATTERN_WIDTH],
+            [USUAL_WIDTH],
         ),
+        *(
+            (partial(Case.by_vector, is_new=is_new), add(key, title, "A @ X"), [1])
+            for is_new, key, title in (
+                (False, "spmv", "SpMV"),
+                (True, "new-spmv", "SpMV on a new pattern"),
+            )
+        ),
+        (Case.maximum, add("maximum", "Max aggregation", "reduce=amax"), [USUAL_WIDTH]),
     ]
+    bench.settles = True
     loaders = inputs.matrices(bench)
     loaders["power-law-10M"] = partial(inputs.power_law_graph, 10_000_000)
     for name, load in loaders.items():
         matrix = cache(load)
-        for width in WIDTHS:
+        for width in (1, *WIDTHS):
             wanted = [
                 (measure, table)
                 for measure, table, widths in measurements

@@ -34,7 +34,9 @@ def create(name: str, library: str = "sparsegrad.spconv") -> Any:
     return names[model](CHANNELS)
 
 
-def voxelize(points: Array, voxel: Any, bounds: Any, extra_planes: int = 0) -> list[Any]:
+def voxelize(
+    points: Array, voxel: Any, bounds: Any, extra_planes: int = 0
+) -> list[Any]:
     """A model's arguments. The sites come unsorted, in the order of their points."""
     from sparsegrad.spconv.utils import PointToVoxel
 
@@ -42,7 +44,12 @@ def voxelize(points: Array, voxel: Any, bounds: Any, extra_planes: int = 0) -> l
     _, cells, _ = grid(torch.tensor(points, dtype=torch.float32))
     depth, *others = grid.grid_size
     sites = torch.nn.functional.pad(cells, (1, 0))
-    return [torch.randn(len(sites), CHANNELS), sites, [depth + extra_planes, *others], 1]
+    return [
+        torch.randn(len(sites), CHANNELS),
+        sites,
+        [depth + extra_planes, *others],
+        1,
+    ]
 
 
 def turn(points: Array) -> Iterator[Array]:
@@ -95,7 +102,9 @@ def compare(
     for peer in list(steps)[1:]:
         theirs = on_one_thread(partial(steps[peer], clouds[0]))
         # Rounding flips a few of the millions of ReLUs, which the gradient shows.
-        for pair, tolerance in zip(zip(ours, theirs, strict=True), (1e-3, 1e-2), strict=False):
+        for pair, tolerance in zip(
+            zip(ours, theirs, strict=True), (1e-3, 1e-2), strict=False
+        ):
             check(f"{case} on {peer}", *pair, tolerance)
 
     def on_new_clouds(function: Callable[[list[Any]], Any]) -> Callable[[], float]:
