@@ -18,7 +18,9 @@ class Residual(spconv.SparseModule):
     def __init__(self, inputs: int, outputs: int, key: str) -> None:
         super().__init__()
         self.body = spconv.SparseSequential(
-            normalized(spconv.SubMConv3d(inputs, outputs, 3, bias=False, indice_key=key)),
+            normalized(
+                spconv.SubMConv3d(inputs, outputs, 3, bias=False, indice_key=key)
+            ),
             spconv.SubMConv3d(outputs, outputs, 3, bias=False, indice_key=key),
             nn.BatchNorm1d(outputs),
         )

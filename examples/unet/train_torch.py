@@ -70,13 +70,17 @@ def crop(points: Tensor) -> tuple[Tensor, Tensor]:
     return rows, points[rows] @ torch.tensor([[c, s, 0], [-s, c, 0], [0, 0, 1]])
 
 
-def fit(model: Segmenter, points: Tensor, features: Tensor, labels: Tensor, steps: int) -> None:
+def fit(
+    model: Segmenter, points: Tensor, features: Tensor, labels: Tensor, steps: int
+) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, steps)
     start, losses = time.monotonic(), []
     for step in range(1, steps + 1):
         rows, positions = crop(points)
-        loss = nn.functional.cross_entropy(model(positions, features[rows]), labels[rows])
+        loss = nn.functional.cross_entropy(
+            model(positions, features[rows]), labels[rows]
+        )
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -85,7 +89,9 @@ def fit(model: Segmenter, points: Tensor, features: Tensor, labels: Tensor, step
         if step % 25 == 0 or step == steps:
             elapsed = time.monotonic() - start
             mean = np.mean(losses[-25:])
-            print(f"step {step} of {steps}: loss {mean:.4f}, {elapsed:.0f} s", flush=True)
+            print(
+                f"step {step} of {steps}: loss {mean:.4f}, {elapsed:.0f} s", flush=True
+            )
 
 
 def main() -> None:

@@ -32,7 +32,7 @@ auto withoutGil(Fn &&fn) {
   return fn();
 }
 
-/// Keeps daemon threads out of OpenBLAS and LLVM once the interpreter has
+/// Keeps daemon threads out of the runtime and LLVM once the interpreter has
 /// exited, since the process goes on to free those libraries' state.
 void stopThreadsAtExit();
 

@@ -9,7 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 import oracle
 from harness import Scalar, Tensor, encoding, tensor_type
-from op_table import (ROWS, ROWS_WITHOUT_GRADIENT, RULEBOOK, D, Result, format_attrs, with_rulebook)
+from op_table import (
+    ROWS,
+    ROWS_WITHOUT_GRADIENT,
+    RULEBOOK,
+    D,
+    Result,
+    format_attrs,
+    with_rulebook,
+)
 
 ALIASES = {
     "#CSR": encoding("csr", 2, 2),

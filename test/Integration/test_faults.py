@@ -138,7 +138,9 @@ def test_a_rulebook_must_fit():
 
 
 def test_no_file_holds_a_rulebook():
-    program = main("(%rules: !sgrad.rulebook) -> index", "%n = arith.constant 0 : index\n%n")
+    program = main(
+        "(%rules: !sgrad.rulebook) -> index", "%n = arith.constant 0 : index\n%n"
+    )
     assert "no file holds a rulebook, so 'main' cannot" in refusal(program, [0])
 
 

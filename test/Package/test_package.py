@@ -256,7 +256,6 @@ def test_the_wheel_brings_its_libraries(examples, wheel_python):
         if path.is_relative_to(wheel_python.parents[1])
     }
     assert {"libLLVM", "libMLIR", "libhwy"} <= inside
-    assert any(name.startswith("libopenblas") for name in inside)
     code = """from importlib.metadata import entry_points
 print(entry_points(group="torch_dynamo_backends")["sparsegrad"].value)"""
     assert run(wheel_python, "-c", code) == "sparsegrad.torch:backend\n"

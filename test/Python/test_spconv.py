@@ -134,7 +134,9 @@ def test_a_pool_matches_the_dense_one(kind, ndim):
 
 def test_global_pools():
     features = torch.tensor([[-1.0, 0], [5, 6], [-3, -4]], requires_grad=True)
-    x = spconv.SparseConvTensor(features, torch.tensor([[2, 1], [0, 0], [2, 0]]), [2], 3)
+    x = spconv.SparseConvTensor(
+        features, torch.tensor([[2, 1], [0, 0], [2, 0]]), [2], 3
+    )
     assert spconv.SparseGlobalAvgPool()(x).tolist() == [[5, 6], [0, 0], [-2, -2]]
     largest = spconv.SparseGlobalMaxPool()(x)
     assert largest.tolist() == [[5, 6], [0, 0], [-1, 0]]
@@ -185,7 +187,10 @@ def test_no_sites_give_zero_gradients(name):
 
 
 def test_int64_indices_and_numpy_sizes():
-    x, layer = make_cloud([6, 6]), spconv.SparseConv2d(4, 2, np.array([3, 2]), np.int64(2))
+    x, layer = (
+        make_cloud([6, 6]),
+        spconv.SparseConv2d(4, 2, np.array([3, 2]), np.int64(2)),
+    )
     wide = spconv.SparseConvTensor(
         x.features, x.indices.long(), np.array([6, 6]), torch.tensor(2)
     )
@@ -209,7 +214,10 @@ def test_int64_indices_and_numpy_sizes():
     ("sites", "message"),
     [
         ([[0, 1, 2], [0, 0, 0], [0, 1, 2]], r"rows 0 and 2 .* both \[0, 1, 2\]"),
-        ([[0, 1, 2], [0, -1, 0], [0, 0, 0]], r"row 1 .* \[0, -1, 0\], which is outside"),
+        (
+            [[0, 1, 2], [0, -1, 0], [0, 0, 0]],
+            r"row 1 .* \[0, -1, 0\], which is outside",
+        ),
         ([[0, 1, 2], [0, 0, 0], [0, 1, 4]], r"row 2 .* spatial shape \[3, 4\]"),
         ([[1, 1, 2], [0, 0, 0], [0, 1, 3]], r"row 0 .* the batch size 1"),
         ([[0, 1, 2], [0, 0, 0]], r"features must be \[2, channels\]"),
@@ -310,7 +318,9 @@ def test_copies_and_pickles():
 
 
 def test_the_number_of_voxels_is_recorded():
-    layer = spconv.SparseConv1d(4, 1, 2, algo=spconv.ConvAlgo.Native, record_voxel_count=True)
+    layer = spconv.SparseConv1d(
+        4, 1, 2, algo=spconv.ConvAlgo.Native, record_voxel_count=True
+    )
     counts = [len(layer.double()(make_cloud([n])).indices) for n in (40, 9)]
     assert layer.state_dict()["max_num_voxels_during_training"].tolist() == counts[:1]
 
@@ -334,7 +344,9 @@ def test_points_to_voxels(limit):
     assert counts.tolist() == [min(len(held), 3) for held in found.values()]
     assert voxels.tolist() == [(held + [[0] * 4] * 2)[:3] for held in found.values()]
     close(grid(points, empty_mean=True)[0].mean(1), voxels.sum(1) / counts[:, None])
-    gathered = spconv.utils.gather_features_by_pc_voxel_id(torch.arange(len(cells)), owners, -1)
+    gathered = spconv.utils.gather_features_by_pc_voxel_id(
+        torch.arange(len(cells)), owners, -1
+    )
     assert gathered.tolist() == ids
 
 

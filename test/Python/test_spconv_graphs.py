@@ -79,7 +79,10 @@ def test_a_network_becomes_one_function():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"backend": "sparsegrad", "options": {"fallback": False}}, {"backend": "aot_eager"}],
+    [
+        {"backend": "sparsegrad", "options": {"fallback": False}},
+        {"backend": "aot_eager"},
+    ],
 )
 def test_every_layer_compiles(settings):
     assert_matches_eager(
@@ -105,7 +108,11 @@ def test_compiled_code_checks_the_sites():
     )
     sites = torch.tensor([[0, 5], [0, 1], [0, 2]])
     compiled(torch.ones(3, 1), sites)
-    for cell, message in {1: "listed more than once", -1: "outside", 9: "outside"}.items():
+    for cell, message in {
+        1: "listed more than once",
+        -1: "outside",
+        9: "outside",
+    }.items():
         sites.numpy()[0, 1] = cell
         with pytest.raises(sparsegrad.Error, match=message):
             compiled(torch.ones(3, 1), sites)

@@ -16,6 +16,7 @@ endif()
 add_executable(sgrad-cpu-tests
   CPU/LimitsTest.cpp
   CPU/Main.cpp
+  CPU/ProductTest.cpp
   CPU/ThreadsTest.cpp)
 find_package(hwy REQUIRED)
 target_link_libraries(sgrad-cpu-tests PRIVATE SparseGradDeviceTests hwy::hwy)

@@ -18,7 +18,8 @@ using DenseTest = DeviceTest;
 TEST_F(DenseTest, MultipliesMatrices) {
   const Shape sizes[] = {{1, 5, 7, 3},    {3, 4, 1, 6},    {2, 0, 3, 4},
                          {1, 3, 4, 0},    {1, 700, 7, 16}, {1, 16, 7, 2100},
-                         {1, 70, 90, 33}, {2, 33, 20, 5},  {1, 9, 1, 40}};
+                         {1, 70, 90, 33}, {2, 33, 20, 5},  {1, 9, 1, 40},
+                         {1, 1, 300, 70}, {1, 600, 1, 9},  {1, 50, 530, 300}};
   for (const Shape &size : sizes) {
     int64_t batches = size[0], m = size[1], n = size[2], k = size[3];
     for (int flags = 0; flags < 4; ++flags) {

@@ -22,8 +22,22 @@ const SiteWindow kWindows[] = {
     {{3, 3, 3}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}},
     {{1, 1, 1}, {3, 2, 4}, {0, 0, 0}, {1, 1, 1}, false, true},
     {{2, 1, 4}, {3, 1, 2}, {4, 0, 1}, {2, 5, 2}, false, true},
-    {{2, 2, 2}, {2, 2, 2}, {0, 0, 0}, {1, 1, 1}, false, false, true, {14, 12, 18}},
-    {{3, 1, 4}, {2, 3, 1}, {1, 2, 0}, {1, 1, 2}, false, false, true, {9, 20, 11}}};
+    {{2, 2, 2},
+     {2, 2, 2},
+     {0, 0, 0},
+     {1, 1, 1},
+     false,
+     false,
+     true,
+     {14, 12, 18}},
+    {{3, 1, 4},
+     {2, 3, 1},
+     {1, 2, 0},
+     {1, 1, 2},
+     false,
+     false,
+     true,
+     {9, 20, 11}}};
 
 struct Pair {
   int64_t tap, input, output;
@@ -41,7 +55,9 @@ protected:
       int64_t room = grid[dim + 1] + 2 * window.padding[dim] -
                      window.dilation[dim] * (window.size[dim] - 1) - 1;
       outputGrid[dim + 1] =
-          window.generative ? window.extents[dim] : (room + (window.ceilMode ? stride - 1 : 0)) / stride + 1;
+          window.generative
+              ? window.extents[dim]
+              : (room + (window.ceilMode ? stride - 1 : 0)) / stride + 1;
     }
     tapShape = {window.size.begin(), window.size.end()};
     numInputs = int64_t(sites.size());

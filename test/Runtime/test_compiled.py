@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import platform
 import re
 import struct
 import subprocess
@@ -64,19 +63,6 @@ def test_a_stale_library_is_refused(tool):
         assert re.match(
             r"'main' was compiled .* recompile", call_main(f"lib{version}.so")
         )
-
-
-def test_slow_openblas_kernels_get_one_warning(tool):
-    if (
-        platform.machine() != "x86_64"
-        or "avx2" not in Path("/proc/cpuinfo").read_text()
-    ):
-        pytest.skip("only a processor with AVX2 has better kernels")
-    slow = tool("sgrad-run", SQUARE, OPENBLAS_CORETYPE="Prescott")
-    assert slow.stderr.count("set OPENBLAS_CORETYPE=") == 1
-    fast = tool("sgrad-run", SQUARE, OPENBLAS_CORETYPE="Haswell")
-    assert "OpenBLAS" not in fast.stderr
-    assert fast.stdout == slow.stdout
 
 
 def test_output_padding_never_meets_an_infinite_weight(tool):

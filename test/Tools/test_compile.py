@@ -90,7 +90,7 @@ def functions(*names):
         ("INT32_MAX", "macro"),
         ("M_PI", "macro"),
         ("clock_gettime", "library"),
-        ("cblas_sgemm", "library"),
+        ("omp_get_max_threads", "library"),
         ("SGRAD_F32", "SparseGrad"),
         ("sgrad_rt_launch", "SparseGrad"),
     ],

@@ -269,9 +269,8 @@ static Values buildPool(Emitter &b, Operation *op, StringRef kind) {
       buildRulebook(b, x.pattern, window, toSizes(window.size), /*subm=*/false);
   Value pairs = buildPairs(b, rulebook);
   auto getRow = [&](int64_t row) {
-    return b.generate(b.getSize(pairs, 1), [&](Exprs i) {
-      return b.at(pairs, {row, i[0]});
-    });
+    return b.generate(b.getSize(pairs, 1),
+                      [&](Exprs i) { return b.at(pairs, {row, i[0]}); });
   };
   x.pattern = getSites(b, rulebook, /*output=*/true);
   Value outputRows = getRow(2), inputRows = getRow(1);

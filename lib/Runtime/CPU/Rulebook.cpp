@@ -211,10 +211,10 @@ private:
 /// The input sites of a generative window, all of which each tap reads.
 class SpreadSites {
 public:
-  SpreadSites(CPUDevice &, const Pattern &sites, const SiteWindow &window,
+  SpreadSites(CPUDevice &device, const Pattern &sites, const SiteWindow &window,
               const Shape &outputGrid)
-      : window(window), levels(getLevels(sites)), outputGrid(outputGrid),
-        count(sites.getNumEntries()) {}
+      : window(window), levels(getLevels(device, sites)),
+        outputGrid(outputGrid), count(sites.getNumEntries()) {}
 
   /// As `StridedSites::visit`.
   template <typename Fn>

@@ -77,7 +77,7 @@ std::vector<SgradBuffer> host::arguments(Context &context,
     if (argument.rulebook) {
       descriptors.push_back(describeHandle(argument.rulebook.get()));
     } else if (std::count(args.writable.begin(), args.writable.end(),
-                   descriptors.size())) {
+                          descriptors.size())) {
       descriptors.push_back(claim(context, argument).getView());
     } else if (argument.isDonated) {
       fail("argument ", &argument - context.arguments.data(),

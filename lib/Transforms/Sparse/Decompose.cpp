@@ -13,7 +13,7 @@ namespace sgrad {
 #define GEN_PASS_DEF_DECOMPOSEPASS
 #include "SparseGrad/Transforms/Passes.h.inc"
 
-/// Dense products go to BLAS.
+/// Dense products go to the `gemm` kernel.
 static void raiseDenseProduct(Operation *op) {
   auto isPlain = [&](auto product) {
     return product && !product.hasUserDefinedMaps() &&

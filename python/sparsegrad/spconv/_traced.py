@@ -68,7 +68,9 @@ def _fake_run(features: Any, weight: Any, *rest: Any) -> Any:
 
 def _differentiate(cotangent: torch.Tensor, *arguments: Any) -> list[torch.Tensor]:
     with torch.enable_grad():
-        floats = [x if x is None else x.detach().requires_grad_() for x in arguments[:3]]
+        floats = [
+            x if x is None else x.detach().requires_grad_() for x in arguments[:3]
+        ]
         result = _run(*floats, *arguments[3:])  # type: ignore[call-arg, arg-type, unused-ignore]
     given = [x for x in floats if x is not None]
     return list(torch.autograd.grad(result, given, cotangent))

@@ -99,7 +99,9 @@ class SparseConvTensor(_HoldsSites):
 
     @features.setter
     def features(self, _: torch.Tensor) -> None:
-        raise ValueError("features cannot be set; write x = x.replace_feature(features)")
+        raise ValueError(
+            "features cannot be set; write x = x.replace_feature(features)"
+        )
 
     @property
     def spatial_size(self) -> int:

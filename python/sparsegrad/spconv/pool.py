@@ -61,7 +61,9 @@ class _GlobalPool(SparseModule):
         samples = input.indices[:, :1].long().expand_as(features)
         # The gradient of a maximum is shared with a base of the same value.
         base = features.new_full((input.batch_size, features.shape[1]), -torch.inf)
-        pooled = base.scatter_reduce(0, samples, features, self._KIND, include_self=False)
+        pooled = base.scatter_reduce(
+            0, samples, features, self._KIND, include_self=False
+        )
         is_used = samples.new_zeros(input.batch_size, dtype=torch.bool)
         is_used = is_used.index_fill(0, input.indices[:, 0].long(), True)
         return pooled.where(is_used[:, None], 0).to(given)

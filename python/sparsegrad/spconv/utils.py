@@ -49,7 +49,9 @@ class PointToVoxel:
         self.vsize: list[float] = size.tolist()
         self.coors_range: list[float] = bounds.flatten().tolist()
         self.grid_size: list[int] = counts.long().tolist()
-        self.grid_stride = [math.prod(self.grid_size[d + 1 :]) for d in range(self.ndim)]
+        self.grid_stride = [
+            math.prod(self.grid_size[d + 1 :]) for d in range(self.ndim)
+        ]
 
     def __call__(
         self, pc: torch.Tensor, clear_voxels: bool = True, empty_mean: bool = False
@@ -74,7 +76,9 @@ class PointToVoxel:
             raise TypeError(f"points must be floating-point, but are {pc.dtype}")
         pc = pc.detach()
         points, cells = self._locate(pc)
-        keys, order = (cells * cells.new_tensor(self.grid_stride)).sum(1).sort(stable=True)
+        keys, order = (
+            (cells * cells.new_tensor(self.grid_stride)).sum(1).sort(stable=True)
+        )
         points = points[order]
 
         # A voxel's points are now adjacent, and in their own order.

@@ -48,7 +48,9 @@ reference("rulebook_conv")(convolve)
 
 
 @reference("sparse_conv3d")
-def _(x, kernel, bias=0, stride=1, padding=0, dilation=1, groups=1, subm=False, **attrs):
+def _(
+    x, kernel, bias=0, stride=1, padding=0, dilation=1, groups=1, subm=False, **attrs
+):
     size = np.array(kernel.shape[:3])
     window = Window(
         3, size, stride, size // 2 * dilation if subm else padding, dilation

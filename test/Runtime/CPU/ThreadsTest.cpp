@@ -2,6 +2,7 @@
 
 #include "DeviceTest.h"
 #include "SparseGrad/Runtime/Kernels/Attention.h"
+#include "SparseGrad/Runtime/Kernels/DenseConv.h"
 #include "SparseGrad/Runtime/Kernels/Indexing.h"
 #include "SparseGrad/Runtime/Kernels/Pattern.h"
 #include "SparseGrad/Runtime/Kernels/Product.h"
@@ -181,17 +182,21 @@ TEST_F(ThreadsTest, CallersMayShareAPattern) {
     caller.join();
 }
 
-TEST_F(ThreadsTest, MoreThreadsThanOpenBlasAllowsMayMultiply) {
+TEST_F(ThreadsTest, HundredsMayMultiplyAndConvolve) {
   Buffer matrices = kernels::uniform(*device, {1, {400, 120, 120}, SGRAD_F32});
+  Buffer images = kernels::uniform(*device, {2, {8, 8, 30, 30}, SGRAD_F32});
+  Buffer weight = kernels::uniform(*device, {3, {8, 8, 3, 3}, SGRAD_F32});
   auto runOn = [&](int threads) -> Results {
     Ref<Device> on = openTestDevice({DeviceKind::CPU, threads});
-    return {{"gemm", kernels::gemm(*on, {matrices, matrices})}};
+    Shape ones{1, 1};
+    return {{"gemm", kernels::gemm(*on, {matrices, matrices})},
+            {"conv", kernels::conv(*on, {images, weight, images.getShape(),
+                                         false, ones, ones, ones})},
+            {"weight's gradient",
+             kernels::convWeightGrad(*on, {images, images, weight.getShape(),
+                                           false, ones, ones, ones})}};
   };
-  testing::internal::CaptureStderr();
-  Results crowded = runOn(400);
-  EXPECT_EQ(testing::internal::GetCapturedStderr().find("NUM_THREADS"),
-            std::string::npos);
-  expectSameBits(crowded, runOn(1));
+  expectSameBits(runOn(400), runOn(1));
 }
 
 TEST_F(ThreadsTest, LaunchRunsEachTaskOnce) {
