@@ -324,3 +324,10 @@ func.func @tangent_type(%x: f32, %t: f64) {
   %r:2 = sgrad.jvp @f(%x), %t {wrt = array<i64: 0>} : (f32, f64) -> (f32, f32)
   return
 }
+
+// -----
+
+// expected-error @+1 {{'sgrad.donate' takes no value, and is for dense tensors}}
+func.func @donated_scalar(%x: f32 {sgrad.donate}) {
+  return
+}

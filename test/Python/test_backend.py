@@ -268,3 +268,18 @@ def test_explain_says_what_fused():
         "test_backend.py" in line and "one pass" in line for line in explanation.fused
     )
     assert any("the gradient of" in line for line in explanation.fused)
+
+
+def test_a_sparse_embedding_gets_a_sparse_gradient():
+    table = torch.nn.Embedding(50, 4, padding_idx=3, sparse=True)
+
+    def score(pairs):
+        return (table(pairs[0]) * table((pairs[1] + 1) % 50).tanh()).sum()
+
+    pairs = torch.tensor([[3, 7, 7, 20], [1, 2, 49, 6]])
+    ours, theirs = (
+        torch.autograd.grad(function(pairs), table.weight)[0]
+        for function in (sparsegrad.torch.compile(score, **STRICT), score)
+    )
+    assert ours.is_sparse
+    assert_close(ours.coalesce(), theirs.coalesce())

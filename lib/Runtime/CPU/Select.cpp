@@ -1,7 +1,7 @@
 //===- Select.cpp - Patterns picked from another's entries ----------------===//
 
 #include "CPU/Algorithms.h"
-#include "CPU/CPUPattern.h"
+#include "CPU/CompressedRows.h"
 #include "SparseGrad/Runtime/Kernels/Pattern.h"
 
 namespace sgrad::runtime::cpu {
@@ -65,36 +65,59 @@ static Selection filter(CPUDevice &device, const FilterArgs &args) {
 }
 
 static Selection selectRows(CPUDevice &device, const SelectRowsArgs &args) {
-  const Levels &levels = getLevels(device, args.pattern);
-  const Array<int64_t> &first = levels.at(0);
-  int64_t numRows = args.indices.getNumElements();
+  const Pattern &pattern = args.pattern;
+  Shape shape = pattern.getShape();
+  const int64_t numRows = args.indices.getNumElements();
+  // Otherwise, offsets for all rows could outweigh the entries.
+  const bool isCompressed =
+      shape.size() == 2 && shape[0] <= 4 * pattern.getNumEntries() &&
+      std::max({shape[0], shape[1], numRows}) < kMaxEntries;
+  const CompressedRows matrix =
+      isCompressed ? getCompressedRows(device, pattern) : CompressedRows();
+  const Levels levels = isCompressed ? Levels() : getLevels(device, pattern);
+  auto findRow = [&](int64_t row) -> std::pair<int64_t, int64_t> {
+    if (isCompressed)
+      return {matrix.offsets[row], matrix.offsets[row + 1]};
+    auto [begin, end] =
+        std::equal_range(levels[0].begin(), levels[0].end(), row);
+    return {begin - levels[0].begin(), end - levels[0].begin()};
+  };
+
   auto begins = device.allocateArray<int64_t>(numRows);
   auto offsets = device.allocateArray<int64_t>(numRows + 1);
   offsets[0] = 0;
   dispatchIndex(args.indices.getElement(), [&](auto zero) {
-    device.forEach(numRows, 128, [&](int64_t i) {
-      int64_t row = args.indices.getData<decltype(zero)>()[i];
-      auto [begin, end] = std::equal_range(first.begin(), first.end(), row);
-      begins[i] = begin - first.begin();
+    device.forEach(numRows, isCompressed ? 16 : 128, [&](int64_t i) {
+      auto [begin, end] = findRow(args.indices.getData<decltype(zero)>()[i]);
+      begins[i] = begin;
       offsets[i + 1] = end - begin;
     });
   });
   std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
   int64_t count = offsets[numRows];
   checkNumEntries(count);
-
   auto sources = device.allocateArray<int64_t>(count);
-  Levels picked{device.allocateArray<int64_t>(count)};
-  device.forEach(numRows, 8 + 2 * count / (numRows + 1.0), [&](int64_t i) {
-    for (int64_t entry = offsets[i]; entry < offsets[i + 1]; ++entry) {
-      sources[entry] = begins[i] + entry - offsets[i];
-      picked[0][entry] = i;
-    }
+  device.forEach(numRows, 8 + count / (numRows + 1.0), [&](int64_t i) {
+    std::iota(&sources[offsets[i]], &sources[offsets[i + 1]], begins[i]);
   });
+
+  if (isCompressed) {
+    CompressedRows picked{
+        numRows,
+        shape[1],
+        tabulate<int32_t>(device, numRows + 1,
+                          [&](int64_t i) { return offsets[i]; }),
+        allocateColumns(device, count),
+        {}};
+    device.forEach(count, 2, [&](int64_t i) {
+      picked.columns[i] = matrix.columns[sources[i]];
+    });
+    return {makePattern(picked), sources.getBuffer()};
+  }
+  Levels picked{expandOffsets(device, offsets.data(), numRows)};
   for (size_t level = 1; level < levels.size(); ++level)
     picked.push_back(tabulate<int64_t>(
         device, count, [&](int64_t i) { return levels[level][sources[i]]; }));
-  Shape shape = args.pattern.getShape();
   shape[0] = numRows;
   return {makeRef<CPUPattern>(shape, count, std::move(picked)),
           sources.getBuffer()};

@@ -10,7 +10,7 @@
 
 #include "RowFusion.h"
 #include "PassSupport.h"
-#include "TaskBuilder.h"
+#include "RowPrefetcher.h"
 
 #include "SparseGrad/Dialect/LinalgUtils.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
@@ -136,6 +136,9 @@ RowNest::RowNest(linalg::LinalgOp op) {
     // Its other sizes need not be those of the loops.
     note(memref,
          first && depth && b.getAffineDimExpr(first.getDim()) == rows[0]);
+    // To prefetch a gathered row, the kernel reads ahead in the list.
+    if (rt::ReadOp pick = findRowPick(access))
+      note(pick.getX(), 0);
   }
 }
 

@@ -3,24 +3,27 @@
 #include "RowPrefetcher.h"
 #include "PassSupport.h"
 
-#include "SparseGrad/Dialect/Rt/SupportOps.h"
-
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 using namespace mlir;
 
 namespace sgrad {
 
+rt::ReadOp findRowPick(Operation *access) {
+  auto read = dyn_cast<rt::ReadOp>(access);
+  if (!read || read.getIndices().size() < 2)
+    return nullptr;
+  Value row = read.getIndices().front();
+  while (auto conversion = row.getDefiningOp<arith::IndexCastOp>())
+    row = conversion.getIn();
+  return row.getDefiningOp<rt::ReadOp>();
+}
+
 RowPrefetcher::RowPrefetcher(Emitter &b, linalg::LinalgOp op,
                              function_ref<bool(Value)> isCounter) {
   DenseSet<std::pair<Value, Value>> seen;
   for (rt::ReadOp read : collect<rt::ReadOp>(op)) {
-    if (read.getIndices().size() < 2)
-      continue;
-    Value row = read.getIndices().front();
-    while (auto conversion = row.getDefiningOp<arith::IndexCastOp>())
-      row = conversion.getIn();
-    auto pick = row.getDefiningOp<rt::ReadOp>();
+    rt::ReadOp pick = findRowPick(read);
     if (!pick ||
         pick->getParentOfType<scf::IfOp>() !=
             op->getParentOfType<scf::IfOp>() ||

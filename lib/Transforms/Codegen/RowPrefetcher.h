@@ -5,9 +5,14 @@
 
 #include "TaskBuilder.h"
 
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
+
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace sgrad {
+
+/// If `access` reads a row `table[list[i]]`, the read of `list`.
+rt::ReadOp findRowPick(mlir::Operation *access);
 
 /// Prefetches the rows `table[list[i]]` that a later iteration i will read. The
 /// processor cannot foresee them, least of all past the end of a short loop.

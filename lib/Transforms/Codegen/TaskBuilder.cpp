@@ -160,8 +160,10 @@ void TaskBuilder::forEachInRows(Expr rows, Expr columns, int64_t shortRow,
   constexpr int64_t kRun = 1 << 10, kOne = kRun * kRun;
   b.setInsertionPointToStart(branch.thenBlock());
   Type i32 = b.getI32Type();
-  Expr width = convert(b, columns, i32), step = kRun / columns;
-  Expr reciprocal = convert(b, ceilDiv(kOne, columns), i32);
+  // Fused with others, a kernel without tasks still gets this far.
+  Expr divisor = max(columns, 1);
+  Expr width = convert(b, columns, i32), step = kRun / divisor;
+  Expr reciprocal = convert(b, ceilDiv(kOne, divisor), i32);
   fold(Range{tasks.begin, tasks.end, step}, {}, {},
        [&](Exprs first, ValueRange) {
          Expr length = min(step, tasks.end - first[0]) * columns;

@@ -369,6 +369,8 @@ Value RowUpdater::restrictGeneric(Emitter &b, linalg::GenericOp op,
     Sizes sizes = replaceAt(b.getSizes(whole), *dim, reached.count);
     if (!op.payloadUsesValueFromOperand(&operand))
       operands.push_back(b.empty(sizes, getElementType(whole)));
+    else if (Value scalar = matchFill(whole.getDefiningOp()))
+      operands.push_back(b.fill(sizes, scalar.getType(), b.wrap(scalar)));
     else
       operands.push_back(b.generate(sizes, [&](Exprs i) {
         return b.read(whole, replaceAt(i, *dim, b.at(reached.rows, i[*dim])));
