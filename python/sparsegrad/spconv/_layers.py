@@ -55,6 +55,13 @@ class WindowLayer(SparseModule):
     def get_max_num_voxels(self) -> torch.Tensor | None:
         return self.max_num_voxels_during_training if self.record_voxel_count else None
 
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        # As in spconv, a checkpoint may be from before the count was asked for.
+        for name, count in self._buffers.items():
+            if name == "max_num_voxels_during_training":
+                state.setdefault(prefix + name, count)
+        super()._load_from_state_dict(state, prefix, *rest)
+
     def extra_repr(self) -> str:
         names = "kernel_size", "stride", "padding", "dilation", "indice_key"
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
@@ -111,15 +118,12 @@ class WindowLayer(SparseModule):
             else:
                 _, y._sites = x._get_sites().search(window)
                 y.indices = y._sites.copy_indices()
-            if self.record_voxel_count and self.training:
+            if self.record_voxel_count:
                 self.max_num_voxels_during_training.clamp_(min=y.indices.shape[0])
         # A submanifold layer needs no key, so it never takes another layer's.
         key = self.indice_key
         if key is not None and not (self.subm and key in x.indice_dict):
-            data = IndiceData(
-                x.indices, x.spatial_shape, y.indices, y.spatial_shape, window, x._sites
-            )
-            y.indice_dict = {**x.indice_dict, key: data}
+            y.indice_dict = {**x.indice_dict, key: IndiceData(x, y, window)}
         return y
 
     def _run(

@@ -39,6 +39,17 @@ def compile_search(window: Window, cuda: bool) -> Function:
 
 
 @cache
+def compile_pairs(cuda: bool) -> Function:
+    """Its second argument only makes the result a PyTorch tensor."""
+    text = """
+    func.func @pairs(%rulebook: !sgrad.rulebook, %_: tensor<0xi64>) -> tensor<3x?xi64> {
+      %pairs = sgrad.rulebook_pairs %rulebook : (!sgrad.rulebook) -> tensor<3x?xi64>
+      return %pairs : tensor<3x?xi64>
+    }"""
+    return _compile("pairs", text, "f32", cuda)
+
+
+@cache
 def compile_convolution(
     groups: int, reverse: bool, has_bias: bool, element: str, cuda: bool
 ) -> Function:

@@ -1,5 +1,6 @@
 """What is known of a list of sites: its pattern, its order and its rulebooks."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -9,7 +10,7 @@ import torch
 
 from .._native import Error, Rulebook
 from .._pattern import Pattern, Sparse
-from ._programs import compile_search
+from ._programs import compile_pairs, compile_search
 from ._window import Window, lift
 
 # By the `id` of a tensor of indices. That is a hint only: contents are compared.
@@ -112,6 +113,19 @@ class Sites:
         samples, *axes = torch.from_dlpack(plan.indices(False)).to(own.dtype)
         indices = torch.stack([samples, *axes[4 - len(grid) :]], 1)
         return rulebook, Sites(indices, grid, found.pattern)
+
+    def list_pairs(self, window: Window) -> torch.Tensor:
+        """As `IndiceData.indice_pairs`."""
+        rulebook, outputs = self.search(window)
+        own = self._indices
+        taps, *rows = compile_pairs(own.is_cuda)(rulebook, own.new_empty(0))
+        places = torch.arange(len(taps), device=own.device)
+        places -= torch.searchsorted(taps, taps)
+        pairs = own.new_full((2, math.prod(window.size), len(own)), -1).int()
+        for side, stored, sites in zip(pairs, rows, (self, outputs), strict=True):
+            listed = sites._orders[0][stored] if sites._orders else stored
+            side[taps, places] = listed.int()
+        return pairs
 
     def store(self, features: torch.Tensor) -> Sparse:
         """From rows in the order of the indices."""

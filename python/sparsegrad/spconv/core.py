@@ -38,21 +38,25 @@ class IndiceData(_HoldsSites):
     """What a layer leaves under its `indice_key`, for an inverse convolution."""
 
     def __init__(
-        self,
-        indices: torch.Tensor,
-        spatial_shape: list[int],
-        out_indices: torch.Tensor,
-        out_spatial_shape: list[int],
-        window: Window,
-        sites: Sites | None,
+        self, x: "SparseConvTensor", y: "SparseConvTensor", window: Window
     ) -> None:
-        self.indices, self.spatial_shape = indices, spatial_shape
-        self.out_indices, self.out_spatial_shape = out_indices, out_spatial_shape
+        self.indices, self.spatial_shape = x.indices, x.spatial_shape
+        self.out_indices, self.out_spatial_shape = y.indices, y.spatial_shape
         self.window = window
         self.ksize, self.stride = list(window.size), list(window.stride)
         self.padding, self.dilation = list(window.padding), list(window.dilation)
         self.is_subm = window.kind == "submanifold"
-        self._sites = sites
+        self._grid, self._sites = x._grid, x._sites
+
+    @property
+    def indice_pairs(self) -> torch.Tensor:
+        """[2, taps, input sites]: each tap's input and output rows, and then -1."""
+        self._sites = Sites.find(self.indices, self._grid)
+        return self._sites.list_pairs(self.window)
+
+    @property
+    def indice_pair_num(self) -> torch.Tensor:
+        return (self.indice_pairs[0] >= 0).sum(1, dtype=torch.int32)
 
 
 class SparseConvTensor(_HoldsSites):
