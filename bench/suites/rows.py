@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from harness import PROGRAMS, Array, Bench, Peers, Run, Side, check_outputs, random_array
+from harness import (
+    PROGRAMS,
+    Array,
+    Bench,
+    Peers,
+    Run,
+    Side,
+    check_outputs,
+    random_array,
+)
 from peers.pytorch import compiled, step
 from tables import Table
 

@@ -96,10 +96,14 @@ class RowProgram:
     def reduce(self):
         x, op = self.pick(True), self.random.choice(list(REDUCTIONS))
         rank = len(x.shape)
-        dims = self.random.choice([(rank - 1,)] * 4 + [tuple(range(1, rank)), (0,), (1,)])
+        dims = self.random.choice(
+            [(rank - 1,)] * 4 + [tuple(range(1, rank)), (0,), (1,)]
+        )
         shape = tuple(1 if dim in dims else size for dim, size in enumerate(x.shape))
         attributes = f"dims = array<i64: {', '.join(map(str, dims))}>, keep_dims = true"
-        self.add(op, [x], REDUCTIONS[op](x.data, dims, keepdims=True), shape, attributes)
+        self.add(
+            op, [x], REDUCTIONS[op](x.data, dims, keepdims=True), shape, attributes
+        )
 
     def softmax(self):
         x, op = self.pick(True), self.random.choice(list(SOFTMAXES))
@@ -109,8 +113,12 @@ class RowProgram:
     def gather(self):
         x, dim = self.pick(True), self.random.choice([0, -1])
         size = x.data.shape[dim]
-        order = self.take(self.numbers.integers(size, size=size), (x.shape[dim],), "i64")
-        self.add("gather", [x, order], x.data.take(order.data, dim), x.shape, f"dim = {dim}")
+        order = self.take(
+            self.numbers.integers(size, size=size), (x.shape[dim],), "i64"
+        )
+        self.add(
+            "gather", [x, order], x.data.take(order.data, dim), x.shape, f"dim = {dim}"
+        )
 
     def flip(self):
         """A softmax that writes in another order than it reads."""

@@ -165,7 +165,9 @@ def test_gradient_descent_on_a_table(rate, cuda):
     done = run(DESCENT, [table, k, j, np.array(rate), 3], cuda=cuda)
     with np.errstate(invalid="ignore"):
         for _ in range(3):
-            table = table - rate * add(add(np.zeros_like(table), k, table[j]), j, table[k])
+            table = table - rate * add(
+                add(np.zeros_like(table), k, table[j]), j, table[k]
+            )
     assert_close(done["result0"], table, 1e-12)
 
 
@@ -234,7 +236,9 @@ def write_reader(name):
 @pytest.mark.parametrize("name", READS)
 def test_the_gradient_of_pieces(name, cuda):
     x = Draw(0).dense(9, 3).data
-    assert_close(run(write_reader(name), [x], wrt=[0], cuda=cuda)["grad0"], np.cos(x), 1e-13)
+    assert_close(
+        run(write_reader(name), [x], wrt=[0], cuda=cuda)["grad0"], np.cos(x), 1e-13
+    )
 
 
 @pytest.mark.parametrize("name", READS)
@@ -256,8 +260,12 @@ SLICE = """%r = sgrad.slice %a, %begin, %end {{dim = {}, step = {}}} : (!x, inde
 def test_a_sparse_slice(layout, density, cuda):
     a = Draw(0).sparse(layout, 30, 40, density=density)
     for dim, begin, end, step in (0, 4, 30, 3), (1, 0, 17, 1), (0, 30, 30, 1):
-        program = main("(%a: !x, %begin: index, %end: index) -> !x", SLICE.format(dim, step))
+        program = main(
+            "(%a: !x, %begin: index, %end: index) -> !x", SLICE.format(dim, step)
+        )
         done = run(program.replace("!x", a.type(True)), [a, begin, end], cuda=cuda)
         kept = range(begin, end, step)
         np.testing.assert_array_equal(done["result0"], a.data.take(kept, dim))
-        np.testing.assert_array_equal(done.outputs["result0"].mask, a.mask.take(kept, dim))
+        np.testing.assert_array_equal(
+            done.outputs["result0"].mask, a.mask.take(kept, dim)
+        )

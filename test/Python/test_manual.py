@@ -5,7 +5,9 @@ import pytest
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
-@pytest.mark.parametrize("name", ["in-place.md", "python.md", "pytorch.md", "spconv.md"])
+@pytest.mark.parametrize(
+    "name", ["in-place.md", "python.md", "pytorch.md", "spconv.md"]
+)
 def test_the_code_blocks_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = Path(__file__).parents[2] / "docs" / name

@@ -109,7 +109,8 @@ private:
     constexpr bool isFull = lanes == kLanes<hn::ScalableTag<A>>;
     if constexpr (isFull && kSums != kDots)
       if (product.width == 1)
-        return walkVector(d);
+        return band.gatheredStride == 1 ? walkVector<true>()
+                                        : walkVector<false>();
     if constexpr (lanes > 1)
       if (band.width < lanes)
         return walkHead(hn::CappedTag<A, lanes / 2>());
@@ -132,47 +133,47 @@ private:
     }
   }
 
-  /// With one feature, the time would go into mispredicting where short rows
-  /// end. So one loop gathers for the whole chunk, and a row then takes whole
-  /// vectors.
-  template <typename D>
-  HWY_NOINLINE void walkVector(D d) {
-    constexpr int64_t lanes = kLanes<D>;
-    const int64_t count = last.firstColumn - first.firstColumn;
-    const int64_t stride = band.gatheredStride;
+  /// With one feature, the lanes hold consecutive entries. A row's last vector
+  /// reaches into the next row, since a scalar loop's end would be
+  /// mispredicted.
+  template <bool kIsCompact>
+  HWY_NOINLINE void walkVector() {
+    constexpr hn::CappedTag<A, 32 / sizeof(A)> d;
+    constexpr int64_t lanes = kLanes<decltype(d)>;
+    const int64_t stride = kIsCompact ? 1 : band.gatheredStride;
     const T *gathered = static_cast<const T *>(band.gathered) + head;
     const int32_t *columns = &route.columns[first.firstColumn];
+    const int64_t count = last.firstColumn - first.firstColumn;
     const T *weight = kSums ? getWeights(first.firstColumn) : nullptr;
-    A terms[kMaxChunkEntries + lanes],
-        scaled[kDots ? kMaxChunkEntries + lanes : 1];
-    int64_t i = 0;
-    if constexpr (!kRounds) {
-      for (; stride == 1 && i + lanes <= count; i += lanes) {
-        auto x = gatherElements(d, gathered, columns + i);
-        hn::StoreU(kSums ? hn::Mul(x, hn::LoadU(d, weight + i)) : x, d,
-                   terms + i);
-      }
-    }
-    for (; i < count; ++i)
-      terms[i] = A(gathered[columns[i] * stride]) * (kSums ? A(weight[i]) : 1);
-    std::fill_n(terms + count, lanes, A(0));
+    A *dot = kDots ? getDots(first.firstColumn) : nullptr;
+    auto gather = [&](int64_t i) SGRAD_INLINE_LAMBDA {
+      return gatherElements(d, gathered, columns + i, stride);
+    };
 
-    i = 0;
+    int64_t i = 0;
     for (const Segment *segment = segments; segment < segmentsEnd; ++segment) {
       const int64_t place = segment->row * band.stride + head;
       const int64_t stop = i + segment->length;
       if constexpr (kDots) {
-        auto own = hn::Set(d, A(static_cast<const T *>(band.own)[place]));
-        do
-          hn::StoreU(hn::Mul(own, hn::LoadU(d, terms + i)), d, scaled + i);
-        while ((i += lanes) < stop);
+        auto own = A(static_cast<const T *>(band.own)[place]);
+        for (; i < stop && i + lanes <= count; i += lanes)
+          hn::StoreU(hn::Mul(hn::Set(d, own), gather(i)), d, dot + i);
+        for (; i < stop; ++i)
+          dot[i] = own * A(gathered[columns[i] * stride]);
       } else {
         auto sums = hn::Zero(d);
         for (; i + lanes < stop; i += lanes)
-          sums = hn::Add(sums, hn::LoadU(d, terms + i));
-        auto rest = hn::IfThenElseZero(hn::FirstN(d, stop - i),
-                                       hn::LoadU(d, terms + i));
-        A sum = sumLanes(d, hn::Add(sums, rest));
+          sums = hn::MulAdd(gather(i), loadWidened(d, weight + i), sums);
+        const T *rest = weight + i;
+        T padded[lanes];
+        if (HWY_UNLIKELY(i + lanes > count)) {
+          std::fill(std::copy(rest, weight + stop, padded), padded + lanes,
+                    T());
+          rest = padded;
+        }
+        auto terms = hn::Mul(gather(i), loadWidened(d, rest));
+        A sum = sumLanes(d, hn::Add(sums, hn::IfThenElseZero(
+                                              hn::FirstN(d, stop - i), terms)));
         if (segment->partial < 0)
           static_cast<T *>(band.sums)[place] = T(sum);
         else
@@ -181,8 +182,6 @@ private:
       }
       i = stop;
     }
-    if constexpr (kDots)
-      std::copy_n(scaled, count, getDots(first.firstColumn));
   }
 
   /// Walks up to `kVectors` vectors from feature `start`, and returns their

@@ -64,12 +64,28 @@ HWY_INLINE T *keepAddress(T *address) {
   return address;
 }
 
-/// `from[indices[i]]` in each lane i.
-template <typename D>
-HWY_INLINE hn::Vec<D> gatherElements(D d, const hn::TFromD<D> *from,
-                                     const int32_t *indices) {
-  return hn::GatherIndex(d, from,
-                         loadWidened(hn::RebindToSigned<D>(), indices));
+/// `from[indices[i % kCount] * stride]` in each lane i, of at most 32 bytes.
+/// The gather instruction takes twice as long on AMD's cores, and on Intel's
+/// with the microcode against Downfall.
+template <typename D, int kCount = kLanes<D>, typename T>
+HWY_INLINE hn::Vec<D> gatherElements(D d, const T *from, const int32_t *indices,
+                                     int64_t stride) {
+  if constexpr (kCount == 1) {
+    return hn::Set(d, hn::TFromD<D>(from[*indices * stride]));
+  } else {
+#if HWY_TARGET != HWY_SCALAR
+    constexpr int kHalf = kCount / 2, kBytes = kHalf * sizeof(hn::TFromD<D>);
+    auto even = gatherElements<D, kHalf>(d, from, indices, stride);
+    auto odd = gatherElements<D, kHalf>(d, from, indices + kHalf, stride);
+    if constexpr (kBytes == 16) {
+      return hn::OddEvenBlocks(odd, even);
+    } else {
+      hn::Repartition<hwy::FloatFromSize<kBytes>, D> wide;
+      return hn::BitCast(
+          d, hn::OddEven(hn::BitCast(wide, odd), hn::BitCast(wide, even)));
+    }
+#endif
+  }
 }
 
 /// Transposes a tile with sides of at most one vector's lanes.

@@ -48,9 +48,9 @@ public:
     if (!isDepthwise)
       packed = pack(kernel, adjoint);
 
-    int64_t tileRows =
-        std::clamp<int64_t>((knob("TILE", 256) << 10) / (groups * paddedOut * sizeof(A)),
-                            kMinTileRows, kMaxTileRows);
+    int64_t tileRows = std::clamp<int64_t>((knob("TILE", 256) << 10) /
+                                               (groups * paddedOut * sizeof(A)),
+                                           kMinTileRows, kMaxTileRows);
     int64_t threads = device.getNumThreads();
     int64_t tiles = divideCeil(numRows, tileRows * threads) * threads;
     tileRows = std::max(divideCeil(numRows, tiles), kMinTileRows);
@@ -198,22 +198,23 @@ private:
   void addNonzeros(TapPairs pairs, const A *matrix, Tile tile) const {
     dispatchPanel(skippingVectors, [&](auto vectors) {
       for (int64_t begin = 0; begin < pairs.count; begin += skipBlock)
-      for (int64_t start = 0; start < out; start += vectors * kWidth) {
-        for (int64_t c = 0; c < in; c += kMaskBits) {
-          Tile part{tile.data + start, tile.firstRow, tile.stride,
-                    tile.isBlank && !c};
-          addMasked<vectors>(pairs, begin, std::min(pairs.count, begin + skipBlock), {x + c, in, kMaskBits},
-                             &masks[c / kMaskBits * numMasks],
-                             matrix + start * in + c * vectors * kWidth, part);
+        for (int64_t start = 0; start < out; start += vectors * kWidth) {
+          for (int64_t c = 0; c < in; c += kMaskBits) {
+            Tile part{tile.data + start, tile.firstRow, tile.stride,
+                      tile.isBlank && !c};
+            addMasked<vectors>(
+                pairs, begin, std::min(pairs.count, begin + skipBlock),
+                {x + c, in, kMaskBits}, &masks[c / kMaskBits * numMasks],
+                matrix + start * in + c * vectors * kWidth, part);
+          }
         }
-      }
     });
   }
 
   template <int kVectors>
-  HWY_NOINLINE static void addMasked(TapPairs pairs, int64_t begin, int64_t end, Features x,
-                                     const uint32_t *masks, const A *panel,
-                                     Tile tile) {
+  HWY_NOINLINE static void addMasked(TapPairs pairs, int64_t begin, int64_t end,
+                                     Features x, const uint32_t *masks,
+                                     const A *panel, Tile tile) {
     constexpr int64_t kAhead = 3;
     auto getTarget = [&](int64_t i) {
       return tile.data + (pairs.to[i] - tile.firstRow) * tile.stride;

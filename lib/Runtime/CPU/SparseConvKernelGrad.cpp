@@ -35,7 +35,9 @@ public:
         out(cotangent.getSize(1) / groups), isDepthwise(in == 1 && out == 1),
         paddedIn(isDepthwise ? 1 : divideCeil(in, kInPanel) * kInPanel),
         paddedOut(isDepthwise ? 1 : divideCeil(out, kOutPanel) * kOutPanel),
-        skippingVectors(groups == 1 ? chooseSkippingPanel<T>(device, x, cotangent, out, kMaskBits) : 0) {}
+        skippingVectors(groups == 1 ? chooseSkippingPanel<T>(
+                                          device, x, cotangent, out, kMaskBits)
+                                    : 0) {}
 
   void run(const std::vector<TapPairs> &taps, T *result) {
     int64_t numPairs = countPairs(taps);

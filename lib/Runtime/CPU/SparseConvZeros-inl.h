@@ -23,8 +23,8 @@ HWY_BEFORE_NAMESPACE();
 namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 
 inline long knob(const char *name, long fallback) { // KNOB
-  const char *value = getenv(name); // KNOB
-  return value ? atol(value) : fallback; // KNOB
+  const char *value = getenv(name);                 // KNOB
+  return value ? atol(value) : fallback;            // KNOB
 } // KNOB
 
 /// The most terms of one sum.
@@ -52,12 +52,16 @@ int64_t chooseSkippingPanel(CPUDevice &device, const Buffer &x,
   for (int64_t vectors : {12, 8, 6, 4}) {
     if (width % (vectors * kLanes<hn::ScalableTag<Accumulator<T>>>))
       continue;
-    if (vectors > knob("MAXV", 12)) continue; // KNOB
+    if (vectors > knob("MAXV", 12))
+      continue; // KNOB
     // In vector instructions: a term's loads, and a sum's start and end.
     double kept = terms * (1 - estimateZeros<T>(x));
-    if (long k = knob("SKIP", -1); k >= 0) { if (!k) return 0; } else // KNOB
-    if (kept * (vectors + 1) + 2 * vectors + 24 > terms * vectors)
-      return 0;
+    if (long k = knob("SKIP", -1); k >= 0) {
+      if (!k)
+        return 0;
+    } else // KNOB
+      if (kept * (vectors + 1) + 2 * vectors + 24 > terms * vectors)
+        return 0;
     const T *data = others.getData<T>();
     auto isWild = [=](int64_t i) { return !std::isfinite(data[i]); };
     return findFirst(device, others.getNumElements(), isWild) < 0 ? vectors : 0;
@@ -111,8 +115,8 @@ HWY_INLINE void addTerms(uint32_t mask, const Factor &getFactor,
   }
   SGRAD_UNROLL
   for (int v = 0; v < kVectors; ++v) {
-    auto sum = kChains > 1 ? hn::Add(sums[0][v], sums[kChains - 1][v])
-                           : sums[0][v];
+    auto sum =
+        kChains > 1 ? hn::Add(sums[0][v], sums[kChains - 1][v]) : sums[0][v];
     A *at = to + v * width;
     hn::StoreU(isBlank ? sum : hn::Add(sum, hn::LoadU(d, at)), d, at);
   }
