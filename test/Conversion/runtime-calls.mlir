@@ -3,7 +3,7 @@
 !m = memref<?x8xf32>
 
 // The attributes follow in the record's order, and an absent one has its default:
-// transposed, alpha, beta, relu, negative_slope.
+// transposed, alpha, beta, relu, negative_slope, by_columns.
 // CHECK-LABEL: llvm.func @attributes(
 // CHECK-SAME:    %[[CONTEXT:[^:]*]]: !llvm.ptr
 // CHECK:      %[[DESCRIPTORS:.*]] = llvm.alloca
@@ -13,11 +13,11 @@
 // CHECK-NEXT: %[[BETA:.*]] = llvm.mlir.constant(1.0{{.*}} : f64)
 // CHECK-NEXT: %[[RELU:.*]] = llvm.mlir.constant(0 : i64)
 // CHECK-NEXT: %[[SLOPE:.*]] = llvm.mlir.constant(5.0{{.*}} : f64)
+// CHECK-NEXT: %[[BY_COLUMNS:.*]] = llvm.mlir.constant(0 : i64)
 // The source location goes into the context, for errors.
-// CHECK-NEXT: %[[HEIGHT:.*]] = llvm.mlir.constant(1 : i64)
 // CHECK-NEXT: %[[SITE:.*]] = llvm.mlir.addressof
 // CHECK-NEXT: llvm.store %[[SITE]], %[[CONTEXT]]
-// CHECK-NEXT: llvm.call @sgrad_rt_spmm(%[[CONTEXT]], %[[DESCRIPTORS]], %[[COUNT]], %[[TRANSPOSED]], %[[ALPHA]], %[[BETA]], %[[RELU]], %[[SLOPE]], %[[HEIGHT]])
+// CHECK-NEXT: llvm.call @sgrad_rt_spmm(%[[CONTEXT]], %[[DESCRIPTORS]], %[[COUNT]], %[[TRANSPOSED]], %[[ALPHA]], %[[BETA]], %[[RELU]], %[[SLOPE]], %[[BY_COLUMNS]])
 func.func @attributes(%a: !sgrad.pattern, %v: memref<?xf32>, %x: !m) -> !m {
   %y = sgrad_rt.spmm %a, %v, %x {alpha = 2.0, negative_slope = 5.0, transposed = true}
       : (!sgrad.pattern, memref<?xf32>, !m) -> !m

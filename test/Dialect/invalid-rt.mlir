@@ -37,7 +37,7 @@ func.func @mixed_elements(%a: !sgrad.pattern, %v: tensor<?xf64>, %x: tensor<?x8x
 // -----
 
 func.func @named_size(%a: !sgrad.pattern, %v: tensor<?xf32>, %x: tensor<?x8xf32>) {
-  // expected-error @below {{'result' has F = [9], but 'x' has F = [8]}}
+  // expected-error @below {{'x' and 'result' have one width}}
   %r = sgrad_rt.spmm %a, %v, %x
       : (!sgrad.pattern, tensor<?xf32>, tensor<?x8xf32>) -> tensor<?x9xf32>
   return

@@ -154,6 +154,7 @@ func.func private @branches(%x: !x, %use: i1) -> !x {
 // CHECK:      scf.if
 // CHECK:      scf.if
 // CHECK-NEXT:   sgrad.sqrt_grad
+// CHECK-NEXT:   sgrad.add
 // CHECK-NEXT:   scf.yield
 // CHECK-NOT:  scf.if
 // CHECK:      sgrad.sin_grad

@@ -16,7 +16,7 @@ func.func private @repeat(%table: !m, %rows: !k, %n: index) -> !m {
 
 // The loop is linear, so its backward pass needs no elements.
 // CHECK-LABEL: @main
-// CHECK: sgrad_rt.push {{.*}} : (!sgrad{{.*}}>{{(, index)+}}) ->
+// CHECK: sgrad_rt.push {{.*}} : (!sgrad.tape{{(, index)+}}) ->
 func.func @main(%table: !m, %rows: !k, %n: index, %g: !m) -> (!m, !m) {
   %y, %dx = sgrad.vjp @repeat(%table, %rows, %n), %g {wrt = array<i64: 0>}
       : (!m, !k, index, !m) -> (!m, !m)

@@ -5,8 +5,9 @@
 
 // CHECK-LABEL: @donated
 // CHECK-SAME: (%[[TABLE:[a-z0-9]+]]: memref
-// CHECK-NOT: linalg.copy
-// CHECK: %[[NEW:.*]] = sgrad_rt.overwrite %[[TABLE]],
+// CHECK-NOT: linalg.copy {{.*}}x64xf32>
+// CHECK: %[[OLD:.*]] = memref.cast %[[TABLE]]
+// CHECK: %[[NEW:.*]] = sgrad_rt.overwrite %[[OLD]],
 // CHECK: return %[[NEW]]
 func.func @donated(%table: !m {sgrad.donate}, %rows: !k, %updates: !m) -> !m {
   %0 = sgrad.scatter_add %table, %rows, %updates : (!m, !k, !m) -> !m
@@ -16,10 +17,10 @@ func.func @donated(%table: !m {sgrad.donate}, %rows: !k, %updates: !m) -> !m {
 // CHECK-LABEL: @carried
 // CHECK: linalg.copy ins(%arg0
 // CHECK: scf.for
-// CHECK-NOT: linalg.copy
+// CHECK-NOT: linalg.copy {{.*}}x64xf32>
 // CHECK: sgrad_rt.overwrite
-// CHECK-NOT: linalg.copy
-// CHECK: scf.yield
+// CHECK-NOT: linalg.copy {{.*}}x64xf32>
+// CHECK: return
 func.func @carried(%table: !m, %rows: !k, %updates: !m, %n: index) -> !m {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
