@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import wraps
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -48,7 +48,6 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-@cache
 def import_torch_modes() -> ModuleType:
     from . import _torch_modes
 

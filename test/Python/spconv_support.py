@@ -58,9 +58,10 @@ def convolve_densely(layer, x):
     if layer.subm:
         centre = [k // 2 * d for k, d in zip(size, layer.dilation, strict=True)]
         window, sites = {"padding": centre, "dilation": layer.dilation}, x.indices
-    if max(size) == 1 and max(window.get("stride", [1])) == groups == 1:
-        weight = layer.weight.view(layer.in_channels, -1).T.reshape(weight.shape)
+    if max(size) == max(window.get("stride", [1])) == 1:
         sites = x.indices
+        if groups == 1:
+            weight = layer.weight.view(layer.in_channels, -1).T.reshape(weight.shape)
     if layer.inverse:
         sites, shape, window = x.indice_dict[layer.indice_key]
         spare = [stride - 1 for stride in window["stride"]]

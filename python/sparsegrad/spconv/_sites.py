@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from .._native import Error, Rulebook
 from .._pattern import Pattern, Sparse
@@ -92,7 +93,7 @@ class Sites:
     def search(self, window: Window) -> "tuple[Rulebook, Sites]":
         """The rulebook of `window`, and its output sites."""
         if window not in self._searches:
-            with torch._C._DisableFuncTorch():
+            with temporarily_clear_interpreter_stack():
                 self._searches[window] = self._search(window)
         rulebook, outputs = self._searches[window]
         return rulebook, outputs or self

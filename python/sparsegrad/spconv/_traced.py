@@ -37,9 +37,12 @@ def _find_outputs(
 
 
 def _fake_outputs(indices: torch.Tensor, *_: Any) -> torch.Tensor:
+    if isinstance(indices.shape[0], int) and not indices.shape[0]:
+        return torch.empty_like(indices)
     # `new_dynamic_size` would have Dynamo end its graph here, unless it is told not to.
     count = indices.fake_mode.shape_env.create_unbacked_symint()  # type: ignore[attr-defined, unused-ignore]
-    torch._check(count >= 0)
+    # Batch norm branches on counts of 0 and 1, which Dynamo cannot trace.
+    torch._check(count >= 2)
     return indices.new_empty((count, indices.shape[1]))
 
 

@@ -168,9 +168,11 @@ def _compile_around_opaque(
     )
     for node in whole.graph.find_nodes(op="call_module"):
         if int(node.target.rpartition("_")[2]) % 2 == 0:
-            function = _compile_piece(whole.get_submodule(node.target), compilation)
-            node.op, node.target = "call_function", function
-    whole.recompile()
+            compiled = torch.nn.Module()
+            compiled.forward = _compile_piece(
+                whole.get_submodule(node.target), compilation
+            )
+            whole.add_module(node.target, compiled)
     return partial(whole.forward)
 
 
