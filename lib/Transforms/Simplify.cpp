@@ -64,6 +64,34 @@ static void eraseRepeatedChecks(Block &block,
 }
 
 namespace {
+/// Folds in place of the greedy driver. Upstream folds `x == x` and `x ^ x` to
+/// a constant even if its size is dynamic, and thereby loses that size.
+struct FoldKeepingSizes : RewritePattern {
+  explicit FoldKeepingSizes(MLIRContext *context)
+      : RewritePattern(MatchAnyOpTypeTag(), /*benefit=*/100, context) {}
+
+  LogicalResult matchAndRewrite(Operation *op,
+                                PatternRewriter &rewriter) const override {
+    Values results;
+    SmallVector<Operation *> constants;
+    if (failed(rewriter.tryFold(op, results, &constants)))
+      return failure();
+    if (llvm::any_of(constants, [](Operation *constant) {
+          auto type = dyn_cast<ShapedType>(constant->getResult(0).getType());
+          return type && !type.hasStaticShape();
+        })) {
+      for (Operation *constant : constants)
+        rewriter.eraseOp(constant);
+      return failure();
+    }
+    if (results.empty())
+      rewriter.modifyOpInPlace(op, [] {});
+    else
+      rewriter.replaceOp(op, results);
+    return success();
+  }
+};
+
 struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
   using Base::Base;
 
@@ -77,6 +105,7 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
     llvm::erase_if(set.getNativePatterns(), [](const auto &pattern) {
       return pattern->getDebugName().contains("ForOpTensorCastFolder");
     });
+    set.add<FoldKeepingSizes>(context);
     set.add(resolveSize);
     set.add(erasePassingCheck);
     patterns = std::move(set);
@@ -92,6 +121,7 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
     for (int round = 0; changed && round < kMaxRounds; ++round) {
       (void)applyPatternsGreedily(function, patterns,
                                   GreedyRewriteConfig()
+                                      .enableFolding(false)
                                       .setUseTopDownTraversal()
                                       .setRegionSimplificationLevel(
                                           GreedySimplifyRegionLevel::Disabled));

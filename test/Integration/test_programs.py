@@ -299,6 +299,22 @@ def test_a_loop_that_does_not_run_reports_no_error():
     assert "index 977 is outside [0, 1)" in refusal(program, [*inputs, 1])
 
 
+@pytest.mark.parametrize(
+    ("op", "element", "value"),
+    [
+        ("cmpi eq,", "i1", 1),
+        ("cmpi slt,", "i1", 0),
+        ("xori", "i64", 0),
+        ("subi", "i64", 0),
+    ],
+)
+def test_a_result_that_is_constant_keeps_its_dynamic_size(op, element, value):
+    result = f"tensor<?x{element}>"
+    body = f"%r = arith.{op} %x, %x : tensor<?xi64>\n%r"
+    outputs = run(main(f"(%x: tensor<?xi64>) -> {result}", body), [np.arange(3)])
+    np.testing.assert_array_equal(outputs["result0"], np.full(3, value))
+
+
 # Numbers.
 
 

@@ -4,6 +4,7 @@
 #include "SparseGrad/JIT/Engine.h"
 #include "SparseGrad/Runtime/Interop.h"
 
+#include <dlpack/dlpack.h>
 #include <gmock/gmock.h>
 
 using namespace sgrad;
