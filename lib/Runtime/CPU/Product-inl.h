@@ -156,10 +156,12 @@ private:
       const int64_t stop = i + segment->length;
       if constexpr (kDots) {
         auto own = A(static_cast<const T *>(band.own)[place]);
+        // As a sum of any other length, it starts from +0 and is never -0.
         for (; i < stop && i + lanes <= count; i += lanes)
-          hn::StoreU(hn::Mul(hn::Set(d, own), gather(i)), d, dot + i);
+          hn::StoreU(hn::MulAdd(hn::Set(d, own), gather(i), hn::Zero(d)), d,
+                     dot + i);
         for (; i < stop; ++i)
-          dot[i] = own * A(gathered[columns[i] * stride]);
+          dot[i] = A(0) + own * A(gathered[columns[i] * stride]);
       } else {
         auto sums = hn::Zero(d);
         for (; i + lanes < stop; i += lanes)
