@@ -39,6 +39,25 @@ def test_third_derivative(name):
     assert run(program, INPUTS, "--check-grad").stdout.count("agrees") == 3
 
 
+@pytest.mark.parametrize("t", [-1.0, 0.5, 2.0])
+def test_two_results_that_different_branches_read(t):
+    body = """
+        %r:2 = scf.for %i = %c0 to %c2 step %c1 iter_args(%u = %x, %v = %x) -> (!v, !v) {
+          %sine = math.sin %v : !v
+          %product = arith.mulf %u, %v : !v
+          scf.yield %sine, %product : !v, !v
+        }
+        %zero = arith.constant 0.0 : f64
+        %one = arith.constant 1.0 : f64
+        %first = arith.cmpf ogt, %t, %zero : f64
+        %second = arith.cmpf ogt, %t, %one : f64
+        %p = scf.if %first -> !v { scf.yield %r#0 : !v } else { scf.yield %x : !v }
+        %q = scf.if %second -> !v { scf.yield %r#1 : !v } else { scf.yield %x : !v }
+        %y = arith.mulf %p, %q : !v
+        %y"""
+    check_gradients(main(SIGNATURE, body), [*INPUTS[:2], t], [1])
+
+
 def test_both_regions_print_once():
     body = BODIES["do while"].replace("%go =", "sgrad.print %s : (f64) -> ()\n%go =")
     result = run(main(SIGNATURE, body), INPUTS, wrt=[1], cotangents=[np.ones(4)])

@@ -256,7 +256,10 @@ LogicalResult ReverseSweep::runIfReached(ArrayRef<Operation *> &ops,
       return success();
     for (Operation *op : guarded)
       handOver(op, inner, reached);
-    return inner.run(guarded);
+    // Its results may still have conditions, of which one is now known to hold.
+    if (failed(inner.applyRule(last)))
+      return failure();
+    return inner.run(guarded.drop_back());
   });
 }
 
