@@ -109,9 +109,7 @@ def test_results_share_nothing(module):
 
 
 def test_errors_are_exceptions(module, tmp_path):
-    with pytest.raises(
-        sparsegrad.Error, match=r"<string>:10:\d+.*3.*4"
-    ):
+    with pytest.raises(sparsegrad.Error, match=r"<string>:10:\d+.*3.*4"):
         module.layer(A, X[:3])
     outside = A.copy()
     outside.indices[0] = 977
