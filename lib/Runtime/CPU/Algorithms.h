@@ -90,8 +90,10 @@ Array<int32_t> findOffsets(CPUDevice &device, int64_t count, int64_t size,
     int64_t next =
         findPartition(0, count, [&](int64_t i) { return getKey(i) < begin; });
     for (int64_t value = begin; value < end; ++value) {
-      while (next < count && getKey(next) < value)
-        ++next;
+      // Long strides skip most of a long run of one key.
+      for (int64_t stride : {64, 1})
+        while (next + stride <= count && getKey(next + stride - 1) < value)
+          next += stride;
       offsets[value] = int32_t(next);
     }
   };

@@ -19,12 +19,16 @@ public:
 
 private:
   friend const Levels &getLevels(CPUDevice &device, const Pattern &pattern);
+  friend bool isCompressed(const Pattern &pattern);
 
   /// Empty if the pattern was made of compressed rows.
   const Levels levels;
 };
 
 const Levels &getLevels(CPUDevice &device, const Pattern &pattern);
+
+/// Whether `pattern` was made of compressed rows.
+bool isCompressed(const Pattern &pattern);
 
 /// Orders entry `i` of `lhs` against entry `j` of `rhs`: -1, 0 or 1.
 inline int compareEntries(const Levels &lhs, int64_t i, const Levels &rhs,

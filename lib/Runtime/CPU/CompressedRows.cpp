@@ -81,12 +81,16 @@ PatternRef makePattern(const CompressedRows &matrix) {
   return pattern;
 }
 
-const Levels &getLevels(CPUDevice &device, const Pattern &pattern) {
+bool isCompressed(const Pattern &pattern) {
   if (pattern.getDeviceKind() != DeviceKind::CPU)
     fail("a sparse tensor is on a GPU, but is used on the CPU");
-  const Levels &levels = static_cast<const CPUPattern &>(pattern).levels;
-  if (int(levels.size()) == pattern.getRank())
-    return levels;
+  return int(static_cast<const CPUPattern &>(pattern).levels.size()) !=
+         pattern.getRank();
+}
+
+const Levels &getLevels(CPUDevice &device, const Pattern &pattern) {
+  if (!isCompressed(pattern))
+    return static_cast<const CPUPattern &>(pattern).levels;
   return pattern.memoize<Levels>({},
                                  [&] { return expandRows(device, pattern); });
 }

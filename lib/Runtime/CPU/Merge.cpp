@@ -1,10 +1,10 @@
 //===- Merge.cpp - Comparing and combining two patterns -------------------===//
 
 #include "CPU/Algorithms.h"
-#include "CPU/CPUPattern.h"
+#include "CPU/CompressedRows.h"
 #include "SparseGrad/Runtime/Kernels/Pattern.h"
 
-#include <cstring>
+#include <atomic>
 
 namespace sgrad::runtime::cpu {
 namespace {
@@ -33,6 +33,36 @@ Array<int32_t> locate(CPUDevice &device, const Pattern &needles,
     }
   });
   return places;
+}
+
+template <typename T>
+bool areSame(CPUDevice &device, const Array<T> &lhs, const Array<T> &rhs) {
+  std::atomic<bool> differ = false;
+  device.parallelFor(lhs.size(), lhs.size(), [&](int64_t begin, int64_t end) {
+    if (!std::equal(&lhs[begin], &lhs[begin] + (end - begin), &rhs[begin]))
+      differ = true;
+  });
+  return !differ;
+}
+
+bool haveSameEntries(CPUDevice &device, const Pattern &lhs,
+                     const Pattern &rhs) {
+  if (&lhs == &rhs)
+    return true;
+  if (lhs.getShape() != rhs.getShape() ||
+      lhs.getNumEntries() != rhs.getNumEntries())
+    return false;
+  if (isCompressed(lhs) && isCompressed(rhs)) {
+    const CompressedRows &left = getCompressedRows(device, lhs),
+                         &right = getCompressedRows(device, rhs);
+    return areSame(device, left.offsets, right.offsets) &&
+           areSame(device, left.columns, right.columns);
+  }
+  const Levels &left = getLevels(device, lhs), &right = getLevels(device, rhs);
+  return std::equal(left.begin(), left.end(), right.begin(),
+                    [&](const Array<int64_t> &a, const Array<int64_t> &b) {
+                      return areSame(device, a, b);
+                    });
 }
 
 } // namespace
@@ -86,7 +116,7 @@ static PatternRef intersect(CPUDevice &device, const IntersectArgs &args) {
 
 static Buffer align(CPUDevice &device, const AlignArgs &args) {
   const Buffer &values = args.values;
-  if (&args.from == &args.to)
+  if (haveSameEntries(device, args.from, args.to))
     return values;
   Array<int32_t> places = locate(device, args.to, args.from);
   Shape shape = values.getShape();
@@ -106,17 +136,7 @@ static Buffer align(CPUDevice &device, const AlignArgs &args) {
 }
 
 static bool areEqual(CPUDevice &device, const AreEqualArgs &args) {
-  const Pattern &lhs = args.lhs;
-  const Pattern &rhs = args.rhs;
-  if (&lhs == &rhs)
-    return true;
-  const Levels &left = getLevels(device, lhs), &right = getLevels(device, rhs);
-  return lhs.getShape() == rhs.getShape() &&
-         lhs.getNumEntries() == rhs.getNumEntries() &&
-         std::equal(left.begin(), left.end(), right.begin(),
-                    [](const Array<int64_t> &a, const Array<int64_t> &b) {
-                      return std::equal(a.begin(), a.end(), b.begin());
-                    });
+  return haveSameEntries(device, args.lhs, args.rhs);
 }
 
 static const RegisterKernels<unite, intersect, align, areEqual> registration;
