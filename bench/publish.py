@@ -104,7 +104,14 @@ SUMMARY = [
         for channels in (16, 64, 128)
     ),
     Line("rulebook", "spconv", "rulebook", "vs spconv"),
-    Line("sparse U-Net step", "spconv or PyTorch", "unet", in_readme=True),
+    Line("sparse U-Net step", "spconv or PyTorch", "unet"),
+    Line("spconv models, forward", "spconv or PyTorch", "spconv-forward"),
+    Line(
+        "spconv models, training step",
+        "spconv or PyTorch",
+        "spconv-training",
+        in_readme=True,
+    ),
     Line("bias, activation and loss", TORCH, "chains"),
     Line("single dense ops", TORCH, "single-ops"),
     Line("dense convolution", TORCH, "dense-conv", in_readme=True),

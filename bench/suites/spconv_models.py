@@ -13,7 +13,7 @@ from typing import Any
 import inputs
 import numpy as np
 import torch
-from harness import PROGRAMS, ROOT, Array, Bench, check
+from harness import PROGRAMS, ROOT, Array, Bench, BenchError, check
 from peers.convolution import on_one_thread, with_gather_gemm
 from tables import OURS, Figure, Table
 
@@ -101,11 +101,12 @@ def compare(
     ours = steps[OURS](clouds[0])
     for peer in list(steps)[1:]:
         theirs = on_one_thread(partial(steps[peer], clouds[0]))
-        # Rounding flips a few of the millions of ReLUs, which the gradient shows.
-        for pair, tolerance in zip(
-            zip(ours, theirs, strict=True), (1e-3, 1e-2), strict=False
-        ):
-            check(f"{case} on {peer}", *pair, tolerance)
+        check(f"{case} on {peer}", ours[0], theirs[0], 1e-3)
+        # Rounding flips a few of the millions of ReLUs, and each moves a few
+        # elements of the gradient by percents. So that is judged by its norm.
+        for found, expected in zip(ours[1:], theirs[1:], strict=True):
+            if not (found - expected).norm() <= 1e-2 * expected.norm():
+                raise BenchError(f"{case}: the gradient differs from {peer}'s")
 
     def on_new_clouds(function: Callable[[list[Any]], Any]) -> Callable[[], float]:
         def time_round() -> float:
