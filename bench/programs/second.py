@@ -19,8 +19,12 @@ def keep(inputs: int, outputs: int, level: int) -> spconv.SparseSequential:
     )
 
 
-def shrink(inputs: int, outputs: int, *window: Any) -> spconv.SparseSequential:
-    return block(spconv.SparseConv3d(inputs, outputs, *window, bias=False))
+def shrink(
+    inputs: int, outputs: int, size: Any, stride: Any, padding: Any
+) -> spconv.SparseSequential:
+    return block(
+        spconv.SparseConv3d(inputs, outputs, size, stride, padding, bias=False)
+    )
 
 
 class Backbone(nn.Module):

@@ -93,7 +93,7 @@ def compare(
     step: Callable[[Any, list[Any]], list[Any]],
     clouds: list[list[Any]],
 ) -> None:
-    steps = {
+    steps: dict[str, Callable[[list[Any]], list[Any]]] = {
         OURS: partial(step, create(name)),
         "spconv": partial(step, create(name, "spconv.pytorch")),
         "gather-GEMM": with_gather_gemm(partial(step, create(name, "spconv.pytorch"))),

@@ -34,7 +34,7 @@ def compare(bench: Bench, table: Table, case: str, size: int) -> None:
 
     def theirs() -> Any:
         optimizer.zero_grad()
-        F.mse_loss(embedding(rows), targets).backward()  # type: ignore[no-untyped-call]
+        F.mse_loss(embedding(rows), targets).backward()
         optimizer.step()
         return embedding.weight.detach()
 

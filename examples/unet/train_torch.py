@@ -25,7 +25,8 @@ def describe_relief(points: Floats) -> Floats:
     """Each point's height among its nearest neighbours in plan. Ground differs from
     grass by far less than a voxel, so the scale is logarithmic."""
     count = min(25, len(points))
-    _, nearest = KDTree(points[:, :2]).query(points[:, :2], list(range(1, count + 1)))
+    plan = points[:, :2]
+    nearest = np.asarray(KDTree(plan).query(plan, list(range(1, count + 1)))[1])
     columns = []
     for reach in (4, 9, 25):
         drops = points[:, 2:] - points[nearest[:, :reach], 2]

@@ -45,7 +45,7 @@ class Window(NamedTuple):
         return Window(kind, *(tuple(numbers[k * ndim :][:ndim]) for k in range(5)))
 
     def flatten(self) -> list[int]:
-        return [number for numbers in self[1:] for number in numbers]  # type: ignore[misc]
+        return [number for numbers in self[1:] for number in numbers]
 
     def is_pointwise(self) -> bool:
         """Whether it joins each site with itself alone."""

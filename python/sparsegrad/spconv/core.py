@@ -163,7 +163,7 @@ class SparseConvTensor(_HoldsSites):
         return self.replace_feature(self.features + self._align(other))
 
     def __radd__(self, other: torch.Tensor) -> "SparseConvTensor":
-        return self + other
+        return self.__add__(other)
 
     def __iadd__(self, other: "SparseConvTensor | torch.Tensor") -> "SparseConvTensor":
         self._features += self._align(other)
