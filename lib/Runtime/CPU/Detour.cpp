@@ -62,6 +62,7 @@ Route visitByTiles(CPUDevice &device, const RowPlan &plan,
   device.forEach(numBlocks, 8.0 * plan.numEntries / numBlocks, cutBlock);
 
   std::vector<int32_t> firsts;
+  firsts.reserve(numBlocks);
   int64_t total = 0;
   for (const std::vector<Segment> &pieces : blocks)
     firsts.push_back(int32_t(std::exchange(total, total + pieces.size())));
