@@ -106,16 +106,12 @@ protected:
 
   /// From `groups` times `in` channels to `groups` times `out`.
   void checkConvolution(int64_t groups, int64_t in, int64_t out, bool reversed,
-                        bool withInfinity = false, bool withZeros = false) {
+                        bool withInfinity = false) {
     auto numOutputs = int64_t(outputs.size());
     Dense x = randomDense({reversed ? numOutputs : numInputs, groups * in});
     Dense cotangent =
         randomDense({reversed ? numInputs : numOutputs, groups * out});
     Dense kernel = randomDense(concat(tapShape, {in, groups * out}));
-    for (Dense *rows : {&x, &cotangent})
-      for (int64_t i = 0; withZeros && i < rows->size(); ++i)
-        if ((*rows)[i] < 0.5 || i % 500 < 150)
-          (*rows)[i] = 0;
     if (withInfinity)
       x[0] = cotangent[0] = x[x.size() - 1] = kernel[in * groups * out - 1] =
           kInfinity;
@@ -207,19 +203,6 @@ TEST_F(SparseConvTest, KeepsInfinityToItsNeighbours) {
     for (bool reversed : {false, true})
       checkConvolution(sizes[0], sizes[1], sizes[2], reversed,
                        /*withInfinity=*/true);
-}
-
-TEST_F(SparseConvTest, HandlesFeaturesThatAreMostlyZero) {
-  const Shape channels[] = {{32, 32}, {64, 48}, {37, 96}, {70, 128}, {192, 24}};
-  for (const SiteWindow &window : {kSubmanifold, kHalving}) {
-    prepareRandom(window, 70);
-    for (const Shape &sizes : channels) {
-      SCOPED_TRACE(formatShape(sizes));
-      for (bool withInfinity : {false, true})
-        checkConvolution(1, sizes[0], sizes[1], !window.submanifold,
-                         withInfinity, /*withZeros=*/true);
-    }
-  }
 }
 
 TEST_F(SparseConvTest, SharesTheSearch) {

@@ -15,7 +15,7 @@
 #define HWY_TARGET_INCLUDE "CPU/SparseConv.cpp"
 #include <hwy/foreach_target.h>
 
-#include "CPU/SparseConvZeros-inl.h"
+#include "CPU/Simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sgrad::runtime::cpu::HWY_NAMESPACE {
@@ -34,23 +34,14 @@ public:
         isDepthwise(in == 1 && out == 1),
         paddedOut(isDepthwise ? 1 : divideCeil(out, kWidth) * kWidth) {}
 
-  /// Makes `run` skip the zeros of x, with panels of `vectors`.
-  void skipZeros(int64_t vectors, int64_t rows) {
-    skippingVectors = vectors;
-    numMasks = rows;
-    masks = device.allocateArray<uint32_t>(divideCeil(in, kMaskBits) * rows);
-    device.parallelFor(rows, double(rows) * in,
-                       [&](int64_t begin, int64_t end) { mark(begin, end); });
-  }
-
   void run(const T *kernel, bool adjoint) {
     depthwiseWeights = kernel;
     if (!isDepthwise)
       packed = pack(kernel, adjoint);
 
-    int64_t tileRows = std::clamp<int64_t>((knob("TILE", 256) << 10) /
-                                               (groups * paddedOut * sizeof(A)),
-                                           kMinTileRows, kMaxTileRows);
+    int64_t tileRows =
+        std::clamp<int64_t>(kTileBytes / (groups * paddedOut * sizeof(A)),
+                            kMinTileRows, kMaxTileRows);
     int64_t threads = device.getNumThreads();
     int64_t tiles = divideCeil(numRows, tileRows * threads) * threads;
     tileRows = std::max(divideCeil(numRows, tiles), kMinTileRows);
@@ -74,8 +65,6 @@ private:
 
   /// In vectors, of the panel that starts at output channel `start`.
   int64_t getPanelVectors(int64_t start) const {
-    if (skippingVectors)
-      return skippingVectors;
     int64_t left = (paddedOut - start) / kWidth;
     return left >= kMaxVectors ? kMaxVectors : std::min<int64_t>(left, 2);
   }
@@ -98,26 +87,6 @@ private:
       }
     });
     return panels;
-  }
-
-  void mark(int64_t begin, int64_t end) const {
-    D d;
-    for (int64_t i = begin; i < end; ++i) {
-      for (int64_t first = 0; first < in; first += kMaskBits) {
-        const T *row = x + i * in + first;
-        int64_t count = std::min(kMaskBits, in - first), c = 0;
-        uint32_t mask = 0;
-        for (; c + kWidth <= count; c += kWidth) {
-          uint8_t bits[8] = {};
-          auto isZero = hn::Eq(loadWidened(d, row + c), hn::Zero(d));
-          hn::StoreMaskBits(d, hn::Not(isZero), bits);
-          mask |= uint32_t(bits[0] | bits[1] << 8) << c;
-        }
-        for (; c < count; ++c)
-          mask |= uint32_t(row[c] != 0) << c;
-        masks[first / kMaskBits * numMasks + i] = mask;
-      }
-    }
   }
 
   void runTiles(int64_t begin, int64_t end, int64_t tileRows) {
@@ -155,8 +124,6 @@ private:
         cursor += pairs.count;
         if (isDepthwise)
           addDepthwise(pairs, depthwiseWeights + tap * groups, tile);
-        else if (skippingVectors)
-          addNonzeros(pairs, packed.data() + tap * stride * in, tile);
         else
           addTap(pairs, packed.data() + tap * stride * in, tile);
       };
@@ -195,48 +162,10 @@ private:
     }
   }
 
-  void addNonzeros(TapPairs pairs, const A *matrix, Tile tile) const {
-    dispatchPanel(skippingVectors, [&](auto vectors) {
-      for (int64_t begin = 0; begin < pairs.count; begin += skipBlock)
-        for (int64_t start = 0; start < out; start += vectors * kWidth) {
-          for (int64_t c = 0; c < in; c += kMaskBits) {
-            Tile part{tile.data + start, tile.firstRow, tile.stride,
-                      tile.isBlank && !c};
-            addMasked<vectors>(
-                pairs, begin, std::min(pairs.count, begin + skipBlock),
-                {x + c, in, kMaskBits}, &masks[c / kMaskBits * numMasks],
-                matrix + start * in + c * vectors * kWidth, part);
-          }
-        }
-    });
-  }
-
-  template <int kVectors>
-  HWY_NOINLINE static void addMasked(TapPairs pairs, int64_t begin, int64_t end,
-                                     Features x, const uint32_t *masks,
-                                     const A *panel, Tile tile) {
-    constexpr int64_t kAhead = 3;
-    auto getTarget = [&](int64_t i) {
-      return tile.data + (pairs.to[i] - tile.firstRow) * tile.stride;
-    };
-    for (int64_t i = begin; i < end; ++i) {
-      if (i + kAhead < pairs.count) {
-        prefetchRow(x.data + pairs.from[i + kAhead] * x.stride, kMaskBits);
-        __builtin_prefetch(masks + pairs.from[i + kAhead]);
-      }
-      prefetchRow(getTarget(i), kVectors * kWidth);
-      const T *row = x.data + pairs.from[i] * x.stride;
-      addTerms<kVectors>(
-          masks[pairs.from[i]], [=](uint64_t c) { return row[c]; },
-          [=](uint64_t c) { return panel + c * kVectors * kWidth; },
-          getTarget(i), tile.isBlank);
-    }
-  }
-
   void addTap(TapPairs pairs, const A *matrices, Tile tile) const {
     // With one panel there is nothing to block for.
     bool isNarrow = groups == 1 && paddedOut <= 2 * kWidth;
-    int64_t step = isNarrow ? pairs.count : blockPairs;
+    int64_t step = isNarrow ? pairs.count : kBlockPairs;
     for (int64_t begin = 0; begin < pairs.count; begin += step) {
       int64_t end = std::min(begin + step, pairs.count);
       for (int64_t group = 0; group < groups; ++group) {
@@ -332,10 +261,6 @@ private:
   const int64_t paddedOut;
   const T *depthwiseWeights = nullptr;
   Array<A> packed;
-  int64_t skipBlock = knob("SB", 4096), blockPairs = knob("BP", 24); // KNOB
-  /// If zeros are skipped, `masks` is [channels / kMaskBits, the rows of x].
-  int64_t skippingVectors = 0, numMasks = 0;
-  Array<uint32_t> masks;
 };
 
 void convolve(CPUDevice &device, const std::vector<TapPairs> &taps,
@@ -343,13 +268,8 @@ void convolve(CPUDevice &device, const std::vector<TapPairs> &taps,
               bool adjoint, const Buffer &result) {
   dispatchFloat(x.getElement(), [&](auto zero) {
     using T = decltype(zero);
-    Convolution<T> convolution(device, taps, x, groups, result);
-    if (groups == 1)
-      if (int64_t vectors =
-              chooseSkippingPanel<T>(device, x, kernel, result.getSize(1),
-                                     std::min(kMaskBits, x.getSize(1))))
-        convolution.skipZeros(vectors, x.getSize(0));
-    convolution.run(kernel.getData<T>(), adjoint);
+    Convolution<T>(device, taps, x, groups, result)
+        .run(kernel.getData<T>(), adjoint);
   });
 }
 

@@ -17,7 +17,7 @@
 #define HWY_TARGET_INCLUDE "CPU/SparseConvKernelGrad.cpp"
 #include <hwy/foreach_target.h>
 
-#include "CPU/SparseConvZeros-inl.h"
+#include "CPU/Simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sgrad::runtime::cpu::HWY_NAMESPACE {
@@ -34,10 +34,7 @@ public:
         groups(groups), in(x.getSize(1) / groups),
         out(cotangent.getSize(1) / groups), isDepthwise(in == 1 && out == 1),
         paddedIn(isDepthwise ? 1 : divideCeil(in, kInPanel) * kInPanel),
-        paddedOut(isDepthwise ? 1 : divideCeil(out, kOutPanel) * kOutPanel),
-        skippingVectors(groups == 1 ? chooseSkippingPanel<T>(
-                                          device, x, cotangent, out, kMaskBits)
-                                    : 0) {}
+        paddedOut(isDepthwise ? 1 : divideCeil(out, kOutPanel) * kOutPanel) {}
 
   void run(const std::vector<TapPairs> &taps, T *result) {
     int64_t numPairs = countPairs(taps);
@@ -81,7 +78,6 @@ public:
 
 private:
   using D = hn::ScalableTag<A>;
-  using Mask = hwy::MakeUnsigned<A>;
   static constexpr int64_t kWidth = kLanes<D>;
   static constexpr int64_t kInPanel = 16, kOutPanel = 2 * kWidth;
   static constexpr int64_t kBlockPairs = 64;
@@ -89,10 +85,6 @@ private:
 
   void sumRun(TapPairs pairs, A *scratch, A *sums) const {
     std::fill_n(sums, groups * paddedIn * paddedOut, A(0));
-    if (skippingVectors)
-      return dispatchPanel(skippingVectors, [&](auto vectors) {
-        addNonzeros<vectors>(pairs, sums);
-      });
     for (int64_t i = 0; i < pairs.count; i += kBlockPairs) {
       TapPairs block{pairs.from + i, pairs.to + i,
                      std::min(kBlockPairs, pairs.count - i)};
@@ -102,58 +94,6 @@ private:
       else
         for (int64_t group = 0; group < groups; ++group)
           addBlock(block, ahead, group, scratch, sums);
-    }
-  }
-
-  /// A mask lists the pairs of a block in which one channel of x is not zero.
-  template <int kVectors>
-  HWY_NOINLINE void addNonzeros(TapPairs pairs, A *sums) const {
-    constexpr int64_t kPanel = kVectors * kWidth;
-    const int64_t in = this->in, out = this->out;
-    std::vector<Mask> masks(in);
-    const T *left[kMaskBits], *right[kMaskBits];
-    for (int64_t i = 0; i < pairs.count; i += kMaskBits) {
-      int64_t count = std::min(kMaskBits, pairs.count - i);
-      int64_t ahead = std::min(kMaskBits, pairs.count - i - count);
-      for (int64_t k = 0; k < count; ++k)
-        left[k] = x + pairs.from[i + k] * in;
-      mark(left, count, masks.data());
-      for (int64_t o = 0; o < out; o += kPanel) {
-        for (int64_t k = 0; k < count; ++k)
-          right[k] = cotangent + pairs.to[i + k] * out + o;
-        for (int64_t c = 0; c < in; ++c) {
-          if (int64_t next = i + count + in - 1 - c; in - c <= ahead) {
-            prefetchRow(cotangent + pairs.to[next] * out + o, kPanel);
-            if (o + kPanel == out)
-              prefetchRow(x + pairs.from[next] * in, in);
-          }
-          addTerms<kVectors>(
-              masks[c], [&](uint64_t k) { return left[k][c]; },
-              [&](uint64_t k) { return right[k]; }, sums + c * out + o,
-              /*isBlank=*/false);
-        }
-      }
-    }
-  }
-
-  void mark(const T *const *rows, int64_t count, Mask *masks) const {
-    D d;
-    hn::RebindToUnsigned<D> bits;
-    int64_t c = 0;
-    for (; c + kWidth <= in; c += kWidth) {
-      auto mask = hn::Zero(bits);
-      for (int64_t k = count; k--;) {
-        auto isZero = hn::Eq(loadWidened(d, rows[k] + c), hn::Zero(d));
-        mask = hn::Sub(hn::Add(mask, mask),
-                       hn::BitCast(bits, hn::VecFromMask(d, isZero)));
-      }
-      auto all = hn::Set(bits, Mask((uint64_t(1) << count) - 1));
-      hn::StoreU(hn::Xor(mask, all), bits, masks + c);
-    }
-    for (; c < in; ++c) {
-      masks[c] = 0;
-      for (int64_t k = 0; k < count; ++k)
-        masks[c] |= Mask(rows[k][c] != 0) << k;
     }
   }
 
@@ -307,8 +247,6 @@ private:
   const int64_t groups, in, out;
   const bool isDepthwise;
   const int64_t paddedIn, paddedOut;
-  /// In a panel if zeros are skipped, and otherwise 0.
-  const int64_t skippingVectors;
 };
 
 void sumOuterProducts(CPUDevice &device, const std::vector<TapPairs> &taps,
