@@ -98,6 +98,7 @@ struct Tile {
       at += step;
       right += kWidth;
     };
+    // NOLINTNEXTLINE(bugprone-infinite-loop): addTerm advances `at`.
     for (const int64_t end = (depth - depth % kChains) * step; at != end;) {
       SGRAD_UNROLL for (int chain = 0; chain < kChains; ++chain) addTerm(chain);
     }

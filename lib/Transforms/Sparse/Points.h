@@ -62,7 +62,7 @@ public:
   /// Each pair of points that agree in the loops that both have.
   Points join(const Points &lhs, const Points &rhs) const;
   /// Each point, with every value of those of `loops` that it lacks.
-  Points extend(Points points, llvm::ArrayRef<unsigned> loops) const;
+  Points extend(const Points &points, llvm::ArrayRef<unsigned> loops) const;
   /// The two have the same loops, in any order.
   Points unite(const Points &lhs, const Points &rhs) const;
 
