@@ -9,9 +9,8 @@ using namespace mlir;
 
 namespace sgrad {
 
-rt::ReadOp findRowPick(Operation *access) {
-  auto read = dyn_cast<rt::ReadOp>(access);
-  if (!read || read.getIndices().size() < 2)
+static rt::ReadOp findPick(rt::ReadOp read) {
+  if (read.getIndices().empty())
     return nullptr;
   Value row = read.getIndices().front();
   while (auto conversion = row.getDefiningOp<arith::IndexCastOp>())
@@ -19,11 +18,18 @@ rt::ReadOp findRowPick(Operation *access) {
   return row.getDefiningOp<rt::ReadOp>();
 }
 
+rt::ReadOp findRowPick(Operation *access) {
+  auto read = dyn_cast<rt::ReadOp>(access);
+  return read && read.getIndices().size() > 1 ? findPick(read) : nullptr;
+}
+
 RowPrefetcher::RowPrefetcher(Emitter &b, linalg::LinalgOp op,
                              function_ref<bool(Value)> isCounter) {
   DenseSet<std::pair<Value, Value>> seen;
   for (rt::ReadOp read : collect<rt::ReadOp>(op)) {
-    rt::ReadOp pick = findRowPick(read);
+    // In a loop over a node's edges, each edge's own scalar is far away too.
+    rt::ReadOp pick = isa<scf::ForOp>(read->getParentOp()) ? findPick(read)
+                                                           : findRowPick(read);
     if (!pick ||
         pick->getParentOfType<scf::IfOp>() !=
             op->getParentOfType<scf::IfOp>() ||

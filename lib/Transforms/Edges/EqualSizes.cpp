@@ -3,6 +3,7 @@
 #include "EqualSizes.h"
 #include "PassSupport.h"
 
+#include "SparseGrad/Dialect/Rt/PatternOps.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 using namespace mlir;
@@ -10,10 +11,15 @@ using namespace mlir;
 namespace sgrad {
 
 EqualSizes::Key EqualSizes::getKey(Value size) {
+  // A pattern stands for the length of each list of its coordinates.
+  if (auto entries = size.getDefiningOp<rt::NumEntriesOp>())
+    return {entries.getPattern(), 0};
   auto dim = size.getDefiningOp<tensor::DimOp>();
-  if (dim && dim.getConstantIndex())
-    return {dim.getSource(), *dim.getConstantIndex()};
-  return {size, -1};
+  if (!dim || !dim.getConstantIndex())
+    return {size, -1};
+  if (auto list = dim.getSource().getDefiningOp<rt::CoordinatesOp>())
+    return {list.getPattern(), 0};
+  return {dim.getSource(), *dim.getConstantIndex()};
 }
 
 void EqualSizes::learnFrom(Operation *op) {

@@ -172,7 +172,8 @@ Points PointAlgebra::join(const Points &lhs, const Points &rhs) const {
   return {buildPattern(b, coordinates, getSizes(loops)).first, loops};
 }
 
-Points PointAlgebra::extend(const Points &points, ArrayRef<unsigned> loops) const {
+Points PointAlgebra::extend(const Points &points,
+                            ArrayRef<unsigned> loops) const {
   LoopList missing = getOthers(loops, points.loops);
   if (missing.empty())
     return {points.pattern, points.loops};
