@@ -1,6 +1,7 @@
 """A graph attention layer and its gradients, beside PyTorch Geometric's GATConv."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from itertools import accumulate
 from string import Template
@@ -49,9 +50,13 @@ def compare(
 
     def verify(ours: Run, theirs: Any) -> None:
         check_outputs(ours, "result0", [theirs[0].reshape(nodes, heads, width)])
-        check_outputs(ours, "grad1 grad2 grad3 grad4", arrange(*theirs[1:]), 1e-3)
 
     def peers(ours: Run) -> Peers:
+        # In f32, PyG can round a score to the other side of the leaky ReLU's kink.
+        exact, wide = deepcopy(layer).double(), x.detach().double().requires_grad_()
+        wanted = (wide, exact.lin.weight, exact.att_src, exact.att_dst)
+        gradients = torch.autograd.grad(exact(wide, edges), wanted, g.double())
+        check_outputs(ours, "grad1 grad2 grad3 grad4", arrange(*gradients), 1e-3)
         return {m: bench.peer(f, partial(verify, ours)) for m, f in steps.items()}
 
     mask = np.ones((matrix.nnz, heads), np.float32)
