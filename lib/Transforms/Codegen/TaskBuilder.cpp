@@ -73,14 +73,23 @@ void FlatBuffer::store(Emitter &b, Exprs indices, Value value) const {
 // Loops
 //===----------------------------------------------------------------------===//
 
-static void forbidUnrolling(scf::ForOp loop) {
+/// Leaves a loop of `trips` iterations to the vectoriser.
+static void forbidUnrolling(scf::ForOp loop, int64_t trips) {
   MLIRContext *context = loop.getContext();
+  // As one vector, however many registers that takes, the loop disappears.
+  constexpr int64_t kMaxVector = 32;
+  LLVM::LoopVectorizeAttr vectorize;
+  if (!loop.getNumResults() && trips <= kMaxVector &&
+      llvm::isPowerOf2_64(trips))
+    vectorize = LLVM::LoopVectorizeAttr::get(
+        context, {}, {}, {}, Builder(context).getI32IntegerAttr(trips), {}, {},
+        {});
   auto unroll = LLVM::LoopUnrollAttr::get(
       context, /*disable=*/BoolAttr::get(context, true), {}, {}, {}, {}, {},
       {});
   loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
-                                       context, {}, {}, {}, unroll, {}, {}, {},
-                                       {}, {}, {}, {}, {}, {}, {}, {}));
+                                       context, {}, vectorize, {}, unroll, {},
+                                       {}, {}, {}, {}, {}, {}, {}, {}, {}, {}));
 }
 
 Values TaskBuilder::fold(ArrayRef<Range> ranges, Sizes indices,
@@ -96,7 +105,7 @@ Values TaskBuilder::fold(ArrayRef<Range> ranges, Sizes indices,
   constexpr int64_t kMinVector = 4;
   if (keepsShortLoops && ranges.size() == 1 &&
       ranges[0].end.getInteger() >= kMinVector)
-    forbidUnrolling(loop);
+    forbidUnrolling(loop, *ranges[0].end.getInteger());
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(loop.getBody());
   indices.push_back(b.wrap(loop.getInductionVar()));
