@@ -15,7 +15,8 @@ import sparsegrad.torch  # noqa: E402
 from pyg_layers import LAYERS, make_graph  # noqa: E402
 from torch.utils._pytree import tree_leaves  # noqa: E402
 
-SAMPLE = "CGConv EdgeConv GATConv GCNConv GINEConv HypergraphConv PNAConv SAGEConv TransformerConv"
+SAMPLE = """CGConv EdgeConv GATConv GCNConv GINEConv HypergraphConv PNAConv PPFConv
+RGATConv SAGEConv TransformerConv"""
 EXAMPLES = Path(__file__).parents[2] / "examples/pyg"
 
 

@@ -32,6 +32,12 @@ static Expr share(const Point &p, Expr loses) {
   return select(loses, 0, select(p.a == p.b, p.g * 0.5, p.g));
 }
 
+/// Of an angle. As in PyTorch, it is zero at the origin.
+static Expr turn(const Point &p) {
+  Expr square = p.a * p.a + p.b * p.b;
+  return p.g * (p.index == 0 ? p.b : -p.a) / select(square == 0, 1, square);
+}
+
 static Expr gaussian(Expr x) { return exp(-x * x) * (2 * numbers::inv_sqrtpi); }
 
 #define RULE(Op, formula)                                                      \
@@ -59,8 +65,7 @@ static const llvm::StringMap<Formula> &getFormulas() {
       RULE(math::AsinOp, p.g / sqrt((1 - p.a) * (1 + p.a))),
       RULE(math::AsinhOp, p.g / sqrt(p.a * p.a + 1)),
       RULE(math::AtanOp, p.g / (p.a * p.a + 1)),
-      RULE(math::Atan2Op,
-           p.g * (p.index == 0 ? p.b : -p.a) / (p.a * p.a + p.b * p.b)),
+      RULE(math::Atan2Op, turn(p)),
       RULE(math::AtanhOp, p.g / ((1 - p.a) * (1 + p.a))),
       RULE(math::CbrtOp, p.g / (3 * p.y * p.y)),
       RULE(math::ClampFOp, select(p.index == 0   ? p.a >= p.b && p.a <= p.c

@@ -49,6 +49,9 @@ def is_opaque(node: fx.Node) -> bool:
     """Whether `node` may have a backward pass of its own."""
     if node.op != "call_function":
         return bool(node.op == "call_module")
+    # PyG puts plain wrappers in place of torch.index_select and torch.select.
+    if _get_module(node) == "torch_geometric.hash_tensor":
+        return False
     return (
         isinstance(node.target, torch._ops.HigherOrderOperator)
         or _get_module(node).split(".")[0] not in _TRANSPARENT
