@@ -1,5 +1,6 @@
 """Unmodified PyG models under the torch.compile backend, beside eager and Inductor."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -197,6 +198,8 @@ def time_compiler(name: str) -> float:
     import sparsegrad.torch
     from sparsegrad._program import Program
 
+    # A collection of PyTorch's objects takes 0.3 s, wherever it happens to fall.
+    gc.disable()
     spent = []
 
     def watch(owner: Any, attribute: str) -> None:
