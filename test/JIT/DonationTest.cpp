@@ -35,8 +35,7 @@ TEST(DonationTest, OverwritesOnlyUnsharedStorageInCpp) {
   const auto *data = x.values.getData<float>();
   EXPECT_EQ(call("square", {x}).values.getData<float>()[0], 9);
   {
-    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): A second
-    // owner.
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
     Tensor other = x;
     EXPECT_EQ(call("square", {donate(x)}).values.getData<float>()[0], 9);
     EXPECT_EQ(other.values.getData<float>()[0], 3);
