@@ -4,8 +4,6 @@
 #include "CPU/CompressedRows.h"
 #include "SparseGrad/Runtime/Kernels/Pattern.h"
 
-#include <atomic>
-
 namespace sgrad::runtime::cpu {
 namespace {
 
@@ -37,12 +35,10 @@ Array<int32_t> locate(CPUDevice &device, const Pattern &needles,
 
 template <typename T>
 bool areSame(CPUDevice &device, const Array<T> &lhs, const Array<T> &rhs) {
-  std::atomic<bool> differ = false;
-  device.parallelFor(lhs.size(), lhs.size(), [&](int64_t begin, int64_t end) {
-    if (!std::equal(&lhs[begin], &lhs[begin] + (end - begin), &rhs[begin]))
-      differ = true;
-  });
-  return !differ;
+  auto differs = [left = lhs.data(), right = rhs.data()](int64_t i) {
+    return left[i] != right[i];
+  };
+  return findFirst(device, lhs.size(), differs) < 0;
 }
 
 bool haveSameEntries(CPUDevice &device, const Pattern &lhs,
