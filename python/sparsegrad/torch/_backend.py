@@ -18,7 +18,14 @@ from ._trace import get_example, needs_gradient, trace
 from ._values import Unsupported
 
 # Whose functions do nothing that a trace of their ATen ops would lose.
-_TRANSPARENT = ("torch", "_operator", "math", "builtins")
+_TRANSPARENT = (
+    "torch.",
+    "_operator.",
+    "math.",
+    "builtins.",
+    # Its wrappers take the place of torch.index_select and torch.select.
+    "torch_geometric.hash_tensor.",
+)
 # These change how autograd treats the nodes around them.
 _TRANSFORMS = (
     "torch._C._functorch",
@@ -49,13 +56,9 @@ def is_opaque(node: fx.Node) -> bool:
     """Whether `node` may have a backward pass of its own."""
     if node.op != "call_function":
         return bool(node.op == "call_module")
-    # PyG puts plain wrappers in place of torch.index_select and torch.select.
-    if _get_module(node) == "torch_geometric.hash_tensor":
-        return False
-    return (
-        isinstance(node.target, torch._ops.HigherOrderOperator)
-        or _get_module(node).split(".")[0] not in _TRANSPARENT
-    )
+    return isinstance(
+        node.target, torch._ops.HigherOrderOperator
+    ) or not f"{_get_module(node)}.".startswith(_TRANSPARENT)
 
 
 def _overlap(arguments: Sequence[Any], mutated: list[int]) -> bool:
