@@ -43,6 +43,38 @@ static void detachOutputs(GenericOp op) {
   }
 }
 
+/// The gradient of a sum that keeps its dimension is a reduction over one term.
+/// Returns such an op as an elementwise one, and any other as it is.
+static GenericOp dropUnitReductions(RewriterBase &rewriter, GenericOp op) {
+  SmallVector<unsigned> reduced;
+  op.getReductionDims(reduced);
+  SmallVector<int64_t> sizes = op.getStaticLoopRanges();
+  if (reduced.empty() || op.getNumResults() != 1 || op.hasIndexSemantics() ||
+      llvm::any_of(reduced, [&](unsigned dim) { return sizes[dim] != 1; }))
+    return op;
+  llvm::SmallBitVector dropped(op.getNumLoops());
+  for (unsigned dim : reduced)
+    dropped.set(dim);
+  auto maps =
+      llvm::map_to_vector(op.getIndexingMapsArray(), [&](AffineMap map) {
+        return projectDims(map, dropped, /*compressDimsFlag=*/true);
+      });
+  if (!maps.back().isPermutation())
+    return op;
+
+  // The initial value becomes an input, through which a fill can fuse.
+  maps.push_back(AffineMap(maps.back()));
+  rewriter.setInsertionPoint(op);
+  auto result = GenericOp::create(
+      rewriter, op.getLoc(), op.getResultTypes(), op.getOperands(),
+      op.getOutputs(), maps,
+      SmallVector(maps.back().getNumDims(), utils::IteratorType::parallel));
+  result.getRegion().takeBody(op.getRegion());
+  result.getBody()->addArgument(getElementType(op.getResult(0)), op.getLoc());
+  rewriter.replaceOp(op, result);
+  return result;
+}
+
 static GenericOp tidy(RewriterBase &rewriter, GenericOp op) {
   rewriter.setInsertionPoint(op);
   return linalg::deduplicateOperandsAndRemoveDeadResults(rewriter, op,
@@ -135,6 +167,7 @@ struct FuseElementwisePass
     // A fusion erases only the op in hand and earlier ones.
     IRRewriter rewriter(function);
     for (GenericOp op : collect<GenericOp>(function)) {
+      op = dropUnitReductions(rewriter, op);
       detachOutputs(op);
       op = tidy(rewriter, op);
       while (GenericOp fused = fuseOneProducer(rewriter, op))

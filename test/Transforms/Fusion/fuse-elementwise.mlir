@@ -54,3 +54,18 @@ func.func @residual_block(%x: !v, %c: !c) -> !v {
   %3 = sgrad.relu %2 : (!v) -> !v
   return %3 : !v
 }
+
+// The gradient of a sum that keeps its dimension is a broadcast, which fuses.
+// CHECK-LABEL: @kept_dimension
+// CHECK: linalg.generic
+// CHECK-NOT: "reduction"
+// CHECK: return
+func.func private @row_sums(%x: !x) -> tensor<64x1xf32> {
+  %0 = sgrad.square %x : (!x) -> !x
+  %1 = sgrad.sum %0 {dims = array<i64: 1>, keep_dims = true} : (!x) -> tensor<64x1xf32>
+  return %1 : tensor<64x1xf32>
+}
+func.func @kept_dimension(%x: !x, %g: tensor<64x1xf32>) -> !x {
+  %y, %dx = sgrad.vjp @row_sums(%x), %g {wrt = array<i64: 0>} : (!x, tensor<64x1xf32>) -> (tensor<64x1xf32>, !x)
+  return %dx : !x
+}
