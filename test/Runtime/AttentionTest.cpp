@@ -137,7 +137,7 @@ protected:
 TEST_F(AttentionTest, HeadsAndWidths) {
   Entries entries = randomEntries({13, 9}, 40);
   for (const Shape &heads : {Shape{}, {2}, {7}, {8}, {2, 6}})
-    for (int64_t width : {1, 3, 8, 20, 77}) {
+    for (int64_t width : {1, 3, 8, 20, 77, 96, 192}) {
       check(draw({13, 9}, entries, heads, {}, width));
       check(draw({13, 9}, entries, heads, {width + 1}, width));
     }
@@ -153,6 +153,15 @@ TEST_F(AttentionTest, LongRowsAndColumnsWithDropout) {
         in.options.seed = -77;
         check(in, kFloats[heads == 3]);
       }
+}
+
+TEST_F(AttentionTest, WideValuesOnLongRowsWithLargeScores) {
+  Entries entries = randomEntriesWithHubs({600, 700}, 900);
+  Operands in = draw({600, 700}, entries, {2}, {}, 64);
+  in.options.dropout = 0.375;
+  for (int64_t i = 0; i < in.query.size(); i += 3)
+    in.query[i] += 32;
+  check(in);
 }
 
 TEST_F(AttentionTest, Batches) {

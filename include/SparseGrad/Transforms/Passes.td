@@ -162,7 +162,7 @@ def SinkMasksPass : Sgrad_FunctionPass<"sink-masks"> {
 def FuseAttentionPass : Sgrad_FunctionPass<"fuse-attention"> {
   let summary = "Replaces the steps of sparse attention by one op";
   let description = [{
-    `sgrad.attention` stores nothing for each entry, forward or backward, where
+    The memory of `sgrad.attention` grows with the nodes and not the entries, where
     the separate steps store the scores and the weights. The scores may be dot
     products, or sums of a row's and a column's number, with a constant scale and
     one `leaky_relu`. The weights may pass through `dropout`. It runs after

@@ -124,6 +124,8 @@ public:
       score(get(problem.query), get(problem.key));
       recomputeWeights(window.rows, get(problem.value));
       window.reduce(own + kNormalizer * heads, stride, weights, 0, kAdd);
+      multiply(slopes, weights);
+      drawDropout();
       window.dot(terms, cotangent, get(problem.value), width);
       differentiateScores(window.rows);
       sumScoreGradients(get(problem.gradients.queryGradient), get(problem.key));
@@ -131,13 +133,43 @@ public:
     for (int64_t row = begin; row < end; ++row) {
       A *normalizers = statistics + row * stride + kNormalizer * heads;
       for (int64_t h = 0; h < heads; ++h)
-        normalizers[h] = A(1) / (normalizers[h] == 0 ? A(1) : normalizers[h]);
+        normalizers[h] = invert(normalizers[h]);
       T *gradient =
           get(problem.gradients.queryGradient) + row * heads * problem.keyWidth;
       for (int64_t h = 0; h < heads; ++h)
         scale(gradient + h * problem.keyWidth, problem.keyWidth,
               normalizers[h]);
     }
+  }
+
+  /// Renormalises only the rows whose log-sum-exp is too large to be accurate.
+  void runStatistics() {
+    constexpr A kMaxAccurate = 16;
+    A *statistics = getStatistics();
+    const int64_t stride = kNumStatistics * heads;
+    auto isAccurate = [&](int64_t row, int64_t h) {
+      return matrix.offsets[row] == matrix.offsets[row + 1] ||
+             std::abs(statistics[row * stride + kLogSumExp * heads + h]) <=
+                 kMaxAccurate;
+    };
+    bool allAccurate = true;
+    for (int64_t row = begin; row < end; ++row) {
+      startStatistics(statistics + row * stride, row);
+      for (int64_t h = 0; h < heads; ++h)
+        allAccurate &= isAccurate(row, h);
+    }
+    A *normalizers = statistics + kNormalizer * heads;
+    while (!allAccurate && window.advance()) {
+      score(get(problem.query), get(problem.key));
+      recomputeWeights(window.rows, nullptr);
+      window.reduce(normalizers + window.firstRow * stride, stride, weights, 0,
+                    kAdd);
+    }
+    for (int64_t row = begin; row < end; ++row)
+      for (int64_t h = 0; h < heads; ++h) {
+        A &normalizer = normalizers[row * stride + h];
+        normalizer = isAccurate(row, h) ? 1 : invert(normalizer);
+      }
   }
 
   /// The window's rows are the pattern's columns.
@@ -147,12 +179,16 @@ public:
       score(get(problem.key), get(problem.query));
       recomputeWeights(window.columns, cotangent);
       lookUpStatistic(weights, kNormalizer, window.columns, kMul);
-      window.dot(terms, get(problem.value), cotangent, problem.valueWidth);
-      differentiateScores(window.columns);
-      sumScoreGradients(get(problem.gradients.keyGradient), get(problem.query));
+      multiply(slopes, weights);
+      drawDropout();
       applyDropout(weights);
       window.accumulate(get(problem.gradients.valueGradient), weights,
-                        cotangent, problem.valueWidth, spare);
+                        cotangent, problem.valueWidth, spare, terms,
+                        get(problem.value));
+      differentiateScores(window.columns);
+      sumScoreGradients(get(problem.gradients.keyGradient), get(problem.query));
+      if (T *stored = get(problem.scoreGradients))
+        window.scatter(stored, terms);
     }
   }
 
@@ -173,6 +209,7 @@ private:
   static HWY_INLINE V keepNaN(V argument, V result) {
     return hn::IfThenElse(hn::IsNaN(argument), argument, result);
   }
+  static A invert(A sum) { return A(1) / (sum == 0 ? A(1) : sum); }
   static HWY_INLINE void scale(T *data, int64_t count, A factor) {
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i)
@@ -185,6 +222,11 @@ private:
       fn(i);
   }
   int64_t getNumElements() const { return window.numEntries * heads; }
+  void multiply(A *to, const A *factors) const {
+    forEachVector(getNumElements(), [=](int64_t i) SGRAD_INLINE_LAMBDA {
+      store(hn::Mul(load(to + i), load(factors + i)), to + i);
+    });
+  }
 
   template <typename Combine>
   void lookUpPieces(A *to, const A *table, Combine combine) const {
@@ -217,11 +259,12 @@ private:
   }
 
   /// This step only computes, so meanwhile it fetches the rows of `gathered`
-  /// that a later one reads.
+  /// that a later one reads, if any.
   void exponentiate(const T *gathered) {
     constexpr int64_t kLine = 64 / sizeof(T), kMaxLines = 8;
     const int64_t stride = heads * problem.valueWidth, count = getNumElements();
-    const int64_t ahead = std::min(stride, kMaxLines * kLine), step = heads;
+    const int64_t ahead = gathered ? std::min(stride, kMaxLines * kLine) : 0;
+    const int64_t step = heads;
     const int32_t *column = window.columns;
     A *data = weights;
     for (int64_t i = 0, fetched = 0; i < count; i += kLanes<D>) {
@@ -256,16 +299,11 @@ private:
   }
 
   /// Turns `terms` from dot(cotangent, value) into the raw scores' gradients.
+  /// `slopes` has been multiplied by the weights.
   void differentiateScores(const int32_t *patternRows) {
-    drawDropout();
     applyDropout(terms);
     lookUpStatistic(terms, kMeanTerm, patternRows, kSub);
-    forEachVector(getNumElements(),
-                  [terms = terms, weights = weights, slopes = slopes](int64_t i)
-                      SGRAD_INLINE_LAMBDA {
-                        V factor = hn::Mul(load(weights + i), load(slopes + i));
-                        store(hn::Mul(load(terms + i), factor), terms + i);
-                      });
+    multiply(terms, slopes);
   }
 
   void sumScoreGradients(T *to, const T *gathered) const {
@@ -316,10 +354,7 @@ private:
 
   void applyDropout(A *to) const {
     if (words)
-      forEachVector(getNumElements(),
-                    [to, keeps = keeps](int64_t i) SGRAD_INLINE_LAMBDA {
-                      store(hn::Mul(load(to + i), load(keeps + i)), to + i);
-                    });
+      multiply(to, keeps);
   }
 
   const AttentionProblem &problem;

@@ -17,6 +17,8 @@ static void runPass(AttentionWalk<T> &&walk, AttentionPass pass) {
     walk.runForward();
   else if (pass == AttentionPass::QueryGradient)
     walk.runQueryGradient();
+  else if (pass == AttentionPass::Statistics)
+    walk.runStatistics();
   else
     walk.runKeyValueGradients();
 }
@@ -63,6 +65,26 @@ static AttentionResults attention(CPUDevice &device,
   return problem.forward;
 }
 
+/// An additive query's gradient is the sum of its row's `scoreGradients`.
+template <typename T>
+static void sumRows(const AttentionProblem &problem, const Pattern &pattern) {
+  const CompressedRows &matrix = getCompressedRows(*problem.device, pattern);
+  const int64_t heads = problem.heads;
+  const T *terms = problem.scoreGradients.getData<T>();
+  T *sums = problem.gradients.queryGradient.getData<T>();
+  parallelForRows(*problem.device, matrix, heads,
+                  [&](int64_t begin, int64_t end) {
+                    for (int64_t row = begin; row < end; ++row)
+                      for (int64_t h = 0; h < heads; ++h) {
+                        double sum = 0;
+                        for (int64_t i = matrix.offsets[row];
+                             i < matrix.offsets[row + 1]; ++i)
+                          sum += terms[i * heads + h];
+                        sums[row * heads + h] = T(sum);
+                      }
+                  });
+}
+
 static AttentionBackwardResults
 attentionBackward(CPUDevice &device, const AttentionBackwardArgs &args) {
   AttentionProblem problem(device, args);
@@ -74,8 +96,20 @@ attentionBackward(CPUDevice &device, const AttentionBackwardArgs &args) {
                        device.allocate(element, args.value.getShape())};
   problem.statistics = device.allocate(getAccumulatorElement(element),
                                        {args.logSumExp.getNumElements(), 3});
-  run(problem, AttentionPass::QueryGradient, args.pattern);
+  // Storing the scores' gradients saves gathering the values again. That is
+  // done only if they take no more memory than the values do.
+  int64_t scores = args.pattern.getNumEntries() * problem.heads;
+  if (args.additive && scores <= args.value.getNumElements())
+    problem.scoreGradients = device.allocate(element, {scores});
+  run(problem,
+      problem.scoreGradients ? AttentionPass::Statistics
+                             : AttentionPass::QueryGradient,
+      args.pattern);
   run(problem, AttentionPass::KeyValueGradients, args.pattern);
+  if (problem.scoreGradients)
+    dispatchFloat(element, [&](auto zero) {
+      sumRows<decltype(zero)>(problem, args.pattern);
+    });
   return problem.gradients;
 }
 

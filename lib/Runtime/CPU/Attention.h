@@ -14,6 +14,8 @@ enum class AttentionPass {
   Forward,
   /// By rows: the query's gradient, and the statistics.
   QueryGradient,
+  /// By rows: the statistics alone.
+  Statistics,
   /// By columns: the gradients of the key and the value.
   KeyValueGradients
 };
@@ -37,6 +39,8 @@ struct AttentionProblem {
   AttentionBackwardResults gradients;
   /// [rows, 3, heads]: what the pass by columns gathers of each row.
   Buffer statistics;
+  /// [entries, heads]. If present, the pass by columns writes it.
+  Buffer scoreGradients;
 };
 
 } // namespace sgrad::runtime::cpu

@@ -70,6 +70,15 @@ public:
   template <typename Element, typename Combine>
   void lookUp(A *to, const Element *table, int64_t stride,
               const int32_t *indices, Combine combine) const {
+    if (heads == 1) {
+      // The indices past the last entry are stale, but in range.
+      constexpr hn::CappedTag<A, 32 / sizeof(A)> d;
+      for (int64_t i = 0, count = numEntries; i < count; i += hn::Lanes(d))
+        hn::StoreU(combine(hn::LoadU(d, to + i),
+                           gatherElements(d, table, indices + i, stride)),
+                   d, to + i);
+      return;
+    }
     withHeadVectors(hn::ScalableTag<A>(), [&](auto d) SGRAD_INLINE_LAMBDA {
       // A vector's store may alias anything, so the loops read only locals.
       auto walk = [=, step = heads](int64_t h,
@@ -104,6 +113,15 @@ public:
     });
   }
 
+  /// Copies `from[entry]` to its place in the pattern, whose transpose the
+  /// matrix is.
+  void scatter(T *to, const A *from) const {
+    const int32_t *entries = &matrix.entries[position];
+    for (int64_t h = 0; h < heads; ++h)
+      for (int64_t i = 0; i < numEntries; ++i)
+        to[entries[i] * heads + h] = from[i * heads + h];
+  }
+
   /// to[entry, head] = dot(own[row, head], gathered[column, head]).
   void dot(A *to, const T *own, const T *gathered, int64_t width) const {
     if (width == 0)
@@ -120,18 +138,34 @@ public:
 
   /// to[row, head] = the sum of weights[entry, head] * gathered[column, head],
   /// added to what is there for a continued piece. `spare` has room for a row.
+  /// If `dots` is given, it also does `dot(dots, own, gathered, width)`.
   void accumulate(T *to, const A *weights, const T *gathered, int64_t width,
-                  A *spare) const {
+                  A *spare, A *dots = nullptr, const T *own = nullptr) const {
+    constexpr hn::ScalableTag<A> full;
+    // A narrower strip would not repay the sum of its lanes.
+    constexpr int64_t kFusedStrip = 4 * kLanes<decltype(full)>;
+    bool fuses = dots && width > 0 && width % kFusedStrip == 0;
+    if (dots && !fuses)
+      dot(dots, own, gathered, width);
     if (width == 0)
       return;
     int64_t stride = heads * width;
     T *first = to + firstRow * stride;
     if (continued)
       std::copy_n(first, stride, spare);
-    withWidthVectors(hn::ScalableTag<A>(), width,
-                     [&](auto d) SGRAD_INLINE_LAMBDA {
-                       sumStrips<8>(d, {first, weights, gathered, width}, 0);
-                     });
+    Sum sum{first, weights, gathered, width, dots, own};
+    if (fuses) {
+      std::fill_n(dots, numEntries * heads, A(0));
+      int64_t start = 0;
+      for (; start + 2 * kFusedStrip <= width; start += 2 * kFusedStrip)
+        sumTiles<1, 8, /*kDots=*/true>(full, sum, 0, start);
+      if (start < width)
+        sumTiles<1, 4, /*kDots=*/true>(full, sum, 0, start);
+    } else {
+      withWidthVectors(full, width, [&](auto d) SGRAD_INLINE_LAMBDA {
+        sumStrips<8>(d, sum, 0);
+      });
+    }
     if (continued)
       for (int64_t i = 0; i < stride; ++i)
         first[i] += spare[i];
@@ -146,7 +180,7 @@ public:
   int64_t position = 0, numEntries = 0;
   const int32_t *columns = nullptr;
   /// Of each entry.
-  int32_t rows[kMaxCapacity], pieces[kMaxCapacity];
+  int32_t rows[kMaxCapacity] = {}, pieces[kMaxCapacity] = {};
 
 private:
   struct Sum {
@@ -154,6 +188,8 @@ private:
     const A *weights;
     const T *gathered;
     int64_t width;
+    A *dots;
+    const T *own;
   };
 
   /// Calls `fn` with the widest vector whose lanes divide the heads.
@@ -259,8 +295,9 @@ private:
   }
 
   /// Covers the heads from `head` on, with `kHeads` strips in registers.
-  template <int kHeads, int kVectors, typename D>
+  template <int kHeads, int kVectors, bool kDots = false, typename D>
   HWY_NOINLINE void sumTiles(D d, Sum sum, int64_t head, int64_t start) const {
+    static_assert(!kDots || kHeads == 1);
     constexpr int64_t lanes = kLanes<D>;
     const int64_t step = heads, stride = heads * sum.width;
     const int32_t *sources = columns;
@@ -272,19 +309,30 @@ private:
         SGRAD_UNROLL
         for (auto &zero : sums)
           zero = hn::Zero(d);
+        const int64_t place = piece * stride + head * sum.width + start;
+        const T *own = kDots ? sum.own + firstRow * stride + place : nullptr;
         for (int64_t end = starts[piece + 1]; i < end; ++i, weights += step) {
           const T *row = gathered + sources[i] * stride;
           const T *ahead = gathered + sources[i + kPrefetchDistance] * stride;
+          hn::Vec<D> terms[] = {hn::Zero(d), hn::Zero(d)};
           SGRAD_UNROLL
           for (int j = 0; j < kHeads * kVectors; ++j) {
             int64_t offset = j / kVectors * sum.width + j % kVectors * lanes;
             if (j * lanes * sizeof(T) % 64 == 0)
               __builtin_prefetch(ahead + offset);
-            sums[j] = hn::MulAdd(hn::Set(d, weights[j / kVectors]),
-                                 loadWidened(d, row + offset), sums[j]);
+            auto x = loadWidened(d, row + offset);
+            if constexpr (kDots) {
+              keepInRegister(x);
+              terms[j % 2] =
+                  hn::MulAdd(x, loadWidened(d, own + offset), terms[j % 2]);
+            }
+            sums[j] = hn::MulAdd(hn::Set(d, weights[j / kVectors]), x, sums[j]);
           }
+          if constexpr (kDots)
+            sum.dots[i * step + head] +=
+                sumLanes(d, hn::Add(terms[0], terms[1]));
         }
-        T *to = sum.to + piece * stride + head * sum.width + start;
+        T *to = sum.to + place;
         SGRAD_UNROLL
         for (int j = 0; j < kHeads * kVectors; ++j)
           storeRounded(sums[j], d,
