@@ -12,9 +12,11 @@ set(package ${PROJECT_BINARY_DIR}/python/sparsegrad)
 nanobind_add_module(SparseGradPython NB_SUPPRESS_WARNINGS NOMINSIZE
   native/Arrays.cpp
   native/Builder.cpp
+  native/Calls.cpp
   native/Inspection.cpp
   native/Interpreter.cpp
-  native/Module.cpp)
+  native/Module.cpp
+  native/TorchAllocator.cpp)
 # A conda interpreter has its own C++ and OpenMP libraries, which PyTorch needs.
 # Naming both here, under an RPATH rather than a RUNPATH, finds those first.
 find_package(OpenMP REQUIRED COMPONENTS CXX)

@@ -110,6 +110,8 @@ class Call:
         self.args = upper_camel(self.name) + "Args"
         self.family: str = record["family"]
         self.profiled = bool(record["profiled"])
+        traits = [trait["def"] for trait in record.get("traits", ())]
+        self.widens = "Rt_Widens" in traits
         description = textwrap.dedent(record["description"] or "").strip()
         self.doc = f"{record['summary']}.\n\n{description}".strip()
 
@@ -190,6 +192,9 @@ class Call:
         if shared and not any(value.shares_element for value in self.operands):
             element = Value("result_element", Kind("SgradElement", ""))
             fields.append((element, f"frame.getResultElement({shared[0]})"))
+        if self.widens:
+            widens = Value("widens", Kind("bool", ""), "false")
+            fields.append((widens, "frame.getResultElement(0) == SGRAD_F32"))
         return fields
 
     def get_result_type(self) -> str:

@@ -1,20 +1,24 @@
 """Builds the CUDA device alone, tests and times it on a GPU, and prints a table.
 
-Needs nvcc, CMake, PyTorch with NumPy, and the folder that `make gpu-kit` fills.
+Needs nvcc, CMake, PyTorch with NumPy, and the folder that `make gpu-kit` fills. The
+rows for the Python package also need Python's headers, SciPy and PyTorch Geometric.
 """
 
+import argparse
 import json
 import os
 import re
 import shutil
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+from gpu_steps import BUILD, ROOT, CheckError, follow, run
 
 try:
     import numpy as np
@@ -22,88 +26,71 @@ try:
 except ImportError as error:
     sys.exit(f"error: {sys.executable} lacks {error.name}; name another in PYTHON")
 
-ROOT = Path(__file__).resolve().parent.parent
 KIT = ROOT / "build-gpu-kit"
-BUILD = ROOT / "build-gpu-check"
 TESTS = BUILD / "bin/sgrad-cuda-tests"
+WITH_TORCH = [sys.executable, str(ROOT / "test/CUDA/Check/with_torch.py")]
 
-# In seconds. The checks run side by side, and the benchmark then runs alone.
-CHECK_LIMIT, BENCHMARK_LIMIT, LAYERS_LIMIT = 150, 180, 20
-SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")
-# Relative to an array's largest magnitude.
-TOLERANCE = {"float32": 2e-4, "float64": 1e-10}
-# Times as fast as cuSPARSE, in the geometric mean on an H100.
-TARGETS = {"spmm": 1.2, "training": 1.5, "masked_matmul": 1.2}
-HEADER = ("check", "result", "ms", "x cuSPARSE", "x PyTorch", "notes")
+# Relative to an array's largest magnitude. That of f16 is two roundings.
+TOLERANCE = {"float16": 2e-3, "float32": 2e-4, "float64": 1e-10}
+# Times as fast as the peer, in the geometric mean on an H100.
+TARGETS = {
+    "spmm": (1.2, "cuSPARSE"),
+    "training": (1.5, "cuSPARSE"),
+    "masked_matmul": (1.2, "cuSPARSE"),
+    "message passing": (3, "PyTorch Geometric"),
+    "half convolution from 64 channels": (3, "f32"),
+}
+# These two can leave out the libraries' kernels. The others must see every write.
+OWN_KERNELS = ["--kernel-name", "kns=sgrad"]
+SANITIZERS = {
+    "memcheck": [],
+    "racecheck": OWN_KERNELS,
+    "synccheck": OWN_KERNELS,
+    "initcheck": [],
+}
 
-
-class CheckError(Exception):
-    pass
-
-
-@dataclass
-class Row:
-    check: str
-    result: str
-    notes: str = ""
-    figures: Sequence[float | None] = (None, None, None)
-
-    def get_cells(self) -> list[str]:
-        figures = ["" if one is None else f"{one:.3f}" for one in self.figures]
-        return [self.check, self.result, *figures, self.notes]
+# A timing: its name, the target that it counts for, its ratio, and the notes.
+Timing = tuple[str, str, float, str]
 
 
-def run(name: str, command: Sequence[str | Path], limit: float | None = None) -> str:
-    """Returns the standard output, and keeps all output in a log."""
-    log = BUILD / "logs" / f"{name.replace(' ', '-')}.log"
-    log.parent.mkdir(parents=True, exist_ok=True)
+def show(check: str, result: str, notes: str) -> None:
+    print(f"{check:<46} {result:<13} {notes}\n", end="", flush=True)
+
+
+def attempt(name: str, check: Callable[[str], str]) -> bool:
+    """Shows the row of a check, and tells whether it did not fail."""
     try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, timeout=limit, check=False
-        )
-    except subprocess.TimeoutExpired:
-        raise CheckError(f"no answer in {limit} s") from None
-    except OSError as error:
-        raise CheckError(str(error)) from None
-    output = done.stdout + done.stderr
-    log.write_text(output)
-    if done.returncode != 0:
-        cause = re.search(r"^.*(error|FAILED).*$", output, re.MULTILINE | re.IGNORECASE)
-        text = cause[0].strip().removeprefix("error: ") if cause else "failed"
-        raise CheckError(f"{text}; see {log}")
-    return done.stdout
-
-
-def find_gpu() -> tuple[str, str]:
-    """The name and the architecture of the GPU."""
-    if not torch.cuda.is_available():
-        raise CheckError("gpu-check needs an NVIDIA GPU, and PyTorch finds none")
-    major, minor = torch.cuda.get_device_capability()
-    return torch.cuda.get_device_name(), f"{major}{minor}"
-
-
-def build(architecture: str) -> None:
-    settings = [f"-DSGRAD_GPU_KIT={KIT}", f"-DCMAKE_CUDA_ARCHITECTURES={architecture}"]
-    run("configure", ["cmake", "-S", ROOT, "-B", BUILD, *settings])
-    jobs = str(len(os.sched_getaffinity(0)))
-    run("build", ["cmake", "--build", BUILD, "--parallel", jobs])
-
-
-def check_kernels(sanitizer: str) -> Row:
-    name = f"kernel tests, {sanitizer}" if sanitizer else "kernel tests"
-    command: list[str | Path] = [TESTS, "--gtest_brief=1"]
-    if sanitizer:
-        tool = shutil.which("compute-sanitizer")
-        if not tool:
-            return Row(name, "NOT RUN", "compute-sanitizer is not on the PATH")
-        # Some tests ask for more memory than there is.
-        flags = ["--error-exitcode=1", "--report-api-errors=no"]
-        command = [tool, f"--tool={sanitizer}", *flags, *command]
-    try:
-        output = run(name.replace(",", ""), command, CHECK_LIMIT)
+        show(name, "passed", check(name))
     except CheckError as error:
-        return Row(name, "FAILED", str(error))
-    return Row(name, "passed", " ".join(re.findall(r"PASSED +] (\d+ tests)", output)))
+        show(name, error.result, str(error))
+        return error.result != "FAILED"
+    return True
+
+
+def attempt_all(checks: dict[str, Callable[[str], str]]) -> bool:
+    with ThreadPoolExecutor() as pool:
+        return all(list(pool.map(attempt, checks, checks.values())))
+
+
+def configure(architecture: str) -> None:
+    settings = {
+        "SGRAD_GPU_KIT": KIT,
+        "CMAKE_CUDA_ARCHITECTURES": architecture,
+        "Python_EXECUTABLE": sys.executable,
+    }
+    flags = [f"-D{key}={value}" for key, value in settings.items()]
+    run("configure", ["cmake", "-S", ROOT, "-B", BUILD, *flags], 60)
+
+
+def build(target: str, name: str) -> str:
+    start, jobs = time.monotonic(), str(len(os.sched_getaffinity(0)))
+    run(name, ["cmake", "--build", BUILD, "--parallel", jobs, "--target", target], 450)
+    return f"in {time.monotonic() - start:.0f} s"
+
+
+def check_kernels(sanitizer: list[str], name: str) -> str:
+    output = run(name, [*sanitizer, TESTS], 150 if sanitizer else 90)
+    return " ".join(re.findall(r"PASSED +] (\d+ tests)", output))
 
 
 def compare_results(output: str, folder: Path) -> float:
@@ -123,88 +110,134 @@ def compare_results(output: str, folder: Path) -> float:
     return largest
 
 
-def check_program(stem: str) -> Row:
-    name = f"program {stem}"
-    try:
-        output = run(name, [BUILD / f"bin/program-{stem}"], CHECK_LIMIT)
-        difference = compare_results(output, KIT / "programs" / stem)
-    except CheckError as error:
-        return Row(name, "FAILED", str(error))
-    return Row(name, "passed", f"within {difference:.0e} of the CPU")
+def check_program(stem: str, name: str) -> str:
+    output = run(name, [BUILD / f"bin/program-{stem}"], 60)
+    return f"within {compare_results(output, KIT / 'programs' / stem):.0e} of the CPU"
 
 
-def tabulate_timings(output: str) -> Iterator[Row]:
-    timings = [json.loads(line) for line in output.splitlines()]
-    for product, target in TARGETS.items():
-        ratios = []
-        for timing in (one for one in timings if one["product"] == product):
-            ms = timing["ms"]
-            ratios.append((timing["cusparse_ms"] / ms, timing["torch_ms"] / ms))
-            yield Row(
-                f"{product}, {timing['matrix']}, width {timing['width']}",
-                "agrees",
-                f"{timing['entries']:,} entries; cuSPARSE: {timing['algorithm']}",
-                (ms, *ratios[-1]),
-            )
-        means = [statistics.geometric_mean(peer) for peer in zip(*ratios, strict=True)]
-        result = "target met" if means[0] >= target else "TARGET MISSED"
-        yield Row(
-            f"{product}, geometric mean", result, f"target {target}", (None, *means)
-        )
+def check_python(check: str, name: str) -> str:
+    return run(name, [*WITH_TORCH, check], 90).strip()
 
 
-def time_products() -> list[Row]:
+def check_package(name: str) -> str:
+    checks = run(name, WITH_TORCH, 60).split()
+    if not attempt_all(
+        {
+            f"Python, {one.replace('_', ' ')}": partial(check_python, one)
+            for one in checks
+        }
+    ):
+        raise CheckError("see the rows above")
+    return f"{len(checks)} checks"
+
+
+def time_products(name: str) -> Iterator[Timing]:
     script, tool = ROOT / "bench/cuda/products.py", BUILD / "bin/sgrad-cuda-bench"
-    try:
-        output = run("benchmark", [sys.executable, script, tool], BENCHMARK_LIMIT)
-    except CheckError as error:
-        return [Row("benchmark", "FAILED", str(error))]
-    return list(tabulate_timings(output))
-
-
-def time_layers() -> list[Row]:
-    try:
-        output = run("layers", [BUILD / "bin/sgrad-cuda-layers", "1000"], LAYERS_LIMIT)
-    except CheckError as error:
-        return [Row("layers", "FAILED", str(error))]
-    return [
-        Row(
-            timing["name"],
-            "timed",
-            f"{timing['gflops']:.0f} useful GFLOP/s" if timing["gflops"] else "",
-            (timing["ms"], None, None),
+    for one in map(json.loads, follow(name, [sys.executable, script, tool], 120)):
+        ms, ratio = one["ms"], one["cusparse_ms"] / one["ms"]
+        yield (
+            f"{one['product']}, {one['matrix']}, width {one['width']}",
+            one["product"],
+            ratio,
+            f"{ms:.3f} ms, {ratio:.2f}x cuSPARSE's {one['algorithm']}, "
+            f"{one['torch_ms'] / ms:.2f}x PyTorch; {one['entries']:,} entries",
         )
-        for timing in map(json.loads, output.splitlines())
+
+
+def time_layers(name: str) -> Iterator[Timing]:
+    for one in map(
+        json.loads, follow(name, [BUILD / "bin/sgrad-cuda-layers", "1000"], 30)
+    ):
+        ratio, notes = one["f32_ms"] / one["ms"], f"{one['ms']:.3f} ms"
+        notes += f", {ratio:.2f}x f32" if ratio else ""
+        notes += f", {one['gflops']:.0f} useful GFLOP/s" if one["gflops"] else ""
+        half = re.search(r"width (\d+), b?f16", one["name"])
+        counts = half and int(half[1]) >= 64
+        yield (
+            one["name"],
+            "half convolution from 64 channels" if counts else "",
+            ratio,
+            notes,
+        )
+
+
+def time_edges(name: str) -> Iterator[Timing]:
+    for one in map(
+        json.loads, follow(name, [sys.executable, ROOT / "bench/cuda/edges.py"], 60)
+    ):
+        ratio = one["pyg_ms"] / one["ms"]
+        notes = f"{one['ms']:.3f} ms, {ratio:.2f}x PyTorch Geometric; {one['edges']:,} edges"
+        yield one["name"], "message passing", ratio, notes
+
+
+def tabulate(timings: Callable[[str], Iterator[Timing]], name: str) -> str:
+    ratios = defaultdict(list)
+    for case, target, ratio, notes in timings(name):
+        show(case, "timed", notes)
+        ratios[target].append(ratio)
+    for target, (least, peer) in TARGETS.items():
+        if target in ratios:
+            mean = statistics.geometric_mean(ratios[target])
+            result = "target met" if mean >= least else "TARGET MISSED"
+            show(
+                target,
+                result,
+                f"{mean:.2f}x {peer} in the geometric mean; target {least}x",
+            )
+    return ""
+
+
+def check_everything(programs: list[str]) -> bool:
+    """The most telling checks come first. Each timing has the GPU to itself."""
+    checks: dict[str, Callable[[str], str]] = {
+        "kernel tests": partial(check_kernels, [])
+    }
+    checks |= {f"program {stem}": partial(check_program, stem) for stem in programs}
+    results = [
+        attempt_all(checks),
+        has_package := attempt(
+            "build for Python", partial(build, "package-for-python")
+        ),
+        has_package and attempt("Python package", check_package),
+        attempt("timing of layers", partial(tabulate, time_layers)),
+        has_package
+        and attempt("timing of message passing", partial(tabulate, time_edges)),
+        attempt("timing of products", partial(tabulate, time_products)),
     ]
-
-
-def format_table(rows: Sequence[Row]) -> str:
-    lines = [HEADER, *(row.get_cells() for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    if not (tool := shutil.which("compute-sanitizer")):
+        show("sanitizers", "NOT RUN", "compute-sanitizer is not on the PATH")
+        return all(results)
+    # Some tests ask for more memory than there is.
+    command = [tool, "--error-exitcode=1", "--report-api-errors=no"]
+    checks = {
+        f"kernel tests, {name}": partial(
+            check_kernels, [*command, f"--tool={name}", *flags]
+        )
+        for name, flags in SANITIZERS.items()
+    }
+    return attempt_all(checks) and all(results)
 
 
 def main() -> None:
-    start = time.monotonic()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--architecture", help="such as 90, to go on without a GPU")
+    architecture, start = parser.parse_args().architecture, time.monotonic()
     programs = sorted(path.stem for path in KIT.glob("programs/*.o"))
     try:
-        gpu, architecture = find_gpu()
+        if torch.cuda.is_available():
+            print(torch.cuda.get_device_name(), flush=True)
+            architecture = "{}{}".format(*torch.cuda.get_device_capability())
+        if not architecture:
+            raise CheckError("gpu-check needs an NVIDIA GPU, and PyTorch finds none")
         if not programs:
             raise CheckError(f"{KIT} is missing: `make gpu-kit` where LLVM is at hand")
-        print(f"Building for {gpu}", file=sys.stderr)
-        build(architecture)
+        configure(architecture)
+        show("build", "passed", build("all", "build"))
     except CheckError as error:
         sys.exit(f"error: {error}")
-
-    print("Testing", file=sys.stderr)
-    with ThreadPoolExecutor() as pool:
-        kernels = pool.map(check_kernels, ("", *SANITIZERS))
-        whole = pool.map(check_program, programs)
-        rows = [*kernels, *whole]
-    print("Timing", file=sys.stderr)
-    rows += time_products() + time_layers()
-    print(f"\n{gpu}, in {time.monotonic() - start:.0f} s\n{format_table(rows)}")
-    sys.exit(any(row.result == "FAILED" for row in rows))
+    passed = check_everything(programs)
+    print(f"Done in {time.monotonic() - start:.0f} s")
+    sys.exit(not passed)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ if(TARGET sgrad-opt)
   foreach(suite against_pytorch docs edges examples faults limits messages mutations
       op_reference ops programs random_programs rewrites stored_programs unreached
       upstream wild_programs
-      forward_mode layouts linalg_reductions loops rows sparse_linalg torch_mlir
+      forward_mode halves layouts linalg_reductions loops rows sparse_linalg torch_mlir
       updates)
     sgrad_add_pytest(${suite} Integration/test_${suite}.py)
   endforeach()

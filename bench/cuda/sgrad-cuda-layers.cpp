@@ -32,9 +32,10 @@ static Buffer listSurface(Device &device, int64_t side) {
   return buffer;
 }
 
-/// Prints the median of nine calls, in which `work` takes `flops` useful ones.
-static void report(Device &device, const std::string &name, double flops,
-                   const std::function<void()> &work) {
+/// Prints and returns the median of nine calls, in which `work` takes `flops`
+/// useful ones.
+static double report(Device &device, const std::string &name, double flops,
+                     const std::function<void()> &work, double f32Ms = 0) {
   using Clock = std::chrono::steady_clock;
   std::array<double, 9> times{};
   for (double &ms : times) {
@@ -47,23 +48,53 @@ static void report(Device &device, const std::string &name, double flops,
   }
   std::sort(times.begin(), times.end());
   double ms = times[times.size() / 2];
-  std::printf("{\"name\": \"%s\", \"ms\": %g, \"gflops\": %g}\n", name.c_str(),
-              ms, flops / ms / 1e6);
+  std::printf(
+      "{\"name\": \"%s\", \"ms\": %g, \"gflops\": %g, \"f32_ms\": %g}\n",
+      name.c_str(), ms, flops / ms / 1e6, f32Ms);
+  std::fflush(stdout);
+  return ms;
 }
 
-static void timeConvolution(Device &device, const Rulebook &rulebook,
+/// Numbers of either sign, between 1/8 and 1/4 in size.
+static Buffer fill(Device &device, SgradElement element, const Shape &shape) {
+  Buffer buffer = device.allocate(element, shape);
+  dispatchAnyFloat(element, [&](auto zero) {
+    std::vector<decltype(zero)> values(buffer.getNumElements());
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] =
+          decltype(zero)(float(61 + i % 61) / (i % 7 < 3 ? 488.0F : -488.0F));
+    device.copyFromHost(buffer.getData(), values.data(), buffer.getBytes());
+  });
+  return buffer;
+}
+
+static void timeConvolution(Device &plain, const Rulebook &rulebook,
                             int64_t pairs, int64_t channels) {
-  Buffer x = kernels::uniform(
-      device, {1, {rulebook.input->getNumEntries(), channels}, SGRAD_F32});
-  Buffer kernel =
-      kernels::uniform(device, {2, {3, 3, 3, channels, channels}, SGRAD_F32});
-  report(device, "submanifold training, width " + std::to_string(channels),
-         6.0 * pairs * channels * channels, [&] {
-           Buffer y = kernels::sparseConv(
-               device, {rulebook, x, kernel, 1, false, false});
-           kernels::sparseConv(device, {rulebook, y, kernel, 1, true, true});
-           kernels::sparseConvKernelGrad(device, {rulebook, x, y, 1, false});
-         });
+  DeviceOptions options{DeviceKind::CUDA};
+  options.allowsTf32 = true;
+  Ref<Device> rounding = Device::open(options);
+  double f32Ms = 0;
+  auto time = [&](Device &device, SgradElement element, const char *type) {
+    Buffer x =
+        fill(device, element, {rulebook.input->getNumEntries(), channels});
+    Buffer kernel = fill(device, element, {3, 3, 3, channels, channels});
+    return report(
+        device,
+        "submanifold training, width " + std::to_string(channels) + ", " + type,
+        6.0 * pairs * channels * channels,
+        [&] {
+          Buffer y = kernels::sparseConv(
+              device, {rulebook, x, kernel, 1, false, false});
+          kernels::sparseConv(device, {rulebook, y, kernel, 1, true, true});
+          kernels::sparseConvKernelGrad(
+              device, {rulebook, x, y, 1, false, /*widens=*/isHalf(element)});
+        },
+        f32Ms);
+  };
+  f32Ms = time(plain, SGRAD_F32, "f32");
+  time(plain, SGRAD_F16, "f16");
+  time(plain, SGRAD_BF16, "bf16");
+  time(*rounding, SGRAD_F32, "TF32");
 }
 
 static void timeAttention(Device &device, const Buffer &pairs, int64_t nodes) {

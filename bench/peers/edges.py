@@ -6,6 +6,26 @@ import torch
 from torch.nn.functional import leaky_relu
 from torch_geometric.utils import scatter, softmax
 
+# The shapes of each layer's result and then of its floating-point arguments.
+Shape = tuple[int | str, ...]
+X: Shape = ("nodes", 64)
+HEADS: Shape = ("nodes", 4, 16)
+SHAPES: dict[str, list[Shape]] = {
+    "gcn": [X, X],
+    "sage_max": [X, X],
+    "gine": [X, X, ("edges", 64)],
+    "gatv2": [HEADS, HEADS, HEADS, (4, 16)],
+    "transformer": [HEADS, HEADS, HEADS, HEADS, ("edges", 4, 16)],
+    "res_gated": [X, X, X, X],
+    "edge_conv": [X, X, (128, 64), (64,), (64, 64), (64,)],
+    "pna": [("nodes", 256), X, (128, 64), (64,)],
+}
+
+
+def list_shapes(layer: str, nodes: int, edges: int) -> list[list[int]]:
+    counts: dict[Any, int] = {"nodes": nodes, "edges": edges}
+    return [[int(counts.get(size, size)) for size in shape] for shape in SHAPES[layer]]
+
 
 def _reduce(messages: Any, target: Any, like: Any, kind: str = "sum") -> Any:
     return scatter(messages, target, 0, like.size(0), kind)

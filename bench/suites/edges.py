@@ -24,20 +24,6 @@ from peers import edges as layers
 from peers.pytorch import compiled, step, vary
 from tables import OURS, Figure, Table
 
-# The shapes of each layer's result and then of its floating-point arguments.
-Shape = tuple[int | str, ...]
-X: Shape = ("nodes", 64)
-HEADS: Shape = ("nodes", 4, 16)
-SHAPES: dict[str, list[Shape]] = {
-    "gcn": [X, X],
-    "sage_max": [X, X],
-    "gine": [X, X, ("edges", 64)],
-    "gatv2": [HEADS, HEADS, HEADS, (4, 16)],
-    "transformer": [HEADS, HEADS, HEADS, HEADS, ("edges", 4, 16)],
-    "res_gated": [X, X, X, X],
-    "edge_conv": [X, X, (128, 64), (64,), (64, 64), (64,)],
-    "pna": [("nodes", 256), X, (128, 64), (64,)],
-}
 FUSED_BY_DGL = ("gcn", "sage_max")
 
 
@@ -52,11 +38,8 @@ def verify(ours: Run, theirs: Any) -> None:
 
 def make_arrays(layer: str, nodes: int, edges: int) -> list[Array]:
     """The cotangent, and then the layer's floating-point arguments."""
-    counts: dict[Any, int] = {"nodes": nodes, "edges": edges}
-    return [
-        random_array(*(int(counts.get(size, size)) for size in shape), seed=seed)
-        for seed, shape in enumerate(SHAPES[layer])
-    ]
+    shapes = layers.list_shapes(layer, nodes, edges)
+    return [random_array(*shape, seed=seed) for seed, shape in enumerate(shapes)]
 
 
 def make_call(bench: Bench, layer: str, ends: Array, arrays: list[Array]) -> Call:
@@ -90,7 +73,7 @@ def compare(
 
     def peers(ours: Run) -> Peers:
         cotangent, *leaves = map(torch.from_numpy, arrays)
-        for leaf, shape in zip(leaves, SHAPES[layer][1:], strict=True):
+        for leaf, shape in zip(leaves, layers.SHAPES[layer][1:], strict=True):
             leaf.requires_grad_()
             if isinstance(shape[0], str):
                 vary(leaf)
@@ -124,7 +107,7 @@ def measure_scaling(bench: Bench) -> None:
 
 def run(bench: Bench) -> None:
     table = bench.add_table("edges", "Message passing, forward and backward", "eager")
-    for layer in SHAPES:
+    for layer in layers.SHAPES:
         function = getattr(layers, layer)
         functions = {"eager": function, "compiled": compiled(function)}
         for name, load in inputs.matrices_or_generated(bench).items():

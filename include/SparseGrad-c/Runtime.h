@@ -9,8 +9,12 @@
 //
 // Arrays are DLPack tensors, contiguous and row-major. A function that takes a
 // DLManagedTensor owns it from then on, even if it fails, and calls its deleter
-// once the data is no longer needed. With a null deleter the data is borrowed:
+// once no tensor refers to the data. With a null deleter the data is borrowed:
 // it must outlive the tensor, and any result that shares it.
+//
+// On a GPU, kernels that read the data may still be queued then. So a deleter
+// must free in the order of the device's stream, or wait as cudaFree does. In
+// turn, finish reading a result in another stream before you let go of it.
 //
 //===----------------------------------------------------------------------===//
 
@@ -41,9 +45,21 @@ void sgradErrorDestroy(SgradError *error);
 /// `threads` 0 follows OpenMP's setting. `memoryLimit` is in bytes, 0 for none.
 SgradError *sgradDeviceOpenCpu(int threads, int64_t memoryLimit,
                                SgradDevice **device);
-/// `stream` is a cudaStream_t, or null for a stream of the device's own.
+/// Opens the calling thread's current GPU. `stream` is a cudaStream_t of that
+/// GPU, or null for a stream of the device's own.
 SgradError *sgradDeviceOpenCuda(void *stream, int64_t memoryLimit,
                                 SgradDevice **device);
+enum {
+  /// The factors of f32 products may be rounded to TF32, for tensor cores.
+  SGRAD_ALLOW_TF32 = 1,
+  /// A call does not wait for its range checks. A later call reports a failure,
+  /// and `sgradDeviceSynchronize` at the latest.
+  SGRAD_CHECK_LATE = 2
+};
+/// Opens the GPU `ordinal`, or the current one if that is -1.
+SgradError *sgradDeviceOpenCudaWith(int ordinal, void *stream,
+                                    int64_t memoryLimit, unsigned flags,
+                                    SgradDevice **device);
 /// Waits for the calls so far. On a GPU, results are ready in stream order.
 SgradError *sgradDeviceSynchronize(SgradDevice *device);
 /// The device's tensors stay valid.
@@ -79,7 +95,7 @@ SgradError *sgradTensorFromCsc(SgradDevice *device, int rank,
 SgradError *sgradTensorWithValues(const SgradTensor *sparse,
                                   struct DLManagedTensor *values,
                                   SgradTensor **tensor);
-/// Copies `source` to `device`, or shares it if it is on one of that kind.
+/// Copies `source` to `device`, or shares it if it is in that memory already.
 SgradError *sgradTensorTransfer(const SgradTensor *source, SgradDevice *device,
                                 SgradTensor **tensor);
 void sgradTensorDestroy(SgradTensor *tensor);

@@ -24,7 +24,8 @@ static uint8_t getTypeCode(ElementKind kind) {
 
 static DLDataType getDataType(SgradElement element) {
   const ElementInfo &info = getElementInfo(element);
-  return {getTypeCode(info.kind), uint8_t(8 * info.bytes), 1};
+  return {element == SGRAD_BF16 ? uint8_t(kDLBfloat) : getTypeCode(info.kind),
+          uint8_t(8 * info.bytes), 1};
 }
 
 static SgradElement findElement(DLDataType type, const char *name) {
@@ -57,10 +58,14 @@ ForeignArray::~ForeignArray() {
     array->deleter(array);
 }
 
-Buffer ForeignArray::take(DeviceKind kind) {
+Buffer ForeignArray::take(const DeviceOptions &device) {
   const DLTensor &view = require(array, name)->dl_tensor;
-  if (!isIn(view.device.device_type, kind))
+  if (!isIn(view.device.device_type, device.kind))
     fail("'", name, "' is not in the device's memory");
+  if (view.device.device_type == kDLCUDA &&
+      view.device.device_id != device.ordinal)
+    fail("'", name, "' is on GPU ", view.device.device_id,
+         ", but the device is GPU ", device.ordinal);
   if (view.ndim < 0 || view.ndim > SGRAD_MAX_RANK || (view.ndim && !view.shape))
     fail("'", name, "' has no valid shape of ", view.ndim, " dimensions");
   Shape shape(view.shape, view.shape + view.ndim);
@@ -82,7 +87,8 @@ Buffer ForeignArray::take(DeviceKind kind) {
   return {owner, data, element, shape};
 }
 
-DLManagedTensor *exportBuffer(const Buffer &buffer, DeviceKind kind) {
+DLManagedTensor *exportBuffer(const Buffer &buffer,
+                              const DeviceOptions &device) {
   struct Exported {
     Buffer buffer;
     Shape shape, strides;
@@ -94,12 +100,11 @@ DLManagedTensor *exportBuffer(const Buffer &buffer, DeviceKind kind) {
   for (int dim = 1; dim <= buffer.getRank(); ++dim)
     exported->strides.push_back(buffer.getNumElements(dim, buffer.getRank()));
   exported->array = {{buffer.getData(),
-                      {kind == DeviceKind::CPU ? kDLCPU : kDLCUDA, 0},
-                      buffer.getRank(),
-                      getDataType(buffer.getElement()),
-                      exported->shape.data(),
-                      exported->strides.data(),
-                      0},
+                      device.kind == DeviceKind::CPU
+                          ? DLDevice{kDLCPU, 0}
+                          : DLDevice{kDLCUDA, device.ordinal},
+                      buffer.getRank(), getDataType(buffer.getElement()),
+                      exported->shape.data(), exported->strides.data(), 0},
                      exported.get(),
                      [](DLManagedTensor *self) {
                        delete static_cast<Exported *>(self->manager_ctx);

@@ -3,7 +3,7 @@
 #ifndef SPARSEGRAD_LIB_CAPI_DLPACK_H
 #define SPARSEGRAD_LIB_CAPI_DLPACK_H
 
-#include "SparseGrad/Runtime/Pattern.h"
+#include "SparseGrad/Runtime/Device.h"
 
 struct DLManagedTensor;
 
@@ -20,7 +20,7 @@ public:
   ~ForeignArray();
 
   /// Checks the array, and passes its ownership to the buffer.
-  runtime::Buffer take(runtime::DeviceKind kind);
+  runtime::Buffer take(const runtime::DeviceOptions &device);
 
 private:
   DLManagedTensor *array;
@@ -28,7 +28,7 @@ private:
 };
 
 DLManagedTensor *exportBuffer(const runtime::Buffer &buffer,
-                              runtime::DeviceKind kind);
+                              const runtime::DeviceOptions &device);
 
 } // namespace sgrad::capi
 

@@ -48,6 +48,18 @@ SgradError *sgradDeviceOpenCuda(void *stream, int64_t memoryLimit,
   return open({DeviceKind::CUDA, 0, memoryLimit, stream}, device);
 }
 
+SgradError *sgradDeviceOpenCudaWith(int ordinal, void *stream,
+                                    int64_t memoryLimit, unsigned flags,
+                                    SgradDevice **device) {
+  return create(device, [&] {
+    if (flags & ~unsigned(SGRAD_ALLOW_TF32 | SGRAD_CHECK_LATE))
+      fail("the flags ", flags, " hold an unknown one");
+    return new SgradDevice{Device::open(
+        {DeviceKind::CUDA, 0, memoryLimit, stream, ordinal,
+         bool(flags & SGRAD_ALLOW_TF32), bool(flags & SGRAD_CHECK_LATE)})};
+  });
+}
+
 SgradError *sgradDeviceSynchronize(SgradDevice *device) {
   return guard([&] { unwrap(device).synchronize(); });
 }
@@ -56,14 +68,21 @@ void sgradDeviceDestroy(SgradDevice *device) { delete device; }
 
 //===-- Tensors -----------------------------------------------------------===//
 
-/// `make` takes the device and its kind.
+/// `make` takes the device and its options.
 template <typename Make>
 static SgradError *createTensor(SgradDevice *handle, SgradTensor **tensor,
                                 Make &&make) {
   return create(tensor, [&] {
     Device &device = unwrap(handle);
-    return new SgradTensor{&device, make(device, device.getOptions().kind)};
+    return new SgradTensor{&device, make(device, device.getOptions())};
   });
+}
+
+/// A scalar is on the host, whatever its device.
+static DeviceOptions getPlace(const SgradTensor &handle) {
+  return handle.tensor.deviceKind == DeviceKind::CPU
+             ? DeviceOptions()
+             : handle.device->getOptions();
 }
 
 static Shape makeShape(int rank, const int64_t *shape) {
@@ -77,19 +96,21 @@ static Shape makeShape(int rank, const int64_t *shape) {
 SgradError *sgradTensorFromDense(SgradDevice *device, DLManagedTensor *values,
                                  SgradTensor **tensor) {
   ForeignArray data(values, "values");
-  return createTensor(device, tensor, [&](Device &on, DeviceKind kind) {
-    return makeDense(on, data.take(kind));
-  });
+  return createTensor(device, tensor,
+                      [&](Device &on, const DeviceOptions &place) {
+                        return makeDense(on, data.take(place));
+                      });
 }
 
 SgradError *sgradTensorFromCoo(SgradDevice *device, int rank,
                                const int64_t *shape, DLManagedTensor *indices,
                                DLManagedTensor *values, SgradTensor **tensor) {
   ForeignArray coordinates(indices, "indices"), data(values, "values");
-  return createTensor(device, tensor, [&](Device &on, DeviceKind kind) {
-    return makeCoo(on, makeShape(rank, shape), coordinates.take(kind),
-                   data.take(kind));
-  });
+  return createTensor(
+      device, tensor, [&](Device &on, const DeviceOptions &place) {
+        return makeCoo(on, makeShape(rank, shape), coordinates.take(place),
+                       data.take(place));
+      });
 }
 
 static SgradError *
@@ -99,10 +120,11 @@ createCompressed(decltype(makeCsr) *make, SgradDevice *device, int rank,
                  SgradTensor **tensor) {
   ForeignArray outer(offsets, "offsets"), inner(indices, "indices");
   ForeignArray data(values, "values");
-  return createTensor(device, tensor, [&](Device &on, DeviceKind kind) {
-    return make(on, makeShape(rank, shape), outer.take(kind), inner.take(kind),
-                data.take(kind));
-  });
+  return createTensor(
+      device, tensor, [&](Device &on, const DeviceOptions &place) {
+        return make(on, makeShape(rank, shape), outer.take(place),
+                    inner.take(place), data.take(place));
+      });
 }
 
 SgradError *sgradTensorFromCsr(SgradDevice *device, int rank,
@@ -128,13 +150,13 @@ SgradError *sgradTensorWithValues(const SgradTensor *sparse,
   return create(tensor, [&] {
     const Tensor &source = require(sparse, "sparse")->tensor;
     return new SgradTensor{sparse->device,
-                           withValues(source, data.take(source.deviceKind))};
+                           withValues(source, data.take(getPlace(*sparse)))};
   });
 }
 
 SgradError *sgradTensorTransfer(const SgradTensor *source, SgradDevice *device,
                                 SgradTensor **tensor) {
-  return createTensor(device, tensor, [&](Device &to, DeviceKind) {
+  return createTensor(device, tensor, [&](Device &to, const DeviceOptions &) {
     require(source, "source");
     return transfer(source->tensor, *source->device, to);
   });
@@ -166,7 +188,7 @@ static SgradError *exportPart(Buffer (*get)(const Tensor &, Device &),
     const Tensor &tensor = require(handle, "tensor")->tensor;
     if (tensor.rulebook)
       fail("a rulebook has no arrays; 'sgrad.rulebook_pairs' lists its pairs");
-    return exportBuffer(get(tensor, *handle->device), tensor.deviceKind);
+    return exportBuffer(get(tensor, *handle->device), getPlace(*handle));
   });
 }
 

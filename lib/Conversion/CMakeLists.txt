@@ -1,5 +1,6 @@
 # The pipeline ends in these, so they are part of its library.
 sgrad_add_sources(SparseGradTransforms Conversion
+  BFloat16.cpp
   ConvertToLLVM.cpp
   Exponential.cpp
   GpuKernels.cpp

@@ -1,5 +1,6 @@
 //===- ConvertToLLVM.cpp - Lowers to the LLVM dialect ---------------------===//
 
+#include "BFloat16.h"
 #include "Exponential.h"
 #include "InterruptPolls.h"
 #include "RuntimeCalls.h"
@@ -164,6 +165,7 @@ struct ConvertToLLVMPass : impl::ConvertToLLVMPassBase<ConvertToLLVMPass> {
     });
 
     lowerClassTests(module);
+    expandBFloat16(module);
     RuntimeSymbols symbols(module);
     SmallVector<func::FuncOp> kernels;
     for (auto function : module.getOps<func::FuncOp>()) {
@@ -213,6 +215,7 @@ struct ConvertToLLVMPass : impl::ConvertToLLVMPassBase<ConvertToLLVMPass> {
     module.walk(
         [&](UnrealizedConversionCastOp cast) { casts.push_back(cast); });
     reconcileUnrealizedCasts(casts);
+    storeBFloat16AsBits(module);
   }
 };
 } // namespace

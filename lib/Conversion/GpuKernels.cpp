@@ -1,12 +1,14 @@
 //===- GpuKernels.cpp - Outlined kernels to NVVM --------------------------===//
 //
 // A kernel's tasks are independent, so each gets a thread, and there is no
-// barrier, shuffle or atomic. That gives up some speed in reductions, which run
-// in stages, for results that repeat and for one definition on both devices.
+// barrier or atomic. Only a reduction's lanes exchange values, by shuffles.
 //
 //===----------------------------------------------------------------------===//
 
 #include "SparseGrad/Conversion/GpuKernels.h"
+#include "BFloat16.h"
+#include "SparseGrad/Dialect/Emitter.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -22,6 +24,7 @@
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -77,6 +80,43 @@ void registerGpuDialects(DialectRegistry &registry) {
   registerNVVMDialectTranslation(registry);
 }
 
+/// A shuffle moves 32 bits.
+static void lowerExchange(rt::ExchangeOp op) {
+  Emitter b(op);
+  Type i32 = b.getI32Type(), i64 = b.getI64Type();
+  auto getWord = [&](Expr number) { return b.materialize(number, i32); };
+  Expr lanes = b.wrap(op.getLanes());
+  Expr lane = b.wrap(gpu::ThreadIdOp::create(b, gpu::Dimension::x)) % 32;
+  Value mask = arith::ShLIOp::create(
+      b, arith::ShRUIOp::create(b, getWord(-1), getWord(32 - lanes)),
+      getWord(lane - lane % lanes));
+  auto shuffle = [&](Value bits) -> Value {
+    return arith::ExtUIOp::create(
+        b, i64,
+        NVVM::ShflOp::create(b, i32, mask,
+                             arith::TruncIOp::create(b, i32, bits),
+                             getWord(b.wrap(op.getDistance())), getWord(31),
+                             NVVM::ShflKind::bfly, UnitAttr()));
+  };
+
+  Type type = op.getType(), integer = b.getIntegerType(getBitWidth(type));
+  auto castBits = [&](Value value, Type to) {
+    return type.isFloat() ? b.createOrFold<arith::BitcastOp>(to, value) : value;
+  };
+  Value bits = b.materialize(b.wrap(castBits(op.getValue(), integer)), i64);
+  Value result = shuffle(bits);
+  if (integer == i64) {
+    Value shift = b.materialize(32, i64);
+    result = arith::OrIOp::create(
+        b, result,
+        arith::ShLIOp::create(
+            b, shuffle(arith::ShRUIOp::create(b, bits, shift)), shift));
+  }
+  result = castBits(b.materialize(b.wrap(result), integer), type);
+  op.replaceAllUsesWith(b.materialize(b.wrap(result), type));
+  op.erase();
+}
+
 static std::string getEntryName(size_t index) {
   return "sgrad_kernel" + std::to_string(index);
 }
@@ -86,6 +126,7 @@ static void addEntry(OpBuilder &builder, func::FuncOp kernel, StringRef name) {
   Location loc = kernel.getLoc();
   auto callee = cast<func::FuncOp>(builder.clone(*kernel));
   callee.setSymName((name + "_tasks").str());
+  callee.walk(lowerExchange);
   auto entry = gpu::GPUFuncOp::create(
       builder, loc, name,
       builder.getFunctionType(kernel.getArgumentTypes().drop_front(), {}));
@@ -141,6 +182,7 @@ FailureOr<GpuCode> compileForGpu(ArrayRef<func::FuncOp> kernels) {
   addNvvmPasses(passes);
   if (failed(passes.run(module)))
     return failure();
+  storeBFloat16AsBits(module);
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> nvvm = translateModuleToLLVMIR(module, context);
   if (!nvvm)

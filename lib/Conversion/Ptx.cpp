@@ -59,9 +59,13 @@ static const Function *findUndefined(const Module &module) {
 }
 
 std::string sgrad::getLibdevicePath() {
+  constexpr StringLiteral kFile = "/nvvm/libdevice/libdevice.10.bc";
+  // A stale CUDA_HOME is common, and no reason to fail.
   const char *chosen = std::getenv("CUDA_HOME");
-  return std::string(chosen ? chosen : SGRAD_CUDA_HOME) +
-         "/nvvm/libdevice/libdevice.10.bc";
+  return ((chosen && sys::fs::exists(chosen + kFile) ? chosen
+                                                     : SGRAD_CUDA_HOME) +
+          kFile)
+      .str();
 }
 
 static Error linkLibdevice(Module &module) {

@@ -26,6 +26,10 @@ static bool isType(const runtime::ElementInfo &info, Type type) {
     return type.isF32();
   case SGRAD_F64:
     return type.isF64();
+  case SGRAD_F16:
+    return type.isF16();
+  case SGRAD_BF16:
+    return type.isBF16();
   }
   llvm_unreachable("unknown element type");
 }

@@ -30,6 +30,10 @@ RankedTensorType getTensorType(Exprs sizes, Type element) {
 
 Type getElementType(Value value) { return getElementTypeOrSelf(value); }
 
+bool isHalf(Type type) {
+  return isa<Float16Type, BFloat16Type>(getElementTypeOrSelf(type));
+}
+
 unsigned getBitWidth(Type scalar) {
   return scalar.isIndex() ? 64 : scalar.getIntOrFloatBitWidth();
 }

@@ -56,6 +56,9 @@ Expr convert(Emitter &b, Expr x, Type type) {
   if ((value.getType().isIndex() && isa<FloatType>(type)) ||
       (type.isIndex() && isa<FloatType>(value.getType())))
     return convert(b, convert(b, x, b.getI64Type()), type);
+  // Neither half type holds the other.
+  if (isHalf(type) && isHalf(value.getType()) && type != value.getType())
+    return convert(b, convert(b, x, b.getF32Type()), type);
   if (type.isIndex() && value.getType().isInteger(1))
     return {b, b.createOrFold<arith::IndexCastUIOp>(type, value)};
   if (type.isIndex() && value.getType().isInteger())

@@ -129,8 +129,9 @@ LogicalResult verifyLayout(Type type,
   if (!isSparse(type))
     return success();
   auto tensor = cast<RankedTensorType>(type);
-  if (!isa<Float32Type, Float64Type>(tensor.getElementType()))
-    return emitError() << "a sparse tensor holds f32 or f64, not "
+  if (!isa<Float32Type, Float64Type, Float16Type, BFloat16Type>(
+          tensor.getElementType()))
+    return emitError() << "a sparse tensor holds f32, f64, f16 or bf16, not "
                        << tensor.getElementType();
   if (Layout::get(type))
     return success();

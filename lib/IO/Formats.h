@@ -38,6 +38,13 @@ SgradElement getIndexElement(const Shape &shape);
 /// its element type already.
 Tensor toTensor(Listing listing, const SgradType &type, Device &device);
 
+/// Fails unless the listing has a shape that `type` admits.
+void checkShape(const Listing &listing, const SgradType &type);
+
+/// Shares `values` if they are of that type already.
+Buffer convertFloats(const Buffer &values, SgradElement element,
+                     Device &device);
+
 Listing parseNpy(StringRef bytes, SgradElement element, Device &device);
 Listing parseNpz(StringRef bytes, SgradElement element, Device &device);
 bool isMatrixMarket(StringRef text);

@@ -135,13 +135,33 @@ static Tensor toSparse(Listing listing, const SgradType &type, Device &device) {
   return {type.layout, runtime::DeviceKind::CPU, coalesced.pattern, values};
 }
 
-Tensor toTensor(Listing listing, const SgradType &type, Device &device) {
+void checkShape(const Listing &listing, const SgradType &type) {
   if (!std::equal(type.shape, type.shape + type.rank, listing.shape.begin(),
                   listing.shape.end(), [](int64_t wanted, int64_t found) {
                     return wanted < 0 || wanted == found;
                   }))
     fail("its shape ", runtime::formatShape(listing.shape),
          " does not fit the type ", runtime::formatType(type));
+}
+
+Buffer convertFloats(const Buffer &values, SgradElement element,
+                     Device &device) {
+  if (values.getElement() == element)
+    return values;
+  Buffer result = device.allocate(element, values.getShape());
+  runtime::dispatchAnyFloat(values.getElement(), [&](auto from) {
+    runtime::dispatchAnyFloat(element, [&](auto to) {
+      std::transform(values.getData<decltype(from)>(),
+                     values.getData<decltype(from)>() + values.getNumElements(),
+                     result.getData<decltype(to)>(),
+                     [](double value) { return decltype(to)(value); });
+    });
+  });
+  return result;
+}
+
+Tensor toTensor(Listing listing, const SgradType &type, Device &device) {
+  checkShape(listing, type);
   return runtime::dispatchElement(type.element, [&](auto zero) {
     using T = decltype(zero);
     return type.sparseRank == 0 ? toDense<T>(listing, type.layout, device)

@@ -42,8 +42,15 @@ static Listing parseAnyFormat(StringRef bytes, SgradElement element,
 Tensor parseTensor(llvm::MemoryBufferRef file, const SgradType &type,
                    Device &device) {
   return withContext(file.getBufferIdentifier().str(), [&] {
-    return toTensor(parseAnyFormat(file.getBuffer(), type.element, device),
-                    type, device);
+    // Duplicates are summed before anything is rounded to a half type.
+    SgradType wide = type;
+    if (runtime::isHalf(type.element))
+      wide.element = SGRAD_F32;
+    Listing listing = parseAnyFormat(file.getBuffer(), wide.element, device);
+    checkShape(listing, type);
+    Tensor tensor = toTensor(std::move(listing), wide, device);
+    tensor.values = convertFloats(tensor.values, type.element, device);
+    return tensor;
   });
 }
 

@@ -36,7 +36,11 @@ void writeTensors(const std::string &directory,
                   llvm::ArrayRef<NamedTensor> tensors, Device &device) {
   OutputFiles files;
   for (const NamedTensor &named : tensors) {
-    const Tensor &tensor = named.tensor;
+    // NumPy has no bf16, and SciPy no sparse f16.
+    Tensor tensor = named.tensor;
+    SgradElement element = tensor.values.getElement();
+    if (element == SGRAD_BF16 || (element == SGRAD_F16 && tensor.pattern))
+      tensor.values = convertFloats(tensor.values, SGRAD_F32, device);
     files.add(directory + "/" + named.name + (tensor.pattern ? ".npz" : ".npy"),
               [&](llvm::raw_ostream &out) {
                 if (tensor.pattern)

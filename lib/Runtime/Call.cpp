@@ -90,8 +90,9 @@ void checkAbiVersion(const SgradFunction &function) {
          "); recompile it with this runtime's sgrad-compile");
 }
 
-static void checkArguments(const SgradFunction &function, DeviceKind kind,
+static void checkArguments(const SgradFunction &function, const Device &device,
                            const std::vector<Tensor> &arguments) {
+  DeviceKind kind = device.getOptions().kind;
   auto name = [](bool cuda) { return cuda ? "a GPU" : "the CPU"; };
   bool cuda = kind == DeviceKind::CUDA;
   if (cuda != bool(function.cuda))
@@ -111,7 +112,25 @@ static void checkArguments(const SgradFunction &function, DeviceKind kind,
     if (argument.layout != SGRAD_SCALAR && argument.deviceKind != kind)
       fail("argument ", index, " is on ", name(!cuda),
            ", but the call runs on ", name(cuda));
+    if (argument.layout != SGRAD_SCALAR)
+      device.checkPlace(argument.values, argument.rulebook
+                                             ? argument.rulebook->input.get()
+                                             : argument.pattern.get());
   }
+}
+
+static void runChecked(const SgradFunction &function, Context &context) {
+  const Device &device = context.device;
+  try {
+    function.entry(&context);
+  } catch (const std::exception &) {
+    // A failed range check comes first, and may be the cause.
+    if (!device.isCapturing())
+      context.settleChecks();
+    throw;
+  }
+  if (!device.getOptions().checksLate && !device.isCapturing())
+    context.settleChecks();
 }
 
 std::vector<Tensor> call(const SgradFunction &function, Device &device,
@@ -121,8 +140,10 @@ std::vector<Tensor> call(const SgradFunction &function, Device &device,
   context.site = function.site;
   try {
     checkAbiVersion(function);
-    checkArguments(function, device.getOptions().kind, arguments);
-    function.entry(&context);
+    checkArguments(function, device, arguments);
+    runChecked(function, context);
+  } catch (const LocatedError &) {
+    throw;
   } catch (const std::bad_alloc &) {
     fail(context.site, ": error: out of memory");
   } catch (const std::exception &error) {

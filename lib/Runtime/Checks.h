@@ -25,6 +25,14 @@ struct AreIdenticalArgs {
   Buffer lhs, rhs;
 };
 
+/// The kernel behind `getOffsets`, for a pattern of `numRows` rows.
+struct RowOffsetsArgs {
+  static constexpr const char *kName = "row_offsets";
+  using Result = Buffer;
+  const Pattern &pattern;
+  int64_t numRows;
+};
+
 inline void checkListSizes(const Shape &shape, int64_t count) {
   checkRank(shape);
   checkSizes(shape);

@@ -3,6 +3,7 @@
 #ifndef SPARSEGRAD_RUNTIME_CONTEXT_H
 #define SPARSEGRAD_RUNTIME_CONTEXT_H
 
+#include "RangeChecks.h"
 #include "SparseGrad/Runtime/Call.h"
 
 #include <chrono>
@@ -17,7 +18,7 @@ public:
   Context(Device &device, const std::vector<Tensor> &arguments,
           const CallOptions &options)
       : SgradContext{nullptr}, device(device), arguments(arguments),
-        options(options) {}
+        options(options), checks(device.openRangeChecks()) {}
 
   void retain(const Object *object) {
     if (!object)
@@ -45,9 +46,16 @@ public:
       poll();
   }
 
+  /// Waits for the range checks so far, and fails if one has.
+  void settleChecks() const {
+    if (checks)
+      checks->report(/*waits=*/true);
+  }
+
   Device &device;
   const std::vector<Tensor> &arguments;
   const CallOptions &options;
+  const Ref<RangeChecks> checks;
   /// As the code hands them over: a sparse one still lacks its layout.
   std::vector<Tensor> results;
 

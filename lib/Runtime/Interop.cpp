@@ -1,16 +1,16 @@
 //===- Interop.cpp - Tensors from and to a host's own arrays --------------===//
 
 #include "SparseGrad/Runtime/Interop.h"
+#include "Checks.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace sgrad::runtime {
 
 /// The sizes of the sparse dimensions, which `values` [count, block...] leaves.
 static Shape getLevels(const Shape &shape, int64_t count,
                        const Buffer &values) {
-  dispatchFloat(values.getElement(), [](auto) {});
+  dispatchAnyFloat(values.getElement(), [](auto) {});
   Shape sizes = values ? values.getShape() : Shape();
   if (sizes.empty() || sizes[0] != count)
     fail("expected values for ", count, " entries, but they have the shape ",
@@ -40,7 +40,8 @@ static const Pattern &getPattern(const Tensor &tensor) {
 static const Pattern &getPattern(const Tensor &tensor, const Device &device) {
   if (tensor.deviceKind != device.getOptions().kind)
     fail("the tensor is on another kind of device");
-  return getPattern(tensor);
+  device.checkPlace({}, &getPattern(tensor));
+  return *tensor.pattern;
 }
 
 Tensor makeDense(Device &device, const Buffer &values) {
@@ -117,21 +118,7 @@ Buffer getOffsets(const Tensor &tensor, Device &device) {
   Shape outer(pattern.getShape().begin(), pattern.getShape().end() - 1);
   int64_t numRows = getNumElements(outer);
   checkedProduct(numRows, sizeof(int64_t));
-  Buffer result = device.allocate(SGRAD_I64, {numRows + 1});
-
-  std::vector<int64_t> rows(pattern.getNumEntries()), coordinates(rows.size());
-  for (size_t level = 0; level < outer.size(); ++level) {
-    Buffer source = device.getCoordinates(pattern, int(level));
-    device.copyToHost(coordinates.data(), source.getData(), source.getBytes());
-    for (size_t entry = 0; entry < rows.size(); ++entry)
-      rows[entry] = rows[entry] * outer[level] + coordinates[entry];
-  }
-  std::vector<int64_t> offsets(numRows + 1);
-  for (int64_t row : rows)
-    ++offsets[row + 1];
-  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
-  device.copyFromHost(result.getData(), offsets.data(), result.getBytes());
-  return result;
+  return runKernel(device, RowOffsetsArgs{pattern, numRows});
 }
 
 } // namespace sgrad::runtime

@@ -3,8 +3,10 @@
 #ifndef SPARSEGRAD_RUNTIME_OPTIONS_H
 #define SPARSEGRAD_RUNTIME_OPTIONS_H
 
+#include "Shapes.h"
 #include "SparseGrad/Runtime/Error.h"
 #include "SparseGrad/Runtime/Kernels/Indexing.h"
+#include "SparseGrad/Runtime/Kernels/Product.h"
 
 namespace sgrad::runtime {
 
@@ -14,6 +16,12 @@ inline Activation getActivation(bool relu, double negativeSlope) {
   return !relu                ? Activation::None
          : negativeSlope == 0 ? Activation::Relu
                               : Activation::LeakyRelu;
+}
+
+inline SgradElement getProductElement(const SpmmArgs &args) {
+  if (args.addend || args.relu || args.alpha != 1)
+    requireWidening(SpmmArgs::kName, args.x, args.widens);
+  return getProductElement(args.x, args.widens);
 }
 
 /// What `scatter` and `put` do with the updates of one index.

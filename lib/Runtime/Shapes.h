@@ -45,6 +45,20 @@ inline Shape getSddmmShape(const Pattern &pattern, const Buffer &dense) {
   return shape;
 }
 
+/// The element type of a product of `factor`.
+inline SgradElement getProductElement(const Buffer &factor, bool widens) {
+  return widens ? getAccumulatorElement(factor.getElement())
+                : factor.getElement();
+}
+
+/// For a kernel, or a form of one, that cannot round its result.
+inline void requireWidening(const char *kernel, const Buffer &factor,
+                            bool widens) {
+  if (isHalf(factor.getElement()) && !widens)
+    fail("on ", getElementName(factor.getElement()), ", this '", kernel,
+         "' needs 'widens'");
+}
+
 /// How many windows fit along one axis, with a partial last one if `roundUp`.
 inline int64_t countWindows(int64_t inputs, int64_t taps, int64_t stride,
                             int64_t padding, int64_t dilation,

@@ -12,12 +12,15 @@ struct ScalarStorage : Object {
   alignas(8) char bytes[8] = {};
 };
 
-/// Copies `source` to `target`; one of their two devices is the host.
 void copyAcross(void *target, Device &to, const Buffer &source, Device &from) {
   if (to.getOptions().kind == DeviceKind::CPU)
-    from.copyToHost(target, source.getData(), source.getBytes());
-  else
-    to.copyFromHost(target, source.getData(), source.getBytes());
+    return from.copyToHost(target, source.getData(), source.getBytes());
+  if (from.getOptions().kind == DeviceKind::CPU)
+    return to.copyFromHost(target, source.getData(), source.getBytes());
+  // The work of two GPUs has no order but the host's.
+  from.synchronize();
+  to.copy(target, source.getData(), source.getBytes());
+  to.synchronize();
 }
 
 PatternRef transferPattern(const Pattern &pattern, Device &from, Device &to) {
@@ -79,10 +82,15 @@ Tensor donate(const Tensor &tensor) {
 
 Tensor transfer(const Tensor &tensor, Device &from, Device &to) {
   DeviceKind kind = to.getOptions().kind;
-  if (tensor.layout == SGRAD_SCALAR || tensor.deviceKind == kind)
+  bool changesGpu = kind == DeviceKind::CUDA &&
+                    from.getOptions().kind == kind &&
+                    from.getOptions().ordinal != to.getOptions().ordinal;
+  if (tensor.layout == SGRAD_SCALAR ||
+      (tensor.deviceKind == kind && !changesGpu))
     return tensor;
   if (tensor.rulebook)
-    fail("a rulebook cannot move to another kind of device; make it there");
+    fail("a rulebook cannot move to another kind of device or GPU; make it "
+         "there");
   if (tensor.deviceKind != from.getOptions().kind)
     fail("the tensor is not on the device that it is to be copied from");
   Tensor result{

@@ -33,6 +33,9 @@ sgrad_add_sources(SparseGradTransforms Sparse
   Sparse/SinkMasks.cpp
   Sparse/SplitPatterns.cpp
   Sparse/UpstreamOps.cpp)
+sgrad_add_sources(SparseGradTransforms Halves
+  Halves/NarrowHalves.cpp
+  Halves/WidenHalves.cpp)
 sgrad_add_sources(SparseGradTransforms Autodiff
   Autodiff/Autodiff.cpp
   Autodiff/ForwardSweep.cpp
@@ -75,11 +78,15 @@ sgrad_add_sources(SparseGradTransforms Buffers
   Buffers/PlaceReleases.cpp
   Buffers/ReuseBuffers.cpp)
 sgrad_add_sources(SparseGradTransforms Codegen
+  Codegen/BufferAccesses.cpp
+  Codegen/Epilogues.cpp
   Codegen/GenerateLoops.cpp
   Codegen/LoopDependences.cpp
+  Codegen/MergeLaunches.cpp
   Codegen/OutlineKernels.cpp
   Codegen/RowFusion.cpp
   Codegen/RowPrefetcher.cpp
   Codegen/Target.cpp
   Codegen/TaskBuilder.cpp
+  Codegen/WarpReduction.cpp
   Codegen/WrapEntryPoints.cpp)

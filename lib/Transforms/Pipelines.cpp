@@ -50,6 +50,8 @@ static void buildTensorPipeline(OpPassManager &passes,
   buildFrontPipeline(passes, options);
   if (options.checkFinite)
     passes.addNestedPass<func::FuncOp>(createCheckFinitePass());
+  passes.addNestedPass<func::FuncOp>(
+      createWidenHalvesPass({/*skipsRoundings=*/options.optimize}));
   passes.addNestedPass<func::FuncOp>(createDecomposePass());
   passes.addNestedPass<func::FuncOp>(createDropAssumptionsPass());
   passes.addPass(createSplitPatternsPass());
@@ -62,6 +64,7 @@ static void buildTensorPipeline(OpPassManager &passes,
     functions.addPass(createFuseEdgesPass());
     if (!options.cuda)
       functions.addPass(createFuseCpuKernelsPass());
+    functions.addPass(createNarrowHalvesPass({options.cuda}));
     functions.addPass(createFuseElementwisePass());
     functions.addPass(createHoistInvariantsPass());
     functions.addPass(createSimplifyPass());
@@ -77,6 +80,8 @@ void buildPipeline(OpPassManager &passes, const PipelineOptions &options) {
     passes.addNestedPass<func::FuncOp>(createReuseBuffersPass());
   passes.addNestedPass<func::FuncOp>(
       createGenerateLoopsPass({options.cuda, /*fusesRows=*/options.optimize}));
+  if (options.optimize && options.cuda)
+    passes.addNestedPass<func::FuncOp>(createMergeLaunchesPass());
   passes.addPass(createOutlineKernelsPass());
   passes.addPass(createWrapEntryPointsPass());
   passes.addNestedPass<func::FuncOp>(createPlaceReleasesPass());

@@ -1,4 +1,4 @@
-//===- Inspection.cpp - Remarks and timings for Python --------------------===//
+//===- Inspection.cpp - The compiler's remarks for Python -----------------===//
 
 #include "Inspection.h"
 #include "Interpreter.h"
@@ -18,17 +18,6 @@ using namespace mlir;
 namespace nb = nanobind;
 
 namespace sgrad::python {
-
-/// Borrowed from the caller of `record_costs`, or null.
-static nb::handle costs;
-
-CostReport::CostReport() : sink(nb::borrow(costs)) {}
-
-CostReport::~CostReport() {
-  for (const auto &[site, cost] : profile)
-    nb::borrow<nb::list>(sink).append(
-        nb::make_tuple(site, cost.seconds, cost.allocatedBytes, cost.kernels));
-}
 
 namespace {
 /// The site, whether something was fused there, and the message.
@@ -77,12 +66,6 @@ static std::vector<Remark> listRemarks(const std::string &source,
 
 void bindInspection(nb::module_ &module) {
   module.def("list_remarks", listRemarks, nb::arg(), nb::arg().none());
-  module.def(
-      "record_costs",
-      [](nb::handle sink) {
-        costs = nb::isinstance<nb::list>(sink) ? sink : nb::handle();
-      },
-      nb::arg().none());
 }
 
 } // namespace sgrad::python

@@ -2,7 +2,7 @@
 
 from . import _openmp  # noqa: F401
 from ._donation import donate
-from ._module import Function, Module, compile
+from ._module import Function, Module, compile, synchronize
 from ._native import Error, Rulebook
 from ._ops import aggregate, attention, masked_matmul, matmul, softmax
 from ._pattern import Pattern, Sparse
@@ -21,4 +21,5 @@ __all__ = [
     "masked_matmul",
     "matmul",
     "softmax",
+    "synchronize",
 ]

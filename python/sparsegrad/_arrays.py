@@ -16,6 +16,8 @@ DTYPE_NAMES = {
     "i64": "int64",
     "f32": "float32",
     "f64": "float64",
+    "f16": "float16",
+    "bf16": "bfloat16",
 }
 
 
@@ -36,10 +38,38 @@ class Type(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        return self.element[0] == "f"
+        return is_float(self.element)
 
 
-_DTYPES = {element: np.dtype(name) for element, name in DTYPE_NAMES.items()}
+# NumPy has no bf16, so the native module converts it from and to f32.
+_DTYPES = {
+    element: np.dtype(name)
+    for element, name in {**DTYPE_NAMES, "bf16": "float32"}.items()
+}
+# Where a tensor or a plan is, if not on the GPU of that number.
+CPU = -1
+
+
+def is_float(element: str) -> bool:
+    return element[0] != "i"
+
+
+def get_float_element(dtype: Any) -> str:
+    """For a dtype of either framework; f32 unless it is another float."""
+    name = str(dtype).removeprefix("torch.")
+    return {"float64": "f64", "float16": "f16", "bfloat16": "bf16"}.get(name, "f32")
+
+
+def get_gpu(array: Any) -> int:
+    return int(array.get_device()) if is_torch(array) else CPU
+
+
+def get_autocast_dtype(tensor: Any) -> Any:
+    """The type in which autocast would multiply `tensor`, or None."""
+    torch, kind = sys.modules["torch"], "cuda" if tensor.is_cuda else "cpu"
+    if not hasattr(torch, "get_autocast_dtype") or tensor.dtype == torch.float64:
+        return None
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
 
 
 def is_torch(value: object) -> bool:
@@ -100,7 +130,7 @@ def convert(value: Any, element: str) -> Any:
             return value
         if value.dtype.kind not in "biuf":
             raise TypeError(f"expected real numbers, but got the dtype {value.dtype}")
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             converted = value.astype(_DTYPES[element])
     if element[0] == "i" and (changed := converted != value).any():
         raise ValueError(

@@ -11,6 +11,7 @@ import numpy as np
 
 from . import _donation, _native
 from ._arrays import (
+    CPU,
     Type,
     between_graphs,
     convert,
@@ -70,9 +71,10 @@ class Function:
         arrays: list[Any] = []
         plans: list[Any] = []
         any_sparse = False
+        gpu = self._find_gpu(tensors) if self._callee.program.cuda else CPU
         for value, kind in zip(args, self._callee.parameters, strict=True):
             try:
-                array, plan = self._split_argument(value, kind)
+                array, plan = self._split_argument(value, kind, gpu)
             except (TypeError, ValueError, _native.Error) as error:
                 where = f"argument {len(arrays)} of @{self.name}, a {kind.text}"
                 raise type(error)(f"{where}: {error}") from None
@@ -106,7 +108,14 @@ class Function:
             )
         return (*args, *(named[name] for name in rest))
 
-    def _split_argument(self, value: Any, kind: Type) -> tuple[Any, Any]:
+    def _find_gpu(self, tensors: list[Any]) -> int:
+        if not tensors:
+            return self._callee.devices.open().gpu
+        from ._torch_gpu import find_gpu
+
+        return find_gpu(tensors)
+
+    def _split_argument(self, value: Any, kind: Type, gpu: int) -> tuple[Any, Any]:
         """An array, with a sparse argument's plan or a rulebook."""
         fx = sys.modules.get("torch.fx")
         if fx is not None and isinstance(value, fx.Proxy):
@@ -117,7 +126,7 @@ class Function:
             return np.empty(0, bool), value
         if kind.is_sparse:
             sparse = split(value)
-            plan = sparse.pattern._plan(self._callee.program.cuda, kind.layout == "csc")
+            plan = sparse.pattern._plan(gpu, kind.layout == "csc")
             return convert(sparse.values, kind.element), plan
         if is_sparse(value):
             raise TypeError("expected a dense array, but got a sparse one")
@@ -138,7 +147,7 @@ class Function:
         ]
         kinds = self._callee.results
         results = self._callee.entry.native.call(
-            self._callee.devices.default, arguments, len(kinds), True, donated
+            self._callee.devices.open(), arguments, len(kinds), True, donated
         )
         if donated:
             results = [_donation.resolve(item, arrays) for item in results]
@@ -149,7 +158,7 @@ class Function:
                 results[k] = results[k][0]
             elif kind.is_sparse:
                 plan, values = results[k]
-                sparse = wrap_result(plan, values, self._callee.program.cuda, kind)
+                sparse = wrap_result(plan, values, kind)
                 results[k] = (
                     sparse if keep_plans else to_scipy(sparse, plan, kind.layout)
                 )
@@ -211,6 +220,8 @@ def compile(
     memory_limit: int = 0,
     optimize: bool = True,
     check_finite: bool = False,
+    tf32: bool = False,
+    late_checks: bool = False,
 ) -> Module:
     """Compiles MLIR text or bytecode, or a file of either.
 
@@ -218,6 +229,10 @@ def compile(
     With `threads` 0, calls follow OpenMP's setting, as `torch.set_num_threads`
     changes it. `memory_limit` bounds the bytes that calls and their results hold.
     `check_finite` fails a call at the first op that gives a NaN or an infinity.
+
+    On a GPU, `tf32` lets products round their f32 factors for the tensor cores, as
+    does PyTorch's own setting. With `late_checks` a call does not wait for its range
+    checks, and a later call or `synchronize` reports a bad index.
     """
     if device not in ("cpu", "cuda"):
         raise ValueError(f"device must be 'cpu' or 'cuda', but is {device!r}")
@@ -237,5 +252,14 @@ def compile(
             memory_limit,
             optimize,
             check_finite,
+            tf32,
+            late_checks,
         )
     )
+
+
+def synchronize(gpu: int | None = None) -> None:
+    """Waits for SparseGrad's work on `gpu`, by default the current one, and raises
+    the error of any late check that has failed there."""
+    ordinal = -1 if gpu is None else gpu
+    _native.Device(True, 0, 0, 0, ordinal, False, False, None).synchronize()

@@ -7,10 +7,35 @@ _Type = tuple[str, str, str, str | None]
 
 class Error(RuntimeError): ...
 
+class TorchAllocator:
+    def __init__(self, library: str, device_type: str, /) -> None: ...
+
+class Lent:
+    """In place of a capsule: an array at the start of a tensor of bytes."""
+
+    tensor: Any
+    """An `AtenTensorHandle`, which must be taken over exactly once."""
+    element: str
+    shape: list[int]
+
 class Device:
     def __init__(
-        self, cuda: bool, threads: int, memory_limit: int, stream: int, /
-    ) -> None: ...
+        self,
+        cuda: bool,
+        threads: int,
+        memory_limit: int,
+        stream: int,
+        gpu: int,
+        tf32: bool,
+        late_checks: bool,
+        allocator: TorchAllocator | None,
+        /,
+    ) -> None:
+        """A `gpu` of -1 is the current one."""
+    @property
+    def gpu(self) -> int:
+        """-1 for the CPU."""
+    def synchronize(self) -> None: ...
     @property
     def peak_bytes(self) -> int: ...
 
@@ -31,6 +56,10 @@ class Plan:
     ) -> Plan: ...
     @property
     def shape(self) -> list[int]: ...
+    @property
+    def gpu(self) -> int: ...
+    def on(self, device: Device, /) -> Plan:
+        """The same plan, whose methods work in the stream of `device`."""
     @property
     def is_canonical(self) -> bool: ...
     @property

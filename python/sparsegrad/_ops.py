@@ -5,7 +5,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ._arrays import between_graphs, constant_in_graphs, is_dynamo_tracing, is_torch
+from ._arrays import (
+    between_graphs,
+    constant_in_graphs,
+    get_autocast_dtype,
+    get_float_element,
+    is_dynamo_tracing,
+    is_torch,
+)
 from ._module import Function, compile, import_torch_graphs
 from ._pattern import Sparse, check_choice, is_sparse
 
@@ -81,6 +88,10 @@ def attention(
     elif seed is None and is_torch(value):
         import torch
 
+        from ._torch_gpu import check_seed_can_change
+
+        if not is_dynamo_tracing():
+            check_seed_can_change("attention with dropout")
         seed = torch.randint(1 << 62, (), device="cpu")
     elif seed is None:
         seed = np.random.randint(1 << 62)
@@ -125,7 +136,9 @@ def _apply(
 ) -> Any:
     listed = [a.values if isinstance(a, Sparse) else a for a in arrays[: len(forms)]]
     cuda = any(is_torch(values) and values.is_cuda for values in listed)
-    element = _choose_element([v for i, v in enumerate(listed) if i != _MASKS.get(op)])
+    element = _choose_element(
+        op, [v for i, v in enumerate(listed) if i != _MASKS.get(op)]
+    )
     recipe = op, forms, result, element, cuda
     if is_dynamo_tracing():
         graphs = import_torch_graphs()
@@ -136,11 +149,18 @@ def _apply(
     return _call((*recipe, attributes), arrays)
 
 
-def _choose_element(arrays: list[Any]) -> str:
+def _choose_element(op: str, arrays: list[Any]) -> str:
     """Beside tensors, NumPy's arrays have no say: their f64 is often a mere default."""
-    deciding = [array for array in arrays if is_torch(array)] or arrays
-    dtypes = [str(getattr(array, "dtype", "float64")) for array in deciding]
-    return "f64" if "float64" in dtypes or "torch.float64" in dtypes else "f32"
+    tensors = [array for array in arrays if is_torch(array)]
+    elements = {
+        get_float_element(getattr(array, "dtype", "float64"))
+        for array in tensors or arrays
+    }
+    if "f64" in elements:
+        return "f64"
+    if tensors and (lowered := get_autocast_dtype(tensors[-1])):
+        return "f32" if op == "softmax" else get_float_element(lowered)
+    return elements.pop() if len(elements) == 1 else "f32"
 
 
 @between_graphs

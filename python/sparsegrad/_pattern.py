@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import dataclass
-from functools import cache
 from math import prod
 from typing import Any, Literal, get_args
 
@@ -11,24 +10,31 @@ import numpy.typing as npt
 
 from . import _native, _tokens
 from ._arrays import (
+    CPU,
     Type,
     between_graphs,
     convert,
+    get_gpu,
     import_torch_modes,
     is_dynamo_tracing,
     is_torch,
     share,
 )
+from ._program import get_planning_devices
 
 Duplicates = Literal["sum", "refuse", "merge"]
 Layout = Literal["coo", "csr", "csc"]
-# By (on the GPU, by column).
-_Plans = dict[tuple[bool, bool], _native.Plan]
+# By (the GPU, by column).
+_Plans = dict[tuple[int, bool], _native.Plan]
 
 
-@cache
-def _planning_device(cuda: bool) -> _native.Device:
-    return _native.Device(cuda, 0, 0, 0)
+def _get_planning_device(indices: Any) -> _native.Device:
+    """On a GPU it works in the stream in which the indices become ready."""
+    if get_gpu(indices) == CPU:
+        return get_planning_devices(False).open()
+    from ._torch_gpu import open_current
+
+    return open_current(get_planning_devices(True), get_gpu(indices))
 
 
 def _share_indices(indices: Any) -> Any:
@@ -39,13 +45,7 @@ def _share_indices(indices: Any) -> Any:
 
 def _share_plain_indices(indices: Any) -> Any:
     narrow = str(indices.dtype).endswith(".int32") or indices.dtype == np.int32
-    shared = share(indices if narrow else convert(indices, "i64"))
-    if is_torch(indices) and indices.is_cuda:
-        # The plan is made on a stream of its own, so any copy must be complete.
-        import torch
-
-        torch.cuda.current_stream().synchronize()
-    return shared
+    return share(indices if narrow else convert(indices, "i64"))
 
 
 def check_choice(name: str, value: str, choices: Any) -> None:
@@ -99,10 +99,11 @@ class Pattern:
 
         By default the values of a repeated coordinate are summed; see `Pattern`.
         """
-        cuda = is_torch(indices) and indices.is_cuda
         shared = _share_indices(indices if is_torch(indices) else np.asarray(indices))
-        plan = _native.Plan.from_coordinates(_planning_device(cuda), shape, shared)
-        return cls._wrap(plan, cuda, False)._treat(duplicates)._make_traceable()
+        plan = _native.Plan.from_coordinates(
+            _get_planning_device(indices), shape, shared
+        )
+        return cls._wrap(plan, False)._treat(duplicates)._make_traceable()
 
     def with_values(self, values: Any) -> "Sparse":
         """`values` is [n, block...], listed like `indices`. Duplicates are summed."""
@@ -138,8 +139,8 @@ class Pattern:
         its values up with `pattern.indices`.
         """
         check_choice("layout", layout, Layout)
-        cuda, _ = next(iter(self._plans))
-        plan = self._plan(cuda, layout == "csc")
+        gpu, _ = next(iter(self._plans))
+        plan = self._plan(gpu, layout == "csc")
         if plan.is_canonical:
             return np.arange(plan.num_listed)
         # A copy, since the plan goes on using its own.
@@ -160,17 +161,17 @@ class Pattern:
         return f"<sparsegrad.Pattern of shape {self.shape}>"
 
     @classmethod
-    def _wrap(cls, plan: _native.Plan, cuda: bool, by_column: bool) -> "Pattern":
+    def _wrap(cls, plan: _native.Plan, by_column: bool) -> "Pattern":
         pattern = cls.__new__(cls)
         pattern.shape = tuple(plan.shape[::-1] if by_column else plan.shape)
-        pattern._own_plans = {(cuda, by_column): plan}
+        pattern._own_plans = {(plan.gpu, by_column): plan}
         return pattern
 
     def _make_traceable(self) -> "Pattern":
         """For every pattern that a user gets, since a tracer only reads attributes."""
-        (cuda, by_column), plan = next(iter(self._plans.items()))
+        (_, by_column), plan = next(iter(self._plans.items()))
         # The token holds a twin, since a cycle would put off freeing the plan.
-        self._token = _tokens.issue(self._wrap(plan, cuda, by_column))
+        self._token = _tokens.issue(self._wrap(plan, by_column))
         self._num_stored = plan.num_stored
         return self
 
@@ -194,8 +195,8 @@ class Pattern:
             return self
         check_choice("duplicates", duplicates, Duplicates)
         if duplicates == "merge":
-            cuda, _ = next(iter(self._plans))
-            return self._wrap(self._plan(cuda, False).merged(), cuda, False)
+            gpu, _ = next(iter(self._plans))
+            return self._wrap(self._plan(gpu, False).merged(), False)
         if self.num_duplicates:
             firsts = self.permutation()[self.positions()]
             again = np.flatnonzero(firsts != np.arange(len(firsts)))[0]
@@ -206,15 +207,17 @@ class Pattern:
             )
         return self
 
-    def _plan(self, cuda: bool, by_column: bool) -> _native.Plan:
-        plan = self._plans.get((cuda, by_column))
+    def _plan(self, gpu: int, by_column: bool) -> _native.Plan:
+        plan = self._plans.get((gpu, by_column))
         if plan is None:
             order = slice(None, None, -1 if by_column else 1)
             plan = _native.Plan.from_coordinates(
-                _planning_device(cuda), self.shape[order], share(self.indices[order])
+                get_planning_devices(gpu != CPU).open(gpu),
+                self.shape[order],
+                share(self.indices[order]),
             )
             # A new dictionary, since other threads may be reading the old one.
-            self._own_plans = {**self._plans, (cuda, by_column): plan}
+            self._own_plans = {**self._plans, (gpu, by_column): plan}
         return plan
 
 
@@ -237,14 +240,13 @@ class Sparse:
 def _compressed(
     shape: tuple[int, ...], offsets: Any, indices: Any, by_column: bool
 ) -> Pattern:
-    cuda = is_torch(indices) and indices.is_cuda
     plan = _native.Plan.from_offsets(
-        _planning_device(cuda),
+        _get_planning_device(indices),
         shape[::-1] if by_column else shape,
         _share_indices(offsets),
         _share_indices(indices),
     )
-    return Pattern._wrap(plan, cuda, by_column)
+    return Pattern._wrap(plan, by_column)
 
 
 def _split_scipy(array: Any) -> Sparse:
@@ -318,10 +320,8 @@ def split(array: Any) -> Sparse:
     )
 
 
-def wrap_result(plan: _native.Plan, values: Any, cuda: bool, kind: Type) -> Sparse:
-    return Sparse(
-        Pattern._wrap(plan, cuda, kind.layout == "csc")._make_traceable(), values
-    )
+def wrap_result(plan: _native.Plan, values: Any, kind: Type) -> Sparse:
+    return Sparse(Pattern._wrap(plan, kind.layout == "csc")._make_traceable(), values)
 
 
 def to_scipy(sparse: Sparse, plan: _native.Plan, layout: str) -> Any:
@@ -331,7 +331,11 @@ def to_scipy(sparse: Sparse, plan: _native.Plan, layout: str) -> Any:
     if len(sparse.pattern.shape) != 2 or sparse.values.ndim != 1:
         return sparse
     outer, inner = plan.indices(True)
+    # SciPy has no sparse f16.
+    values = sparse.values.astype(
+        np.promote_types(sparse.values.dtype, np.float32), copy=False
+    )
     if layout == "coo":
-        return scipy.sparse.coo_array((sparse.values, (outer, inner)), sparse.shape)
+        return scipy.sparse.coo_array((values, (outer, inner)), sparse.shape)
     kind: Any = scipy.sparse.csr_array if layout == "csr" else scipy.sparse.csc_array
-    return kind((sparse.values, inner, plan.offsets(True)), sparse.shape)
+    return kind((values, inner, plan.offsets(True)), sparse.shape)

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from functools import cache
 from weakref import WeakValueDictionary
 
 from . import _native
@@ -21,6 +22,8 @@ class Program:
     memory_limit: int
     optimize: bool
     check_finite: bool
+    tf32: bool = False
+    late_checks: bool = False
 
     def digest(self) -> str:
         options = repr(replace(self, source=b"")).encode()
@@ -38,20 +41,42 @@ class Program:
 
 
 class Devices:
-    """One device for each CUDA stream in use; 0 stands for a device's own."""
+    """A program's devices. That of a GPU is opened at its first use, by when the
+    process has chosen its GPU."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._devices: dict[int, _native.Device] = {}
-        self.default = self.on_stream(0)
+        self._devices: dict[tuple[int, int, bool], _native.Device] = {}
+        if not program.cuda:
+            self.open()
 
-    def on_stream(self, stream: int) -> _native.Device:
-        if stream not in self._devices:
-            program = self._program
-            self._devices[stream] = _native.Device(
-                program.cuda, program.threads, program.memory_limit, stream
+    def open(
+        self,
+        gpu: int = -1,
+        stream: int = 0,
+        tf32: bool = False,
+        allocator: _native.TorchAllocator | None = None,
+    ) -> _native.Device:
+        """By default, with a stream of its own on the GPU that was current then."""
+        key, program = (gpu, stream, tf32), self._program
+        if key not in self._devices:
+            self._devices[key] = _native.Device(
+                program.cuda,
+                program.threads,
+                program.memory_limit,
+                stream,
+                gpu,
+                tf32 or program.tf32,
+                program.late_checks,
+                allocator,
             )
-        return self._devices[stream]
+        return self._devices[key]
+
+
+@cache
+def get_planning_devices(cuda: bool) -> Devices:
+    """For work on patterns, which belongs to no program."""
+    return Devices(Program(b"", "", cuda, 0, 0, True, False))
 
 
 class Entry:

@@ -20,6 +20,7 @@ from ._arrays import between_graphs, convert
 from ._native import Rulebook
 from ._pattern import wrap_result
 from ._program import Callee, Positions
+from ._torch_gpu import find_gpu
 from ._torch_modes import check_untraced, is_transformed
 from ._torch_run import Cotangents, Passes, Plans, Tensors, relist, run
 from ._torch_sparse import assemble
@@ -46,7 +47,7 @@ def call(
         elif plan is not None:
             kind = callee.results[k]
             results[k] = (
-                wrap_result(plan, results[k], callee.program.cuda, kind)
+                wrap_result(plan, results[k], kind)
                 if keep_plans
                 else assemble(results[k], plan, kind.layout)
             )
@@ -69,8 +70,10 @@ def apply(
     if callee.program.cuda:
         # So that autograd takes each gradient back to its argument's device.
         for i in wrt:
-            is_scalar = callee.parameters[i].layout == "scalar"
-            arrays[i] = arrays[i].cpu() if is_scalar else arrays[i].cuda()
+            if callee.parameters[i].layout == "scalar":
+                arrays[i] = arrays[i].cpu()
+            elif not arrays[i].is_cuda:
+                arrays[i] = arrays[i].cuda(find_gpu(tensors, plans))
     if is_transformed(tensors):
         site = _Site(callee, plans)
         results = _Transformed.apply(site, *map(_own, arrays))

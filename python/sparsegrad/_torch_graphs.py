@@ -21,10 +21,11 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from . import _native, _tokens
-from ._arrays import DTYPE_NAMES, between_graphs, constant_in_graphs, convert
+from ._arrays import CPU, DTYPE_NAMES, between_graphs, constant_in_graphs, convert
 from ._pattern import Pattern, Sparse, wrap_result
 from ._program import CALLEES, Callee
 from ._torch import apply, select_used
+from ._torch_gpu import find_gpu
 from ._torch_modes import find_tracer
 from ._torch_run import Passes, Plans, Tensors
 
@@ -124,7 +125,7 @@ def trace(key: str, args: Sequence[Any]) -> list[Any]:
             known = [int(value) if isinstance(value, bool) else value]
         value = _as_tensor(value)
         # Whether a number fits an integer type is known only when the op runs.
-        is_float = element[0] == "f"
+        is_float = element[0] != "i"
         tensors.append(value.to(_DTYPES[element]) if is_float else value.detach())
         numbers += [len(known), *known]
 
@@ -143,12 +144,11 @@ def trace(key: str, args: Sequence[Any]) -> list[Any]:
 def _read_operands(callee: Callee, operands: Tensors) -> tuple[Tensors, Plans]:
     tokens = iter(operands[len(callee.parameters) :])
     arguments, plans = [], []
+    gpu = find_gpu(operands) if callee.program.cuda else CPU
     for tensor, kind in zip(operands, callee.parameters, strict=False):
         arguments.append(convert(tensor, kind.element))
         plans.append(
-            Pattern._redeem(next(tokens))._plan(
-                callee.program.cuda, kind.layout == "csc"
-            )
+            Pattern._redeem(next(tokens))._plan(gpu, kind.layout == "csc")
             if kind.is_sparse
             else None
         )
@@ -159,7 +159,7 @@ def _write_patterns(callee: Callee, plans: Plans) -> Tensors:
     outputs = []
     for plan, kind in zip(plans, callee.results, strict=True):
         if plan is not None:
-            pattern = wrap_result(plan, None, callee.program.cuda, kind).pattern
+            pattern = wrap_result(plan, None, kind).pattern
             outputs.append(pattern._token)
             outputs += [torch.empty(size, 0, device="cpu") for size in pattern.shape]
     return outputs
@@ -247,6 +247,7 @@ def _fake_call(key: str, operands: Tensors, numbers: list[Any]) -> Tensors:
 
     is_meta = any(tensor.device.type == "meta" for tensor in operands)
     host = "meta" if is_meta else "cpu"
+    gpu = next((tensor.device for tensor in operands if tensor.is_cuda), "cuda")
     results, patterns = [], []
     for kind, (pattern, values) in zip(
         callee.results, callee.result_sizes, strict=True
@@ -256,7 +257,7 @@ def _fake_call(key: str, operands: Tensors, numbers: list[Any]) -> Tensors:
             torch.empty(
                 [evaluate(size) for size in values],
                 dtype=_DTYPES[kind.element],
-                device="cuda" if on_gpu else host,
+                device=gpu if on_gpu else host,
             )
         )
         if pattern:

@@ -13,14 +13,13 @@ import torch
 from . import _donation, _native
 from ._arrays import share
 from ._program import Callee, Entry, Positions
+from ._torch_gpu import find_gpu, open_current, to_tensor
 
 Plans = list[_native.Plan | None]
 Tensors = list[torch.Tensor]
 # By the position of their results.
 Cotangents = dict[int, torch.Tensor]
 
-# cudaStreamLegacy, since to the runtime 0 means a stream of its own.
-_DEFAULT_STREAM = 1
 # `types.CapsuleType`, from Python 3.13 on.
 _CAPSULE = type(datetime.datetime_CAPI)
 
@@ -37,22 +36,26 @@ def _import(items: list[Any]) -> tuple[Tensors, Plans]:
     for item in items:
         plan, values = item if type(item) is tuple else (None, item)
         is_reused = isinstance(values, torch.Tensor)
-        tensors.append(values if is_reused else torch.from_dlpack(values))
+        tensors.append(values if is_reused else to_tensor(values))
         plans.append(plan)
     return tensors, plans
+
+
+def _find_device(callee: Callee, arrays: Sequence[Any], plans: Plans) -> _native.Device:
+    if not callee.program.cuda:
+        return callee.devices.open()
+    return open_current(callee.devices, find_gpu(arrays, plans))
 
 
 def _invoke(
     callee: Callee,
     entry: Entry,
+    device: _native.Device,
     items: list[Any],
     num_results: int,
     donated: Positions = (),
 ) -> list[Any]:
-    device = callee.devices.default
     if callee.program.cuda:
-        stream = torch.cuda.current_stream().cuda_stream
-        device = callee.devices.on_stream(stream or _DEFAULT_STREAM)
         items = [
             share(torch.from_dlpack(item).cpu())
             if kind.layout == "scalar" and type(item) is _CAPSULE
@@ -76,7 +79,8 @@ def run(
             for i, array in enumerate(arrays)
         ]
     items = _export(arrays, plans)
-    items = _invoke(callee, callee.entry, items, len(callee.results), donated)
+    device = _find_device(callee, arrays, plans)
+    items = _invoke(callee, callee.entry, device, items, len(callee.results), donated)
     if donated:
         items = [_donation.resolve(item, arrays) for item in items]
     return _import(items)
@@ -86,7 +90,7 @@ def relist(gradient: torch.Tensor, plan: _native.Plan | None) -> torch.Tensor:
     """From storage order to the order in which the argument was listed."""
     if plan is None or plan.is_canonical:
         return gradient
-    return gradient[torch.from_dlpack(plan.positions(False))]
+    return gradient[to_tensor(plan.positions(False))]
 
 
 class Passes:
@@ -110,18 +114,19 @@ class Passes:
         callee = self.callee
         forward, _ = callee.split(self.wrt)
         count = len(callee.results)
-        items = _invoke(callee, forward, _export(arguments, self.plans), count)
+        device = _find_device(callee, arguments, self.plans)
+        items = _invoke(callee, forward, device, _export(arguments, self.plans), count)
         results, self.result_plans = _import(items[:count])
         if len(callee.floats) > 1:
             self._result_types = [(t.shape, t.dtype, t.device) for t in results]
         saved = []
         for item in items[count:]:
-            if type(item) is _CAPSULE:
-                saved.append(torch.from_dlpack(item))
+            if type(item) in (_CAPSULE, _native.Lent):
+                saved.append(to_tensor(item))
                 item = None
             elif type(item) is tuple:
                 item, values = item
-                saved.append(torch.from_dlpack(values))
+                saved.append(to_tensor(values))
             self._saved.append(item)
         return results, saved
 
@@ -172,7 +177,8 @@ class Passes:
             [self.result_plans[k] for k in floats],
         )
         _, backward = self.callee.split(self.wrt)
-        return _import(_invoke(self.callee, backward, items, len(self.wrt)))[0]
+        device = _find_device(self.callee, [*used.values(), *saved], self.plans)
+        return _import(_invoke(self.callee, backward, device, items, len(self.wrt)))[0]
 
     def _make_zeros(self, result: int) -> torch.Tensor:
         shape, dtype, device = self._result_types[result]

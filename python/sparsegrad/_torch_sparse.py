@@ -7,6 +7,7 @@ import torch
 from . import _native
 from ._arrays import between_graphs, share
 from ._pattern import split
+from ._torch_gpu import in_current_stream, to_tensor
 from ._torch_modes import check_untraced, is_transformed
 from ._torch_run import relist
 
@@ -34,7 +35,8 @@ class _Assemble(torch.autograd.Function):
         ctx: Any, values: torch.Tensor, plan: _native.Plan, layout: str
     ) -> torch.Tensor:
         ctx.plan, ctx.by_column = plan, layout == "csc"
-        indices = torch.from_dlpack(plan.indices(False))
+        plan = in_current_stream(plan)
+        indices = to_tensor(plan.indices(False))
         shape = (
             *(plan.shape[::-1] if ctx.by_column else plan.shape),
             *values.shape[1:],
@@ -45,7 +47,7 @@ class _Assemble(torch.autograd.Function):
                 indices, values, shape, is_coalesced=True, check_invariants=False
             )
         make = torch.sparse_csc_tensor if ctx.by_column else torch.sparse_csr_tensor
-        offsets = torch.from_dlpack(plan.offsets(False))
+        offsets = to_tensor(plan.offsets(False))
         return make(offsets, indices[1], values, shape, check_invariants=False)
 
     @staticmethod
@@ -53,10 +55,10 @@ class _Assemble(torch.autograd.Function):
     def backward(ctx: Any, cotangent: torch.Tensor) -> tuple[Any, ...]:
         _check_plain(cotangent, "the cotangent of a sparse result")
         if cotangent.layout == torch.strided:
-            indices = tuple(torch.from_dlpack(ctx.plan.indices(False)))
+            indices = tuple(to_tensor(in_current_stream(ctx.plan).indices(False)))
             return cotangent[indices[::-1] if ctx.by_column else indices], None, None
         sparse = split(cotangent)
-        source = sparse.pattern._plan(cotangent.is_cuda, ctx.by_column)
+        source = sparse.pattern._plan(ctx.plan.gpu, ctx.by_column)
         return _Read.apply(sparse.values, source, ctx.plan), None, None
 
 
@@ -68,11 +70,7 @@ class _Read(torch.autograd.Function):
         ctx: Any, values: torch.Tensor, source: _native.Plan, target: _native.Plan
     ) -> torch.Tensor:
         ctx.source, ctx.target = source, target
-        shared = share(values)
-        if values.is_cuda:
-            # A plan works on a stream of its own.
-            torch.cuda.current_stream().synchronize()
-        return torch.from_dlpack(target.read(source, shared))
+        return to_tensor(in_current_stream(target).read(source, share(values)))
 
     @staticmethod
     @between_graphs

@@ -1,6 +1,7 @@
 # What needs a real GPU. It is built wherever nvcc is, and `make gpu-check` runs it.
 
-add_executable(sgrad-cuda-tests Main.cpp StreamTest.cpp VariantTest.cpp)
+file(GLOB suites CONFIGURE_DEPENDS *.cpp)
+add_executable(sgrad-cuda-tests ${suites})
 target_link_libraries(sgrad-cuda-tests PRIVATE
   SparseGradDeviceTests CUDA::cudart_static)
 target_compile_options(sgrad-cuda-tests PRIVATE -Og)

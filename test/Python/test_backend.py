@@ -225,8 +225,8 @@ def behind_autograd(x):
     return y.sin()
 
 
-def in_half(x):
-    return (x.sin().half() * 2).double().cos()
+def in_bytes(x):
+    return x.cos() * (x.sin().abs().mul(9).byte() * 2)
 
 
 @pytest.mark.parametrize(
@@ -235,7 +235,7 @@ def in_half(x):
         (lambda x: x.exp().lgamma().lgamma().sin(), "aten.lgamma", 2),
         (lambda x: x.sin().cummax(0)[0].t().reshape(-1).cos(), "aten.cummax", 2),
         (lambda x: Reverse.apply(x.sin()).cos(), "its own gradient", 2),
-        (in_half, "float16", 2),
+        (in_bytes, "uint8", 2),
         (behind_autograd, "in place", 0),
     ],
 )

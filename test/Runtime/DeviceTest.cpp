@@ -119,6 +119,25 @@ Entries DeviceTest::randomEntriesWithHubs(const Shape &shape, int64_t count) {
   return {all.begin(), all.end()};
 }
 
+Dense DeviceTest::randomHalves(const Shape &shape) {
+  Dense dense = randomDense(shape);
+  for (double &value : dense.data)
+    value = std::round(value * 256) / 256;
+  return dense;
+}
+
+Entries DeviceTest::randomBlocks(const Shape &shape, int64_t height,
+                                 int64_t count) {
+  Entries entries;
+  for (int64_t top = 0; top < shape[0]; top += height) {
+    Entries columns = randomEntries({shape[1]}, count);
+    for (int64_t row = top; row < top + height; ++row)
+      for (const Shape &column : columns)
+        entries.push_back({row, column[0]});
+  }
+  return entries;
+}
+
 Coalesced DeviceTest::coalesce(const Entries &entries, const Shape &shape,
                                SgradElement element) {
   Shape flat;
@@ -151,12 +170,19 @@ testing::AssertionResult DeviceTest::isClose(const Buffer &actual,
   for (double value : expected.data)
     if (std::isfinite(value))
       scale = std::max(scale, std::abs(value));
-  double tolerance = scale * (actual.getElement() == SGRAD_F32 ? 5e-6 : 1e-13);
+  SgradElement element = actual.getElement();
+  bool sumsInF32 = element == SGRAD_F32 || isHalf(element);
+  double tolerance = scale * (sumsInF32 ? 5e-6 : 1e-13);
+  double rounding = element == SGRAD_F16    ? Float16::kEpsilon / 2
+                    : element == SGRAD_BF16 ? BFloat16::kEpsilon / 2
+                                            : 0;
   Dense found = download(actual);
   for (int64_t i = 0; i < found.size(); ++i) {
     bool same = found[i] == expected[i] ||
                 (std::isnan(found[i]) && std::isnan(expected[i]));
-    if (!same && !(std::abs(found[i] - expected[i]) <= tolerance))
+    if (!same &&
+        !(std::abs(found[i] - expected[i]) - rounding * std::abs(expected[i]) <=
+          tolerance))
       return testing::AssertionFailure()
              << "element " << i << " of " << formatShape(found.shape) << "x"
              << getElementName(actual.getElement()) << " is " << found[i]

@@ -22,6 +22,7 @@ Ref<Device> openTestDevice(DeviceOptions options = {});
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr SgradElement kFloats[] = {SGRAD_F32, SGRAD_F64};
+constexpr SgradElement kHalves[] = {SGRAD_F16, SGRAD_BF16};
 
 /// A dense array on the host.
 struct Dense {
@@ -75,10 +76,14 @@ protected:
 
   /// In [-1, 1], and exact in f32.
   Dense randomDense(const Shape &shape);
+  /// In [-1, 1], and exact in both half types.
+  Dense randomHalves(const Shape &shape);
   /// Canonical; at most `count`.
   Entries randomEntries(const Shape &shape, int64_t count);
   /// As `randomEntries`, with a full row and a full column too.
   Entries randomEntriesWithHubs(const Shape &shape, int64_t count);
+  /// A matrix in which each `height` rows share at most `count` columns.
+  Entries randomBlocks(const Shape &shape, int64_t height, int64_t count);
 
   Coalesced coalesce(const Entries &entries, const Shape &shape,
                      SgradElement element = SGRAD_I64);
@@ -88,7 +93,8 @@ protected:
   Entries getEntries(const Pattern &pattern);
 
   /// Allows rounding in `actual`'s element type, relative to the largest finite
-  /// expected value. Infinities and NaNs must match.
+  /// expected value; for a half type, that of f32 and one of its own.
+  /// Infinities and NaNs must match.
   testing::AssertionResult isClose(const Buffer &actual, const Dense &expected);
 
   Ref<Device> device = openTestDevice();

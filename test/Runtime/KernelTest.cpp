@@ -51,7 +51,7 @@ TEST(ElementTest, TheTableAgreesWithTheTypes) {
                         [](auto zero) { return getElement<decltype(zero)>(); }),
         info.element);
     std::string refusal =
-        getError([&] { dispatchFloat(info.element, [](auto) {}); });
+        getError([&] { dispatchAnyFloat(info.element, [](auto) {}); });
     EXPECT_EQ(refusal.find(std::string("but got ") + info.name) ==
                   std::string::npos,
               info.kind == ElementKind::Float);

@@ -4,7 +4,8 @@
 find_package(Boost REQUIRED COMPONENTS context)
 
 # A program that links this gets it from Device::open as its CUDA device.
-add_library(SparseGradSIMT SHARED Memory.cpp Scheduler.cpp Streams.cpp)
+add_library(SparseGradSIMT SHARED
+  Libraries.cpp Memory.cpp Pools.cpp Scheduler.cpp Streams.cpp)
 target_include_directories(SparseGradSIMT PUBLIC
   . include ${PROJECT_SOURCE_DIR}/lib/Runtime)
 target_link_libraries(SparseGradSIMT
@@ -26,11 +27,8 @@ target_link_libraries(sgrad-harness-test PRIVATE
   SparseGradSIMT GTest::gtest_main)
 add_test(NAME simt-harness COMMAND sgrad-harness-test)
 
-add_executable(sgrad-simt-tests
-  ../CUDA/Main.cpp
-  ../CUDA/StreamTest.cpp
-  ../CUDA/VariantTest.cpp
-  SteadyStateTest.cpp)
+file(GLOB suites CONFIGURE_DEPENDS ../CUDA/*.cpp)
+add_executable(sgrad-simt-tests ${suites} DeviceChoiceTest.cpp SteadyStateTest.cpp)
 target_link_libraries(sgrad-simt-tests PRIVATE
   SparseGradSIMT SparseGradDeviceTests)
 target_compile_options(sgrad-simt-tests PRIVATE -Og)
@@ -40,9 +38,17 @@ if(NOT TARGET SparseGradRunDriver)
   return()
 endif()
 
-add_executable(sgrad-run-simt GeneratedKernels.cpp sgrad-run-simt.cpp)
-target_link_libraries(sgrad-run-simt PRIVATE SparseGradRunDriver SparseGradSIMT)
+# A library, so that Python can load it too.
+add_library(SparseGradSIMTKernels SHARED GeneratedKernels.cpp)
+target_link_libraries(SparseGradSIMTKernels PUBLIC SparseGradSIMT SparseGradJIT)
 
+add_executable(sgrad-run-simt sgrad-run-simt.cpp)
+target_link_libraries(sgrad-run-simt PRIVATE SparseGradRunDriver SparseGradSIMTKernels)
+
+sgrad_add_pytest(costs-simt test_costs.py)
+if(TARGET SparseGradPython)
+  sgrad_add_pytest(python-simt test_python.py)
+endif()
 sgrad_add_pytest(programs-simt test_programs.py)
 if(CMAKE_CUDA_COMPILER)
   find_program(SGRAD_PTXAS ptxas HINTS ${CUDAToolkit_BIN_DIR} REQUIRED)

@@ -51,6 +51,11 @@ static orc::SymbolMap getStandIns(orc::LLJIT &jit) {
   add("tid.x", [] { return simt::threadIdx.x; });
   add("ctaid.x", [] { return simt::blockIdx.x; });
   add("ntid.x", [] { return simt::blockDim.x; });
+  add("shfl.sync.bfly.i32",
+      [](uint32_t mask, uint32_t value, int distance, int) {
+        return uint32_t(simt::shuffle(
+            mask, value, int(simt::threadIdx.x % 32) ^ distance, 32));
+      });
   add("rsqrtf", [](float x) { return 1 / std::sqrt(x); });
   add("rsqrt", [](double x) { return 1 / std::sqrt(x); });
   add("powif", [](float x, int n) { return float(std::pow(x, n)); });
@@ -100,6 +105,7 @@ static Error compileForHost(const char *code, simt::LoadedModule &loaded) {
       loaded[name.str()].numParameters = function->arg_size();
       addUnpacker(*function);
     } else if (name.consume_front("llvm.nvvm.read.ptx.sreg.") ||
+               name.consume_front("llvm.nvvm.") ||
                name.consume_front("__nv_")) {
       function->setName(name.str());
     }
@@ -122,11 +128,11 @@ static Error compileForHost(const char *code, simt::LoadedModule &loaded) {
   return Error::success();
 }
 
-void simt::runGeneratedKernelsOnHost() {
+void simtRunGeneratedKernelsOnHost() {
   InitializeNativeTarget();
   InitializeNativeTargetAsmPrinter();
   sgrad::setGpuBackend(printNvvm);
-  setModuleLoader([](const char *code, LoadedModule &loaded) {
+  simt::setModuleLoader([](const char *code, simt::LoadedModule &loaded) {
     return toString(compileForHost(code, loaded));
   });
 }

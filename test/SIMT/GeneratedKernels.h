@@ -3,13 +3,9 @@
 #ifndef SPARSEGRAD_SIMT_GENERATEDKERNELS_H
 #define SPARSEGRAD_SIMT_GENERATEDKERNELS_H
 
-namespace simt {
-
-/// Has the compiler put a module's NVVM IR where its PTX would be, and the
-/// harness compile that for the host. If SGRAD_SIMT_PTX names a folder, the
-/// real PTX is written there too.
-void runGeneratedKernelsOnHost();
-
-} // namespace simt
+/// Makes the compiler emit NVVM IR in place of PTX, and the harness load that
+/// as host code. If SGRAD_SIMT_PTX names a folder, the PTX is also written
+/// there.
+extern "C" void simtRunGeneratedKernelsOnHost();
 
 #endif // SPARSEGRAD_SIMT_GENERATEDKERNELS_H

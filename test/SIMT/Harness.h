@@ -24,9 +24,20 @@ using LoadedModule = std::map<std::string, LoadedKernel>;
 void setModuleLoader(std::string (*loader)(const char *code,
                                            LoadedModule &module));
 
-/// How often the host has waited for a stream.
-int64_t getNumSynchronizations();
-
 } // namespace simt
+
+// These are C functions so that Python can call them, as it can CUDA's own.
+extern "C" {
+/// How often the host has waited for the GPU.
+int64_t simtCountWaits();
+/// Of kernels, fills and copies on the GPU. A call of CUB or cuBLAS counts
+/// once.
+int64_t simtCountLaunches();
+/// How often `cudaSetDevice` has been given `device`.
+int64_t simtCountSelections(int device);
+/// Lets host memory pass for the GPU's, and runs all work at once. A framework
+/// without CUDA can then lend memory, and read the results.
+void simtShareHostMemory(bool shares);
+}
 
 #endif // SPARSEGRAD_SIMT_HARNESS_H

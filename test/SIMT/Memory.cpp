@@ -19,6 +19,7 @@ struct Allocation {
   char *pages;
   size_t pageBytes;
   bool committed;
+  int device;
 };
 
 struct Arena {
@@ -68,7 +69,7 @@ void protect(char *pages, size_t bytes, int protection) {
 
 } // namespace
 
-void *reserve(size_t bytes) {
+void *reserve(size_t bytes, int device) {
   Arena &arena = getArena();
   if (bytes > kDeviceBytes - arena.used)
     return nullptr;
@@ -85,7 +86,7 @@ void *reserve(size_t bytes) {
     } else {
       arena.next = pages + pageBytes;
       arena.used += pageBytes;
-      arena.allocations[arena.next - bytes] = {pages, pageBytes, false};
+      arena.allocations[arena.next - bytes] = {pages, pageBytes, false, device};
       return arena.next - bytes;
     }
   }
@@ -95,10 +96,31 @@ bool isDeviceAddress(const void *address) {
   return uintptr_t(address) - uintptr_t(getArena().base) < kArenaBytes;
 }
 
-DeviceAccess::DeviceAccess() {
+static const Allocation *findAllocation(const void *address) {
+  auto &allocations = getArena().allocations;
+  auto *byte = const_cast<char *>(static_cast<const char *>(address));
+  auto after = allocations.upper_bound(byte);
+  if (after == allocations.begin())
+    return nullptr;
+  const Allocation &before = std::prev(after)->second;
+  return byte < before.pages + before.pageBytes ? &before : nullptr;
+}
+
+int findDevice(const void *address) {
+  const Allocation *allocation = findAllocation(address);
+  return allocation ? allocation->device : -1;
+}
+
+void expose(const void *address) {
+  if (const Allocation *found = findAllocation(address);
+      found && found->committed)
+    protect(found->pages, found->pageBytes, PROT_READ | PROT_WRITE);
+}
+
+DeviceAccess::DeviceAccess(int device) {
   Arena &arena = getArena();
   for (auto &[data, allocation] : arena.allocations)
-    if (allocation.committed)
+    if (allocation.committed && allocation.device == device)
       protect(allocation.pages, allocation.pageBytes, PROT_READ | PROT_WRITE);
   arena.accessible = true;
 }
@@ -121,7 +143,7 @@ void release(void *data) {
   auto found = arena.allocations.find(static_cast<char *>(data));
   if (found == arena.allocations.end() || !found->second.committed)
     fault("freed memory that is not allocated");
-  auto [pages, pageBytes, committed] = found->second;
+  auto [pages, pageBytes, committed, device] = found->second;
   if (!isPoisoned(pages, found->first - pages))
     fault("out-of-bounds write before an allocation");
   if (mmap(pages, pageBytes, PROT_NONE, kMapFlags | MAP_FIXED, -1, 0) != pages)

@@ -13,19 +13,23 @@
 namespace simt {
 
 /// Reserves addresses, or gives null if the device is full.
-void *reserve(size_t bytes);
+void *reserve(size_t bytes, int device);
 bool isDeviceAddress(const void *address);
+/// The GPU whose allocation holds `address`, or -1.
+int findDevice(const void *address);
 
-/// While one exists, the committed allocations can be read and written.
+/// While one exists, the committed allocations of one GPU can be read and
+/// written.
 class DeviceAccess {
 public:
-  DeviceAccess();
+  explicit DeviceAccess(int device);
   DeviceAccess(const DeviceAccess &) = delete;
   DeviceAccess &operator=(const DeviceAccess &) = delete;
   ~DeviceAccess();
 };
 
-/// These two need a `DeviceAccess`.
+/// These three need a `DeviceAccess`. The first extends it to a copy's source.
+void expose(const void *address);
 void commit(void *data);
 void release(void *data);
 

@@ -21,7 +21,7 @@ constexpr size_t kSharedMargin = 1024;
 } // namespace
 
 namespace sgrad::runtime::cuda {
-alignas(16) unsigned char sharedMemory[simt::kMaxSharedBytes + kSharedMargin];
+alignas(32) unsigned char sharedMemory[simt::kMaxSharedBytes + kSharedMargin];
 } // namespace sgrad::runtime::cuda
 
 namespace simt {

@@ -58,9 +58,9 @@ TEST_F(SteadyStateTest, NeverWaitsAndRepeatsItsBits) {
 
   // The harness runs threads in another order the second time.
   std::vector<Buffer> first = step();
-  int64_t waits = simt::getNumSynchronizations();
+  int64_t waits = simtCountWaits();
   std::vector<Buffer> second = step();
-  EXPECT_EQ(simt::getNumSynchronizations(), waits);
+  EXPECT_EQ(simtCountWaits(), waits);
   for (size_t i = 0; i < first.size(); ++i)
     EXPECT_EQ(download(first[i]).data, download(second[i]).data) << i;
 }

@@ -1,4 +1,4 @@
-//===- Streams.cpp - Stands in for the CUDA runtime -----------------------===//
+//===- Streams.cpp - Stands in for CUDA's devices, streams and graphs -----===//
 //
 // Work runs as late as CUDA allows: when the host waits for its stream, another
 // stream's work waits for it, or its queue is full. Code that relies on any
@@ -6,86 +6,118 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Streams.h"
 #include "Harness.h"
 #include "Memory.h"
 
-#include <cuda_runtime.h>
-
 #include <cstdio>
-#include <deque>
-#include <memory>
-#include <mutex>
-#include <vector>
+#include <cstdlib>
 
-// NOLINTBEGIN(readability-identifier-naming): the names are CUDA's.
-struct CUstream_st {
-  std::deque<std::function<void()>> pending;
-  int64_t finished = 0;
-  size_t pendingBytes = 0;
-  bool destroyed = false;
+using namespace simt;
 
-  int64_t getEnd() const { return finished + int64_t(pending.size()); }
-  void runUntil(int64_t end) {
-    for (; finished < end; ++finished) {
-      pending.front()();
-      pending.pop_front();
-    }
-  }
-};
-
+// NOLINTNEXTLINE(readability-identifier-naming): the name is CUDA's.
 struct CUevent_st {
-  cudaStream_t stream = nullptr;
+  int device = 0;
+  CUstream_st *stream = nullptr;
   int64_t position = 0;
+  /// That which was being captured when it was recorded.
+  cudaGraph_t graph = nullptr;
 };
 
-struct CUlib_st {
-  simt::LoadedModule kernels;
-};
-// NOLINTEND(readability-identifier-naming)
+std::recursive_mutex simt::mutex;
+bool simt::sharesHostMemory = false;
 
 namespace {
 
+/// The last is too old for the runtime.
+constexpr int kComputeCapabilities[] = {9, 8, 7};
+constexpr int kNumDevices = std::size(kComputeCapabilities);
 constexpr size_t kMaxPendingWork = 1024;
-constexpr size_t kMaxPendingBytes = size_t(128) << 20;
 constexpr size_t kMaxParameterBytes = 32764;
 
-using Lock = std::lock_guard<std::recursive_mutex>;
-std::recursive_mutex mutex;
-int64_t numSynchronizations = 0;
-std::string (*moduleLoader)(const char *, simt::LoadedModule &) = nullptr;
+thread_local int currentDevice = 0;
+thread_local bool hasContext = false;
+int64_t numSynchronizations = 0, numLaunches = 0;
+int64_t numSelections[kNumDevices] = {};
 
-void checkStream(cudaStream_t stream) {
-  if (!stream || stream->destroyed)
-    simt::fault("used the default stream or a destroyed one");
+/// Kept, to recognise a destroyed one. The legacy streams come first.
+std::deque<CUstream_st> &streams = *[] {
+  auto *legacy = new std::deque<CUstream_st>(kNumDevices);
+  for (int device = 0; device < kNumDevices; ++device)
+    (*legacy)[device].device = device;
+  return legacy;
+}();
+
+void trace(const char *event, int64_t threads = 0) {
+  static FILE *file = [] {
+    const char *path = std::getenv("SGRAD_SIMT_TRACE");
+    return path ? std::fopen(path, "w") : nullptr;
+  }();
+  if (file)
+    std::fprintf(file, "%s %lld\n", event, static_cast<long long>(threads));
 }
 
-void drain(cudaStream_t stream) {
-  checkStream(stream);
-  stream->pendingBytes = 0;
-  if (stream->pending.empty())
-    return;
-  simt::DeviceAccess access;
-  stream->runUntil(stream->getEnd());
+void waitFor(CUstream_st &waiter, CUstream_st &other, int64_t position) {
+  if (position > other.finished)
+    waiter.pending.emplace_back(
+        [&other, position] { other.runUntil(position); });
+}
+
+void launch(cudaStream_t handle, int64_t threads, std::function<void()> work) {
+  Lock lock(mutex);
+  CUstream_st &stream = getStream(handle);
+  if (stream.device != currentDevice)
+    fault("launched in a stream of another GPU than the current one");
+  ++numLaunches;
+  trace("launch", threads);
+  post(stream, std::move(work));
+}
+
+void countWait() {
+  ++numSynchronizations;
+  trace("wait");
+}
+
+int getContext(void **context) {
+  *context = hasContext ? &hasContext : nullptr;
+  return 0;
 }
 
 } // namespace
 
-void simt::setModuleLoader(std::string (*loader)(const char *,
-                                                 LoadedModule &)) {
-  moduleLoader = loader;
+CUstream_st &simt::getStream(cudaStream_t handle) {
+  hasContext = true;
+  if (handle == cudaStreamLegacy)
+    return streams[currentDevice];
+  if (!handle || handle->destroyed)
+    fault("used the default stream or a destroyed one");
+  return *handle;
 }
 
-int64_t simt::getNumSynchronizations() {
-  Lock lock(mutex);
-  return numSynchronizations;
+void simt::drain(CUstream_st &stream) {
+  stream.pendingBytes = 0;
+  if (stream.pending.empty())
+    return;
+  DeviceAccess access(stream.device);
+  stream.runUntil(stream.getEnd());
+}
+
+void simt::post(CUstream_st &stream, std::function<void()> work) {
+  if (stream.graph)
+    return stream.graph->nodes.push_back(std::move(work));
+  CUstream_st &legacy = streams[stream.device];
+  if (stream.blocking)
+    waitFor(stream, legacy, legacy.getEnd());
+  for (size_t i = 0; &stream == &legacy && i < streams.size(); ++i)
+    if (streams[i].blocking && streams[i].device == stream.device)
+      waitFor(legacy, streams[i], streams[i].getEnd());
+  stream.pending.push_back(std::move(work));
+  if (sharesHostMemory || stream.pending.size() >= kMaxPendingWork)
+    drain(stream);
 }
 
 void simt::enqueue(cudaStream_t stream, std::function<void()> work) {
-  Lock lock(mutex);
-  checkStream(stream);
-  stream->pending.push_back(std::move(work));
-  if (stream->pending.size() >= kMaxPendingWork)
-    drain(stream);
+  launch(stream, 0, std::move(work));
 }
 
 cudaError_t simt::enqueueKernel(const cudaLaunchConfig_t &config,
@@ -97,189 +129,182 @@ cudaError_t simt::enqueueKernel(const cudaLaunchConfig_t &config,
   if (config.dynamicSmemBytes > kMaxSharedBytes ||
       parameterBytes > kMaxParameterBytes)
     return cudaErrorInvalidValue;
-  enqueue(config.stream, [=, thread = std::move(thread)] {
-    runGrid(blocks, threads, config.dynamicSmemBytes, thread);
-  });
+  launch(config.stream, int64_t(blocks) * threads,
+         [=, thread = std::move(thread)] {
+           runGrid(blocks, threads, config.dynamicSmemBytes, thread);
+         });
   return cudaSuccess;
 }
 
+int64_t simtCountWaits() { return numSynchronizations; }
+int64_t simtCountLaunches() { return numLaunches; }
+int64_t simtCountSelections(int device) { return numSelections[device]; }
+void simtShareHostMemory(bool shares) { sharesHostMemory = shares; }
+
 const char *cudaGetErrorString(cudaError_t error) {
-  static constexpr const char *kMessages[] = {"no error",
-                                              "invalid argument",
-                                              "out of memory",
-                                              "invalid configuration argument",
-                                              "a PTX JIT compilation failed",
-                                              "named symbol not found"};
+  static constexpr const char *kMessages[] = {
+      "no error",
+      "invalid argument",
+      "out of memory",
+      "invalid configuration argument",
+      "a PTX JIT compilation failed",
+      "named symbol not found",
+      "device not ready",
+      "invalid resource handle",
+      "operation not permitted when stream is capturing",
+      "dependency created on uncaptured work in another stream"};
   return kMessages[error];
 }
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 
+//===-- Devices -----------------------------------------------------------===//
+
 cudaError_t cudaGetDeviceCount(int *count) {
-  *count = 1;
+  *count = kNumDevices;
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDevice(int *device) {
-  *device = 0;
+  *device = currentDevice;
   return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
-  return device == 0 ? cudaSuccess : cudaErrorInvalidValue;
+  if (device < 0 || device >= kNumDevices)
+    return cudaErrorInvalidValue;
+  Lock lock(mutex);
+  ++numSelections[currentDevice = device];
+  hasContext = true;
+  return cudaSuccess;
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute,
                                    int device) {
   // A tiny cache, so that small tests overflow it.
-  *value = 64 << 10;
+  *value = attribute == cudaDevAttrL2CacheSize ? 64 << 10
+           : attribute == cudaDevAttrComputeCapabilityMajor
+               ? kComputeCapabilities[device]
+               : 0;
   return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function,
+                                             unsigned version,
+                                             unsigned long long flags, void *) {
+  *function = reinterpret_cast<void *>(getContext);
+  return std::strcmp(name, "cuCtxGetCurrent") ? cudaErrorSymbolNotFound
+                                              : cudaSuccess;
 }
 
 //===-- Streams and events ------------------------------------------------===//
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
-  // Streams are kept, to recognise a destroyed one.
-  static auto &streams = *new std::deque<CUstream_st>;
   Lock lock(mutex);
   *stream = &streams.emplace_back();
+  (*stream)->device = currentDevice;
+  (*stream)->blocking = flags != cudaStreamNonBlocking;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   Lock lock(mutex);
-  checkStream(stream);
-  stream->destroyed = true;
+  getStream(stream).destroyed = true;
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   Lock lock(mutex);
-  ++numSynchronizations;
+  CUstream_st &stream = getStream(handle);
+  if (stream.graph)
+    return cudaErrorStreamCaptureUnsupported;
+  countWait();
   drain(stream);
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event,
+cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event,
                                 unsigned flags) {
   Lock lock(mutex);
-  if (event->stream)
-    simt::enqueue(stream, [recorded = *event] {
-      recorded.stream->runUntil(recorded.position);
-    });
+  CUstream_st &stream = getStream(handle);
+  if (event->graph != stream.graph)
+    return cudaErrorStreamCaptureIsolation;
+  if (event->stream && !stream.graph)
+    waitFor(stream, *event->stream, event->position);
   return cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
-  *event = new CUevent_st;
+  *event = new CUevent_st{currentDevice};
   return cudaSuccess;
 }
 
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
   Lock lock(mutex);
-  checkStream(stream);
-  *event = {stream, stream->getEnd()};
+  CUstream_st &stream = getStream(handle);
+  if (stream.device != event->device)
+    return cudaErrorInvalidResourceHandle;
+  *event = {event->device, &stream, stream.getEnd(), stream.graph};
   return cudaSuccess;
 }
 
-//===-- Memory ------------------------------------------------------------===//
-
-cudaError_t cudaMemPoolCreate(cudaMemPool_t *pool,
-                              const cudaMemPoolProps *properties) {
-  *pool = nullptr;
-  return cudaSuccess;
-}
-
-cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool,
-                                    cudaMemPoolAttr attribute, void *value) {
-  return cudaSuccess;
-}
-
-cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t bytesToKeep) {
-  return cudaSuccess;
-}
-
-cudaError_t cudaMallocFromPoolAsync(void **data, size_t bytes,
-                                    cudaMemPool_t pool, cudaStream_t stream) {
+cudaError_t cudaEventQuery(cudaEvent_t event) {
   Lock lock(mutex);
-  checkStream(stream);
-  if (bytes == 0)
-    return cudaErrorInvalidValue;
-  if (stream->pendingBytes > kMaxPendingBytes)
-    drain(stream);
-  *data = simt::reserve(bytes);
-  if (!*data)
-    return cudaErrorMemoryAllocation;
-  stream->pendingBytes += bytes;
-  simt::enqueue(stream, [data = *data] { simt::commit(data); });
-  return cudaSuccess;
+  if (event->graph)
+    return cudaErrorStreamCaptureUnsupported;
+  return event->stream && event->stream->finished < event->position
+             ? cudaErrorNotReady
+             : cudaSuccess;
 }
 
-cudaError_t cudaFreeAsync(void *data, cudaStream_t stream) {
-  simt::enqueue(stream, [=] { simt::release(data); });
-  return cudaSuccess;
-}
-
-cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes,
-                            cudaMemcpyKind kind, cudaStream_t stream) {
-  if (simt::isDeviceAddress(to) == (kind == cudaMemcpyDeviceToHost) ||
-      simt::isDeviceAddress(from) == (kind == cudaMemcpyHostToDevice))
-    return cudaErrorInvalidValue;
-  simt::enqueue(stream, [=] { std::memcpy(to, from, bytes); });
-  return cudaSuccess;
-}
-
-cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes,
-                            cudaStream_t stream) {
-  if (!simt::isDeviceAddress(to))
-    return cudaErrorInvalidValue;
-  simt::enqueue(stream, [=] { std::memset(to, value, bytes); });
-  return cudaSuccess;
-}
-
-//===-- Generated kernels -------------------------------------------------===//
-
-cudaError_t cudaLibraryLoadData(cudaLibrary_t *library, const void *code,
-                                cudaJitOption *jitOptions, void **jitValues,
-                                unsigned numJitOptions,
-                                cudaLibraryOption *options, void **values,
-                                unsigned numOptions) {
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   Lock lock(mutex);
-  auto loaded = std::make_unique<CUlib_st>();
-  std::string error =
-      moduleLoader
-          ? moduleLoader(static_cast<const char *>(code), loaded->kernels)
-          : "this program cannot load generated kernels";
-  if (error.empty()) {
-    *library = loaded.release();
-    return cudaSuccess;
-  }
-  std::map<cudaJitOption, void *> given;
-  for (unsigned i = 0; i < numJitOptions; ++i)
-    given[jitOptions[i]] = jitValues[i];
-  std::snprintf(static_cast<char *>(given[cudaJitErrorLogBuffer]),
-                uintptr_t(given[cudaJitErrorLogBufferSizeBytes]), "%s",
-                error.c_str());
-  return cudaErrorInvalidPtx;
-}
-
-cudaError_t cudaLibraryGetKernel(cudaKernel_t *kernel, cudaLibrary_t library,
-                                 const char *name) {
-  auto found = library->kernels.find(name);
-  if (found == library->kernels.end())
-    return cudaErrorSymbolNotFound;
-  *kernel = reinterpret_cast<cudaKernel_t>(&found->second);
+  if (cudaError_t status = cudaEventQuery(event); status != cudaErrorNotReady)
+    return status;
+  countWait();
+  DeviceAccess access(event->device);
+  event->stream->runUntil(event->position);
   return cudaSuccess;
 }
 
-cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block,
-                             void **arguments, size_t sharedBytes,
-                             cudaStream_t stream) {
-  const auto *loaded = static_cast<const simt::LoadedKernel *>(kernel);
-  std::vector<int64_t> slots(loaded->numParameters);
-  for (size_t i = 0; i < slots.size(); ++i)
-    slots[i] = *static_cast<const int64_t *>(arguments[i]);
-  return simt::enqueueKernel({grid, block, sharedBytes, stream},
-                             slots.size() * sizeof(int64_t),
-                             [=] { loaded->run(slots.data()); });
+//===-- Graphs ------------------------------------------------------------===//
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+  Lock lock(mutex);
+  getStream(stream).graph = new CUgraph_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
+                                  cudaStreamCaptureStatus *status) {
+  Lock lock(mutex);
+  *status = getStream(stream).graph ? cudaStreamCaptureStatusActive
+                                    : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
+  Lock lock(mutex);
+  *graph = std::exchange(getStream(stream).graph, nullptr);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *ready,
+                                          cudaGraph_t graph,
+                                          unsigned long long flags) {
+  *ready = new CUgraph_st(*graph);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
+  enqueue(stream, [nodes = graph->nodes] {
+    for (const std::function<void()> &node : nodes)
+      node();
+  });
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
 }

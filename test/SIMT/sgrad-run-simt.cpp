@@ -4,6 +4,6 @@
 #include "GeneratedKernels.h"
 
 int main(int argc, char **argv) {
-  simt::runGeneratedKernelsOnHost();
+  simtRunGeneratedKernelsOnHost();
   return sgrad::run::main(argc, argv);
 }

@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TOOLS = Path(os.environ["SGRAD_BIN"])
 PROGRAMS = sorted((ROOT / "test/CUDA/Programs").glob("*.mlir"))
 PTXAS = os.environ.get("SGRAD_PTXAS")
-TOLERANCE = {"float32": 2e-5, "float64": 1e-11}
+TOLERANCE = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-11}
 
 needs_toolkit = pytest.mark.skipif(not PTXAS, reason="no CUDA Toolkit")
 each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
@@ -67,7 +67,7 @@ def test_ptx_assembles_without_spills(program, tmp_path):
     simulate(program, SGRAD_SIMT_PTX=str(tmp_path))
     ptx = assemble(tmp_path)
     assert ".entry" in ptx
-    assert not re.search(r"\.extern|\b(atom|red|bar|shfl)\.", ptx)
+    assert not re.search(r"\.extern|\b(atom|red|bar)\.", ptx)
 
 
 @pytest.fixture
@@ -88,8 +88,16 @@ def test_square_roots_are_rounded_correctly(square_root, tmp_path):
     assert set(re.findall(r"\bsqrt\.\S+", assemble(tmp_path))) == {"sqrt.rn.f32"}
 
 
-def test_a_missing_libdevice_is_an_error(square_root, tmp_path):
+@needs_toolkit
+def test_a_stale_cuda_home_gives_way_to_the_builds_toolkit(square_root, tmp_path):
+    simulate(square_root, SGRAD_SIMT_PTX=str(tmp_path), CUDA_HOME=str(tmp_path))
+    assert "sqrt" in assemble(tmp_path)
+
+
+def test_an_unreadable_libdevice_is_an_error(square_root, tmp_path):
     folder = str(tmp_path)
+    (tmp_path / "nvvm/libdevice").mkdir(parents=True)
+    (tmp_path / "nvvm/libdevice/libdevice.10.bc").write_text("not bitcode")
     done = simulate(square_root, status=1, SGRAD_SIMT_PTX=folder, CUDA_HOME=folder)
     assert "libdevice" in done.stderr and "CUDA_HOME" in done.stderr
 

@@ -20,20 +20,24 @@ namespace sgrad::run {
 using namespace runtime;
 
 static double load(const Buffer &buffer, int64_t i) {
-  return dispatchFloat(buffer.getElement(), [&](auto zero) -> double {
+  return dispatchAnyFloat(buffer.getElement(), [&](auto zero) -> double {
     return buffer.getData<decltype(zero)>()[i];
   });
 }
 
 static void store(const Buffer &buffer, int64_t i, double value) {
-  dispatchFloat(buffer.getElement(), [&](auto zero) {
+  dispatchAnyFloat(buffer.getElement(), [&](auto zero) {
     buffer.getData<decltype(zero)>()[i] = decltype(zero)(value);
   });
 }
 
 static double getEpsilon(const Buffer &buffer) {
-  return dispatchFloat(buffer.getElement(), [](auto zero) -> double {
-    return std::numeric_limits<decltype(zero)>::epsilon();
+  return dispatchAnyFloat(buffer.getElement(), [](auto zero) -> double {
+    using T = decltype(zero);
+    if constexpr (kIsHalf<T>)
+      return T::kEpsilon;
+    else
+      return std::numeric_limits<T>::epsilon();
   });
 }
 
@@ -42,9 +46,13 @@ Tensors drawCotangents(const Tensors &results, Device &host) {
   for (Tensor tensor : results) {
     if (!isFloat(tensor.values.getElement()))
       continue;
-    tensor.values = runtime::kernels::uniform(
+    SgradElement element = tensor.values.getElement();
+    Buffer draws = runtime::kernels::uniform(
         host, {/*seed=*/int64_t(cotangents.size()), tensor.values.getShape(),
-               tensor.values.getElement()});
+               getAccumulatorElement(element)});
+    tensor.values = host.allocate(element, draws.getShape());
+    for (int64_t i = 0; i < draws.getNumElements(); ++i)
+      store(tensor.values, i, load(draws, i));
     cotangents.push_back(tensor);
   }
   return cotangents;

@@ -117,6 +117,9 @@ Options parseCommandLine(int argc, char **argv) {
   static cl::opt<bool> checkFinite(
       "check-finite", own,
       cl::desc("Fail at the first op that gives a NaN or an infinity"));
+  static cl::opt<bool> tf32(
+      "tf32", own,
+      cl::desc("Let a GPU round the factors of f32 products to TF32"));
   static cl::opt<bool> remarks(
       "remarks", own,
       cl::desc("Say what was fused, and why something was not"));
@@ -138,6 +141,7 @@ Options parseCommandLine(int argc, char **argv) {
   options.tangents = tangents;
   options.wrt = wrt;
   options.device.kind = device;
+  options.device.allowsTf32 = tf32;
   options.device.threads = getCount(threads, runtime::kMaxThreads);
   if (memoryLimit.getNumOccurrences())
     options.device.memoryLimit = parseBytes(memoryLimit);

@@ -127,6 +127,8 @@ inline int64_t getRank(mlir::Value value) {
   return mlir::cast<mlir::ShapedType>(value.getType()).getRank();
 }
 mlir::Type getElementType(mlir::Value value);
+/// Whether the elements of `type` are f16 or bf16.
+bool isHalf(mlir::Type type);
 /// Of an integer or a float; an `index` has 64 bits.
 unsigned getBitWidth(mlir::Type scalar);
 

@@ -18,13 +18,13 @@ class Sgrad_TensorOf<list<Type> elements, string what, list<Pred> also = []>
   let summary = what;
 }
 
-defvar Sgrad_floats = [F32, F64];
-defvar Sgrad_numbers = [F32, F64, I1, I8, I16, I32, I64, Index];
+defvar Sgrad_floats = [F32, F64, F16, BF16];
+defvar Sgrad_numbers = Sgrad_floats # [I1, I8, I16, I32, I64, Index];
 
-def Sgrad_Float : Sgrad_TensorOf<Sgrad_floats, "tensor of f32 or f64">;
-def Sgrad_Dense : Sgrad_TensorOf<Sgrad_floats, "dense tensor of f32 or f64",
+def Sgrad_Float : Sgrad_TensorOf<Sgrad_floats, "tensor of floats">;
+def Sgrad_Dense : Sgrad_TensorOf<Sgrad_floats, "dense tensor of floats",
                                  [Neg<Sgrad_isSparse>]>;
-def Sgrad_Sparse : Sgrad_TensorOf<Sgrad_floats, "sparse tensor of f32 or f64",
+def Sgrad_Sparse : Sgrad_TensorOf<Sgrad_floats, "sparse tensor of floats",
                                   [Sgrad_isSparse]>;
 def Sgrad_Indices : Sgrad_TensorOf<[I32, I64], "dense tensor of i32 or i64",
                                    [Neg<Sgrad_isSparse>]>;

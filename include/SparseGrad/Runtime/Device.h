@@ -17,6 +17,15 @@ namespace sgrad::runtime {
 
 constexpr int kMaxThreads = 1024;
 
+/// A source of GPU memory, such as a framework's caching allocator.
+class Allocator : public Object {
+public:
+  /// Gives `bytes` bytes on the GPU `ordinal`, aligned to 256, or an absent
+  /// buffer if they are not to be had. Once the buffer is gone, they may be
+  /// used again in the order of the device's stream.
+  virtual Buffer allocate(int ordinal, int64_t bytes) const = 0;
+};
+
 struct DeviceOptions {
   DeviceKind kind = DeviceKind::CPU;
   /// 0 follows OpenMP's setting.
@@ -25,6 +34,16 @@ struct DeviceOptions {
   int64_t memoryLimit = 0;
   /// The `cudaStream_t` to run on, or null for one of the device's own.
   void *stream = nullptr;
+  /// Which GPU; by default the calling thread's current one, which an open
+  /// device's options then name.
+  int ordinal = -1;
+  /// Lets a GPU round the factors of f32 products to TF32, for tensor cores.
+  bool allowsTf32 = false;
+  /// Lets a call on a GPU return before its range checks have run. A later call
+  /// then reports a failure, and `synchronize` or `copyToHost` at the latest.
+  bool checksLate = false;
+  /// Replaces a GPU's own pool of memory.
+  Ref<const Allocator> allocator = nullptr;
 };
 
 struct MemoryUse {
@@ -34,11 +53,12 @@ struct MemoryUse {
 };
 
 class KeptWork;
+class RangeChecks;
 
 class Device : public Object {
 public:
   /// Fails, and never falls back, if there is no such device. Buffers and
-  /// patterns may outlive their device, and go to any other of the same kind.
+  /// patterns may outlive their device, and go to any other in the same memory.
   static Ref<Device> open(const DeviceOptions &options = {});
 
   const DeviceOptions &getOptions() const { return options; }
@@ -58,6 +78,12 @@ public:
   virtual void copyToHost(void *to, const void *from, int64_t bytes) = 0;
   virtual void copy(void *to, const void *from, int64_t bytes) = 0;
   virtual void synchronize() = 0;
+  /// Fails if `values` or `pattern`, which may be absent, is on another GPU.
+  virtual void checkPlace(const Buffer &values, const Pattern *pattern) const {}
+  /// Whether work is being recorded in a CUDA graph, and does not run.
+  virtual bool isCapturing() const { return false; }
+  /// Internal: where one call's range checks go. Null if they run at once.
+  virtual Ref<RangeChecks> openRangeChecks();
 
   /// Runs `tasks` tasks of a generated kernel, which take about `work` scalar
   /// operations in all.

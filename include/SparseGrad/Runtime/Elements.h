@@ -10,6 +10,7 @@
 #define SPARSEGRAD_RUNTIME_ELEMENTS_H
 
 #include "SparseGrad/Runtime/Error.h"
+#include "SparseGrad/Runtime/Half.h"
 #include "SparseGrad/Runtime/Types.h"
 
 #include <type_traits>
@@ -22,7 +23,9 @@
   X(SGRAD_I32, int32_t, "i32", Integer)                                        \
   X(SGRAD_I64, int64_t, "i64", Integer)                                        \
   X(SGRAD_F32, float, "f32", Float)                                            \
-  X(SGRAD_F64, double, "f64", Float)
+  X(SGRAD_F64, double, "f64", Float)                                           \
+  X(SGRAD_F16, ::sgrad::runtime::Float16, "f16", Float)                        \
+  X(SGRAD_BF16, ::sgrad::runtime::BFloat16, "bf16", Float)
 
 namespace sgrad::runtime {
 
@@ -80,9 +83,19 @@ decltype(auto) dispatchElement(SgradElement element, Fn &&fn) {
   fail("the element type ", int(element), " is unknown");
 }
 
-/// Calls `fn` with a zero of the floating-point type `element`.
+/// Calls `fn` with a zero of `element`, a type that arithmetic is done in.
 template <typename Fn>
 decltype(auto) dispatchFloat(SgradElement element, Fn &&fn) {
+  if (element == SGRAD_F32)
+    return fn(float());
+  if (element != SGRAD_F64)
+    fail("expected f32 or f64 elements, but got ", getElementName(element));
+  return fn(double());
+}
+
+/// As `dispatchFloat`, for the half types too.
+template <typename Fn>
+decltype(auto) dispatchAnyFloat(SgradElement element, Fn &&fn) {
   switch (element) {
 #define SGRAD_CASE(element, Type, name, kind)                                  \
   case element:                                                                \
@@ -92,7 +105,11 @@ decltype(auto) dispatchFloat(SgradElement element, Fn &&fn) {
     SGRAD_FOR_EACH_ELEMENT(SGRAD_CASE)
 #undef SGRAD_CASE
   }
-  fail("expected f32 or f64 elements, but got ", getElementName(element));
+  fail("expected floating-point elements, but got ", getElementName(element));
+}
+
+constexpr bool isHalf(SgradElement element) {
+  return element == SGRAD_F16 || element == SGRAD_BF16;
 }
 
 /// Calls `fn` with a zero of the index type `element`.
@@ -116,6 +133,10 @@ template <>
 struct FloatTraits<double> {
   using Accumulator = double;
 };
+template <>
+struct FloatTraits<Float16> : FloatTraits<float> {};
+template <>
+struct FloatTraits<BFloat16> : FloatTraits<float> {};
 
 /// The type in which a kernel multiplies and adds elements of type `Storage`,
 /// and keeps partial sums. It rounds to `Storage` when it writes a result. Sums
@@ -124,7 +145,7 @@ template <typename Storage>
 using Accumulator = typename FloatTraits<Storage>::Accumulator;
 
 inline SgradElement getAccumulatorElement(SgradElement storage) {
-  return dispatchFloat(storage, [](auto zero) {
+  return dispatchAnyFloat(storage, [](auto zero) {
     return getElement<Accumulator<decltype(zero)>>();
   });
 }

@@ -48,8 +48,8 @@ Tensor donate(const Tensor &tensor);
 /// or tapes. A copy of it would stand for nothing.
 bool isBox(const Buffer &buffer);
 
-/// Copies `tensor` from one device to another, or shares it if they are of one
-/// kind. A rulebook can only be shared.
+/// Copies `tensor` from one device to another, or shares it if they have one
+/// memory. A rulebook can only be shared.
 Tensor transfer(const Tensor &tensor, Device &from, Device &to);
 
 } // namespace sgrad::runtime

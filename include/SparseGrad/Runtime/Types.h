@@ -29,7 +29,9 @@ typedef enum SgradElement {
   SGRAD_I32,
   SGRAD_I64,
   SGRAD_F32,
-  SGRAD_F64
+  SGRAD_F64,
+  SGRAD_F16,
+  SGRAD_BF16
 } SgradElement;
 
 /// Anything reference counted: storage, a pattern, a rulebook or a tape.

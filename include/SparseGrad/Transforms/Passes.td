@@ -94,6 +94,31 @@ def CheckFinitePass : Sgrad_FunctionPass<"check-finite"> {
   }];
 }
 
+def WidenHalvesPass : Sgrad_FunctionPass<"widen-halves"> {
+  let summary = "Makes each op on f16 or bf16 compute in f32";
+  let description = [{
+    Operands are widened and results are rounded, so no decomposition, derivative
+    or kernel needs to know the half types. A value is widened once, where it is
+    defined, so the cotangents of all its uses are summed in f32. `sgrad-autodiff`
+    does the same to each function before it differentiates it.
+
+    With `skip-roundings`, a result whose one reader is not a product stays in f32.
+
+    ```mlir
+    // Before
+    %y = sgrad.tanh %x : (tensor<8xbf16>) -> tensor<8xbf16>
+    // After
+    %0 = sgrad.cast %x {may_skip = true} : (tensor<8xbf16>) -> tensor<8xf32>
+    %1 = sgrad.tanh %0 : (tensor<8xf32>) -> tensor<8xf32>
+    %y = sgrad.cast %1 {may_skip = true} : (tensor<8xf32>) -> tensor<8xbf16>
+    ```
+  }];
+  let options = [
+    Option<"skipsRoundings", "skip-roundings", "bool", "false",
+           "Round less often within a chain of ops">
+  ];
+}
+
 def DropAssumptionsPass : Sgrad_FunctionPass<"drop-assumptions"> {
   let summary = "Gives a defined result to ops that may have none";
   let description = [{
@@ -389,6 +414,26 @@ def FuseCpuKernelsPass : Sgrad_FunctionPass<"fuse-cpu-kernels"> {
   }];
 }
 
+def NarrowHalvesPass : Sgrad_FunctionPass<"narrow-halves"> {
+  let summary = "Lets kernels read and write f16 and bf16 themselves";
+  let description = [{
+    Gathers, views and slices take the half tensor and not its widened copy. So do
+    sparse x dense products and, on a GPU, dense products and sparse convolutions.
+    `sgrad-fuse-elementwise` then moves most other conversions into loop nests.
+
+    ```mlir
+    // Before
+    %0 = linalg.generic ins(%values) { arith.extf }
+    %1 = linalg.generic ins(%x) { arith.extf }
+    %2 = sgrad_rt.spmm %pattern, %0, %1
+    %y = linalg.generic ins(%2) { arith.truncf }
+    // After
+    %y = sgrad_rt.spmm %pattern, %values, %x
+    ```
+  }];
+  let options = [cudaOption];
+}
+
 def FuseElementwisePass : Sgrad_FunctionPass<"fuse-elementwise"> {
   let summary = "Fuses `linalg.generic` ops, without computing anything twice";
   let description = [{
@@ -559,6 +604,24 @@ def GenerateLoopsPass : Sgrad_FunctionPass<"generate-loops"> {
            "Fuse reductions along rows with their neighbours">
   ];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect", "::sgrad::SgradDialect"];
+}
+
+def MergeLaunchesPass : Sgrad_FunctionPass<"merge-launches"> {
+  let summary = "Runs independent kernels in one launch, on a GPU";
+  let description = [{
+    A launch takes microseconds however little it does. So a kernel waits until an
+    op needs its result, and the waiting kernels that do not depend on each other
+    become one, in which each has a range of the tasks. An optimiser's updates of
+    all parameters are then one launch.
+
+    ```mlir
+    // Before
+    sgrad_rt.parallel %c40 work %0 { first }
+    sgrad_rt.parallel %c7 work %1 { second }
+    // After
+    sgrad_rt.parallel %c71 work %2 { first for the tasks [0, 40), second for [64, 71) }
+    ```
+  }];
 }
 
 def OutlineKernelsPass : Sgrad_ModulePass<"outline-kernels"> {

@@ -3,7 +3,7 @@
 #ifndef SPARSEGRAD_TRANSFORMS_TARGET_H
 #define SPARSEGRAD_TRANSFORMS_TARGET_H
 
-#include "llvm/ADT/ArrayRef.h"
+#include <cstdint>
 
 namespace sgrad {
 
@@ -24,13 +24,15 @@ struct Target {
   /// which one thread computes with vector instructions.
   bool isSimt;
 
+  /// Whether kernels go on while a range check has yet to fail, so that they
+  /// must not trust an index.
+  bool checksLate;
+
   /// A long reduction is cut into chunks, whose results are reduced in turn.
-  /// For each such stage, this many tasks keep the device busy.
-  llvm::ArrayRef<int64_t> reductionTasks;
+  /// This many tasks keep the device busy meanwhile.
+  int64_t reductionTasks;
   /// Fewer terms than this do not repay a task.
   int64_t minTermsPerTask;
-  /// How many tasks read one long row together, however many rows there are.
-  int64_t minTasksPerRow;
 };
 
 } // namespace sgrad

@@ -200,7 +200,7 @@ Values CastOp::decompose(Decomposer &b) {
 
 LogicalResult CastOp::buildVjp(ReverseSweep &sweep) {
   sweep.accumulate(getX(), CastOp::create(sweep.getEmitter(), getX().getType(),
-                                          sweep.lookup(*this)));
+                                          sweep.lookup(*this), getMaySkip()));
   return success();
 }
 

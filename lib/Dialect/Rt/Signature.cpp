@@ -1,6 +1,7 @@
 //===- Signature.cpp - What a runtime call takes and gives ----------------===//
 
 #include "SparseGrad/Dialect/Rt/Signature.h"
+#include "SparseGrad/Dialect/Emitter.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/StringExtras.h"
@@ -35,6 +36,12 @@ public:
                         failed(checkShape(spec, cast<ShapedType>(type)))))
         return failure();
     return success();
+  }
+
+  /// The buffers that follow hold sums, and are not of a half type.
+  void widen() {
+    if (element && isHalf(element))
+      element = Float32Type::get(op->getContext());
   }
 
 private:
@@ -119,9 +126,11 @@ LogicalResult BufferChecker::checkUse(const Use &use) {
 LogicalResult verifyCall(Operation *op) {
   const Signature &signature = getSignature(op->getName().stripDialect());
   BufferChecker checker(op);
-  return success(
-      succeeded(checker.check(signature.operands, op->getOperandTypes())) &&
-      succeeded(checker.check(signature.results, op->getResultTypes())));
+  if (failed(checker.check(signature.operands, op->getOperandTypes())))
+    return failure();
+  if (op->hasTrait<Widens>() && getElementType(op->getResult(0)).isF32())
+    checker.widen();
+  return checker.check(signature.results, op->getResultTypes());
 }
 
 bool isBuffer(Type type) {

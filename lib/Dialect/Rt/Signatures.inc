@@ -203,7 +203,7 @@
  {{"result", "_", true}},
  {"rank"}},
 {"spmm",
- {{"pattern"}, {"values", "_ *", true}, {"x", "* _ _", true}, {"addend", "* _", true}},
+ {{"pattern"}, {"values", "_ *", true}, {"x", "* _ _", true}, {"addend", "* _"}},
  {{"result", "* _ _", true}},
  {"transposed", "alpha", "beta", "relu", "negative_slope", "by_columns"}},
 {"spmm_arg_best",

@@ -19,7 +19,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 
-template <typename T>
+template <typename T, typename Sum>
 struct BlockRow {
   using A = Accumulator<T>;
   static constexpr int64_t kAhead = 16;
@@ -32,7 +32,8 @@ struct BlockRow {
     SGRAD_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i)
       sums[i] = hn::Zero(d);
-    const T *weights = values + first * valueStride, *strip = x + start;
+    const A *weights = values + first * valueStride;
+    const T *strip = x + start;
     for (int64_t j = 0; j < length; ++j) {
       // Past its end, a row goes on with the next block row.
       int64_t ahead =
@@ -85,7 +86,7 @@ struct BlockRow {
     SGRAD_UNROLL
     for (int r = 0; r < kRows; ++r)
       sums[r] = hn::Zero(d);
-    const T *weights = values + first * valueStride;
+    const A *weights = values + first * valueStride;
     int64_t j = 0;
     for (; j + lanes <= length; j += lanes) {
       SGRAD_UNROLL
@@ -125,17 +126,17 @@ struct BlockRow {
   }
 
   /// [height, length], and [length].
-  const T *values;
+  const A *values;
   const int32_t *columns;
   int64_t height, length, valueStride;
   /// [all columns, width], and [height, width].
   const T *x;
-  T *out;
+  Sum *out;
   int64_t width, xStride, outStride;
   bool prefetches;
 };
 
-template <typename T>
+template <typename T, typename Sum>
 static void walkBlocksOf(const Product &product, const Band &band,
                          int64_t begin, int64_t end) {
   const Route &route = *band.route;
@@ -145,28 +146,32 @@ static void walkBlocksOf(const Product &product, const Band &band,
     const Segment &top = route.segments[row];
     if (!top.height)
       continue;
-    BlockRow<T>{product.values.getData<T>() + top.position * step,
-                &route.columns[top.position],
-                top.height,
-                top.length,
-                top.length * step,
-                static_cast<const T *>(band.gathered),
-                static_cast<T *>(band.sums) + row * band.stride,
-                band.width,
-                band.gatheredStride,
-                band.stride,
-                band.prefetch}
+    BlockRow<T, Sum>{product.values.getData<Accumulator<T>>() +
+                         top.position * step,
+                     &route.columns[top.position],
+                     top.height,
+                     top.length,
+                     top.length * step,
+                     static_cast<const T *>(band.gathered),
+                     static_cast<Sum *>(band.sums) + row * band.stride,
+                     band.width,
+                     band.gatheredStride,
+                     band.stride,
+                     band.prefetch}
         .multiply();
     for (int64_t i = 0; product.hasEpilogue() && i < top.height; ++i)
-      finishRow<T>(product, band, row + i);
+      finishRow<Accumulator<T>>(product, band, row + i);
   }
 }
 
 /// The blocks that start in the chunks [begin, end).
 static void walkBlocks(const Product &product, const Band &band, int64_t begin,
                        int64_t end) {
-  dispatchFloat(product.element, [&](auto zero) {
-    walkBlocksOf<decltype(zero)>(product, band, begin, end);
+  dispatchAnyFloat(product.element, [&](auto zero) {
+    using T = decltype(zero);
+    (product.rounds
+         ? walkBlocksOf<T, T>
+         : walkBlocksOf<T, Accumulator<T>>)(product, band, begin, end);
   });
 }
 

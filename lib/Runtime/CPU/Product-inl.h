@@ -27,7 +27,6 @@ namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 template <typename T, bool kSums, bool kDots>
 class ChunkWalk {
   using A = Accumulator<T>;
-  static constexpr bool kRounds = !std::is_same_v<A, T>;
 
 public:
   ChunkWalk(const Product &product, const Band &band, int64_t chunk)
@@ -39,7 +38,7 @@ public:
   void run() {
     // Values and dots that are not consecutive pass through these. That happens
     // only on the plan's own route, where a chunk has consecutive positions.
-    T weightBuffer[kSums ? kMaxChunkEntries : 1];
+    A weightBuffer[kSums ? kMaxChunkEntries : 1];
     A dotBuffer[kDots ? kMaxChunkEntries : 1];
     const int64_t heads = product.heads, origin = first.firstColumn;
     const int64_t count = last.firstColumn - origin;
@@ -47,9 +46,9 @@ public:
       if constexpr (kSums)
         findWeights(weightBuffer);
       if constexpr (kDots) {
-        T *out = product.dots.getData<T>() + band.firstHead + head;
-        bool isBuffered = kRounds || heads > 1;
-        dots = isBuffered ? dotBuffer : reinterpret_cast<A *>(out);
+        A *out = product.dots.getData<A>() + band.firstHead + head;
+        bool isBuffered = heads > 1;
+        dots = isBuffered ? dotBuffer : out;
         dotOrigin = isBuffered ? origin : 0;
         for (int64_t i = 0; isBuffered && band.start && i < count; ++i)
           dots[i] = out[(origin + i) * heads];
@@ -58,7 +57,7 @@ public:
             band.start + band.width == product.width)
           scaleDots();
         for (int64_t i = 0; isBuffered && i < count; ++i)
-          out[(origin + i) * heads] = T(dots[i]);
+          out[(origin + i) * heads] = dots[i];
       } else {
         walkHead(hn::ScalableTag<A>());
       }
@@ -66,16 +65,18 @@ public:
     if (kSums && product.hasEpilogue())
       for (const Segment *segment = segments; segment < segmentsEnd; ++segment)
         if (segment->partial < 0 && !segment->resumes)
-          finishRow<T>(product, band, segment->row);
+          finishRow<A>(product, band, segment->row);
   }
 
 private:
   static constexpr int kGroup = 4;
   static constexpr int64_t kLineSize = 64 / sizeof(T);
 
-  void findWeights(T *buffer) {
+  bool rounds() const { return kIsHalf<T> && product.rounds; }
+
+  void findWeights(A *buffer) {
     const int64_t heads = product.heads, origin = first.firstColumn;
-    weights = product.values.getData<T>() + band.firstHead + head;
+    weights = product.values.getData<A>() + band.firstHead + head;
     weightOrigin = 0;
     weightStep = product.valueOrder != ValueOrder::Any;
     if (product.valueOrder == ValueOrder::Pattern)
@@ -89,7 +90,7 @@ private:
     weights = buffer;
     weightOrigin = origin;
   }
-  const T *getWeights(int64_t position) const {
+  const A *getWeights(int64_t position) const {
     return weights + (position - weightOrigin) * weightStep;
   }
   A *getDots(int64_t position) const { return dots + (position - dotOrigin); }
@@ -144,7 +145,7 @@ private:
     const T *gathered = static_cast<const T *>(band.gathered) + head;
     const int32_t *columns = &route.columns[first.firstColumn];
     const int64_t count = last.firstColumn - first.firstColumn;
-    const T *weight = kSums ? getWeights(first.firstColumn) : nullptr;
+    const A *weight = kSums ? getWeights(first.firstColumn) : nullptr;
     A *dot = kDots ? getDots(first.firstColumn) : nullptr;
     auto gather = [&](int64_t i) SGRAD_INLINE_LAMBDA {
       return gatherElements(d, gathered, columns + i, stride);
@@ -166,18 +167,20 @@ private:
         auto sums = hn::Zero(d);
         for (; i + lanes < stop; i += lanes)
           sums = hn::MulAdd(gather(i), loadWidened(d, weight + i), sums);
-        const T *rest = weight + i;
-        T padded[lanes];
+        const A *rest = weight + i;
+        A padded[lanes];
         if (HWY_UNLIKELY(i + lanes > count)) {
           std::fill(std::copy(rest, weight + stop, padded), padded + lanes,
-                    T());
+                    A());
           rest = padded;
         }
         auto terms = hn::Mul(gather(i), loadWidened(d, rest));
         A sum = sumLanes(d, hn::Add(sums, hn::IfThenElseZero(
                                               hn::FirstN(d, stop - i), terms)));
-        if (segment->partial < 0)
+        if (segment->partial < 0 && rounds())
           static_cast<T *>(band.sums)[place] = T(sum);
+        else if (segment->partial < 0)
+          static_cast<A *>(band.sums)[place] = sum;
         else
           static_cast<A *>(
               band.partials)[segment->partial * band.heads + head] = sum;
@@ -206,9 +209,13 @@ private:
     constexpr int64_t kPrefetched = kSize > 8 * kLineSize ? kLineSize : kSize;
     constexpr int64_t kRowsAhead = 6;
     const int64_t end = std::min(band.width, start + kSize);
-    const int64_t lastOffset = end - lanes - start;
+    // Vectors v and v + 1 then hold the even and the odd elements of both.
+    constexpr bool kPairs =
+        std::is_same_v<T, BFloat16> && !kDots && kVectors >= 4 && lanes > 1;
+    constexpr int kStep = kPairs ? 2 : 1;
+    const int64_t lastOffset = end - kStep * lanes - start;
     auto offset = [=](int v) {
-      return v + 1 < kVectors ? v * lanes : lastOffset;
+      return v + kStep < kVectors ? v * lanes : lastOffset;
     };
     const auto isNew = hn::Not(hn::FirstN(d, start + kSize - end));
 
@@ -221,7 +228,11 @@ private:
     // The hardware prefetches the rows' own data only if it is consecutive.
     const bool jumps = prefetches || isDetour || band.stride > kSize;
     const bool streams =
-        kSums && !kRounds && kSize % kLineSize == 0 && band.stream;
+        kSums && kSize % kLineSize == 0 && band.stream && kPairs == rounds();
+    auto getRow = [&](int64_t place) -> void * {
+      return static_cast<char *>(band.sums) +
+             place * (rounds() ? sizeof(T) : sizeof(A));
+    };
     auto prefetch = [&](int at) SGRAD_INLINE_LAMBDA {
       const T *row = gathered + columns[at + kAhead] * stride;
       SGRAD_UNROLL
@@ -236,7 +247,7 @@ private:
         SGRAD_UNROLL
         for (int64_t j = 0; j < kSize; j += kLineSize) {
           if (kSums && !streams)
-            __builtin_prefetch(static_cast<T *>(band.sums) + ahead + j);
+            __builtin_prefetch(getRow(ahead + j));
           if constexpr (kDots)
             __builtin_prefetch(static_cast<const T *>(band.own) + ahead + j);
         }
@@ -250,10 +261,10 @@ private:
       const int64_t place = segment->row * band.stride + inBand;
       const T *ownRow =
           kDots ? static_cast<const T *>(band.own) + place : nullptr;
-      const T *weight = kSums ? getWeights(segment->position) : nullptr;
-      T *row = kSums ? static_cast<T *>(band.sums) + place : nullptr;
+      const A *weight = kSums ? getWeights(segment->position) : nullptr;
+      void *row = kSums ? getRow(place) : nullptr;
       A *out = !kSums || segment->partial < 0
-                   ? reinterpret_cast<A *>(row)
+                   ? static_cast<A *>(row)
                    : static_cast<A *>(band.partials) +
                          segment->partial * band.heads * band.width + inBand;
       V sums[kChains][kVectors], own[kVectors];
@@ -276,7 +287,16 @@ private:
         const T *from = keepAddress(gathered + columns[at] * stride);
         V scale = kSums ? hn::Set(d, A(weight[at])) : hn::Zero(d);
         SGRAD_UNROLL
-        for (int v = kVectors - 1; v >= 0; --v) {
+        for (int v = 0; kPairs && v < kVectors; v += 2) {
+          V pair[2];
+          if constexpr (kPairs) {
+            loadEvenAndOdd(d, from + offset(v), pair);
+            sums[0][v] = hn::MulAdd(scale, pair[0], sums[0][v]);
+            sums[0][v + 1] = hn::MulAdd(scale, pair[1], sums[0][v + 1]);
+          }
+        }
+        SGRAD_UNROLL
+        for (int v = kVectors - 1; !kPairs && v >= 0; --v) {
           V x = loadWidened(d, from + offset(v));
           if constexpr (kSums && kDots)
             keepInRegister(x);
@@ -338,10 +358,19 @@ private:
           for (int chain = 1; chain < kChains; ++chain)
             sums[0][v] = hn::Add(sums[0][v], sums[chain][v]);
         }
-        if (kRounds && segment->partial < 0) {
+        if constexpr (kPairs) {
+          SGRAD_UNROLL
+          for (int v = 0; v < kVectors; v += 2)
+            if (rounds() && segment->partial < 0)
+              storeEvenAndOdd(&sums[0][v], d, static_cast<T *>(row) + offset(v),
+                              streams);
+            else
+              hn::StoreInterleaved2(sums[0][v], sums[0][v + 1], d,
+                                    out + offset(v));
+        } else if (rounds() && segment->partial < 0) {
           SGRAD_UNROLL
           for (int v = 0; v < kVectors; ++v)
-            storeRounded(sums[0][v], d, row + offset(v));
+            storeRounded(sums[0][v], d, static_cast<T *>(row) + offset(v));
         } else if (streams && segment->partial < 0) {
           SGRAD_UNROLL
           for (int v = 0; v < kVectors; ++v)
@@ -365,7 +394,7 @@ private:
   /// Within the band.
   int64_t head = 0;
   /// Each array starts at the position that is its origin.
-  const T *weights = nullptr;
+  const A *weights = nullptr;
   A *dots = nullptr;
   int64_t weightOrigin = 0, weightStep = 1, dotOrigin = 0;
 };
@@ -373,10 +402,14 @@ private:
 template <bool kSums, bool kDots>
 void walkChunks(const Product &product, const Band &band, int64_t begin,
                 int64_t end) {
-  dispatchFloat(product.element, [&](auto zero) {
+  auto walk = [&](auto zero) {
     for (int64_t chunk = begin; chunk < end; ++chunk)
       ChunkWalk<decltype(zero), kSums, kDots>(product, band, chunk).run();
-  });
+  };
+  if constexpr (kSums && kDots)
+    dispatchFloat(product.element, walk);
+  else
+    dispatchAnyFloat(product.element, walk);
   if (band.stream)
     hwy::FlushStream();
 }

@@ -40,6 +40,8 @@ enum Option : unsigned {
 
 template <typename T>
 class ProductRun {
+  using A = Accumulator<T>;
+
 public:
   ProductRun(CPUDevice &device, const Product &product, ProductKernel kernel)
       : device(device), product(product), plan(*product.plan), kernel(kernel),
@@ -68,8 +70,8 @@ private:
     if (!product.sums || product.valueOrder == ValueOrder::Plan)
       return;
     if (product.heads == 1 && areAllEqual(device, product.values)) {
-      auto equal = device.allocateArray<T>(kMaxChunkEntries);
-      std::fill(equal.begin(), equal.end(), *product.values.getData<T>());
+      auto equal = device.allocateArray<A>(kMaxChunkEntries);
+      std::fill(equal.begin(), equal.end(), *product.values.getData<A>());
       product.values = equal.getBuffer();
       product.valueOrder = ValueOrder::Any;
     } else if (Buffer known = recallPlanOrder(device, plan, product.values)) {
@@ -104,9 +106,9 @@ private:
     if (product.width == 1)
       return 0;
     // A tile resumes a sum from memory, so that must be one chain, unrounded.
+    bool canResume = !kIsHalf<T> && bytes % kBandBytes == 0;
     bool canDetour = product.heads == 1 && !product.usesBlocks() &&
-                     std::is_same_v<Accumulator<T>, T> &&
-                     (!choosePanelColumns(plan) || bytes % kBandBytes == 0);
+                     (!choosePanelColumns(plan) || canResume);
     return (canBand() ? kBands : 0U) |
            (canBand() && bytes >= 4 * kBandBytes ? kWideBands : 0U) |
            (plan.numColumns * bytes > cache / 2 ? kPrefetch : 0U) |
@@ -117,8 +119,9 @@ private:
   void runTuned() {
     using Clock = std::chrono::steady_clock;
     const auto &tuner = plan.memo->memoize<Tuner>(
-        {product.heads, product.width, kBytes, bool(product.sums),
-         bool(product.dots), product.byColumns, canStream()},
+        {product.heads, product.width, product.element, product.rounds,
+         bool(product.sums), bool(product.dots), product.byColumns,
+         canStream()},
         [&] { return Tuner(guess()); });
     Tuner::Choice choice = tuner.choose(listOptions(tuner.getSeconds()));
     if (choice.variant & kDetour)
@@ -151,8 +154,8 @@ private:
     if (product.byColumns && product.sums)
       sumsCopy = device.allocateArray<T>(plan.numRows * count);
     if (product.sums && plan.numPartials)
-      partials = device.allocateArray<Accumulator<T>>(
-          checkedProduct(plan.numPartials, count));
+      partials =
+          device.allocateArray<A>(checkedProduct(plan.numPartials, count));
 
     // Only the plan's own route can gather values as it goes, and several
     // bands would each do that again.
@@ -200,7 +203,9 @@ private:
       if (gatheredCopy)
         copyBand(gathered + first, count);
       band.own = own ? own + first : nullptr;
-      band.sums = sums ? sums + first : nullptr;
+      band.sums = !sums || product.rounds
+                      ? static_cast<void *>(sums ? sums + first : nullptr)
+                      : static_cast<A *>(product.sums) + first;
       band.stride = size;
     }
 
@@ -234,7 +239,7 @@ private:
   /// Adds in f64, so that the sum of a very long row does not drift.
   void joinRow(const Band &band, SplitRow split) const {
     int64_t count = band.heads * band.width;
-    T *sums = static_cast<T *>(band.sums) + split.row * band.stride;
+    int64_t first = split.row * band.stride;
     for (int64_t start = 0; start < count; start += kBandSize) {
       int64_t strip = std::min(kBandSize, count - start);
       double totals[kBandSize];
@@ -242,9 +247,13 @@ private:
       for (int64_t partial = split.begin; partial < split.end; ++partial)
         for (int64_t i = 0; i < strip; ++i)
           totals[i] += partials[partial * count + start + i];
-      std::copy_n(totals, strip, sums + start);
+      if (product.rounds)
+        std::copy_n(totals, strip, static_cast<T *>(band.sums) + first + start);
+      else
+        std::copy_n(totals, strip, static_cast<A *>(band.sums) + first + start);
     }
-    finishRow<T>(product, band, split.row);
+    if (product.hasEpilogue())
+      finishRow<A>(product, band, split.row);
   }
 
   CPUDevice &device;
@@ -256,13 +265,15 @@ private:
   const int64_t size, bytes;
   /// One band of each.
   Array<T> gatheredCopy, ownCopy, sumsCopy;
-  Array<Accumulator<T>> partials;
+  Array<A> partials;
 };
 
 } // namespace
 
 Product describeProduct(const Pattern &pattern, const RowPlan &plan,
                         const Buffer &gathered, bool byColumns) {
+  if (byColumns && isHalf(gathered.getElement()))
+    fail("a product 'by_columns' takes no half types");
   Product product;
   product.plan = &plan;
   product.valueOrder = plan.entries ? ValueOrder::Pattern : ValueOrder::Plan;
@@ -279,7 +290,7 @@ void runProduct(CPUDevice &device, const Product &product,
                 ProductKernel kernel) {
   if (!product.heads || !product.width)
     return;
-  dispatchFloat(product.element, [&](auto zero) {
+  dispatchAnyFloat(product.element, [&](auto zero) {
     ProductRun<decltype(zero)>(device, product, kernel).run();
   });
 }

@@ -42,7 +42,10 @@ enum class ValueOrder {
 
 struct Product {
   const RowPlan *plan = nullptr;
+  /// Of the gathered and the own rows. All else is of their accumulator type.
   SgradElement element = SGRAD_F32;
+  /// Whether the sums are of a half type too. They then have no epilogue.
+  bool rounds = false;
   /// A dense row is [heads, width], and an entry has a value for each head.
   int64_t heads = 1, width = 0;
   const void *gathered = nullptr, *own = nullptr;
@@ -96,20 +99,19 @@ void runProduct(CPUDevice &device, const Product &product,
 
 /// Applies the epilogue to a band of the sums of `row`. It is inlined, and so
 /// vectorised, for each instruction set.
-template <typename T>
+template <typename A>
 [[gnu::always_inline]] inline void finishRow(const Product &product,
                                              const Band &band, int64_t row) {
   const Epilogue &options = product.epilogue;
-  using A = Accumulator<T>;
   auto alpha = A(options.alpha), beta = A(options.beta);
   auto slope = A(options.negativeSlope);
   int64_t width = band.width, size = band.heads * width;
   int64_t first =
       (row * product.heads + band.firstHead) * product.width + band.start;
-  T *__restrict sums = static_cast<T *>(band.sums) + row * band.stride;
-  if (const auto *addend = static_cast<const T *>(product.addend)) {
+  A *__restrict sums = static_cast<A *>(band.sums) + row * band.stride;
+  if (const auto *addend = static_cast<const A *>(product.addend)) {
     for (int64_t start = 0; start < size; start += width) {
-      const T *__restrict terms =
+      const A *__restrict terms =
           addend + (product.addendIsBias ? band.start : first + start);
       for (int64_t i = 0; i < width; ++i)
         sums[start + i] = alpha * sums[start + i] + beta * terms[i];

@@ -68,10 +68,11 @@ void combineSlices(CPUDevice &device, Extents extents, const Index *indices,
 template <typename Index, typename T>
 void scatterSlices(CPUDevice &device, Extents extents, const Index *indices,
                    const T *updates, T *result, ScatterMode mode) {
-  if constexpr (std::is_floating_point_v<T>) {
+  if constexpr (!std::is_integral_v<T>)
     if (mode == ScatterMode::Sum)
       return combineSlices(device, extents, indices, updates, result, 0.0,
                            [](double sum, T x) { return sum + x; });
+  if constexpr (std::is_floating_point_v<T>) {
     if (mode == ScatterMode::Last)
       return combineSlices(device, extents, indices, updates, result, T(0),
                            [](T, T x) { return x; });
@@ -92,8 +93,9 @@ void scatterSlices(CPUDevice &device, Extents extents, const Index *indices,
       fail("expected f32 or f64 elements, but got ",
            getElementName(getElement<T>()));
     // Integers wrap around.
-    combineSlices(device, extents, indices, updates, result, T(0),
-                  [](T sum, T x) { return T(uint64_t(sum) + uint64_t(x)); });
+    if constexpr (std::is_integral_v<T>)
+      combineSlices(device, extents, indices, updates, result, T(0),
+                    [](T sum, T x) { return T(uint64_t(sum) + uint64_t(x)); });
   }
 }
 

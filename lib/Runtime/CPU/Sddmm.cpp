@@ -31,8 +31,10 @@ static Buffer sddmm(CPUDevice &device, const SddmmArgs &args) {
       args.pattern, getRowPlan(device, args.pattern, /*transposed=*/false), y,
       args.byColumns);
   Shape shape = getSddmmShape(args.pattern, y);
-  Buffer result = product.width ? device.allocate(y.getElement(), shape)
-                                : device.allocateZeros(y.getElement(), shape);
+  requireWidening(SddmmArgs::kName, y, args.widens);
+  SgradElement element = getAccumulatorElement(y.getElement());
+  Buffer result = product.width ? device.allocate(element, shape)
+                                : device.allocateZeros(element, shape);
   product.own = args.x.getData();
   product.dots = result;
   product.epilogue.alpha = args.alpha;

@@ -13,7 +13,11 @@
 #define SPARSEGRAD_CPU_SIMD_INL_H
 #endif
 
+#include "SparseGrad/Runtime/Half.h"
+
 #include <hwy/highway.h>
+
+#include <algorithm>
 
 /// Unrolls a loop over registers.
 #define SGRAD_UNROLL _Pragma("GCC unroll 32")
@@ -31,21 +35,92 @@ constexpr int64_t kLanes = hn::MaxLanes(D());
 constexpr int kRegisters =
     HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 32 : 16;
 
+/// Highway's own conversions of f16, without such instructions, know no NaN.
+constexpr bool kConvertsFloat16 =
+    HWY_ARCH_ARM_A64 ? HWY_TARGET == HWY_NEON : HWY_TARGET <= HWY_AVX2;
+
 /// Loads stored elements into a vector of their accumulator type.
 template <typename D, typename T>
 HWY_INLINE hn::Vec<D> loadWidened(D d, const T *from) {
-  if constexpr (hwy::IsSame<T, hn::TFromD<D>>())
+  if constexpr (hwy::IsSame<T, hn::TFromD<D>>()) {
     return hn::LoadU(d, from);
-  else
-    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), from));
+  } else if constexpr (hwy::IsSame<T, BFloat16>()) {
+    auto bits = hn::LoadU(hn::Rebind<uint16_t, D>(), &from->bits);
+    return hn::BitCast(
+        d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), bits)));
+  } else if constexpr (kConvertsFloat16) {
+    return hn::PromoteTo(
+        d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(),
+                       hn::LoadU(hn::Rebind<uint16_t, D>(), &from->bits)));
+  } else {
+    float lanes[kLanes<D>];
+    std::copy_n(from, kLanes<D>, lanes);
+    return hn::LoadU(d, lanes);
+  }
+}
+
+/// The upper half of each lane is then that lane as a bf16.
+template <typename D>
+HWY_INLINE auto roundToBFloat16(D, hn::Vec<D> v) {
+  hn::RebindToUnsigned<D> du;
+  auto bits = hn::BitCast(du, v);
+  auto isOdd = hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1));
+  return hn::IfThenElse(hn::RebindMask(du, hn::Eq(v, v)),
+                        hn::Add(hn::Add(bits, hn::Set(du, 0x7FFF)), isOdd),
+                        hn::Set(du, 0x7FC00000));
 }
 
 template <typename D, typename T>
 HWY_INLINE void storeRounded(hn::Vec<D> v, D d, T *to) {
-  if constexpr (hwy::IsSame<T, hn::TFromD<D>>())
+  if constexpr (hwy::IsSame<T, hn::TFromD<D>>()) {
     hn::StoreU(v, d, to);
+  } else if constexpr (hwy::IsSame<T, BFloat16>()) {
+    hn::Rebind<uint16_t, D> narrow;
+    auto bits = hn::BitCast(hn::RebindToSigned<D>(),
+                            hn::ShiftRight<16>(roundToBFloat16(d, v)));
+    hn::StoreU(hn::DemoteTo(narrow, bits), narrow, &to->bits);
+  } else if constexpr (kConvertsFloat16) {
+    hn::Rebind<uint16_t, D> narrow;
+    hn::StoreU(
+        hn::BitCast(narrow, hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), v)),
+        narrow, &to->bits);
+  } else {
+    float lanes[kLanes<D>];
+    hn::StoreU(v, d, lanes);
+    std::copy_n(lanes, kLanes<D>, to);
+  }
+}
+
+/// Two vectors of bf16, as their even and their odd elements. That takes one
+/// load and no shuffle.
+template <typename D>
+HWY_INLINE void loadEvenAndOdd(D d, const BFloat16 *from, hn::Vec<D> *to) {
+#if HWY_TARGET != HWY_SCALAR
+  hn::RebindToUnsigned<D> du;
+  auto bits =
+      hn::BitCast(du, hn::LoadU(hn::Repartition<uint16_t, D>(), &from->bits));
+  to[0] = hn::BitCast(d, hn::ShiftLeft<16>(bits));
+  to[1] = hn::BitCast(d, hn::And(bits, hn::Set(du, 0xFFFF0000)));
+#endif
+}
+
+/// The inverse. With `streams`, `to` is aligned, and is written past the
+/// caches.
+template <typename D>
+HWY_INLINE void storeEvenAndOdd(const hn::Vec<D> *from, D d, BFloat16 *to,
+                                bool streams) {
+#if HWY_TARGET != HWY_SCALAR
+  hn::RebindToUnsigned<D> du;
+  hn::Repartition<uint16_t, D> narrow;
+  auto bits = hn::BitCast(
+      narrow,
+      hn::Or(hn::ShiftRight<16>(roundToBFloat16(d, from[0])),
+             hn::And(roundToBFloat16(d, from[1]), hn::Set(du, 0xFFFF0000))));
+  if (streams)
+    hn::Stream(bits, narrow, &to->bits);
   else
-    hn::StoreU(hn::DemoteTo(hn::Rebind<T, D>(), v), hn::Rebind<T, D>(), to);
+    hn::StoreU(bits, narrow, &to->bits);
+#endif
 }
 
 /// Stops GCC from loading a vector again for each of its uses.

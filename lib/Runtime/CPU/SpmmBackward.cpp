@@ -36,6 +36,7 @@ static SpmmBackwardResults spmmBackward(CPUDevice &device,
   const Pattern &pattern = args.pattern;
   const Buffer &values = args.values;
   const Buffer &x = args.x;
+  dispatchFloat(x.getElement(), [](auto) {});
   Product product =
       describeProduct(pattern, getRowPlan(device, pattern, /*transposed=*/true),
                       args.cotangent, args.byColumns);

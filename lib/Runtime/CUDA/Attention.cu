@@ -207,7 +207,7 @@ void mergeHubs(Stream &stream, const RowPlan &plan, int64_t heads,
     whole.total = A(total);
     int64_t row = hub.row * heads + head;
     if (column < width)
-      result.rows[row * width + column] = T(whole.normalize(A(sum)));
+      result.rows.store(row * width + column, whole.normalize(A(sum)));
     if (column == 0)
       logSumExp[row] = whole.getLogSumExp();
   });
@@ -379,11 +379,11 @@ void differentiate(Stream &stream, const Pattern &pattern, int64_t heads,
   walkBackward<false>(stream, rows, heads, inputs, saved, query.output, {});
   sumHubs(stream, rows, totals, KeepSum());
   sumHubs(stream, rows, query, [=] __device__(A sum, int64_t position) {
-    return sum * invert(saved.totals.rows[position / keyWidth]);
+    return sum * invert(saved.totals.rows.load(position / keyWidth));
   });
   forEach(stream, count, [=] __device__(int64_t i) {
     summaries[i] = {saved.logSumExp[i], saved.deltas[i],
-                    invert(saved.totals.rows[i]), 0};
+                    invert(saved.totals.rows.load(i)), 0};
   });
 
   RowResult<T> key(stream, columns, gradients.keyGradient, heads, keyWidth);

@@ -15,6 +15,8 @@ struct Axis {
   bool reachesPadding() const {
     return padding > 0 || getInput(outputs - 1, taps - 1) >= inputs;
   }
+  /// Whether two windows may hold the same input.
+  bool overlaps() const { return (taps - 1) * dilation >= stride; }
   __device__ bool contains(int64_t in) const { return in >= 0 && in < inputs; }
 
   /// Calls `body(tap, out)` for each output that reads `in`.

@@ -36,6 +36,17 @@ struct Channels {
     return piece;
   }
 
+  /// The same bits in words, which take half as many registers as half types.
+  __device__ __forceinline__ Words loadWords(int32_t site, int64_t group,
+                                             int64_t channel) const {
+    if (site < 0 || channel >= width)
+      return {};
+    if (aligned)
+      return *reinterpret_cast<const Words *>(data + site * stride +
+                                              group * width + channel);
+    return detail::castBits<Words>(load(site, group, channel));
+  }
+
   __device__ __forceinline__ void store(const Sums &sums, int32_t site,
                                         int64_t group, int64_t channel) const {
     storeIn(data, aligned, sums, site, group, channel);
@@ -69,9 +80,9 @@ struct Channels {
 
 /// Whether groups are so small, as in a depthwise convolution, that a tile
 /// would be mostly padding.
-template <typename T>
-bool isTooNarrowForTiles(const Channels<T> &from, const Channels<T> &to) {
-  return from.width * to.width <= 16;
+inline bool isTooNarrowForTiles(const Buffer &from, const Buffer &to,
+                                int64_t groups) {
+  return from.getSize(1) / groups * (to.getSize(1) / groups) <= 16;
 }
 
 } // namespace sgrad::runtime::cuda

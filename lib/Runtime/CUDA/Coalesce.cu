@@ -22,35 +22,51 @@ Buffer gatherList(Stream &stream, const Buffer &list, const Buffer &sources) {
 Array<int32_t> sortList(Stream &stream, const Buffer &list, const Shape &shape,
                         int levels) {
   Coordinates from(list);
-  Array<int32_t> order = iota<int32_t>(stream, from.count);
-  Array<uint64_t> keys = stream.allocate<uint64_t>({from.count});
   PerLevel widths(shape);
   for (int64_t &width : widths.at)
     width = countBits(width);
-  for (int end = levels, begin = levels; end > 0; end = begin) {
+  Array<int32_t> order = stream.allocate<int32_t>({from.count});
+  Array<uint64_t> keys = stream.allocate<uint64_t>({from.count});
+  int end = levels;
+  do {
+    int begin = end;
     int64_t bits = 0;
     while (begin > 0 && bits + widths.at[begin - 1] <= 64)
       bits += widths.at[--begin];
-    const int32_t *source = order.get();
+    int32_t *source = order.get();
     uint64_t *out = keys.get();
     forEach(stream, from.count, [=] __device__(int64_t i) {
+      if (end == levels)
+        source[i] = int32_t(i);
       uint64_t key = 0;
       for (int level = begin; level < end; ++level)
         key = key << widths.at[level] | from.at(level, source[i]);
       out[i] = key;
     });
     sortPairs(stream, keys, order, int(bits));
-  }
+    end = begin;
+  } while (end > 0);
   return order;
 }
 
 Coalesced coalesce(Stream &stream, const Buffer &list, const Shape &shape) {
   Coordinates from(list);
-  if (findFirst(stream, from.count, [=] __device__(int64_t i) {
+  PerLevel sizes(shape);
+  // One search finds a coordinate out of range, or else an entry out of order.
+  int64_t coordinates = list.getNumElements();
+  int64_t bad =
+      findFirst(stream, coordinates + from.count, [=] __device__(int64_t i) {
+        if (i < coordinates)
+          return uint64_t(from.data[i]) >= uint64_t(sizes.at[i / from.count]);
+        i -= coordinates;
         return i > 0 && from.compare(i - 1, from, i) >= 0;
-      }) < 0)
-    return {makeRef<CudaPattern>(shape, list),
-            iota<int64_t>(stream, from.count), true};
+      });
+  if (bad < 0)
+    return {makeRef<CudaPattern>(shape, list), iota(stream, from.count), true};
+  if (bad < coordinates)
+    fail("coordinate ", stream.read(from.data + bad), " of entry ",
+         bad % from.count, " is outside dimension ", bad / from.count,
+         ", of size ", shape[bad / from.count]);
 
   Array<int32_t> order = sortList(stream, list, shape, from.rank);
   const int32_t *source = order.get();
@@ -77,19 +93,6 @@ static int64_t readIndex(Stream &stream, const Buffer &indices, int64_t i) {
   });
 }
 
-static void checkRange(Stream &stream, const Buffer &list, const Shape &shape) {
-  Coordinates from(list);
-  PerLevel sizes(shape);
-  int64_t bad =
-      findFirst(stream, list.getNumElements(), [=] __device__(int64_t i) {
-        return uint64_t(from.data[i]) >= uint64_t(sizes.at[i / from.count]);
-      });
-  if (bad >= 0)
-    fail("coordinate ", stream.read(from.data + bad), " of entry ",
-         bad % from.count, " is outside dimension ", bad / from.count,
-         ", of size ", shape[bad / from.count]);
-}
-
 static Coalesced fromCoordinates(CudaDevice &device,
                                  const FromCoordinatesArgs &args) {
   Stream &stream = device.getStream();
@@ -99,7 +102,6 @@ static Coalesced fromCoordinates(CudaDevice &device,
   Coordinates to(list);
   forEach(stream, list.getNumElements(),
           [=] __device__(int64_t i) { to.data[i] = from[i]; });
-  checkRange(stream, list, args.sizes);
   return coalesce(stream, list, args.sizes);
 }
 
@@ -136,7 +138,6 @@ static Coalesced fromOffsets(CudaDevice &device, const FromOffsetsArgs &args) {
     to.unflatten(entry, row, sizes, to.rank - 1);
     to.at(to.rank - 1, entry) = column[entry];
   });
-  checkRange(stream, list, shape);
   return coalesce(stream, list, shape);
 }
 

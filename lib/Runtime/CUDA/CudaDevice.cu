@@ -1,14 +1,19 @@
 //===- CudaDevice.cu - The device's life and its memory -------------------===//
 
 #include "CudaDevice.h"
-#include "Launch.cuh"
+#include "CudaPattern.cuh"
 
 #include <cstring>
 
 namespace sgrad::runtime::cuda {
 
+static DeviceOptions withOrdinal(DeviceOptions options) {
+  options.ordinal = Gpu::get(options.ordinal).ordinal;
+  return options;
+}
+
 CudaDevice::CudaDevice(const DeviceOptions &options)
-    : Device(options), stream(makeRef<Stream>(options)) {}
+    : Device(withOrdinal(options)), stream(makeRef<Stream>(getOptions())) {}
 
 CudaDevice::~CudaDevice() { stream->detach(); }
 
@@ -47,13 +52,34 @@ void CudaDevice::copyFromHost(void *to, const void *from, int64_t bytes) {
 
 void CudaDevice::copyToHost(void *to, const void *from, int64_t bytes) {
   stream->copyToHost(to, from, bytes);
+  reportLateChecks();
 }
 
 void CudaDevice::copy(void *to, const void *from, int64_t bytes) {
   stream->copy(to, from, bytes);
 }
 
-void CudaDevice::synchronize() { stream->synchronize(); }
+void CudaDevice::synchronize() {
+  stream->synchronize();
+  reportLateChecks();
+}
+
+void CudaDevice::checkPlace(const Buffer &values,
+                            const Pattern *pattern) const {
+  for (const Buffer &buffer :
+       {values, pattern ? getList(*pattern) : Buffer()}) {
+    if (!buffer || buffer.getNumElements() == 0)
+      continue;
+    Gpu::Selection selection(stream->gpu);
+    cudaPointerAttributes place = {};
+    check(cudaPointerGetAttributes(&place, buffer.getData()),
+          "locate a tensor");
+    if (place.type == cudaMemoryTypeDevice &&
+        place.device != stream->gpu.ordinal)
+      fail("a tensor is on GPU ", place.device, ", but is used on GPU ",
+           stream->gpu.ordinal);
+  }
+}
 
 } // namespace sgrad::runtime::cuda
 

@@ -21,6 +21,9 @@ public:
   void copyToHost(void *to, const void *from, int64_t bytes) override;
   void copy(void *to, const void *from, int64_t bytes) override;
   void synchronize() override;
+  void checkPlace(const Buffer &values, const Pattern *pattern) const override;
+  bool isCapturing() const override { return stream->isCapturing(); }
+  Ref<RangeChecks> openRangeChecks() override;
 
   void launch(const SgradKernel &kernel, int64_t tasks, int64_t work,
               const int64_t *slots, int64_t numSlots) override;
@@ -28,6 +31,9 @@ public:
   Stream &getStream() const { return *stream; }
 
 private:
+  /// Fails if a late check, or one in a CUDA graph, has failed by now.
+  void reportLateChecks() const;
+
   Ref<Stream> stream;
 };
 

@@ -130,7 +130,7 @@ Buffer gatherList(Stream &stream, const Buffer &list, const Buffer &sources);
 Array<int32_t> sortList(Stream &stream, const Buffer &list, const Shape &shape,
                         int levels);
 
-/// `list` is in range, and may become the pattern's own.
+/// Checks the range of `list`, which may become the pattern's own.
 Coalesced coalesce(Stream &stream, const Buffer &list, const Shape &shape);
 
 } // namespace sgrad::runtime::cuda

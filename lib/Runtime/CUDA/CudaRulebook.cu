@@ -54,18 +54,44 @@ int64_t checkKeysFit(const Shape &shape) {
   return cells;
 }
 
-/// The distinct cells of `shape` that the row-major `candidates` [1, n] name.
-PatternRef collectSites(Stream &stream, const Buffer &candidates,
-                        const Shape &shape) {
-  PatternRef unique =
-      coalesce(stream, candidates, {checkKeysFit(shape)}).pattern;
-  Buffer list = allocateList(stream, 4, unique->getNumEntries());
-  Coordinates keys = view(*unique), to(list);
+/// The distinct cells of `shape` among `count` row-major keys. A negative key
+/// names none.
+template <typename GetKey>
+PatternRef collectSites(Stream &stream, const Shape &shape, int64_t count,
+                        GetKey getKey) {
+  auto cells = uint64_t(checkKeysFit(shape));
+  Sorted sorted =
+      sortBy(stream, count, countBits(cells + 1), [=] __device__(int64_t i) {
+        return least<uint64_t>(getKey(i), cells);
+      });
+  const uint64_t *key = sorted.keys.get();
+  Offsets places = computeOffsets(stream, count, [=] __device__(int64_t i) {
+    return key[i] < cells && (i == 0 || key[i - 1] != key[i]);
+  });
+  Buffer list = allocateList(stream, 4, places.total);
+  Coordinates to(list);
   PerLevel sizes(shape);
-  forEach(stream, to.count, [=] __device__(int64_t i) {
-    to.unflatten(i, keys.data[i], sizes, to.rank);
+  const int64_t *place = places.get();
+  forEach(stream, count, [=] __device__(int64_t i) {
+    if (place[i + 1] != place[i])
+      to.unflatten(place[i], int64_t(key[i]), sizes, to.rank);
   });
   return makeRef<CudaPattern>(shape, list);
+}
+
+/// Calls `body` with the key of each output cell whose window holds site i.
+template <typename Body>
+__device__ __forceinline__ void forEachOutput(const Grid &grid,
+                                              const Coordinates &sites,
+                                              int64_t i, Body body) {
+  grid.d.forEachOutput(sites.at(1, i), [&](int64_t, int64_t d) {
+    int64_t plane = sites.at(0, i) * grid.d.outputs + d;
+    grid.h.forEachOutput(sites.at(2, i), [&](int64_t, int64_t h) {
+      grid.w.forEachOutput(sites.at(3, i), [&](int64_t, int64_t w) {
+        body((plane * grid.h.outputs + h) * grid.w.outputs + w);
+      });
+    });
+  });
 }
 
 PatternRef findOutputs(Stream &stream, const Pattern &input, Grid grid) {
@@ -73,58 +99,48 @@ PatternRef findOutputs(Stream &stream, const Pattern &input, Grid grid) {
                  grid.w.outputs};
   checkKeysFit(shape);
   Coordinates sites = view(input);
+  if (!grid.d.overlaps() && !grid.h.overlaps() && !grid.w.overlaps())
+    return collectSites(stream, shape, sites.count, [=] __device__(int64_t i) {
+      int64_t only = -1;
+      forEachOutput(grid, sites, i, [&](int64_t key) { only = key; });
+      return only;
+    });
+
   Offsets reached =
       computeOffsets(stream, sites.count, [=] __device__(int64_t i) {
         return grid.d.countOutputs(sites.at(1, i)) *
                grid.h.countOutputs(sites.at(2, i)) *
                grid.w.countOutputs(sites.at(3, i));
       });
-  Buffer candidates = allocateList(stream, 1, reached.total);
-  auto *candidate = candidates.getData<int64_t>();
+  Array<int64_t> candidates = stream.allocate<int64_t>({reached.total});
+  int64_t *candidate = candidates.get();
   const int64_t *first = reached.get();
   forEach(stream, sites.count, [=] __device__(int64_t i) {
     int64_t next = first[i];
-    grid.d.forEachOutput(sites.at(1, i), [&](int64_t, int64_t d) {
-      int64_t plane = sites.at(0, i) * grid.d.outputs + d;
-      grid.h.forEachOutput(sites.at(2, i), [&](int64_t, int64_t h) {
-        grid.w.forEachOutput(sites.at(3, i), [&](int64_t, int64_t w) {
-          candidate[next++] = (plane * grid.h.outputs + h) * grid.w.outputs + w;
-        });
-      });
-    });
+    forEachOutput(grid, sites, i,
+                  [&](int64_t key) { candidate[next++] = key; });
   });
-  return collectSites(stream, candidates, shape);
+  return collectSites(stream, shape, reached.total,
+                      [=] __device__(int64_t i) { return candidate[i]; });
 }
 
 /// Every cell that the windows of `output` read.
 PatternRef spreadSites(Stream &stream, const Pattern &output, Grid grid) {
   Shape shape = {output.getShape()[0], grid.d.inputs, grid.h.inputs,
                  grid.w.inputs};
-  checkKeysFit(shape);
   Coordinates sites = view(output);
   int64_t taps = grid.d.taps * grid.h.taps * grid.w.taps;
-  // Of a site and a tap, or -1 in the padding.
-  auto getKey = [=] __device__(int64_t i) -> int64_t {
-    int64_t site = i / taps, line = i % taps / grid.w.taps;
-    int64_t d = grid.d.getInput(sites.at(1, site), line / grid.h.taps);
-    int64_t h = grid.h.getInput(sites.at(2, site), line % grid.h.taps);
-    int64_t w = grid.w.getInput(sites.at(3, site), i % grid.w.taps);
-    if (!grid.d.contains(d) || !grid.h.contains(h) || !grid.w.contains(w))
-      return -1;
-    int64_t plane = sites.at(0, site) * grid.d.inputs + d;
-    return (plane * grid.h.inputs + h) * grid.w.inputs + w;
-  };
-  Offsets places =
-      computeOffsets(stream, sites.count * taps,
-                     [=] __device__(int64_t i) { return getKey(i) >= 0; });
-  Buffer candidates = allocateList(stream, 1, places.total);
-  auto *candidate = candidates.getData<int64_t>();
-  const int64_t *place = places.get();
-  forEach(stream, sites.count * taps, [=] __device__(int64_t i) {
-    if (int64_t key = getKey(i); key >= 0)
-      candidate[place[i]] = key;
-  });
-  return collectSites(stream, candidates, shape);
+  return collectSites(
+      stream, shape, sites.count * taps, [=] __device__(int64_t i) {
+        int64_t site = i / taps, line = i % taps / grid.w.taps;
+        int64_t d = grid.d.getInput(sites.at(1, site), line / grid.h.taps);
+        int64_t h = grid.h.getInput(sites.at(2, site), line % grid.h.taps);
+        int64_t w = grid.w.getInput(sites.at(3, site), i % grid.w.taps);
+        if (!grid.d.contains(d) || !grid.h.contains(h) || !grid.w.contains(w))
+          return int64_t(-1);
+        int64_t plane = sites.at(0, site) * grid.d.inputs + d;
+        return (plane * grid.h.inputs + h) * grid.w.inputs + w;
+      });
 }
 
 Array<int32_t> findInputs(Stream &stream, const Pattern &input,
@@ -200,28 +216,28 @@ Ref<const Neighbours> search(Stream &stream, const Pattern &sites,
       findInputs(stream, sites, output ? *output : sites, grid));
 }
 
-PairList listPairs(Stream &stream, const Array<int32_t> &table) {
+PairList listPairs(Stream &stream, const Array<int32_t> &table,
+                   int64_t numInputs) {
   const int32_t *found = table.get();
   int64_t taps = table.getSize(0), sites = table.getSize(1);
-  Offsets places =
-      computeOffsets(stream, taps * sites,
-                     [=] __device__(int64_t i) { return found[i] >= 0; });
-  PairList pairs{stream.allocate<int32_t>({places.total}),
-                 stream.allocate<int32_t>({places.total}),
-                 std::vector<int64_t>(taps + 1)};
+  Array<int64_t> places =
+      scanCounts(stream, taps * sites,
+                 [=] __device__(int64_t i) { return found[i] >= 0; });
+  int64_t capacity = taps * least(sites, numInputs);
+  PairList pairs{stream.allocate<int32_t>({capacity}),
+                 stream.allocate<int32_t>({capacity}),
+                 stream.allocate<int64_t>({taps + 1})};
   const int64_t *place = places.get();
   int32_t *input = pairs.inputs.get(), *output = pairs.outputs.get();
-  forEach(stream, taps * sites, [=] __device__(int64_t i) {
-    if (found[i] < 0)
-      return;
-    input[place[i]] = found[i];
-    output[place[i]] = int32_t(i % sites);
+  int64_t *offset = pairs.tapOffsets.get();
+  forEach(stream, taps * sites + taps + 1, [=] __device__(int64_t i) {
+    if (int64_t tap = i - taps * sites; tap >= 0) {
+      offset[tap] = place[tap * sites];
+    } else if (found[i] >= 0) {
+      input[place[i]] = found[i];
+      output[place[i]] = int32_t(i % sites);
+    }
   });
-  Array<int64_t> tapOffsets = stream.allocate<int64_t>({taps + 1});
-  int64_t *offset = tapOffsets.get();
-  forEach(stream, taps + 1,
-          [=] __device__(int64_t tap) { offset[tap] = place[tap * sites]; });
-  stream.copyToHost(pairs.tapOffsets.data(), offset, tapOffsets.getBytes());
   return pairs;
 }
 
@@ -231,12 +247,13 @@ const Array<int32_t> &Neighbours::getTable(Stream &stream,
                                            bool reversed) const {
   if (!reversed)
     return table;
-  return memoize<Array<int32_t>>(
-      {}, [&] { return reverseTable(stream, table, numInputs); });
+  return stream.memoize<Array<int32_t>>(
+      *this, {}, [&] { return reverseTable(stream, table, numInputs); });
 }
 
 const PairList &Neighbours::getPairs(Stream &stream) const {
-  return memoize<PairList>({}, [&] { return listPairs(stream, table); });
+  return stream.memoize<PairList>(
+      *this, {}, [&] { return listPairs(stream, table, numInputs); });
 }
 
 const Neighbours &getNeighbours(const Rulebook &rulebook) {
@@ -250,9 +267,9 @@ static Ref<const Rulebook> findRulebook(CudaDevice &device,
                                         const SiteWindow &window) {
   return makeRef<CudaRulebook>(
       window, sites,
-      sites.memoize<Ref<const Neighbours>>(getMemoKey(window), [&] {
-        return search(device.getStream(), sites, window);
-      }));
+      device.getStream().memoize<Ref<const Neighbours>>(
+          sites, getMemoKey(window),
+          [&] { return search(device.getStream(), sites, window); }));
 }
 
 static Ref<const Rulebook> getRulebook(CudaDevice &device,
@@ -268,13 +285,10 @@ getGenerativeRulebook(CudaDevice &device, const GenerativeRulebookArgs &args) {
 static Buffer getPairs(CudaDevice &device, const PairsArgs &args) {
   Stream &stream = device.getStream();
   const PairList &pairs = getNeighbours(args.rulebook).getPairs(stream);
-  auto taps = int64_t(pairs.tapOffsets.size()) - 1;
-  Array<int64_t> tapOffsets = stream.allocate<int64_t>({taps + 1});
-  device.copyFromHost(tapOffsets.get(), pairs.tapOffsets.data(),
-                      tapOffsets.getBytes());
-  Buffer result = allocateList(stream, 3, pairs.tapOffsets.back());
+  int64_t taps = pairs.tapOffsets.getSize(0) - 1;
+  const int64_t *offsets = pairs.tapOffsets.get();
+  Buffer result = allocateList(stream, 3, stream.read(offsets + taps));
   Coordinates to(result);
-  const int64_t *offsets = tapOffsets.get();
   const int32_t *input = pairs.inputs.get(), *output = pairs.outputs.get();
   forEach(stream, to.count, [=] __device__(int64_t i) {
     to.at(0, i) = findSegment(offsets, taps, i);

@@ -9,9 +9,10 @@ namespace sgrad::runtime::cuda {
 
 /// The pairs of sites that taps join, by tap and then by either site.
 struct PairList {
+  /// With room for every possible pair, so that the host need not wait.
   Array<int32_t> inputs, outputs;
-  /// On the host, [taps + 1].
-  std::vector<int64_t> tapOffsets;
+  /// [taps + 1].
+  Array<int64_t> tapOffsets;
 };
 
 /// What a search found. The input's pattern memoises it, and it memoises what

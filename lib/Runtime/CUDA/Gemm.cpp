@@ -1,8 +1,4 @@
 //===- Gemm.cpp - Dense products by cuBLAS --------------------------------===//
-//
-// cuBLAS's default mode keeps full f32 precision and repeats bit for bit.
-//
-//===----------------------------------------------------------------------===//
 
 #include "Gemm.h"
 #include "CudaDevice.h"
@@ -17,38 +13,63 @@ static void checkBlas(cublasStatus_t status, const char *action) {
     fail("cuBLAS cannot ", action, ": ", cublasGetStatusString(status));
 }
 
-/// One handle serves all streams, since their work never overlaps.
-static cublasHandle_t getHandle(const Stream::Turn &turn) {
-  static cublasHandle_t handle = [] {
-    cublasHandle_t created = nullptr;
-    checkBlas(cublasCreate(&created), "start");
-    return created;
-  }();
-  checkBlas(cublasSetStream(handle, turn.get()), "use the stream");
-  return handle;
+/// One handle serves all streams of a GPU, since their work never overlaps.
+static cublasHandle_t getHandle(const Stream &stream) {
+  return stream.gpu.extras->memoize<cublasHandle_t>({}, [&] {
+    stream.refuseCapture("start cuBLAS");
+    cublasHandle_t handle = nullptr;
+    checkBlas(cublasCreate(&handle), "start");
+    checkBlas(cublasSetMathMode(
+                  handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+              "keep its sums in f32");
+    return handle;
+  });
 }
 
-static auto getRoutine(float) { return cublasSgemmStridedBatched_64; }
-static auto getRoutine(double) { return cublasDgemmStridedBatched_64; }
+static cudaDataType getDataType(const Buffer &buffer) {
+  SgradElement element = buffer.getElement();
+  return element == SGRAD_F16    ? CUDA_R_16F
+         : element == SGRAD_BF16 ? CUDA_R_16BF
+         : element == SGRAD_F32  ? CUDA_R_32F
+                                 : CUDA_R_64F;
+}
+
+static cublasComputeType_t getComputeType(const Stream &stream,
+                                          SgradElement element) {
+  return element == SGRAD_F64 ? CUBLAS_COMPUTE_64F
+         : element == SGRAD_F32 && stream.allowsTf32
+             ? CUBLAS_COMPUTE_32F_FAST_TF32
+             : CUBLAS_COMPUTE_32F;
+}
 
 void runGemm(Stream &stream, const GemmShape &shape, const Buffer &lhs,
              const Buffer &rhs, const Buffer &result, bool accumulate) {
+  constexpr int64_t kWorkspaceBytes = 4 << 20;
   Stream::Turn turn(stream);
+  cublasHandle_t handle = getHandle(stream);
+  checkBlas(cublasSetStream(handle, turn.get()), "use the stream");
+  // With a workspace of its own choosing, its bits depend on the other streams.
+  Buffer workspace = stream.allocate(
+      SGRAD_I8,
+      {std::min(kWorkspaceBytes, stream.getScratchBytes() / 256 * 256)});
+  checkBlas(
+      cublasSetWorkspace(handle, workspace.getData(), workspace.getBytes()),
+      "use a workspace");
   // In column-major terms, the result's transpose is rhs' times lhs'.
   auto run = [&](auto zero) {
-    using T = decltype(zero);
-    T alpha = 1, beta = accumulate ? 1 : 0;
-    return getRoutine(zero)(
-        getHandle(turn), shape.transposeRhs ? CUBLAS_OP_T : CUBLAS_OP_N,
+    Accumulator<decltype(zero)> alpha = 1, beta = accumulate ? 1 : 0;
+    return cublasGemmStridedBatchedEx_64(
+        handle, shape.transposeRhs ? CUBLAS_OP_T : CUBLAS_OP_N,
         shape.transposeLhs ? CUBLAS_OP_T : CUBLAS_OP_N, shape.columns,
-        shape.rows, shape.inner, &alpha, rhs.getData<T>(),
+        shape.rows, shape.inner, &alpha, rhs.getData(), getDataType(rhs),
         shape.transposeRhs ? shape.inner : shape.columns,
-        shape.inner * shape.columns, lhs.getData<T>(),
+        shape.inner * shape.columns, lhs.getData(), getDataType(lhs),
         shape.transposeLhs ? shape.rows : shape.inner, shape.rows * shape.inner,
-        &beta, result.getData<T>(), shape.columns, shape.rows * shape.columns,
-        shape.batches);
+        &beta, result.getData(), getDataType(result), shape.columns,
+        shape.rows * shape.columns, shape.batches,
+        getComputeType(stream, lhs.getElement()), CUBLAS_GEMM_DEFAULT);
   };
-  checkBlas(dispatchFloat(result.getElement(), run), "multiply");
+  checkBlas(dispatchAnyFloat(lhs.getElement(), run), "multiply");
 }
 
 static Buffer gemm(CudaDevice &device, const GemmArgs &args) {
@@ -64,9 +85,10 @@ static Buffer gemm(CudaDevice &device, const GemmArgs &args) {
   Shape resultShape = lhs.getShape();
   resultShape[rank - 2] = shape.rows;
   resultShape[rank - 1] = shape.columns;
+  SgradElement element = getProductElement(lhs, args.widens);
   if (shape.inner == 0 || getNumElements(resultShape) == 0)
-    return stream.allocateFilled(lhs.getElement(), resultShape);
-  Buffer result = stream.allocate(lhs.getElement(), resultShape);
+    return stream.allocateFilled(element, resultShape);
+  Buffer result = stream.allocate(element, resultShape);
   runGemm(stream, shape, lhs, args.rhs, result);
   return result;
 }

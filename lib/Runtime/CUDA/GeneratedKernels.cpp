@@ -15,44 +15,51 @@ namespace {
 
 constexpr unsigned kThreadsPerBlock = 256;
 
-/// Modules stay loaded until the process ends. Guarded by `Stream::Turn`.
+/// Modules serve every GPU, and stay loaded until the process ends.
 class KernelCache {
 public:
   cudaKernel_t get(const SgradKernel &kernel) {
+    std::lock_guard<std::mutex> lock(mutex);
     auto found = kernels.find(kernel.name);
     if (found != kernels.end())
       return found->second;
     cudaKernel_t handle = nullptr;
-    checkWithLog(cudaLibraryGetKernel(&handle, load(kernel.ptx), kernel.name));
+    checkWithLog(cudaLibraryGetKernel(&handle, load(kernel.ptx), kernel.name),
+                 kLoading);
     return kernels[kernel.name] = handle;
   }
 
+  /// Also for a launch, since the driver may compile a module only then.
+  void checkWithLog(cudaError_t status, const char *action) const {
+    if (status != cudaSuccess)
+      check(status, log[0] ? (action + (" (" + std::string(log)) + ")").c_str()
+                           : action);
+  }
+
 private:
+  static constexpr const char *kLoading = "load a generated kernel";
+
   cudaLibrary_t load(const char *ptx) {
     auto &[text, library] = *libraries.try_emplace(ptx, nullptr).first;
     if (library)
       return library;
-    cudaJitOption options[] = {cudaJitErrorLogBuffer,
-                               cudaJitErrorLogBufferSizeBytes};
-    void *values[] = {log, reinterpret_cast<void *>(sizeof(log) - 1)};
+    values[1] = reinterpret_cast<void *>(sizeof(log) - 1);
     log[0] = 0;
     cudaLibrary_t loaded = nullptr;
     checkWithLog(cudaLibraryLoadData(&loaded, text.c_str(), options, values,
-                                     std::size(options), nullptr, nullptr, 0));
+                                     std::size(options), nullptr, nullptr, 0),
+                 kLoading);
     return library = loaded;
   }
 
-  void checkWithLog(cudaError_t status) const {
-    std::string action = "load a generated kernel";
-    if (log[0])
-      action += std::string(" (") + log + ")";
-    check(status, action.c_str());
-  }
-
+  std::mutex mutex;
   std::map<std::string, cudaLibrary_t> libraries;
   std::map<std::string, cudaKernel_t, std::less<>> kernels;
-  /// The driver may compile a module, and write here, only on its first use.
+  /// The driver may compile a module, and use these, only on its first use.
   char log[2048] = {};
+  cudaJitOption options[2] = {cudaJitErrorLogBuffer,
+                              cudaJitErrorLogBufferSizeBytes};
+  void *values[2] = {log, nullptr};
 };
 
 } // namespace
@@ -72,10 +79,11 @@ void CudaDevice::launch(const SgradKernel &kernel, int64_t tasks, int64_t work,
 
   Stream::Turn turn(*stream);
   static KernelCache &cache = *new KernelCache;
-  check(cudaLaunchKernel(static_cast<const void *>(cache.get(kernel)),
-                         dim3(unsigned(blocks)), dim3(kThreadsPerBlock),
-                         arguments.data(), 0, turn.get()),
-        "launch a generated kernel");
+  cache.checkWithLog(
+      cudaLaunchKernel(static_cast<const void *>(cache.get(kernel)),
+                       dim3(unsigned(blocks)), dim3(kThreadsPerBlock),
+                       arguments.data(), 0, turn.get()),
+      "launch a generated kernel");
 }
 
 } // namespace sgrad::runtime::cuda

@@ -76,7 +76,7 @@ constexpr int kFullVector = 16 / sizeof(T);
 /// Loaded and stored by one instruction. Memory may hold a narrower type than
 /// `T`, which a load widens and a store rounds to.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Vector {
+struct alignas(least<size_t>(sizeof(T) * N, 16)) Vector {
   T at[N];
 
   template <typename Stored>
@@ -121,6 +121,40 @@ struct alignas(sizeof(T) * N) Vector {
   }
 };
 
+/// What one 128-bit access moves, whatever its type.
+using Words = Vector<uint32_t, 4>;
+
+/// A product's result, of the factors' type `T` or of their accumulator's.
+template <typename T>
+class Output {
+public:
+  using A = Accumulator<T>;
+
+  Output() = default;
+  explicit Output(const Buffer &buffer)
+      : data(buffer.getData()), rounds(isHalf(buffer.getElement())) {}
+
+  template <int N>
+  __device__ void store(int64_t position, const Vector<A, N> &sums) const {
+    if (kIsHalf<T> && rounds)
+      sums.store(static_cast<T *>(data) + position);
+    else
+      sums.store(static_cast<A *>(data) + position);
+  }
+  __device__ void store(int64_t position, A sum) const {
+    store<1>(position, {{sum}});
+  }
+  __device__ A load(int64_t position) const {
+    static_assert(!kIsHalf<T>);
+    return static_cast<const A *>(data)[position];
+  }
+
+  void *data = nullptr;
+
+private:
+  bool rounds = false;
+};
+
 /// Whether rows of `width` elements at each address split into full vectors.
 template <typename T, typename... Rest>
 bool hasFullVectors(int64_t width, const T *first, const Rest *...rest) {
@@ -130,7 +164,7 @@ bool hasFullVectors(int64_t width, const T *first, const Rest *...rest) {
 
 //===-- Launches ----------------------------------------------------------===//
 
-extern __shared__ unsigned char sharedMemory[] __attribute__((aligned(16)));
+extern __shared__ unsigned char sharedMemory[] __attribute__((aligned(32)));
 
 /// The block's shared memory, which `launch<Shared>` has set aside.
 template <typename Shared>
@@ -184,7 +218,8 @@ int64_t findFirst(Stream &stream, int64_t count, Predicate predicate) {
   Array<unsigned long long> result(stream.allocateFilled(SGRAD_I64, {1}, 0xFF));
   unsigned long long *first = result.get();
   forEach(stream, count, [=] __device__(int64_t i) {
-    if (predicate(i))
+    // Most threads then spare themselves the atomic, however many match.
+    if (predicate(i) && static_cast<unsigned long long>(i) < *first)
       atomicMin(first, static_cast<unsigned long long>(i));
   });
   return int64_t(stream.read(first));

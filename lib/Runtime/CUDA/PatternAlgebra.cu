@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Checks.h"
 #include "Compaction.cuh"
 #include "CudaDevice.h"
 #include "CudaPattern.cuh"
@@ -25,12 +26,26 @@ static Buffer getCoordinates(CudaDevice &device, const CoordinatesArgs &args) {
   return getLevel(getList(args.pattern), args.level);
 }
 
+static Buffer getRowOffsets(CudaDevice &device, const RowOffsetsArgs &args) {
+  Stream &stream = device.getStream();
+  Array<int64_t> offsets = stream.allocate<int64_t>({args.numRows + 1});
+  int64_t *offset = offsets.get();
+  Coordinates from = view(args.pattern);
+  PerLevel sizes(args.pattern.getShape());
+  forEach(stream, args.numRows + 1, [=] __device__(int64_t row) {
+    offset[row] = partitionPoint(0, from.count, [&](int64_t entry) {
+      return from.flatten(entry, sizes, from.rank - 1) < row;
+    });
+  });
+  return offsets;
+}
+
 /// Leaves the pattern null if `order` changes nothing.
 static Selection buildPermutation(Stream &stream, const Pattern &pattern,
                                   const Shape &order) {
   int64_t count = pattern.getNumEntries();
   if (std::is_sorted(order.begin(), order.end()))
-    return {nullptr, iota<int64_t>(stream, count)};
+    return {nullptr, iota(stream, count)};
   Shape shape;
   Buffer list = allocateList(stream, order.size(), count);
   for (int64_t level : order) {
@@ -54,7 +69,7 @@ static Selection buildPermutation(Stream &stream, const Pattern &pattern,
 
 static Selection permute(CudaDevice &device, const PermuteArgs &args) {
   Stream &stream = device.getStream();
-  Selection result = args.pattern.memoize<Selection>(args.order, [&] {
+  Selection result = stream.memoize<Selection>(args.pattern, args.order, [&] {
     return buildPermutation(stream, args.pattern, args.order);
   });
   if (!result.pattern)
@@ -197,7 +212,7 @@ static bool areEqual(CudaDevice &device, const AreEqualArgs &args) {
 }
 
 static const RegisterKernels<getCoordinates, permute, filter, selectRows, unite,
-                             intersect, align, areEqual>
+                             intersect, align, areEqual, getRowOffsets>
     registration;
 
 } // namespace sgrad::runtime::cuda

@@ -23,16 +23,12 @@ static void runWithScratch(Stream &stream, const char *action,
   check(algorithm(scratch.getData(), bytes, turn.get()), action);
 }
 
-template <typename T>
-Array<T> iota(Stream &stream, int64_t count) {
-  Array<T> result = stream.allocate<T>({count});
-  T *out = result.get();
-  forEach(stream, count, [=] __device__(int64_t i) { out[i] = T(i); });
+Array<int64_t> iota(Stream &stream, int64_t count) {
+  Array<int64_t> result = stream.allocate<int64_t>({count});
+  int64_t *out = result.get();
+  forEach(stream, count, [=] __device__(int64_t i) { out[i] = i; });
   return result;
 }
-
-template Array<int32_t> iota(Stream &, int64_t);
-template Array<int64_t> iota(Stream &, int64_t);
 
 void sortPairs(Stream &stream, Array<uint64_t> &keys, Array<int32_t> &values,
                int bits) {

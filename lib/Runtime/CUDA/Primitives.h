@@ -7,9 +7,8 @@
 
 namespace sgrad::runtime::cuda {
 
-/// 0, 1, ..., count - 1, as i32 or i64.
-template <typename T>
-Array<T> iota(Stream &stream, int64_t count);
+/// 0, 1, ..., count - 1.
+Array<int64_t> iota(Stream &stream, int64_t count);
 
 /// A stable sort by the low `bits` bits of the keys. Either array may be
 /// replaced, and neither may be shared.

@@ -9,58 +9,24 @@
 //===----------------------------------------------------------------------===//
 
 #include "CudaDevice.h"
-#include "Options.h"
+#include "Products.cuh"
 #include "RowWalk.cuh"
 #include "SparseGrad/Runtime/Kernels/Product.h"
 
 namespace sgrad::runtime::cuda {
 namespace {
 
-/// activation(alpha * sum + beta * addend).
-template <typename T>
-struct Epilogue {
-  using A = Accumulator<T>;
-
-  /// `position` is within the result and `column` within its last dimension.
-  template <int N>
-  __device__ Vector<A, N> apply(Vector<A, N> sum, int64_t position,
-                                int64_t column) const {
-    sum.scale(alpha);
-    if (addend)
-      sum.addScaled(
-          beta, Vector<A, N>::load(addend + (biasWidth ? column : position)));
-    if (activation == Activation::None)
-      return sum;
-#pragma unroll
-    for (int i = 0; i < N; ++i)
-      if (sum.at[i] < 0)
-        sum.at[i] = activation == Activation::Relu ? 0 : sum.at[i] * slope;
-    return sum;
-  }
-
-  __device__ A operator()(A sum, int64_t position) const {
-    return apply<1>({{sum}}, position, biasWidth ? position % biasWidth : 0)
-        .at[0];
-  }
-
-  A alpha, beta = 0, slope = 0;
-  const T *addend = nullptr;
-  /// Zero if the addend is shaped like the result.
-  int64_t biasWidth = 0;
-  Activation activation = Activation::None;
-};
-
 template <typename T>
 struct Operands {
   const T *gathered;
   int64_t width;
-  Epilogue<T> epilogue;
+  Epilogue<Accumulator<T>> epilogue;
   /// For the sum.
   const T *values = nullptr;
   RowOutput<T> sums = {};
   /// For the dot products, which are scaled by the epilogue's alpha.
   const T *resident = nullptr;
-  T *dots = nullptr;
+  Accumulator<T> *dots = nullptr;
   /// The strips that one launch adds to the dot products.
   int64_t begin = 0, end = 0;
 };
@@ -137,17 +103,19 @@ __global__ void __launch_bounds__(kBlockSize, sizeof(T) == 4 ? 4 : 3)
   if (group.lane != 0 || !group.hasTask())
     return;
   if (group.task.slot < 0)
-    operands.sums.rows[group.locate(group.task.row)] =
-        operands.epilogue(sum, group.locate(group.task.row));
+    operands.sums.rows.store(
+        group.locate(group.task.row),
+        operands.epilogue(sum, group.locate(group.task.row)));
   else
     operands.sums.partials[group.locate(group.task.slot)] = sum;
 }
 
 /// The lanes whose strip of all gathered rows fits the cache, or 0 if that is
 /// no help: whole rows fit, or not even a cache line of each does.
-int64_t findCachedLanes(const RowPlan &plan, int64_t heads, int64_t vectors) {
+int64_t findCachedLanes(const Stream &stream, const RowPlan &plan,
+                        int64_t heads, int64_t vectors) {
   constexpr int64_t kVectorBytes = 16, kLineLanes = 8;
-  int64_t fitting = getCacheBytes() / kVectorBytes /
+  int64_t fitting = stream.getCacheBytes() / kVectorBytes /
                     greatest<int64_t>(plan.numColumns * heads, 1);
   if (fitting < kLineLanes || fitting >= vectors)
     return 0;
@@ -159,7 +127,7 @@ void launchProduct(Stream &stream, const RowPlan &plan, int64_t heads,
                    Operands<T> operands) {
   bool full = hasFullVectors(operands.width, operands.gathered,
                              operands.resident, operands.epilogue.addend,
-                             operands.sums.rows, operands.sums.partials);
+                             operands.sums.rows.data, operands.sums.partials);
   if (!kDots && !full && operands.width < kBatch) {
     // About two entries a lane.
     Walk walk(plan, heads * operands.width,
@@ -169,7 +137,7 @@ void launchProduct(Stream &stream, const RowPlan &plan, int64_t heads,
   int64_t vectors = operands.width / (full ? kFullVector<T> : 1);
   // The backward pass scatters its dot products, so it takes few, wide strips.
   int64_t cachedLanes =
-      full && kSum != kDots ? findCachedLanes(plan, heads, vectors) : 0;
+      full && kSum != kDots ? findCachedLanes(stream, plan, heads, vectors) : 0;
   Walk walk(plan, heads, cachedLanes ? cachedLanes : vectors);
   auto kernel = full ? productKernel<T, kFullVector<T>, kSum, kDots>
                      : productKernel<T, 1, kSum, kDots>;
@@ -254,19 +222,17 @@ static Buffer spmm(CudaDevice &device, const SpmmArgs &args) {
   const Buffer &x = args.x;
   Shape resultShape = getProductShape(args.pattern, x, args.transposed);
   if (getNumElements(resultShape) == 0)
-    return stream.allocate(x.getElement(), resultShape);
+    return stream.allocate(getProductElement(args), resultShape);
   RowShape shape(args.pattern, x);
   const RowPlan &plan = getRowPlan(stream, args.pattern, args.transposed);
-  Buffer result = stream.allocate(x.getElement(), resultShape);
-  dispatchFloat(x.getElement(), [&](auto zero) {
+  Buffer result = stream.allocate(getProductElement(args), resultShape);
+  if (int height = findBlockHeight(stream, args.pattern, args.transposed, x)) {
+    multiplyBlocks(stream, args, height, result);
+    return result;
+  }
+  dispatchAnyFloat(x.getElement(), [&](auto zero) {
     using T = decltype(zero);
-    using A = Accumulator<T>;
-    Epilogue<T> epilogue{A(args.alpha),
-                         A(args.beta),
-                         A(args.negativeSlope),
-                         args.beta == 0 ? nullptr : args.addend.getData<T>(),
-                         args.addend.getRank() == 1 ? shape.width : 0,
-                         getActivation(args.relu, args.negativeSlope)};
+    auto epilogue = getEpilogue<Accumulator<T>>(args);
     sumRows<false>(stream, plan, shape.heads,
                    Operands<T>{x.getData<T>(), shape.width, epilogue},
                    args.values, result);
@@ -280,6 +246,11 @@ static SpmmBackwardResults spmmBackward(CudaDevice &device,
   Stream &stream = device.getStream();
   const Buffer &x = args.x;
   SgradElement element = x.getElement();
+  if (findBlockHeight(stream, args.pattern, /*transposed=*/false, x))
+    return {
+        kernels::sddmm(device, {args.pattern, args.cotangent, x, args.alpha}),
+        spmm(device, {args.pattern, args.values, args.cotangent,
+                      /*addend=*/{}, /*transposed=*/true, args.alpha})};
   Buffer xGradient = stream.allocate(element, x.getShape());
   if (x.getNumElements() == 0)
     return {stream.allocateFilled(element, args.values.getShape()), xGradient};
@@ -303,16 +274,23 @@ static Buffer sddmm(CudaDevice &device, const SddmmArgs &args) {
   const Buffer &x = args.x;
   Shape resultShape = getSddmmShape(args.pattern, x);
   RowShape shape(args.pattern, x);
+  requireWidening(SddmmArgs::kName, x, args.widens);
+  SgradElement element = getAccumulatorElement(x.getElement());
   if (shape.width == 0 || getNumElements(resultShape) == 0)
-    return stream.allocateFilled(x.getElement(), resultShape);
-  Buffer result = stream.allocate(x.getElement(), resultShape);
+    return stream.allocateFilled(element, resultShape);
+  Buffer result = stream.allocate(element, resultShape);
+  if (int height =
+          findBlockHeight(stream, args.pattern, /*transposed=*/false, x)) {
+    sampleBlocks(stream, args, height, result);
+    return result;
+  }
   const RowPlan &plan = getRowPlan(stream, args.pattern, /*transposed=*/false);
-  dispatchFloat(x.getElement(), [&](auto zero) {
+  dispatchAnyFloat(x.getElement(), [&](auto zero) {
     using T = decltype(zero);
     Operands<T> operands{
         args.y.getData<T>(), shape.width, {Accumulator<T>(args.alpha)}};
     operands.resident = x.getData<T>();
-    operands.dots = result.getData<T>();
+    operands.dots = result.getData<Accumulator<T>>();
     launchProduct<false, true>(stream, plan, shape.heads, operands);
   });
   return result;

@@ -37,15 +37,13 @@ Array<int32_t> compressRows(Stream &stream, const Pattern &pattern,
            from.at(level, entry);
   };
 
-  Array<uint64_t> rows = stream.allocate<uint64_t>({from.count});
-  uint64_t *row = rows.get();
-  forEach(stream, from.count,
-          [=] __device__(int64_t i) { row[i] = flatten(rowLevel, i); });
-  if (transposed) {
-    plan.sources = iota<int32_t>(stream, from.count);
-    sortPairs(stream, rows, plan.sources, countBits(numRows));
-    row = rows.get();
-  }
+  // Without a bit to sort by, the entries keep their order.
+  Sorted rows =
+      sortBy(stream, from.count, transposed ? countBits(numRows) : 0,
+             [=] __device__(int64_t i) { return flatten(rowLevel, i); });
+  const uint64_t *row = rows.keys.get();
+  if (transposed)
+    plan.sources = rows.order;
 
   plan.columns = stream.allocate<int32_t>({from.count});
   const int32_t *source = plan.sources.get();
@@ -81,14 +79,14 @@ void divideIntoTasks(Stream &stream, const int32_t *offset, int64_t numRows,
   // Hubs sort to the end, where no task reads them.
   int64_t classes = longest / 4 + 1;
   int64_t hubKey = divideUp(numRows, kSortWindow) * classes;
-  Array<uint64_t> keys = stream.allocate<uint64_t>({numRows});
-  Array<int32_t> order = iota<int32_t>(stream, numRows);
-  uint64_t *key = keys.get();
-  forEach(stream, numRows, [=] __device__(int64_t row) {
-    int64_t slack = longest - (offset[row + 1] - offset[row]);
-    key[row] = slack < 0 ? hubKey : row / kSortWindow * classes + slack / 4;
-  });
-  sortPairs(stream, keys, order, countBits(hubKey + 1));
+  Array<int32_t> order =
+      sortBy(stream, numRows, countBits(hubKey + 1),
+             [=] __device__(int64_t row) {
+               int64_t slack = longest - (offset[row + 1] - offset[row]);
+               return slack < 0 ? hubKey
+                                : row / kSortWindow * classes + slack / 4;
+             })
+          .order;
 
   plan.tasks = stream.allocate(SGRAD_I8, {plan.numTasks, sizeof(Task)});
   plan.hubs = stream.allocate(SGRAD_I8, {numHubs, sizeof(Hub)});
@@ -118,14 +116,13 @@ void divideIntoTasks(Stream &stream, const int32_t *offset, int64_t numRows,
 
 const RowPlan &getRowPlan(Stream &stream, const Pattern &pattern,
                           bool transposed) {
-  return pattern.memoize<RowPlan>({transposed}, [&] {
+  return stream.memoize<RowPlan>(pattern, {transposed}, [&] {
     const Shape &shape = pattern.getShape();
-    int64_t numRows = countLines(shape, /*columns=*/transposed);
     RowPlan plan;
+    int64_t numRows = plan.numRows = countLines(shape, /*columns=*/transposed);
     plan.numColumns = countLines(shape, /*columns=*/!transposed);
-    Array<int32_t> offsets =
-        compressRows(stream, pattern, transposed, numRows, plan);
-    divideIntoTasks(stream, offsets.get(), numRows, plan);
+    plan.offsets = compressRows(stream, pattern, transposed, numRows, plan);
+    divideIntoTasks(stream, plan.offsets.get(), numRows, plan);
     return plan;
   });
 }

@@ -24,8 +24,8 @@ struct Hub {
 };
 
 struct RowPlan {
-  int64_t numColumns = 0, numTasks = 0, numHubs = 0, numSlots = 0;
-  Array<int32_t> columns;
+  int64_t numRows = 0, numColumns = 0, numTasks = 0, numHubs = 0, numSlots = 0;
+  Array<int32_t> offsets, columns;
   /// In a transposed plan, the pattern's entry for each of `columns`.
   Array<int32_t> sources;
   /// Pieces of hubs come first, so that they start first. Nearby rows are

@@ -223,12 +223,12 @@ struct RowOutput {
                         const Vector<Accumulator<T>, N> &sum) const {
     const Task &task = group.task;
     if (task.slot < 0)
-      sum.store(rows + group.locate(task.row) * width + offset);
+      rows.store(group.locate(task.row) * width + offset, sum);
     else
       sum.store(partials + group.locate(task.slot) * width + offset);
   }
 
-  T *rows;
+  Output<T> rows;
   Accumulator<T> *partials;
   int64_t width;
 };
@@ -240,7 +240,7 @@ public:
             int64_t heads, int64_t width)
       : partials(
             stream.allocate<Accumulator<T>>({plan.numSlots, heads, width})),
-        output{result.getData<T>(), partials.get(), width} {}
+        output{Output<T>(result), partials.get(), width} {}
 
   const Array<Accumulator<T>> partials;
   const RowOutput<T> output;
@@ -268,7 +268,7 @@ void sumHubs(Stream &stream, const RowPlan &plan, const RowResult<T> &result,
 #pragma unroll 8
     for (int64_t slot = hub.firstSlot; slot < hub.endSlot; ++slot)
       sum += output.partials[slot * stride + column];
-    output.rows[position] = T(finish(Accumulator<T>(sum), position));
+    output.rows.store(position, finish(Accumulator<T>(sum), position));
   });
 }
 

@@ -3,15 +3,15 @@
 // A stable sort gathers each slice's updates into a run, and one thread owns
 // each output. Fixed chunks that lie inside one run are combined beforehand, so
 // no thread takes more than a few times sqrt(n) steps. Floats are summed in
-// f64. The host never waits.
+// f64. The host never waits. A short list is not sorted: each thread reads all
+// of it, which takes one launch instead of five.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Checks.h"
+#include "Compaction.cuh"
 #include "CudaDevice.h"
-#include "Launch.cuh"
 #include "Options.h"
-#include "Primitives.h"
 #include "SparseGrad/Runtime/Kernels/Indexing.h"
 
 #include <cmath>
@@ -19,22 +19,41 @@
 namespace sgrad::runtime::cuda {
 namespace {
 
-struct Runs {
-  /// The slice of each update, ascending; skipped updates come last.
-  Array<uint64_t> slices;
-  Array<int32_t> order;
-};
+/// Whether `threads` can each read `count` indices in the time of a few
+/// launches.
+bool isShort(int64_t count, int64_t threads) {
+  return count <= 512 && count * threads <= 1 << 24;
+}
 
-Runs sortIntoRuns(Stream &stream, const Buffer &indices, int64_t size) {
+GroupResults groupByCounting(Stream &stream, const Buffer &indices,
+                             int64_t size) {
   int64_t count = indices.getNumElements();
-  Runs runs{stream.allocate<uint64_t>({count}), iota<int32_t>(stream, count)};
+  Array<int32_t> order = stream.allocate<int32_t>({count});
+  Array<int32_t> starts = stream.allocate<int32_t>({size + 1});
   Indices index(indices);
-  uint64_t *slices = runs.slices.get();
-  forEach(stream, count, [=] __device__(int64_t i) {
-    slices[i] = least<uint64_t>(index[i], size);
+  int32_t *position = order.get(), *start = starts.get();
+  forEach(stream, count + size + 1, [=] __device__(int64_t i) {
+    bool isEntry = i < count;
+    uint64_t own = isEntry ? least<uint64_t>(index[i], size) : i - count;
+    int32_t before = 0;
+    for (int64_t j = 0; j < count; ++j) {
+      auto other = least<uint64_t>(index[j], size);
+      before += other < own || (isEntry && other == own && j < i);
+    }
+    if (isEntry)
+      position[before] = int32_t(i);
+    else
+      start[own] = before;
   });
-  sortPairs(stream, runs.slices, runs.order, countBits(size + 1));
-  return runs;
+  return {order, starts};
+}
+
+/// The keys are the updates' slices; skipped updates come last.
+Sorted sortIntoRuns(Stream &stream, const Buffer &indices, int64_t size) {
+  Indices index(indices);
+  return sortBy(
+      stream, indices.getNumElements(), countBits(size + 1),
+      [=] __device__(int64_t i) { return least<uint64_t>(index[i], size); });
 }
 
 /// Where each of `size` slices, and then the skipped updates, start among
@@ -90,7 +109,7 @@ struct Reduction {
 };
 
 template <typename T>
-void combineRuns(Stream &stream, const Runs &runs, const Buffer &updates,
+void combineRuns(Stream &stream, const Sorted &runs, const Buffer &updates,
                  int axis, ScatterMode mode, const Buffer &result) {
   using Total = typename Reduction<T>::Total;
   int64_t outers = updates.getNumElements(0, axis), size = result.getSize(axis);
@@ -98,7 +117,7 @@ void combineRuns(Stream &stream, const Runs &runs, const Buffer &updates,
   int64_t inner = updates.getNumElements(axis + 1, updates.getRank());
   Reduction<T> reduction{updates.getData<T>(), runs.order.get(), count, inner,
                          mode};
-  const uint64_t *slices = runs.slices.get();
+  const uint64_t *slices = runs.keys.get();
 
   int64_t length = greatest<int64_t>(32, int64_t(std::sqrt(count)) / 2);
   int64_t chunks = count / length;
@@ -131,12 +150,23 @@ void combineRuns(Stream &stream, const Runs &runs, const Buffer &updates,
 }
 
 template <typename T>
-int64_t findFirstOutside(Stream &stream, const Buffer &buffer, double low,
-                         double high, double exempt) {
-  const T *data = buffer.getData<T>();
-  return findFirst(stream, buffer.getNumElements(), [=] __device__(int64_t i) {
-    auto value = double(data[i]);
-    return !(value >= low && value <= high) && value != exempt;
+void combineDirectly(Stream &stream, const Buffer &indices,
+                     const Buffer &updates, int axis, ScatterMode mode,
+                     const Buffer &result) {
+  int64_t count = updates.getSize(axis), size = result.getSize(axis);
+  int64_t inner = updates.getNumElements(axis + 1, updates.getRank());
+  Reduction<T> reduction{updates.getData<T>(), nullptr, count, inner, mode};
+  Indices index(indices);
+  T *out = result.getData<T>();
+  forEach(stream, result.getNumElements(), [=] __device__(int64_t i) {
+    const T *first =
+        reduction.updates + i / inner / size * count * inner + i % inner;
+    int64_t slice = i / inner % size;
+    auto total = reduction.getIdentity();
+    for (int64_t j = 0; j < count; ++j)
+      if (index[j] == slice)
+        total = reduction.combine(total, decltype(total)(first[j * inner]));
+    out[i] = T(total);
   });
 }
 
@@ -156,9 +186,9 @@ void copySlices(Stream &stream, const OverwriteArgs &args) {
   const T *in = args.slices.getData<T>();
   T *out = args.base.getData<T>();
   forEach(stream, args.slices.getNumElements(), [=] __device__(int64_t i) {
-    int64_t slice = i / inner;
-    out[(slice / count * size + indices[slice % count]) * inner + i % inner] =
-        in[i];
+    int64_t slice = i / inner, index = indices[slice % count];
+    if (index >= 0 && index < size)
+      out[(slice / count * size + index) * inner + i % inner] = in[i];
   });
 }
 
@@ -174,23 +204,19 @@ static Buffer combineByIndex(Stream &stream, const Buffer &indices,
   Buffer result = stream.allocate(updates.getElement(), shape);
   if (result.getNumElements() == 0)
     return result;
-  Runs runs = sortIntoRuns(stream, indices, size);
   auto combine = [&](auto zero) {
-    combineRuns<decltype(zero)>(stream, runs, updates, axis, mode, result);
+    using T = decltype(zero);
+    if (isShort(indices.getNumElements(), result.getNumElements()))
+      combineDirectly<T>(stream, indices, updates, axis, mode, result);
+    else
+      combineRuns<T>(stream, sortIntoRuns(stream, indices, size), updates, axis,
+                     mode, result);
   };
   if (mode != ScatterMode::Sum)
     dispatchFloat(updates.getElement(), combine);
   else
     dispatchElement(updates.getElement(), combine);
   return result;
-}
-
-static int64_t findOutside(CudaDevice &device, const FindOutsideArgs &args) {
-  Stream &stream = device.getStream();
-  return dispatchElement(args.x.getElement(), [&](auto zero) {
-    return findFirstOutside<decltype(zero)>(stream, args.x, args.low, args.high,
-                                            args.exempt);
-  });
 }
 
 static bool areIdentical(CudaDevice &device, const AreIdenticalArgs &args) {
@@ -224,12 +250,13 @@ static GroupResults group(CudaDevice &device, const GroupArgs &args) {
   if (args.sorted)
     return {stream.allocate<int32_t>({0}),
             findStarts(stream, Indices(args.indices), count, args.size)};
-  Runs runs = sortIntoRuns(stream, args.indices, args.size);
-  return {runs.order, findStarts(stream, runs.slices.get(), count, args.size)};
+  if (isShort(count, args.size))
+    return groupByCounting(stream, args.indices, args.size);
+  Sorted runs = sortIntoRuns(stream, args.indices, args.size);
+  return {runs.order, findStarts(stream, runs.keys.get(), count, args.size)};
 }
 
-static const RegisterKernels<areIdentical, findOutside, group, overwrite,
-                             scatter, put>
+static const RegisterKernels<areIdentical, group, overwrite, scatter, put>
     registration;
 
 } // namespace sgrad::runtime::cuda

@@ -9,39 +9,49 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Channels.cuh"
+#include "Compaction.cuh"
 #include "CudaDevice.h"
 #include "CudaRulebook.h"
-#include "Primitives.h"
-#include "SparseGrad/Runtime/Kernels/SparseConv.h"
+#include "SparseConv.cuh"
 
 namespace sgrad::runtime::cuda {
 namespace {
 
-constexpr int kTileSites = 128;
 /// The vectors of input channels in a slab.
 constexpr int kSlabPieces = 4;
 
-struct TilePlan {
-  /// The output site at each sorted position.
-  Array<int32_t> sites;
-  /// [taps, tiles * kTileSites]: the neighbours' table, by sorted position.
-  Array<int32_t> table;
-  /// [tiles, taps + 1]: the taps that a tile uses, and then -1.
-  Array<int32_t> liveTaps;
-};
+/// A warp for each tile fills in its part of the table, and lists its taps.
+__global__ void __launch_bounds__(kBlockSize, 2)
+    fillTilesKernel(const int32_t *found, const int32_t *order, int32_t *sorted,
+                    int32_t *liveTaps, int taps, int64_t sites) {
+  int64_t tile = getThreadId() / kWarpSize, tiles = divideUp(sites, kTileSites);
+  if (tile >= tiles)
+    return;
+  int lane = int(threadIdx.x) % kWarpSize;
+  int32_t *live = liveTaps + tile * (taps + 1);
+  for (int tap = 0; tap < taps; ++tap) {
+    bool isUsed = false;
+#pragma unroll
+    for (int row = 0; row < kTileSites; row += kWarpSize) {
+      int64_t position = tile * kTileSites + row + lane;
+      int32_t input =
+          position < sites ? found[tap * sites + order[position]] : -1;
+      sorted[tap * tiles * kTileSites + position] = input;
+      isUsed |= input >= 0;
+    }
+    if (__any_sync(kWholeWarp, isUsed) && lane == 0)
+      *live++ = tap;
+  }
+  if (lane == 0)
+    *live = -1;
+}
 
 TilePlan planTiles(Stream &stream, const Array<int32_t> &table) {
   int64_t taps = table.getSize(0), sites = table.getSize(1);
-  int64_t tiles = divideUp(sites, kTileSites), padded = tiles * kTileSites;
-  TilePlan plan{iota<int32_t>(stream, sites),
-                stream.allocate<int32_t>({taps, padded}),
-                stream.allocate<int32_t>({tiles, taps + 1})};
+  int64_t tiles = divideUp(sites, kTileSites);
   const int32_t *found = table.get();
-  Array<uint64_t> masks = stream.allocate<uint64_t>({sites});
-  uint64_t *mask = masks.get();
   int bits = int(least<int64_t>(taps, 32));
-  forEach(stream, sites, [=] __device__(int64_t site) {
+  Sorted byTaps = sortBy(stream, sites, bits, [=] __device__(int64_t site) {
     uint64_t used = 0;
     for (int64_t tap = 0; tap < taps; ++tap)
       if (found[tap * sites + site] >= 0)
@@ -49,56 +59,21 @@ TilePlan planTiles(Stream &stream, const Array<int32_t> &table) {
     // Neighbouring ranks in the Gray code differ by one tap.
     for (int shift = 1; shift < 32; shift *= 2)
       used ^= used >> shift;
-    mask[site] = used;
+    return used;
   });
-  sortPairs(stream, masks, plan.sites, bits);
-
-  const int32_t *order = plan.sites.get();
-  int32_t *sorted = plan.table.get(), *live = plan.liveTaps.get();
-  forEach(stream, taps * padded, [=] __device__(int64_t i) {
-    int64_t tap = i / padded, position = i % padded;
-    sorted[i] = position < sites ? found[tap * sites + order[position]] : -1;
-  });
-  forEach(stream, taps * tiles, [=] __device__(int64_t i) {
-    int32_t highest = -1;
-#pragma unroll 8
-    for (int row = 0; row < kTileSites; ++row)
-      highest = greatest(highest, sorted[i * kTileSites + row]);
-    live[i % tiles * (taps + 1) + i / tiles] = highest;
-  });
-  forEach(stream, tiles, [=] __device__(int64_t tile) {
-    int32_t *list = live + tile * (taps + 1);
-    int32_t count = 0;
-    for (int32_t tap = 0; tap < taps; ++tap)
-      if (list[tap] >= 0)
-        list[count++] = tap;
-    list[count] = -1;
-  });
+  TilePlan plan{byTaps.order,
+                stream.allocate<int32_t>({taps, tiles * kTileSites}),
+                stream.allocate<int32_t>({tiles, taps + 1})};
+  launch(stream, divideUp(tiles * kWarpSize, kBlockSize), fillTilesKernel,
+         found, plan.sites.get(), plan.table.get(), plan.liveTaps.get(),
+         int(taps), sites);
   return plan;
 }
-
-/// Reads a kernel, or the adjoint of one, as [tap, group, from, to].
-template <typename T>
-struct Weights {
-  __device__ T at(int64_t tap, int64_t group, int64_t from, int64_t to) const {
-    return adjoint
-               ? data[((tap * toWidth + to) * groups + group) * fromWidth +
-                      from]
-               : data[((tap * fromWidth + from) * groups + group) * toWidth +
-                      to];
-  }
-
-  const T *data;
-  int64_t groups, fromWidth, toWidth;
-  bool adjoint;
-};
 
 template <typename T>
 struct Tiles {
   Channels<T> from, to;
-  /// [column tiles, taps, slabs], each as the block's `weights` below. The
-  /// column tiles of all groups count together.
-  const T *packed;
+  Weights<T> weights;
   const int32_t *sites, *table, *liveTaps;
   int64_t numSites, siteTiles;
   int taps, slabs, tilesPerGroup;
@@ -118,14 +93,14 @@ struct Slab {
 };
 
 /// A thread's share of a slab, on its way to shared memory.
-template <typename T, int kColumnThreads>
+template <typename T, int kColumnThreads, bool kAdjoint>
 class SlabLoader {
 public:
   using Target = Slab<T, kColumnThreads>;
 
   __device__ __forceinline__ void load(const Tiles<T> &tiles, int64_t siteTile,
-                                       int64_t columnTile, int64_t group,
-                                       int tap, int slab) {
+                                       int firstColumn, int64_t group, int tap,
+                                       int slab) {
     const int32_t *table =
         tiles.table + (tap * tiles.siteTiles + siteTile) * kTileSites;
     int64_t channel = (int64_t(slab) * kSlabPieces + getPiece()) * kLength;
@@ -134,11 +109,15 @@ public:
       for (int i = 0; i < kRows; ++i)
         neighbours[i] = table[getRow(i)];
     }
-    if (threadIdx.x < Target::kWeightPieces) {
-      int64_t index = (columnTile * tiles.taps + tap) * tiles.slabs + slab;
-      weight =
-          Piece::load(tiles.packed +
-                      (index * Target::kWeightPieces + threadIdx.x) * kLength);
+    // A piece lies along the input channels if the kernel is read as its
+    // adjoint.
+    if (int thread = int(threadIdx.x); thread < Target::kWeightPieces) {
+      int row = kAdjoint
+                    ? firstColumn + getRow(0)
+                    : slab * kSlabPieces * kLength + thread / kColumnThreads;
+      weight = tiles.weights.matrix.load(
+          tiles.weights.getRow(tap, row), group,
+          kAdjoint ? channel : firstColumn + thread % kColumnThreads * kLength);
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
@@ -152,8 +131,18 @@ public:
       if (getPiece() == 0)
         target.neighbours[getRow(i)] = neighbours[i];
     }
-    if (threadIdx.x < Target::kWeightPieces)
+    if (threadIdx.x >= Target::kWeightPieces)
+      return;
+    if constexpr (kAdjoint) {
+#pragma unroll
+      for (int i = 0; i < kLength; ++i)
+        target
+            .weights[(getPiece() * kLength + i) * kColumnThreads +
+                     getRow(0) / kLength]
+            .at[getRow(0) % kLength] = weight.at[i];
+    } else {
       target.weights[threadIdx.x] = weight;
+    }
   }
 
 private:
@@ -170,7 +159,7 @@ private:
   Piece inputs[kRows] = {}, weight = {};
 };
 
-template <typename T, int kColumnThreads>
+template <typename T, int kColumnThreads, bool kAdjoint>
 __global__ void __launch_bounds__(kBlockSize, 2)
     implicitGemmKernel(Tiles<T> tiles) {
   using Piece = typename Channels<T>::Piece;
@@ -185,13 +174,15 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   unsigned siteTile = blockIdx.x / columnTiles;
   unsigned columnTile = blockIdx.x % columnTiles;
   unsigned group = columnTile / tiles.tilesPerGroup;
+  int firstColumn =
+      int(columnTile % tiles.tilesPerGroup) * kColumnThreads * kLength;
 
   typename Channels<T>::Sums sums[kRows] = {};
-  SlabLoader<T, kColumnThreads> loader;
+  SlabLoader<T, kColumnThreads, kAdjoint> loader;
   const int32_t *nextTap = tiles.liveTaps + siteTile * int64_t(tiles.taps + 1);
   int tap = *nextTap++, slab = 0;
   if (tap >= 0)
-    loader.load(tiles, siteTile, columnTile, group, tap, slab);
+    loader.load(tiles, siteTile, firstColumn, group, tap, slab);
   // With two buffers, one barrier a slab is enough.
   for (int buffer = 0; tap >= 0; buffer ^= 1) {
     Slab<T, kColumnThreads> &current = slabs[buffer];
@@ -202,7 +193,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
       tap = *nextTap++;
     }
     if (tap >= 0)
-      loader.load(tiles, siteTile, columnTile, group, tap, slab);
+      loader.load(tiles, siteTile, firstColumn, group, tap, slab);
 
     bool present[kRows];
 #pragma unroll
@@ -229,9 +220,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
     }
   }
 
-  int64_t channel =
-      (int64_t(columnTile % tiles.tilesPerGroup) * kColumnThreads + column) *
-      kLength;
+  int channel = firstColumn + column * kLength;
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
     int64_t position =
@@ -248,21 +237,10 @@ void convolveInTiles(Stream &stream, const TilePlan &plan, Channels<T> from,
   constexpr int64_t kColumns = kColumnThreads * kFullVector<T>;
   int64_t taps = plan.table.getSize(0), slabs = divideUp(from.width, kDepth);
   int64_t tilesPerGroup = divideUp(to.width, kColumns);
-  int64_t columnTiles = weights.groups * tilesPerGroup;
-  Array<T> packed =
-      stream.allocate<T>({columnTiles, taps, slabs * kDepth, kColumns});
-  T *out = packed.get();
-  forEach(stream, packed.getNumElements(), [=] __device__(int64_t i) {
-    int64_t row = i / kColumns % (slabs * kDepth);
-    int64_t panel = i / kColumns / (slabs * kDepth), tile = panel / taps;
-    int64_t column = tile % tilesPerGroup * kColumns + i % kColumns;
-    out[i] = row < from.width && column < to.width
-                 ? weights.at(panel % taps, tile / tilesPerGroup, row, column)
-                 : 0;
-  });
+  int64_t columnTiles = to.stride / to.width * tilesPerGroup;
   Tiles<T> tiles{from,
                  to,
-                 out,
+                 weights,
                  plan.sites.get(),
                  plan.table.get(),
                  plan.liveTaps.get(),
@@ -271,31 +249,18 @@ void convolveInTiles(Stream &stream, const TilePlan &plan, Channels<T> from,
                  int(taps),
                  int(slabs),
                  int(tilesPerGroup)};
-  launch<Slab<T, kColumnThreads>[2]>(stream, tiles.siteTiles * columnTiles,
-                                     implicitGemmKernel<T, kColumnThreads>,
-                                     tiles);
+  launch<Slab<T, kColumnThreads>[2]>(
+      stream, tiles.siteTiles * columnTiles,
+      weights.adjoint ? implicitGemmKernel<T, kColumnThreads, true>
+                      : implicitGemmKernel<T, kColumnThreads, false>,
+      tiles);
 }
 
 /// A thread for each output.
 template <typename T>
-void convolveDirectly(Stream &stream, const Array<int32_t> &table,
-                      Channels<T> from, Channels<T> to, Weights<T> weights) {
-  const int32_t *found = table.get();
-  int64_t taps = table.getSize(0), sites = table.getSize(1);
-  forEach(stream, sites * to.stride, [=] __device__(int64_t i) {
-    int64_t site = i / to.stride, group = i % to.stride / to.width;
-    int64_t column = i % to.width;
-    Accumulator<T> sum = 0;
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      int32_t neighbour = found[tap * sites + site];
-      for (int64_t c = 0; neighbour >= 0 && c < from.width; ++c)
-        sum +=
-            Accumulator<T>(
-                from.data[neighbour * from.stride + group * from.width + c]) *
-            weights.at(tap, group, c, column);
-    }
-    to.data[i] = T(sum);
-  });
+void convolveDirectly(Stream &stream, DirectConv<T> conv) {
+  forEach(stream, conv.sites * conv.stride,
+          [=] __device__(int64_t i) { conv.to.store(i, conv.compute(i)); });
 }
 
 } // namespace
@@ -304,22 +269,31 @@ static Buffer sparseConv(CudaDevice &device, const SparseConvArgs &args) {
   Stream &stream = device.getStream();
   int64_t groups = args.groups;
   const Neighbours &neighbours = getNeighbours(args.rulebook);
-  const Array<int32_t> &table = neighbours.getTable(stream, args.reversed);
+  bool reversed = args.reversed && !mirrorsTaps(args);
+  const Array<int32_t> &table = neighbours.getTable(stream, reversed);
   Buffer result = stream.allocate(
-      args.x.getElement(),
+      getProductElement(args.x, args.widens),
       {table.getSize(1), args.adjoint ? args.kernel.getSize(3) * groups
                                       : args.kernel.getSize(4)});
   if (result.getNumElements() == 0)
     return result;
-  dispatchFloat(args.x.getElement(), [&](auto zero) {
+  SgradElement element = args.x.getElement();
+  if (isTooNarrowForTiles(args.x, result, groups)) {
+    dispatchAnyFloat(element, [&](auto zero) {
+      convolveDirectly(stream, DirectConv<decltype(zero)>(args, table, result));
+    });
+    return result;
+  }
+  const auto &plan = stream.memoize<TilePlan>(
+      neighbours, {reversed}, [&] { return planTiles(stream, table); });
+  if (stream.usesTensorCores(element)) {
+    convolveOnTensorCores(stream, args, table, plan, result);
+    return result;
+  }
+  dispatchFloat(element, [&](auto zero) {
     using T = decltype(zero);
     Channels<T> from(args.x, groups), to(result, groups);
-    Weights<T> weights{args.kernel.getData<T>(), groups, from.width, to.width,
-                       args.adjoint};
-    if (isTooNarrowForTiles(from, to))
-      return convolveDirectly(stream, table, from, to, weights);
-    const auto &plan = neighbours.memoize<TilePlan>(
-        {args.reversed}, [&] { return planTiles(stream, table); });
+    Weights<T> weights(args);
     int threads = to.chooseThreads();
     (threads == 4   ? convolveInTiles<T, 4>
      : threads == 8 ? convolveInTiles<T, 8>

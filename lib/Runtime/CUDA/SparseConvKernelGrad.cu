@@ -1,55 +1,24 @@
 //===- SparseConvKernelGrad.cu - The gradient of a sparse kernel ----------===//
 //
 // A grouped GEMM over the list of pairs. Each tap's pairs are cut into chunks
-// of about equal length, and a block sums one chunk's outer products for a
+// of equal length, and a block sums one chunk's outer products for a
 // square tile of channels. A second pass adds the chunks in order.
 //
 //===----------------------------------------------------------------------===//
 
-#include "Channels.cuh"
 #include "CudaDevice.h"
 #include "CudaRulebook.h"
-#include "SparseGrad/Runtime/Kernels/SparseConv.h"
+#include "SparseConv.cuh"
 
 namespace sgrad::runtime::cuda {
 namespace {
 
-/// About this many blocks fill a large GPU, and bound the partial sums.
-constexpr int64_t kTargetBlocks = 1024;
-constexpr int64_t kShortestChunk = 256;
-
-/// The first chunk of each tap, [taps + 1], and then the first pair of each
-/// chunk, [chunks + 1].
-struct ChunkPlan {
-  Array<int64_t> offsets;
-  int64_t taps, chunks;
-
-  const int64_t *getFirstChunks() const { return offsets.get(); }
-  const int64_t *getFirstPairs() const { return offsets.get() + taps + 1; }
-};
-
-ChunkPlan planChunks(Device &device, const PairList &pairs, int64_t wanted) {
-  const std::vector<int64_t> &ends = pairs.tapOffsets;
-  int64_t length = greatest(kShortestChunk, divideUp(ends.back(), wanted));
-  auto taps = int64_t(ends.size()) - 1;
-  std::vector<int64_t> offsets(taps + 1);
-  for (int64_t tap = 0; tap < taps; ++tap) {
-    int64_t count = ends[tap + 1] - ends[tap], chunks = divideUp(count, length);
-    offsets[tap + 1] = offsets[tap] + chunks;
-    for (int64_t chunk = 0; chunk < chunks; ++chunk)
-      offsets.push_back(ends[tap] + count * chunk / chunks);
-  }
-  offsets.push_back(ends.back());
-  Buffer buffer = device.allocate(SGRAD_I64, {int64_t(offsets.size())});
-  device.copyFromHost(buffer.getData(), offsets.data(), buffer.getBytes());
-  return {Array<int64_t>(buffer), taps, offsets[taps]};
-}
+/// Half as many blocks fill a large GPU. They bound the partial sums.
+constexpr int64_t kMaxBlocks = 1536;
 
 template <typename T>
-struct Chunks {
+struct Chunks : PairChunks {
   Channels<T> x, cotangent;
-  const int32_t *xSites, *cotangentSites;
-  const int64_t *firstPairs;
   /// [chunks, x's width, the cotangent's stride].
   Accumulator<T> *partials;
 };
@@ -81,7 +50,10 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   int64_t firstRow =
       int64_t(blockIdx.x / columnTiles % rowTiles) * kSide * kLength;
   int64_t group = block % groups, chunk = block / groups;
-  int64_t pair = chunks.firstPairs[chunk], end = chunks.firstPairs[chunk + 1];
+  PairChunks::Range pairs = chunks.getPairs(chunk);
+  int64_t pair = pairs.begin, end = pairs.end;
+  if (pair == end)
+    return;
 
   // Past the end both sides are zero, so nothing is multiplied by padding.
   Piece x[Shared::kLoads], cotangent[Shared::kLoads];
@@ -153,17 +125,17 @@ __global__ void __launch_bounds__(kBlockSize, 2)
 
 /// A thread for each chunk and element of the kernel.
 template <typename T>
-void multiplyDirectly(Stream &stream, Chunks<T> chunks, int64_t numChunks) {
+void multiplyDirectly(Stream &stream, Chunks<T> chunks) {
   Channels<T> x = chunks.x, cotangent = chunks.cotangent;
   int64_t size = x.width * cotangent.stride;
-  forEach(stream, numChunks * size, [=] __device__(int64_t i) {
+  forEach(stream, chunks.count * size, [=] __device__(int64_t i) {
     int64_t chunk = i / size, column = i % cotangent.stride;
     int64_t row =
         column / cotangent.width * x.width + i % size / cotangent.stride;
-    int64_t end = chunks.firstPairs[chunk + 1];
+    PairChunks::Range pairs = chunks.getPairs(chunk);
     Accumulator<T> sum = 0;
 #pragma unroll 4
-    for (int64_t pair = chunks.firstPairs[chunk]; pair < end; ++pair)
+    for (int64_t pair = pairs.begin; pair < pairs.end; ++pair)
       sum += Accumulator<T>(x.data[chunks.xSites[pair] * x.stride + row]) *
              cotangent
                  .data[chunks.cotangentSites[pair] * cotangent.stride + column];
@@ -172,29 +144,28 @@ void multiplyDirectly(Stream &stream, Chunks<T> chunks, int64_t numChunks) {
 }
 
 template <typename T>
-void addChunks(Stream &stream, const ChunkPlan &plan,
-               const Accumulator<T> *partials, const Buffer &result) {
-  const int64_t *firstChunk = plan.getFirstChunks();
+void addChunks(Stream &stream, PairChunks chunks, const T *partials,
+               const Buffer &result) {
   int64_t size = result.getNumElements(3, 5);
   T *out = result.getData<T>();
-  forEach(stream, plan.taps * size, [=] __device__(int64_t i) {
-    int64_t tap = i / size, end = firstChunk[tap + 1];
+  forEach(stream, chunks.taps * size, [=] __device__(int64_t i) {
+    PairChunks::Range own = chunks.getChunks(int(i / size));
     double sum = 0;
 #pragma unroll 8
-    for (int64_t chunk = firstChunk[tap]; chunk < end; ++chunk)
+    for (int64_t chunk = own.begin; chunk < own.end; ++chunk)
       sum += partials[chunk * size + i % size];
     out[i] = T(sum);
   });
 }
 
 template <typename T, int kSide>
-void multiplyInTiles(Stream &stream, Chunks<T> chunks, int64_t numChunks) {
+void multiplyInTiles(Stream &stream, Chunks<T> chunks) {
   constexpr int64_t kTile = kSide * kFullVector<T>;
   int64_t groups = chunks.x.stride / chunks.x.width;
   int64_t rowTiles = divideUp(chunks.x.width, kTile);
   int64_t columnTiles = divideUp(chunks.cotangent.width, kTile);
   launch<Stage<T, kSide>[2]>(
-      stream, numChunks * groups * rowTiles * columnTiles,
+      stream, chunks.count * groups * rowTiles * columnTiles,
       outerProductKernel<T, kSide>, chunks, unsigned(groups),
       unsigned(rowTiles), unsigned(columnTiles));
 }
@@ -206,38 +177,48 @@ static Buffer sparseConvKernelGrad(CudaDevice &device,
   Stream &stream = device.getStream();
   const Buffer &x = args.x;
   const std::array<int64_t, 3> &size = args.rulebook.window.size;
-  Buffer result = stream.allocate(x.getElement(), {size[0], size[1], size[2],
-                                                   x.getSize(1) / args.groups,
-                                                   args.cotangent.getSize(1)});
+  requireWidening(SparseConvKernelGradArgs::kName, x, args.widens);
+  Buffer result =
+      stream.allocate(getAccumulatorElement(x.getElement()),
+                      {size[0], size[1], size[2], x.getSize(1) / args.groups,
+                       args.cotangent.getSize(1)});
   if (result.getNumElements() == 0)
     return result;
   const Neighbours &neighbours = getNeighbours(args.rulebook);
   const PairList &pairs = neighbours.getPairs(stream);
-  dispatchFloat(x.getElement(), [&](auto zero) {
+  bool isDirect = isTooNarrowForTiles(x, args.cotangent, args.groups);
+  bool isOnTensorCores = !isDirect && stream.usesTensorCores(x.getElement());
+  dispatchAnyFloat(x.getElement(), [&](auto zero) {
     using T = decltype(zero);
+    using A = Accumulator<T>;
     Channels<T> from(x, args.groups), to(args.cotangent, args.groups);
-    int side = isTooNarrowForTiles(from, to)
-                   ? 0
-                   : least(from.chooseThreads(), to.chooseThreads());
+    int threads = least(from.chooseThreads(), to.chooseThreads());
+    int64_t side = isOnTensorCores ? kTensorTile : threads * kFullVector<T>;
     int64_t elements = result.getNumElements(3, 5);
-    int64_t wanted = side ? divideUp(kTargetBlocks * side * side *
-                                         kFullVector<T> * kFullVector<T>,
-                                     elements)
-                          : divideUp(kTargetBlocks * kBlockSize, elements);
-    const auto &plan = neighbours.memoize<ChunkPlan>(
-        {wanted}, [&] { return planChunks(device, pairs, wanted); });
-    auto partials = stream.allocate<Accumulator<T>>({plan.chunks, elements});
-    Chunks<T> chunks{from,
+    auto taps = int(result.getNumElements(0, 3));
+    // Each tap may end in a short chunk.
+    int64_t count =
+        taps +
+        least(divideUp(kMaxBlocks * (isDirect ? kBlockSize : side * side),
+                       elements),
+              (pairs.inputs.getSize(0) >> PairChunks::kShortest) + 1);
+    auto partials = stream.allocate<A>({count, elements});
+    Chunks<T> chunks{{(args.reversed ? pairs.outputs : pairs.inputs).get(),
+                      (args.reversed ? pairs.inputs : pairs.outputs).get(),
+                      pairs.tapOffsets.get(), taps, count},
+                     from,
                      to,
-                     (args.reversed ? pairs.outputs : pairs.inputs).get(),
-                     (args.reversed ? pairs.inputs : pairs.outputs).get(),
-                     plan.getFirstPairs(),
                      partials.get()};
-    (side == 0   ? multiplyDirectly<T>
-     : side == 4 ? multiplyInTiles<T, 4>
-     : side == 8 ? multiplyInTiles<T, 8>
-                 : multiplyInTiles<T, 16>)(stream, chunks, plan.chunks);
-    addChunks<T>(stream, plan, partials.get(), result);
+    if (isDirect)
+      multiplyDirectly(stream, chunks);
+    else if (isOnTensorCores)
+      multiplyPairsOnTensorCores(stream, args, chunks,
+                                 partials.template getData<float>());
+    else if constexpr (!kIsHalf<T>)
+      (threads == 4   ? multiplyInTiles<T, 4>
+       : threads == 8 ? multiplyInTiles<T, 8>
+                      : multiplyInTiles<T, 16>)(stream, chunks);
+    addChunks<A>(stream, chunks, partials.get(), result);
   });
   return result;
 }

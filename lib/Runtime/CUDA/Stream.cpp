@@ -5,101 +5,29 @@
 #include <algorithm>
 
 namespace sgrad::runtime::cuda {
-namespace {
 
-/// What all streams share. The GPU is the one that was current at first use.
-struct Gpu {
-  Gpu();
-
-  int ordinal = 0, cacheBytes = 0;
-  cudaStream_t ownStream = nullptr;
-  cudaMemPool_t pool = nullptr;
-  cudaEvent_t handover = nullptr;
-
-  std::recursive_mutex mutex;
-  /// The stream that holds the latest work.
-  cudaStream_t lastStream = nullptr;
-  /// A failure inside a destructor, which the next synchronisation reports.
-  std::string postponedError;
-};
-
-Gpu::Gpu() {
-  int count = 0;
-  cudaError_t status = cudaGetDeviceCount(&count);
-  if (status != cudaSuccess || count == 0)
-    fail("no CUDA device is available: this needs an NVIDIA GPU and its driver "
-         "(CUDA says: ",
-         cudaGetErrorString(status), ")");
-  check(cudaGetDevice(&ordinal), "find the current GPU");
-  check(cudaDeviceGetAttribute(&cacheBytes, cudaDevAttrL2CacheSize, ordinal),
-        "find the size of the cache");
-  // A blocking stream is also in order with the caller's default stream.
-  check(cudaStreamCreateWithFlags(&ownStream, cudaStreamDefault),
-        "create a stream");
-  check(cudaEventCreateWithFlags(&handover, cudaEventDisableTiming),
-        "create an event");
-  cudaMemPoolProps properties = {};
-  properties.allocType = cudaMemAllocationTypePinned;
-  properties.location.type = cudaMemLocationTypeDevice;
-  properties.location.id = ordinal;
-  check(cudaMemPoolCreate(&pool, &properties), "create a memory pool");
-  // Otherwise each synchronisation would hand the free memory back.
-  uint64_t keep = UINT64_MAX;
-  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep),
-        "configure the memory pool");
-  lastStream = ownStream;
+static bool isBeingCaptured(cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream, &status), "ask about a stream");
+  return status != cudaStreamCaptureStatusNone;
 }
 
-/// Never destroyed, as buffers may be freed while the process exits.
-Gpu &getGpu() {
-  static Gpu &gpu = *new Gpu;
-  return gpu;
-}
-
-template <typename Fn>
-void postponeFailure(Fn &&fn) noexcept {
-  try {
-    fn();
-  } catch (const std::exception &error) {
-    std::lock_guard<std::recursive_mutex> lock(getGpu().mutex);
-    getGpu().postponedError = error.what();
+Stream::Turn::Turn(Gpu &gpu, const cudaStream_t &stream)
+    : lock(gpu.mutex), selection(gpu), handle(stream),
+      capturing(isBeingCaptured(handle)), amidCapture(capturing) {
+  // No event may cross the border of a graph. Whoever captures one has waited
+  // for the work before it.
+  if (!capturing && gpu.lastStream != handle) {
+    amidCapture = isBeingCaptured(gpu.lastStream);
+    if (amidCapture)
+      return;
+    check(cudaEventRecord(gpu.handover, gpu.lastStream), "record an event");
+    check(cudaStreamWaitEvent(handle, gpu.handover, 0), "order two streams");
   }
-}
-
-} // namespace
-
-void check(cudaError_t status, const char *action) {
-  if (status == cudaSuccess)
-    return;
-  // Clears the error, or CUB would report it again as its own.
-  static_cast<void>(cudaGetLastError());
-  fail("CUDA cannot ", action, ": ", cudaGetErrorString(status));
-}
-
-// The cache has two partitions, and each keeps a copy of what both read.
-int64_t getCacheBytes() { return getGpu().cacheBytes / 2; }
-
-Stream::Turn::Selection::Selection() {
-  check(cudaGetDevice(&previous), "find the current GPU");
-  if (previous != getGpu().ordinal)
-    check(cudaSetDevice(getGpu().ordinal), "select the GPU");
-}
-
-Stream::Turn::Selection::~Selection() {
-  postponeFailure([&] {
-    if (previous != getGpu().ordinal)
-      check(cudaSetDevice(previous), "restore the current GPU");
-  });
-}
-
-Stream::Turn::Turn(const Stream &stream)
-    : lock(getGpu().mutex), handle(stream.handle) {
-  Gpu &gpu = getGpu();
-  if (gpu.lastStream == handle)
-    return;
-  check(cudaEventRecord(gpu.handover, gpu.lastStream), "record an event");
-  check(cudaStreamWaitEvent(handle, gpu.handover, 0), "order two streams");
   gpu.lastStream = handle;
+  for (; !capturing && !gpu.postponedFrees.empty();
+       gpu.postponedFrees.pop_back())
+    check(cudaFreeAsync(gpu.postponedFrees.back(), handle), "free memory");
 }
 
 /// Memory that counts towards a stream's limit for as long as it lives.
@@ -110,7 +38,7 @@ public:
   Allocation(Stream &stream, Place place, SgradElement element,
              const Shape &shape, int64_t bytes)
       : stream(&stream), bytes(bytes) {
-    std::lock_guard<std::recursive_mutex> lock(getGpu().mutex);
+    std::lock_guard<std::recursive_mutex> lock(stream.gpu.mutex);
     auto refuse = [&](const std::string &reason) {
       fail("out of memory: ", formatShape(shape), " elements of ",
            getElementName(element), " need ", bytes, " bytes, but ", reason,
@@ -121,15 +49,8 @@ public:
     if (place == OnHost) {
       hostMemory = std::make_unique<char[]>(bytes);
       data = hostMemory.get();
-    } else {
-      Turn turn(stream);
-      cudaError_t status =
-          cudaMallocFromPoolAsync(&data, bytes, getGpu().pool, turn.get());
-      if (status == cudaErrorMemoryAllocation) {
-        static_cast<void>(cudaGetLastError());
-        refuse("the GPU refused them");
-      }
-      check(status, "allocate memory");
+    } else if (!allocateOnGpu()) {
+      refuse("the GPU refused them");
     }
     stream.total += bytes;
     stream.peak = std::max<int64_t>(stream.peak, stream.current += bytes);
@@ -138,22 +59,58 @@ public:
   ~Allocation() override {
     stream->current -= bytes;
     if (!hostMemory)
-      postponeFailure([&] {
-        Turn turn(*stream);
-        check(cudaFreeAsync(data, turn.get()), "free memory");
-      });
+      stream->gpu.postponeFailure([&] { freeOnGpu(); });
   }
 
   void *data = nullptr;
 
 private:
+  bool allocateOnGpu() {
+    Turn turn(*stream);
+    if (stream->allocator) {
+      lent = stream->allocator->allocate(stream->gpu.ordinal, bytes);
+      lender = turn.get();
+      data = lent.getData();
+      return bool(lent);
+    }
+    belongsToGraph = turn.isCapturing();
+    cudaError_t status =
+        cudaMallocFromPoolAsync(&data, bytes, stream->gpu.pool, turn.get());
+    if (status == cudaErrorMemoryAllocation) {
+      static_cast<void>(cudaGetLastError());
+      return false;
+    }
+    check(status, "allocate memory");
+    return true;
+  }
+
+  void freeOnGpu() {
+    Gpu &gpu = stream->gpu;
+    // An allocator knows only of the stream that it gave the memory to.
+    Turn turn(gpu, lent ? lender : stream->handle);
+    if (lent)
+      lent = {};
+    else if (belongsToGraph && cudaFreeAsync(data, turn.get()) != cudaSuccess)
+      // The graph has not been launched, so there is nothing to free.
+      static_cast<void>(cudaGetLastError());
+    else if (!belongsToGraph && turn.isAmidCapture())
+      gpu.postponedFrees.push_back(data);
+    else if (!belongsToGraph)
+      check(cudaFreeAsync(data, turn.get()), "free memory");
+  }
+
   Ref<Stream> stream;
   int64_t bytes;
   std::unique_ptr<char[]> hostMemory;
+  /// From the stream's allocator, for use in the stream `lender`.
+  Buffer lent;
+  cudaStream_t lender = nullptr;
+  bool belongsToGraph = false;
 };
 
 Stream::Stream(const DeviceOptions &options)
-    : handle(getGpu().ownStream),
+    : gpu(Gpu::get(options.ordinal)), allowsTf32(options.allowsTf32),
+      handle(gpu.ownStream), allocator(options.allocator),
       limit(options.memoryLimit > 0 ? options.memoryLimit : INT64_MAX) {
   if (options.stream == cudaStreamPerThread)
     fail("a device cannot run on cudaStreamPerThread, which names another "
@@ -163,13 +120,29 @@ Stream::Stream(const DeviceOptions &options)
 }
 
 void Stream::detach() noexcept {
-  postponeFailure([&] {
-    Gpu &gpu = getGpu();
+  gpu.postponeFailure([&] {
     std::lock_guard<std::recursive_mutex> lock(gpu.mutex);
     handle = gpu.ownStream;
     Turn turn(*this);
+    if (allocator || turn.isAmidCapture())
+      return;
+    // The pool holds on to memory until the host has seen its release.
+    check(cudaStreamSynchronize(turn.get()), "finish its work");
     check(cudaMemPoolTrimTo(gpu.pool, 0), "trim the memory pool");
   });
+}
+
+bool Stream::isCapturing() const {
+  Gpu::Selection selection(gpu);
+  return isBeingCaptured(handle);
+}
+
+void Stream::refuseCapture(const char *action) const {
+  if (isCapturing())
+    fail("cannot ", action,
+         " while a CUDA graph is being captured; a captured "
+         "step must have run once before, on the same patterns, and must not "
+         "make new ones or read values on the host");
 }
 
 Buffer Stream::allocate(SgradElement element, const Shape &shape) {
@@ -214,6 +187,7 @@ void Stream::copy(void *to, const void *from, int64_t bytes) {
 void Stream::copyFromHost(void *to, const void *from, int64_t bytes) {
   if (bytes == 0)
     return;
+  refuseCapture("copy from the host");
   Turn turn(*this);
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, turn.get()),
         "copy to the GPU");
@@ -222,6 +196,7 @@ void Stream::copyFromHost(void *to, const void *from, int64_t bytes) {
 }
 
 void Stream::copyToHost(void *to, const void *from, int64_t bytes) {
+  refuseCapture("read from the GPU");
   Turn turn(*this);
   if (bytes != 0)
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, turn.get()),
@@ -230,10 +205,11 @@ void Stream::copyToHost(void *to, const void *from, int64_t bytes) {
 }
 
 void Stream::synchronize() {
+  refuseCapture("wait for the GPU");
   Turn turn(*this);
   check(cudaStreamSynchronize(turn.get()), "finish its work");
-  if (!getGpu().postponedError.empty())
-    fail(std::exchange(getGpu().postponedError, {}));
+  if (!gpu.postponedError.empty())
+    fail(std::exchange(gpu.postponedError, {}));
 }
 
 } // namespace sgrad::runtime::cuda

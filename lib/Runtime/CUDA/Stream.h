@@ -1,27 +1,18 @@
 //===- Stream.h - Ordered work and memory on the GPU ------------*- C++ -*-===//
 //
 // Buffers and memoised plans pass freely between devices, so all of the
-// runtime's GPU work forms one sequence: when the stream changes, the new one
-// first waits for the old one. The host never waits for that.
+// runtime's work on one GPU forms one sequence: when the stream changes, the
+// new one first waits for the old one. The host never waits for that.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef SPARSEGRAD_RUNTIME_CUDA_STREAM_H
 #define SPARSEGRAD_RUNTIME_CUDA_STREAM_H
 
+#include "Gpu.h"
 #include "Shapes.h"
 
-#include "SparseGrad/Runtime/Device.h"
-
-#include <cuda_runtime.h>
-
 namespace sgrad::runtime::cuda {
-
-/// Throws unless `status` is a success. `action` completes "cannot ...".
-void check(cudaError_t status, const char *action);
-
-/// How much randomly read data stays in the GPU's L2 cache.
-int64_t getCacheBytes();
 
 /// A buffer whose element type is known. An unsigned `T` is stored as signed.
 template <typename T>
@@ -42,26 +33,46 @@ public:
   /// enqueues. It also orders this stream after the one that was used last.
   class Turn {
   public:
-    explicit Turn(const Stream &stream);
+    explicit Turn(const Stream &stream) : Turn(stream.gpu, stream.handle) {}
+    /// Reads `stream` once it has the lock.
+    Turn(Gpu &gpu, const cudaStream_t &stream);
     cudaStream_t get() const { return handle; }
+    /// Whether this stream is being captured in a CUDA graph.
+    bool isCapturing() const { return capturing; }
+    /// Whether it is, or the one before it.
+    bool isAmidCapture() const { return amidCapture; }
 
   private:
-    /// Makes the runtime's GPU the thread's current one for a while.
-    struct Selection {
-      Selection();
-      Selection(const Selection &) = delete;
-      Selection &operator=(const Selection &) = delete;
-      ~Selection();
-      int previous = 0;
-    };
-
     std::lock_guard<std::recursive_mutex> lock;
-    Selection selection;
+    Gpu::Selection selection;
     cudaStream_t handle;
+    bool capturing, amidCapture;
   };
 
   /// Stops using the caller's stream, which may be destroyed afterwards.
   void detach() noexcept;
+
+  bool isCapturing() const;
+  /// Fails during a capture. `action` completes "cannot ...".
+  void refuseCapture(const char *action) const;
+
+  /// `Memoizing::memoize`, for a plan in this GPU's memory. A plan that was
+  /// only captured would not exist until its graph runs.
+  template <typename T, typename Build>
+  const T &memoize(const Memoizing &owner, Shape key, Build &&build) const {
+    key.push_back(gpu.ordinal);
+    return owner.memoize<T>(key, [&] {
+      refuseCapture("plan a pattern");
+      return build();
+    });
+  }
+
+  /// How much randomly read data stays in the L2 cache. That has two
+  /// partitions, and each keeps a copy of what both read.
+  int64_t getCacheBytes() const { return gpu.cacheBytes / 2; }
+  bool usesTensorCores(SgradElement element) const {
+    return isHalf(element) || (element == SGRAD_F32 && allowsTf32);
+  }
 
   Buffer allocate(SgradElement element, const Shape &shape);
   template <typename T>
@@ -90,10 +101,14 @@ public:
     return value;
   }
 
+  Gpu &gpu;
+  const bool allowsTf32;
+
 private:
   class Allocation;
 
   cudaStream_t handle;
+  Ref<const Allocator> allocator;
   int64_t limit;
   std::atomic<int64_t> current{0}, peak{0}, total{0};
 };

@@ -303,7 +303,8 @@ void sgrad_rt_gemm(
       /*lhs=*/frame.getBuffer(0),
       /*rhs=*/frame.getBuffer(1),
       /*transposeLhs=*/transposeLhs != 0,
-      /*transposeRhs=*/transposeRhs != 0};
+      /*transposeRhs=*/transposeRhs != 0,
+      /*widens=*/frame.getResultElement(0) == SGRAD_F32};
   frame.yield(kernels::gemm(context->device, args));
 }
 
@@ -575,7 +576,8 @@ void sgrad_rt_sddmm(
       /*x=*/frame.getBuffer(1),
       /*y=*/frame.getBuffer(2),
       /*alpha=*/alpha,
-      /*byColumns=*/byColumns != 0};
+      /*byColumns=*/byColumns != 0,
+      /*widens=*/frame.getResultElement(0) == SGRAD_F32};
   frame.yield(kernels::sddmm(context->device, args));
 }
 
@@ -614,7 +616,8 @@ void sgrad_rt_sparse_conv(
       /*kernel=*/frame.getBuffer(2),
       /*groups=*/groups,
       /*reversed=*/reversed != 0,
-      /*adjoint=*/adjoint != 0};
+      /*adjoint=*/adjoint != 0,
+      /*widens=*/frame.getResultElement(0) == SGRAD_F32};
   frame.yield(kernels::sparseConv(context->device, args));
 }
 
@@ -629,7 +632,8 @@ void sgrad_rt_sparse_conv_kernel_grad(
       /*x=*/frame.getBuffer(1),
       /*cotangent=*/frame.getBuffer(2),
       /*groups=*/groups,
-      /*reversed=*/reversed != 0};
+      /*reversed=*/reversed != 0,
+      /*widens=*/frame.getResultElement(0) == SGRAD_F32};
   frame.yield(kernels::sparseConvKernelGrad(context->device, args));
 }
 
@@ -668,7 +672,8 @@ void sgrad_rt_spmm(
       /*beta=*/beta,
       /*relu=*/relu != 0,
       /*negativeSlope=*/negativeSlope,
-      /*byColumns=*/byColumns != 0};
+      /*byColumns=*/byColumns != 0,
+      /*widens=*/frame.getResultElement(0) == SGRAD_F32};
   frame.yield(kernels::spmm(context->device, args));
 }
 

@@ -41,6 +41,8 @@ using Entries = KeptWork::Entries;
 Device::Device(const DeviceOptions &options)
     : options(options), keptWork(std::make_shared<KeptWork>()) {}
 
+Ref<RangeChecks> Device::openRangeChecks() { return {}; }
+
 static bool areEqual(Device &device, const SgradBuffer &lhs,
                      const SgradBuffer &rhs) {
   if (lhs.rank == SGRAD_SCALAR_RANK)
@@ -61,6 +63,9 @@ static void makeRoom(Entries &entries) {
 }
 
 Ref<Tape> host::recall(Context &context, const RecallArgs &args) {
+  // Comparing keys takes a wait, and a graph may be replayed on other contents.
+  if (context.device.isCapturing())
+    return {};
   KeptWork &kept = context.device.getKeptWork();
   for (const KeptWork::Entry &candidate :
        kept.withEntries(args.id, [](Entries &entries) { return entries; })) {
@@ -90,6 +95,10 @@ Ref<Tape> host::keep(Context &context, const KeepArgs &args) {
                        });
   };
   Ref<Tape> tape = record(context.device, args.values, isCallers);
+  if (context.device.isCapturing())
+    return tape;
+  // A later call would skip these checks.
+  context.settleChecks();
   context.device.getKeptWork().withEntries(
       args.id, [&](Entries &entries) { entries.push_front({tape}); });
   return tape;

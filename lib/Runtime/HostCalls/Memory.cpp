@@ -33,6 +33,9 @@ SgradBuffer host::load(Context &context, const LoadArgs &args) {
   SgradBuffer value = describeScalar(args.cell.getElement());
   context.device.copyToHost(value.shape, args.cell.getData(),
                             args.cell.getBytes());
+  // The copy has waited for the checks before it.
+  if (context.checks)
+    context.checks->report(/*waits=*/false);
   return value;
 }
 

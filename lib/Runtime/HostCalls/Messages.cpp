@@ -22,14 +22,24 @@ static std::string fill(std::string_view format, Fn &&printNext) {
 }
 
 /// With as many digits as it takes, so that 1.0000001 is not shown as 1.
-static void printExactly(std::ostream &out, Device &device,
-                         const Buffer &buffer, int64_t position) {
-  dispatchElement(buffer.getElement(), [&](auto element) {
-    device.copyToHost(&element, buffer.getData<decltype(element)>() + position,
-                      sizeof(element));
+static void printExactly(std::ostream &out, const Buffer &scalar) {
+  dispatchElement(scalar.getElement(), [&](auto zero) {
+    auto number = +*scalar.getData<decltype(zero)>();
     char digits[32];
     out.write(digits,
-              std::to_chars(digits, std::end(digits), +element).ptr - digits);
+              std::to_chars(digits, std::end(digits), number).ptr - digits);
+  });
+}
+
+std::string formatRangeError(const char *message, const Buffer &offender,
+                             const Shape &numbers) {
+  int64_t next = -1;
+  return fill(message, [&](std::ostream &out) {
+    if (next < 0)
+      printExactly(out, offender);
+    else
+      out << numbers[next];
+    ++next;
   });
 }
 
@@ -42,22 +52,22 @@ void host::check(Context &, const CheckArgs &args) {
 }
 
 void host::checkRange(Context &context, const CheckRangeArgs &args) {
-  int64_t position =
-      runKernel(context.device,
-                FindOutsideArgs{args.x, args.low, args.high, args.exempt});
+  FindOutsideArgs check{args.x, args.low, args.high, args.exempt};
+  Shape numbers = args.numbers.toShape();
+  if (context.checks && numbers.size() <= RangeChecks::kMaxNumbers)
+    return context.checks->start(check, context.site, args.message, numbers);
+  int64_t position = runKernel(context.device, check);
   if (position < 0)
     return;
-  int64_t next = -1;
-  fail(fill(args.message, [&](std::ostream &out) {
-    if (next < 0)
-      printExactly(out, context.device, args.x, position);
-    else
-      out << readScalar<int64_t>(args.numbers[next]);
-    ++next;
-  }));
+  int64_t offender = 0, bytes = getElementBytes(args.x.getElement());
+  context.device.copyToHost(&offender,
+                            args.x.getData<char>() + position * bytes, bytes);
+  fail(formatRangeError(args.message, {{}, &offender, args.x.getElement(), {}},
+                        numbers));
 }
 
 void host::print(Context &context, const PrintArgs &args) {
+  context.settleChecks();
   int64_t next = 0;
   std::string line = fill(args.format, [&](std::ostream &out) {
     const SgradBuffer &value = args.values[next++];

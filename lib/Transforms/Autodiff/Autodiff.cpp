@@ -4,6 +4,7 @@
 #include "ForwardSweep.h"
 #include "Frontend/Inline.h"
 #include "Frontend/Prepare.h"
+#include "Halves/Halves.h"
 #include "PassSupport.h"
 #include "Sparse/SinkMasks.h"
 
@@ -144,6 +145,7 @@ FailureOr<func::FuncOp> GradientFunctions::derive(Operation *call,
     return failure();
   if (sinksMasks && failed(sinkMasks(function)))
     return failure();
+  widenHalves(function);
 
   Values inputs =
       llvm::map_to_vector(wrt, [&](int64_t i) { return arguments[i]; });

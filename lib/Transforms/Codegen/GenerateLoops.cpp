@@ -7,6 +7,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "BufferAccesses.h"
+#include "Epilogues.h"
 #include "LoopDependences.h"
 #include "PassSupport.h"
 #include "RowFusion.h"
@@ -36,9 +38,15 @@ namespace {
 
 class NestGenerator {
 public:
-  NestGenerator(linalg::LinalgOp op, const Target &target)
-      : op(op), b(op), target(target), tasks(b, target) {}
+  using Buffers = llvm::MapVector<Value, FlatBuffer>;
 
+  /// Nests in one kernel share `buffers`, as its parameters must not alias.
+  NestGenerator(linalg::LinalgOp op, Emitter &b, const Target &target,
+                Buffers &buffers)
+      : op(op), b(b), target(target), tasks(b, target), buffers(buffers) {}
+
+  /// Has the task that stores an output run that point of `next` too.
+  void addEpilogue(linalg::LinalgOp next);
   void generate();
   /// How many leading dimensions of the output the tasks divide.
   unsigned getTaskDepth();
@@ -80,6 +88,8 @@ private:
   Value loadOutput(unsigned index, Exprs outer, Exprs inner = {});
   void storeOutput(unsigned index, Exprs outer, Exprs inner, Value value);
   Values step(Exprs outer, Exprs inner, ValueRange state, IRMapping &mapping);
+  void generatePoint(Exprs outer);
+  void runEpilogues(Exprs outer);
   void generateRegrouped(Operation *combiner, bool widens);
   scf::ForOp matchRowLoop(const LoopDependences &dependences);
   void generateRowLoop(scf::ForOp loop, const LoopDependences &dependences,
@@ -93,11 +103,12 @@ private:
   }
 
   linalg::LinalgOp op;
-  Emitter b;
+  Emitter &b;
   const Target &target;
   TaskBuilder tasks;
+  Buffers &buffers;
+  SmallVector<std::unique_ptr<NestGenerator>> epilogues;
   SmallVector<RowRead> rowReads;
-  llvm::MapVector<Value, FlatBuffer> buffers;
   SmallVector<Loop> parallel, reduced;
   /// For each output, the scalar that it was to be filled with, or null.
   Values initial;
@@ -143,9 +154,19 @@ void NestGenerator::flattenAccesses() {
         (op.isDpsInit(operand) || op.payloadUsesValueFromOperand(operand)))
       flatten(operand->get());
 
+  LoopDependences dependences(op);
+  SmallVector<std::pair<Operation *, llvm::SmallBitVector>> accesses;
   for (Operation *access : collect(op)) {
     if (!isa<rt::ReadOp, memref::LoadOp, memref::DimOp>(access))
       continue;
+    llvm::SmallBitVector isLoaded;
+    for (Value index :
+         access->getOperands().take_back(getRank(access->getOperand(0))))
+      isLoaded.push_back(dependences.get(index) & LoopDependences::kLoaded);
+    accesses.emplace_back(access, isLoaded);
+  }
+
+  for (auto &[access, isLoaded] : accesses) {
     Value memref = access->getOperand(0);
     FlatBuffer buffer = flatten(memref);
     Sizes sizes = b.getSizes(memref);
@@ -160,16 +181,23 @@ void NestGenerator::flattenAccesses() {
     }
     Sizes indices = b.wrap(access->getOperands().take_back(sizes.size()));
     auto read = dyn_cast<rt::ReadOp>(access);
-    if (!read || matchPattern(read.getGuard(), m_One())) {
+    Expr exists = true;
+    if (read && !matchPattern(read.getGuard(), m_One()))
+      exists = b.wrap(read.getGuard());
+    for (auto [dim, index, size] : llvm::enumerate(indices, sizes))
+      if (target.checksLate && isLoaded[dim])
+        exists = exists && index >= 0 && index < size;
+    if (exists.is(true)) {
       replaceOp(access, buffer.load(b, indices));
       continue;
     }
-    auto branch = scf::IfOp::create(b, read.getType(), read.getGuard(),
+    Type type = getElementType(memref);
+    auto branch = scf::IfOp::create(b, type, b.materialize(exists),
                                     /*withElseRegion=*/true);
     b.setInsertionPointToStart(branch.thenBlock());
     scf::YieldOp::create(b, buffer.load(b, indices));
     b.setInsertionPointToStart(branch.elseBlock());
-    scf::YieldOp::create(b, b.materialize(0, read.getType()));
+    scf::YieldOp::create(b, b.materialize(0, type));
     replaceOp(access, branch.getResults());
   }
 }
@@ -177,11 +205,7 @@ void NestGenerator::flattenAccesses() {
 /// An output that was filled just before starts from the scalar instead.
 void NestGenerator::takeOverFills() {
   initial.resize(op.getNumDpsInits());
-  Operation *previous = op->getPrevNode();
-  while (previous && !isIrregular) {
-    Operation *candidate = std::exchange(previous, previous->getPrevNode());
-    if (isa<memref::AllocOp>(candidate) || isMemoryEffectFree(candidate))
-      continue;
+  while (Operation *candidate = isIrregular ? nullptr : getPreviousEffect(op)) {
     Value scalar = matchFill(candidate);
     auto output =
         llvm::find(op.getDpsInits(), candidate->getOperands().empty()
@@ -381,6 +405,46 @@ Values NestGenerator::step(Exprs outer, Exprs inner, ValueRange state,
   return inlineBody(b, op, getIndices(outer, inner), mapping);
 }
 
+/// All that one point of the parallel loops does.
+void NestGenerator::generatePoint(Exprs outer) {
+  auto outputs = llvm::seq<unsigned>(op.getNumDpsInits());
+  auto update = [&](Exprs at, function_ref<Values(ValueRange)> compute) {
+    Values state = llvm::map_to_vector(
+        outputs, [&](unsigned i) { return loadOutput(i, outer, at); });
+    for (auto [i, value] : llvm::zip_equal(outputs, compute(state)))
+      storeOutput(i, outer, at, value);
+    return Values();
+  };
+  auto iterate = [&](Exprs at, ValueRange state) {
+    IRMapping mapping;
+    return step(outer, at, state, mapping);
+  };
+  Sizes inner = getSizes(reduced);
+  if (isIrregular)
+    tasks.fold(inner, {}, [&](Exprs at, ValueRange) {
+      return update(at, [&](ValueRange state) { return iterate(at, state); });
+    });
+  else
+    update({},
+           [&](ValueRange state) { return tasks.fold(inner, state, iterate); });
+  runEpilogues(outer);
+}
+
+void NestGenerator::addEpilogue(linalg::LinalgOp next) {
+  auto nest = std::make_unique<NestGenerator>(next, b, target, buffers);
+  nest->flattenAccesses();
+  nest->arrangeLoops();
+  nest->initial.resize(next.getNumDpsInits());
+  epilogues.push_back(std::move(nest));
+}
+
+void NestGenerator::runEpilogues(Exprs outer) {
+  // The nests may have merged different loops.
+  for (std::unique_ptr<NestGenerator> &nest : epilogues)
+    nest->generatePoint(delinearize(linearize(outer, getSizes(parallel)),
+                                    getSizes(nest->parallel)));
+}
+
 void NestGenerator::generateRegrouped(Operation *combiner, bool widens) {
   Value total = op.getBlock()->getArguments().back();
   Value term = combiner->getOperand(combiner->getOperand(0) == total);
@@ -418,6 +482,7 @@ void NestGenerator::generateRegrouped(Operation *combiner, bool widens) {
         0, outer, {},
         convertTo(nest.combine(convertTo(loadOutput(0, outer), wide), sum),
                   type));
+    runEpilogues(outer);
   };
   tasks.reduce(nest);
 }
@@ -551,30 +616,7 @@ void NestGenerator::generate() {
   if (combiner)
     return generateRegrouped(combiner, !isDotOfRows || terms > kShortDot);
 
-  auto outputs = llvm::seq<unsigned>(op.getNumDpsInits());
-  auto update = [&](Exprs outer, Exprs at,
-                    function_ref<Values(ValueRange)> compute) {
-    Values state = llvm::map_to_vector(
-        outputs, [&](unsigned i) { return loadOutput(i, outer, at); });
-    for (auto [i, value] : llvm::zip_equal(outputs, compute(state)))
-      storeOutput(i, outer, at, value);
-    return Values();
-  };
-  auto build = [&](Exprs outer) {
-    auto iterate = [&](Exprs at, ValueRange state) {
-      IRMapping mapping;
-      return step(outer, at, state, mapping);
-    };
-    if (isIrregular)
-      tasks.fold(inner, {}, [&](Exprs at, ValueRange) {
-        return update(outer, at,
-                      [&](ValueRange state) { return iterate(at, state); });
-      });
-    else
-      update(outer, {}, [&](ValueRange state) {
-        return tasks.fold(inner, state, iterate);
-      });
-  };
+  auto build = [&](Exprs outer) { generatePoint(outer); };
   if (int64_t shortRow = getShortRow())
     return tasks.forEachInRows(parallel[0].size, parallel[1].size, shortRow,
                                estimateCost(), [&](Exprs point, Exprs flat) {
@@ -584,14 +626,24 @@ void NestGenerator::generate() {
   tasks.forEach(getSizes(parallel), product(inner) * estimateCost(), build);
 }
 
-/// Replaces `op` by kernels. If that is one, it is described in `nests`.
-static void generateKernels(linalg::LinalgOp op, const Target &target,
-                            RowNests &nests) {
+/// Replaces `op` and its `epilogues` by kernels. If that is one, it is
+/// described in `nests`.
+static void generateKernels(linalg::LinalgOp op,
+                            ArrayRef<linalg::LinalgOp> epilogues,
+                            const Target &target, RowNests &nests) {
+  // The epilogues' buffers must exist by then.
+  if (!epilogues.empty())
+    op->moveAfter(epilogues.back());
+  for (linalg::LinalgOp epilogue : epilogues)
+    epilogue->moveAfter(op);
   RowNest nest(op);
   Emitter b(op);
   // Unlike the ops before it, this one is sure to stay.
   Operation *start = arith::ConstantIndexOp::create(b, 0);
-  NestGenerator generator(op, target);
+  NestGenerator::Buffers buffers;
+  NestGenerator generator(op, b, target, buffers);
+  for (linalg::LinalgOp epilogue : epilogues)
+    generator.addEpilogue(epilogue);
   generator.generate();
   nest.depth = std::min(nest.depth, generator.getTaskDepth());
   auto kernels =
@@ -601,6 +653,8 @@ static void generateKernels(linalg::LinalgOp op, const Target &target,
   if (kernels.size() == 1)
     nests.insert({kernels.front(), std::move(nest)});
   op->erase();
+  for (linalg::LinalgOp epilogue : epilogues)
+    epilogue->erase();
 }
 
 namespace {
@@ -612,10 +666,13 @@ struct GenerateLoopsPass : impl::GenerateLoopsPassBase<GenerateLoopsPass> {
     RowNests nests;
     // A fill goes last, since the op after it may take it over.
     for (bool fills : {false, true}) {
-      for (linalg::LinalgOp op : llvm::filter_to_vector(
-               collect<linalg::LinalgOp>(getOperation()),
-               [&](Operation *op) { return fills || !matchFill(op); })) {
-        generateKernels(op, target, nests);
+      auto ops = llvm::filter_to_vector(
+          collect<linalg::LinalgOp>(getOperation()),
+          [&](Operation *op) { return fills || !matchFill(op); });
+      for (ArrayRef rest = ops; !rest.empty();) {
+        size_t count = fusesRows && target.isSimt ? countEpilogues(rest) : 0;
+        generateKernels(rest.front(), rest.slice(1, count), target, nests);
+        rest = rest.drop_front(1 + count);
       }
     }
     if (fusesRows && !target.isSimt)

@@ -9,6 +9,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "RowFusion.h"
+#include "BufferAccesses.h"
 #include "PassSupport.h"
 #include "RowPrefetcher.h"
 
@@ -25,25 +26,12 @@ namespace sgrad {
 static constexpr int64_t kBlockElements = 1024;
 
 //===----------------------------------------------------------------------===//
-// Buffers
+// Nests
 //===----------------------------------------------------------------------===//
-
-static bool isView(Operation *op) {
-  return isa_and_present<ViewLikeOpInterface, memref::CastOp,
-                         memref::ExtractStridedMetadataOp>(op);
-}
-
-/// The buffer that `memref` is a view of.
-static Value getRoot(Value memref) {
-  while (isView(memref.getDefiningOp()))
-    memref = memref.getDefiningOp()->getOperand(0);
-  return memref;
-}
 
 /// The greatest depth at which a row of `memref` is that row of its root.
 static unsigned getSharedDepth(Value memref) {
-  while (auto cast = memref.getDefiningOp<memref::CastOp>())
-    memref = cast.getSource();
+  memref = skipBufferCasts(memref);
   if (!isView(memref.getDefiningOp()))
     return getRank(memref);
   auto getWidth = [](Value value) -> int64_t {
@@ -56,43 +44,6 @@ static unsigned getSharedDepth(Value memref) {
   return reshape && getWidth(memref) &&
          getWidth(memref) == getWidth(reshape.getSource()) &&
          getSharedDepth(reshape.getSource());
-}
-
-/// Whether `test` holds for each op that uses `memref` or a view of it.
-static bool allUsers(Value memref, function_ref<bool(Operation *)> test) {
-  return llvm::all_of(memref.getUsers(), [&](Operation *user) {
-    return isView(user) ? allUsers(user->getResult(0), test)
-                        : isa<memref::DimOp>(user) || test(user);
-  });
-}
-
-/// Whether, up to `op`, only views of `root` can refer to its storage.
-static bool isUnaliased(Value root, Operation *op) {
-  auto isFresh = [](Operation *call) {
-    return call->hasTrait<RuntimeCall>() && !call->hasTrait<SharedResults>();
-  };
-  Operation *source = root.getDefiningOp();
-  bool isOwned = source ? isa<memref::AllocOp>(source) || isFresh(source)
-                        : isWritableArgument(root);
-  Block *block = op->getBlock();
-  return isOwned && root.getParentBlock() == block &&
-         allUsers(root, [&](Operation *user) {
-           return isa<memref::LoadOp, memref::PrefetchOp, memref::StoreOp>(
-                      user) ||
-                  isFresh(user) ||
-                  op->isBeforeInBlock(block->findAncestorOpInBlock(*user));
-         });
-}
-
-/// The buffers that `op` touches, and whether it writes to each.
-static llvm::MapVector<Value, bool> getAccesses(Operation *op) {
-  llvm::MapVector<Value, bool> accesses;
-  op->walk([&](Operation *nested) {
-    for (Value operand : nested->getOperands())
-      if (isa<MemRefType>(operand.getType()))
-        accesses[getRoot(operand)] |= isa<memref::StoreOp>(nested);
-  });
-  return accesses;
 }
 
 RowNest::RowNest(linalg::LinalgOp op) {
@@ -190,7 +141,7 @@ bool RowGroup::join(Operation *kernel) {
   unsigned newDepth = std::min(depth, nest.depth);
   unsigned least = std::max(leastDepth, nest.reduces ? nest.depth : 0);
   bool sharesRows = members.empty();
-  llvm::MapVector<Value, bool> accesses = getAccesses(kernel);
+  BufferAccesses accesses = getAccesses(kernel);
   for (auto [root, writes] : accesses) {
     if (writes && !isUnaliased(root, kernel))
       return false;

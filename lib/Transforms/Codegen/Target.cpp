@@ -4,20 +4,18 @@
 
 namespace sgrad {
 
-static constexpr int64_t kCpuTasks[] = {64}, kGpuTasks[] = {32768, 128};
-
 static const Target kCpu{Target::KernelFormat::HostCode,
                          /*sharesHostMemory=*/true,
                          /*isSimt=*/false,
-                         kCpuTasks,
-                         /*minTermsPerTask=*/8192,
-                         /*minTasksPerRow=*/1};
+                         /*checksLate=*/false,
+                         /*reductionTasks=*/64,
+                         /*minTermsPerTask=*/8192};
 static const Target kGpu{Target::KernelFormat::Ptx,
                          /*sharesHostMemory=*/false,
                          /*isSimt=*/true,
-                         kGpuTasks,
-                         /*minTermsPerTask=*/64,
-                         /*minTasksPerRow=*/8};
+                         /*checksLate=*/true,
+                         /*reductionTasks=*/1 << 18,
+                         /*minTermsPerTask=*/16};
 
 const Target &Target::get(bool cuda) { return cuda ? kGpu : kCpu; }
 

@@ -13,8 +13,7 @@ using namespace mlir;
 
 namespace sgrad {
 
-/// Unlike `product`, for sizes of tensors that exist.
-static Expr count(Exprs sizes) {
+Expr countPoints(Exprs sizes) {
   Expr total = 1;
   for (Expr size : sizes)
     total = total * size;
@@ -30,7 +29,7 @@ FlatBuffer::FlatBuffer(Emitter &b, Value memref) {
   if (type.getLayout().isIdentity()) {
     Sizes sizes = b.getSizes(memref);
     for (size_t dim : llvm::seq(sizes.size()))
-      strides.push_back(count(Exprs(sizes).drop_front(dim + 1)));
+      strides.push_back(countPoints(Exprs(sizes).drop_front(dim + 1)));
   } else {
     auto metadata = memref::ExtractStridedMetadataOp::create(b, memref);
     auto [staticStrides, staticOffset] = type.getStridesAndOffset();
@@ -73,6 +72,22 @@ void FlatBuffer::store(Emitter &b, Exprs indices, Value value) const {
 // Loops
 //===----------------------------------------------------------------------===//
 
+static void annotate(Operation *loop, LLVM::LoopVectorizeAttr vectorize,
+                     LLVM::LoopUnrollAttr unroll) {
+  loop->setAttr("loop_annotation",
+                LLVM::LoopAnnotationAttr::get(loop->getContext(), {}, vectorize,
+                                              {}, unroll, {}, {}, {}, {}, {},
+                                              {}, {}, {}, {}, {}, {}));
+}
+
+void requestUnrolling(Operation *loop, int factor) {
+  Builder b(loop);
+  annotate(loop, {},
+           LLVM::LoopUnrollAttr::get(b.getContext(), {},
+                                     b.getI32IntegerAttr(factor), {}, {}, {},
+                                     {}, {}));
+}
+
 /// Leaves a loop of `trips` iterations to the vectoriser.
 static void forbidUnrolling(scf::ForOp loop, int64_t trips) {
   MLIRContext *context = loop.getContext();
@@ -87,9 +102,7 @@ static void forbidUnrolling(scf::ForOp loop, int64_t trips) {
   auto unroll = LLVM::LoopUnrollAttr::get(
       context, /*disable=*/BoolAttr::get(context, true), {}, {}, {}, {}, {},
       {});
-  loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
-                                       context, {}, vectorize, {}, unroll, {},
-                                       {}, {}, {}, {}, {}, {}, {}, {}, {}, {}));
+  annotate(loop, vectorize, unroll);
 }
 
 Values TaskBuilder::fold(ArrayRef<Range> ranges, Sizes indices,
@@ -131,11 +144,11 @@ TaskBuilder::Range TaskBuilder::enterKernel(Expr tasks, Expr work) {
 void TaskBuilder::forEach(Exprs sizes, Expr cost,
                           function_ref<void(Exprs)> body) {
   Exprs outer = target.isSimt || sizes.size() < 2 ? sizes : sizes.drop_back();
-  Expr work = count(sizes) * cost;
+  Expr work = countPoints(sizes) * cost;
   // Any number of empty rows is no task.
   Expr rows = outer.size() < sizes.size()
-                  ? select(sizes.back() == 0, 0, count(outer))
-                  : count(outer);
+                  ? select(sizes.back() == 0, 0, countPoints(outer))
+                  : countPoints(outer);
   OpBuilder::InsertionGuard guard(b);
   Range tasks = enterKernel(rows, work);
   fold(tasks, {}, {}, [&](Exprs task, ValueRange) {
@@ -192,18 +205,13 @@ void TaskBuilder::forEachInRows(Expr rows, Expr columns, int64_t shortRow,
 // Reductions
 //===----------------------------------------------------------------------===//
 
-/// A CPU takes a block of the outermost loop. GPU threads interleave along the
-/// innermost one.
+/// A chunk is a block of the outermost loop.
 SmallVector<TaskBuilder::Range> TaskBuilder::getChunk(Exprs sizes, Expr chunk,
                                                       Expr chunks) const {
   SmallVector<Range> ranges;
   for (Expr size : sizes)
     ranges.push_back({0, size});
-  if (chunks.is(1))
-    return ranges;
-  if (target.isSimt)
-    ranges.back() = {chunk, sizes.back(), chunks};
-  else
+  if (!chunks.is(1))
     ranges.front() = {sizes.front() * chunk / chunks,
                       sizes.front() * (chunk + 1) / chunks};
   return ranges;
@@ -220,31 +228,25 @@ Value TaskBuilder::accumulate(const ReductionNest &nest, Exprs parallel,
 }
 
 /// Into how many parts each output's terms are cut; a literal 1 for none.
-Expr TaskBuilder::countChunks(const ReductionNest &nest, unsigned stage) const {
-  if (stage >= target.reductionTasks.size())
-    return 1;
-  const int64_t wantedTasks = target.reductionTasks[stage];
+Expr TaskBuilder::countChunks(const ReductionNest &nest) const {
   const int64_t leastTerms = target.minTermsPerTask;
-  Expr outputs = count(nest.parallel), terms = count(nest.reduced);
+  Expr outputs = countPoints(nest.parallel), terms = countPoints(nest.reduced);
   if (std::optional<int64_t> known = terms.getInteger();
       known && *known <= leastTerms && !nest.isAcrossRows)
     return 1;
 
   Expr tasks = outputs;
-  if (!target.isSimt && nest.isAcrossRows) {
-    tasks = count(Exprs(nest.parallel).drop_back());
+  if (nest.isAcrossRows) {
+    tasks = countPoints(Exprs(nest.parallel).drop_back());
     terms = terms * nest.parallel.back();
-  } else if (!target.isSimt && !outputs.getInteger()) {
+  } else if (!outputs.getInteger()) {
     // A dynamic number of outputs is one of rows, and those are many.
     return 1;
   }
-  Expr most = target.isSimt ? nest.reduced.back() : nest.reduced.front();
-  Expr wanted = stage == 0 ? wantedTasks / max(tasks, 1) : wantedTasks;
-  if (!nest.isAcrossRows && target.minTasksPerRow > 1)
-    wanted = max(wanted, target.minTasksPerRow);
+  Expr wanted = target.reductionTasks / max(tasks, 1);
   if (wanted.is(0) || wanted.is(1))
     return 1;
-  return max(min(min(terms / leastTerms, most), wanted), 1);
+  return max(min(min(terms / leastTerms, nest.reduced.front()), wanted), 1);
 }
 
 /// Adds whole rows of terms to a row of `partials`, some columns at a time.
@@ -253,8 +255,9 @@ void TaskBuilder::accumulateRows(const ReductionNest &nest, Expr chunks,
   constexpr int64_t kStrip = 1024;
   Expr width = nest.parallel.back(), strips = ceilDiv(width, kStrip);
   Sizes tasks = join({chunks, Exprs(nest.parallel).drop_back(), strips});
-  Expr cost = count(nest.reduced) / chunks * min(width, kStrip) * nest.cost;
-  forEach(count(tasks), cost, [&](Exprs task) {
+  Expr cost =
+      countPoints(nest.reduced) / chunks * min(width, kStrip) * nest.cost;
+  forEach(countPoints(tasks), cost, [&](Exprs task) {
     Sizes i = delinearize(task[0], tasks);
     Range strip{0, width};
     if (!strips.is(1))
@@ -277,28 +280,30 @@ void TaskBuilder::accumulateRows(const ReductionNest &nest, Expr chunks,
   });
 }
 
-void TaskBuilder::reduce(const ReductionNest &nest, unsigned stage) {
-  Expr chunks = countChunks(nest, stage),
-       cost = count(nest.reduced) * nest.cost;
-  bool byRows = nest.isAcrossRows && !target.isSimt;
-  if (chunks.is(1) && !byRows)
-    return forEach(nest.parallel, cost, [&](Exprs i) {
-      nest.finish(i, accumulate(nest, i, getChunk(nest.reduced, 0, 1)));
-    });
+void TaskBuilder::reduceWhole(const ReductionNest &nest) {
+  forEach(nest.parallel, countPoints(nest.reduced) * nest.cost, [&](Exprs i) {
+    nest.finish(i, accumulate(nest, i, getChunk(nest.reduced, 0, 1)));
+  });
+}
+
+void TaskBuilder::reduce(const ReductionNest &nest) {
+  if (target.isSimt)
+    return reduceInWarps(nest);
+  Expr chunks = countChunks(nest);
+  if (chunks.is(1) && !nest.isAcrossRows)
+    return reduceWhole(nest);
 
   Sizes sizes = join({chunks, nest.parallel});
   FlatBuffer partials(
       b, memref::AllocOp::create(b, b.getMixed(sizes), nest.neutral.getType()));
-  if (byRows) {
+  if (nest.isAcrossRows) {
     accumulateRows(nest, chunks, partials);
   } else {
-    // The chunk goes where neighbouring tasks then read neighbouring terms.
-    bool chunkFirst = nest.isAcrossRows;
-    Sizes tasks = chunkFirst ? sizes : join({nest.parallel, chunks});
-    forEach(count(tasks), cost / chunks, [&](Exprs task) {
+    Sizes tasks = join({nest.parallel, chunks});
+    Expr cost = countPoints(nest.reduced) * nest.cost;
+    forEach(countPoints(tasks), cost / chunks, [&](Exprs task) {
       Sizes i = delinearize(task[0], tasks);
-      if (!chunkFirst)
-        std::rotate(i.begin(), i.end() - 1, i.end());
+      std::rotate(i.begin(), i.end() - 1, i.end());
       partials.store(b, i,
                      accumulate(nest, Exprs(i).drop_front(),
                                 getChunk(nest.reduced, i[0], chunks)));
@@ -307,12 +312,11 @@ void TaskBuilder::reduce(const ReductionNest &nest, unsigned stage) {
 
   ReductionNest rest = nest;
   rest.reduced = {chunks};
-  rest.isAcrossRows = false;
   rest.cost = 1;
   rest.getTerm = [&](Exprs i, Exprs chunk) {
     return partials.load(b, join({chunk, i}));
   };
-  reduce(rest, stage + 1);
+  reduceWhole(rest);
 }
 
 } // namespace sgrad

@@ -8,6 +8,11 @@
 
 namespace sgrad {
 
+/// Unlike `product`, for sizes of tensors that exist.
+Expr countPoints(Exprs sizes);
+
+void requestUnrolling(mlir::Operation *loop, int factor);
+
 /// A memref as one row, with the offset and the strides that index it. Kernels
 /// then need only its base and those of its sizes that are not constants.
 struct FlatBuffer {
@@ -72,7 +77,7 @@ public:
     prologue = std::move(build);
   }
 
-  void reduce(const ReductionNest &nest, unsigned stage = 0);
+  void reduce(const ReductionNest &nest);
 
 private:
   struct Range {
@@ -87,9 +92,15 @@ private:
   llvm::SmallVector<Range> getChunk(Exprs sizes, Expr chunk, Expr chunks) const;
   mlir::Value accumulate(const ReductionNest &nest, Exprs parallel,
                          llvm::ArrayRef<Range> ranges);
-  Expr countChunks(const ReductionNest &nest, unsigned stage) const;
+  Expr countChunks(const ReductionNest &nest) const;
   void accumulateRows(const ReductionNest &nest, Expr chunks,
                       const FlatBuffer &partials);
+  /// With one task for each output.
+  void reduceWhole(const ReductionNest &nest);
+  void reduceInWarps(const ReductionNest &nest);
+  mlir::Value reduceInGroup(const ReductionNest &nest, Expr lanes, Expr first,
+                            Expr step, Expr count,
+                            llvm::function_ref<mlir::Value(Expr)> getTerm);
 
   Emitter &b;
   const Target &target;

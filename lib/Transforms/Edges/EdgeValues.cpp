@@ -111,9 +111,7 @@ bool EdgeValues::readsByRows(OpOperand &use) const {
   return keepingRows.contains(user) && recomputed.contains(user);
 }
 
-/// The gradient of a sum that keeps its dimensions is a sum of one term. This
-/// replaces such a reduction by a formula.
-static void dropUnitReduction(linalg::GenericOp generic) {
+void dropUnitReduction(linalg::GenericOp generic) {
   Operation *op = generic;
   if (generic.getNumResults() != 1 || !generic.getNumReductionLoops())
     return;

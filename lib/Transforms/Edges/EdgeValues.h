@@ -15,6 +15,10 @@ Expr buildIteration(Emitter &b, mlir::linalg::GenericOp op, Exprs indices,
                     llvm::function_ref<Expr(mlir::Value, Exprs)> read,
                     mlir::IRMapping mapping = {});
 
+/// The gradient of a sum that keeps its dimensions is a sum of one term. This
+/// replaces such a reduction by a formula.
+void dropUnitReduction(mlir::linalg::GenericOp generic);
+
 /// Finds, in one block, the tensors that are computed row by row from gathered
 /// rows, and decides which of them are never stored. Such a *recomputed* tensor
 /// is evaluated again inside each kernel that reads it.

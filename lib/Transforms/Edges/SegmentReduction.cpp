@@ -49,7 +49,8 @@ Values SegmentReduction::build(Emitter &b) const {
   Expr numGroups = sizes.front();
   Expr chunkSlots =
       max(ceilDiv(numSlots, max(numGroups, kFewChunks)), kMinChunkSlots);
-  Expr numChunks = ceilDiv(numSlots, chunkSlots);
+  Expr numChunks =
+      select(numSlots > 2 * chunkSlots, ceilDiv(numSlots, chunkSlots), 0);
   // The first chunk that is not part of the own task of a group that starts at
   // the slot `begin`.
   auto getFirstChunk = [&](Expr begin) { return begin / chunkSlots + 2; };

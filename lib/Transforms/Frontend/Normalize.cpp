@@ -1,5 +1,6 @@
 //===- Normalize.cpp - Rewrites upstream ops as fewer kinds ---------------===//
 
+#include "Halves/Halves.h"
 #include "PassSupport.h"
 #include "Prepare.h"
 
@@ -81,8 +82,13 @@ static Value rewrite(Emitter &b, tensor::PadOp op) {
 }
 
 static Value rewrite(Emitter &b, math::FPowIOp op) {
-  return math::PowFOp::create(
-      b, op.getLhs(), arith::SIToFPOp::create(b, op.getType(), op.getRhs()));
+  // A half type would round the exponent.
+  Type type = getWideType(op.getType());
+  bool widens = type != op.getType();
+  Value power = math::PowFOp::create(
+      b, widens ? arith::ExtFOp::create(b, type, op.getLhs()) : op.getLhs(),
+      arith::SIToFPOp::create(b, type, op.getRhs()));
+  return widens ? arith::TruncFOp::create(b, op.getType(), power) : power;
 }
 
 /// As `arith` ops, whose divisors are then checked.

@@ -1,6 +1,7 @@
 //===- Prepare.cpp - Raises or refuses upstream ops -----------------------===//
 
 #include "Prepare.h"
+#include "Halves/Halves.h"
 #include "PassSupport.h"
 #include "Sparse/SparseLinalg.h"
 
@@ -32,6 +33,12 @@ LogicalResult prepare(Operation *root) {
     if (failed(raiseSparseIdiom(op)))
       return failure();
   lowerBlockLayouts(root);
+  // A sparse `linalg` op is about to become several, but must round only once.
+  widenHalves(root, [](Operation *op) {
+    return isa<linalg::LinalgOp>(op) &&
+           llvm::any_of(op->getOperandTypes(),
+                        [](Type type) { return isSparse(type); });
+  });
   lowerSparseLinalg(root);
   // The casts that no `linalg` op has taken in.
   for (tensor::CastOp op : collect<tensor::CastOp>(root)) {

@@ -31,10 +31,11 @@ static LogicalResult verifyType(Type type, Location loc) {
       llvm::any_of(ArrayRef<unsigned>{1, 8, 16, 32, 64}, [&](unsigned width) {
         return element.isSignlessInteger(width);
       });
-  if (!isInteger && !isa<IndexType, Float32Type, Float64Type>(element))
+  if (!isInteger && !isHalf(element) &&
+      !isa<IndexType, Float32Type, Float64Type>(element))
     return emitError(loc)
            << "unsupported type " << type
-           << "; values are scalars and ranked tensors of f32, f64, "
+           << "; values are scalars and ranked tensors of f32, f64, f16, bf16, "
               "i1, i8, i16, i32, i64 and index";
   if (!tensor)
     return success();

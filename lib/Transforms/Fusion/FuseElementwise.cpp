@@ -6,6 +6,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Edges/EdgeValues.h"
+#include "Halves/Halves.h"
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
@@ -24,9 +26,11 @@ namespace sgrad {
 /// this many operands a loop runs out of registers and prefetch streams.
 static constexpr size_t kMaxBodyOps = 160, kMaxOperands = 24;
 
-/// A fill, a broadcast or a transpose: reading through it costs nothing.
+/// A fill, a broadcast, a transpose or a widening: reading through it costs
+/// nothing.
 static bool isFree(GenericOp op) {
-  return op.getNumResults() == 1 && llvm::hasSingleElement(*op.getBody());
+  return op.getNumResults() == 1 && (llvm::hasSingleElement(*op.getBody()) ||
+                                     matchWidened(op.getResult(0)));
 }
 
 /// Gives each output that the body overwrites a destination of its own.
@@ -41,38 +45,6 @@ static void detachOutputs(GenericOp op) {
     output.set(b.cast(b.empty(b.getSizes(init), getElementType(init)),
                       init.getType()));
   }
-}
-
-/// The gradient of a sum that keeps its dimension is a reduction over one term.
-/// Returns such an op as an elementwise one, and any other as it is.
-static GenericOp dropUnitReductions(RewriterBase &rewriter, GenericOp op) {
-  SmallVector<unsigned> reduced;
-  op.getReductionDims(reduced);
-  SmallVector<int64_t> sizes = op.getStaticLoopRanges();
-  if (reduced.empty() || op.getNumResults() != 1 || op.hasIndexSemantics() ||
-      llvm::any_of(reduced, [&](unsigned dim) { return sizes[dim] != 1; }))
-    return op;
-  llvm::SmallBitVector dropped(op.getNumLoops());
-  for (unsigned dim : reduced)
-    dropped.set(dim);
-  auto maps =
-      llvm::map_to_vector(op.getIndexingMapsArray(), [&](AffineMap map) {
-        return projectDims(map, dropped, /*compressDimsFlag=*/true);
-      });
-  if (!maps.back().isPermutation())
-    return op;
-
-  // The initial value becomes an input, through which a fill can fuse.
-  maps.push_back(AffineMap(maps.back()));
-  rewriter.setInsertionPoint(op);
-  auto result = GenericOp::create(
-      rewriter, op.getLoc(), op.getResultTypes(), op.getOperands(),
-      op.getOutputs(), maps,
-      SmallVector(maps.back().getNumDims(), utils::IteratorType::parallel));
-  result.getRegion().takeBody(op.getRegion());
-  result.getBody()->addArgument(getElementType(op.getResult(0)), op.getLoc());
-  rewriter.replaceOp(op, result);
-  return result;
 }
 
 static GenericOp tidy(RewriterBase &rewriter, GenericOp op) {
@@ -164,10 +136,10 @@ struct FuseElementwisePass
         }))
       return;
 
+    llvm::for_each(collect<GenericOp>(function), dropUnitReduction);
     // A fusion erases only the op in hand and earlier ones.
     IRRewriter rewriter(function);
     for (GenericOp op : collect<GenericOp>(function)) {
-      op = dropUnitReductions(rewriter, op);
       detachOutputs(op);
       op = tidy(rewriter, op);
       while (GenericOp fused = fuseOneProducer(rewriter, op))

@@ -1,6 +1,7 @@
 //===- FuseKernels.cpp - Folds neighbours into the tuned kernels ----------===//
 
 #include "Fusion/Neighbours.h"
+#include "Halves/Halves.h"
 
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
 
@@ -40,6 +41,9 @@ static void foldTransposes(rt::GemmOp op) {
 //===----------------------------------------------------------------------===//
 
 static void fuseBackward(rt::SddmmOp sddmm) {
+  // Apart, the two gather half as many bytes each.
+  if (matchWidened(sddmm.getX()))
+    return;
   Block *block = sddmm->getBlock();
   for (Operation *user : sddmm.getX().getUsers()) {
     auto spmm = dyn_cast<rt::SpmmOp>(user);

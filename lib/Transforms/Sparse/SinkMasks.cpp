@@ -8,6 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "SinkMasks.h"
+#include "Halves/Halves.h"
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Ops/ArithmeticOps.h"
@@ -266,10 +267,15 @@ Value Sampler::sinkReduction(Op op, const Placement &placement) {
 
 Value Sampler::sinkAddmm(AddmmOp op, const Placement &placement) {
   auto scale = [&](Value x, double factor) {
+    // A half type would round the factor.
+    Type narrow = x.getType();
+    x = b.createOrFold<CastOp>(getWideType(narrow), x);
     auto type = RankedTensorType::get({}, getElementType(x));
     auto constant = DenseElementsAttr::get(
         type, b.getFloatAttr(type.getElementType(), factor));
-    return b.infer<MulOp>({x, arith::ConstantOp::create(b, constant)});
+    return b.createOrFold<CastOp>(
+        narrow, b.infer<MulOp>({x, arith::ConstantOp::create(b, constant)}),
+        /*maySkip=*/true);
   };
   Value product = sinkProduct(op.getX(), op.getY(), placement);
   if (!product)

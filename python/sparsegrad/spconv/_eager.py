@@ -2,6 +2,7 @@
 
 import torch
 
+from .._arrays import get_float_element
 from ._programs import compile_convolution, compile_pool
 from ._sites import Sites
 from ._window import Window
@@ -22,7 +23,7 @@ def run_layer(
     `action` is "convolve", "invert", "mean" or "max". `window` leads from the sources
     to the targets, or with "invert" from the targets to the sources.
     """
-    element = "f64" if features.dtype == torch.float64 else "f32"
+    element = get_float_element(features.dtype)
     x = sources.store(features)
     if weight is None:
         values = compile_pool(window, action, element, features.is_cuda)(x)

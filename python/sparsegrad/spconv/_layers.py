@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from .._arrays import get_autocast_dtype
 from ._eager import run_layer
 from ._window import Sizes, Window, expand, lift
 from .core import ConvAlgo, IndiceData, SparseConvTensor, is_traced
@@ -135,9 +136,10 @@ class WindowLayer(SparseModule):
         weight: torch.Tensor | None = None,
         bias: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """The features of `y`. Half precision is widened to f32 meanwhile."""
+        """The features of `y`. A convolution follows autocast."""
         given = x.features.dtype
-        dtype = torch.promote_types(given, torch.float32)
+        lowered = None if weight is None else get_autocast_dtype(x.features)
+        dtype = lowered or (given if given.is_floating_point else torch.float32)
         features = x.features.to(dtype)
         if weight is not None:
             shape = weight.shape[0], *lift(window.size, 1), weight.shape[-1]
@@ -161,10 +163,4 @@ class WindowLayer(SparseModule):
             result = run_layer(
                 action, window, self.groups, sources, targets, features, weight, bias
             )
-        return result if is_autocast(features) else result.to(given)
-
-
-def is_autocast(tensor: torch.Tensor) -> bool:
-    if tensor.is_cuda:
-        return bool(torch.is_autocast_enabled())
-    return bool(torch.is_autocast_enabled("cpu"))
+        return result if lowered else result.to(given)

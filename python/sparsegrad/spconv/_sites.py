@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
+from .._arrays import get_gpu
 from .._native import Error, Rulebook
 from .._pattern import Pattern, Sparse
+from .._torch_gpu import in_current_stream, to_tensor
 from ._programs import compile_pairs, compile_search
 from ._window import Window, lift
 
@@ -53,12 +55,12 @@ class Sites:
         self.grid = grid
         self._indices = indices
         self._searches: dict[Window, tuple[Rulebook, Sites | None]] = {}
-        plan = pattern._plan(indices.is_cuda, False)
-        self._pattern = Pattern._wrap(plan.merged(), indices.is_cuda, False)
+        plan = pattern._plan(get_gpu(indices), False)
+        self._pattern = Pattern._wrap(plan.merged(), False)
         # The listed row of each stored one, and the reverse.
         self._orders: tuple[torch.Tensor, ...] = ()
         if not plan.is_canonical:
-            positions = torch.from_dlpack(plan.positions(False))
+            positions = to_tensor(plan.positions(False))
             rows = torch.arange(len(positions), device=positions.device)
             self._orders = rows.scatter(0, positions, rows), positions
 
@@ -110,8 +112,8 @@ class Sites:
         grid = (self.grid[0], *window.get_output_shape(self.grid[1:]))
         if max(grid) - 1 > torch.iinfo(own.dtype).max:
             raise ValueError(f"indices of {own.dtype} cannot span the grid {grid}")
-        plan = found.pattern._plan(own.is_cuda, False)
-        samples, *axes = torch.from_dlpack(plan.indices(False)).to(own.dtype)
+        plan = in_current_stream(found.pattern._plan(get_gpu(own), False))
+        samples, *axes = to_tensor(plan.indices(False)).to(own.dtype)
         indices = torch.stack([samples, *axes[4 - len(grid) :]], 1)
         return rulebook, Sites(indices, grid, found.pattern)
 

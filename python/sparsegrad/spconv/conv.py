@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ._layers import WindowLayer, is_autocast
+from .._arrays import get_autocast_dtype
+from ._layers import WindowLayer
 from ._window import Sizes, Window, expand
 from .core import ConvAlgo, SparseConvTensor
 
@@ -91,7 +92,7 @@ class SparseConvolution(WindowLayer):
                 f"{self._describe()} takes {self.in_channels} channels, but got "
                 f"{features.shape[1]}"
             )
-        if features.dtype != weight.dtype and not is_autocast(features):
+        if features.dtype != weight.dtype and not get_autocast_dtype(features):
             raise TypeError(
                 f"{self._describe()} has weights of {weight.dtype}, but got features of "
                 f"{features.dtype}"

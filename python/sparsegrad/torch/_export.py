@@ -140,8 +140,8 @@ def _write(model: Any, args: Sequence[Any], folder: Path) -> Path:
         )
     }
     leaves = [x for x in pytree.tree_leaves(returned) if torch.is_tensor(x)]
-    results: list[Value] = [importer.read(sources[id(x)]) for x in leaves]
-    results += map(importer.read, outputs[len(capture.results) :])
+    results: list[Value] = [importer.read_stored(sources[id(x)]) for x in leaves]
+    results += map(importer.read_stored, outputs[len(capture.results) :])
     updated = [tensors[inputs[k]][0] for k in capture.traced.mutated]
     names = [""] * len(leaves) + updated
 

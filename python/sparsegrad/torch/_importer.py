@@ -10,12 +10,14 @@ import torch
 from torch import fx
 
 from . import _indexing, _pointwise, _random, _reductions, _shapes, _voxels  # noqa: F401
-from ._table import Context, aten, find_rule, get_element
-from ._values import Unsupported, Value, format_type
+from ._table import Context, aten, find_rule, get_element, get_stored_element
+from ._values import HALVES, Unsupported, Value, format_type
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _LIBRARIES = sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")
 _GENERATED = re.compile(r"_(propagate|edge_updater)_\w{8}\.py$")
+# Half types are kept in f32 between ops, and rounded only around these.
+_PRODUCTS = (aten.addmm, aten.baddbmm, aten.bmm, aten.mm)
 
 Place = tuple[str, int]
 
@@ -88,6 +90,12 @@ class Importer:
             self._values[node] = self._find(node)
         return self._values[node]
 
+    def read_stored(self, node: fx.Node) -> Value:
+        """In the type that PyTorch expects."""
+        value: Value = self.read(node)
+        element = get_stored_element(get_traced(node))
+        return value.to(element) if element in HALVES else value
+
     def _find(self, node: fx.Node) -> Any:
         traced = get_traced(node)
         if node.op == "get_attr":
@@ -115,12 +123,12 @@ class Importer:
             or traced.device.type not in ("cpu", self.device.type)
         ):
             raise Unsupported("one of its arguments is sparse, or on another device")
-        element = get_element(traced)
+        element = get_stored_element(traced)
         kind = format_type(_get_shape(traced) if is_tensor else None, element)
         is_index = is_tensor and element[0] == "i" and traced.ndim > 0
         value = self.b.parameter(kind, self._get_name(node), is_index)
         self._sources[value] = node
-        return self._describe(value, traced)
+        return self._describe(value.to(get_element(traced)), traced)
 
     def _add_constant(self, tensor: Any) -> Value:
         if not isinstance(tensor, torch.Tensor):
@@ -150,8 +158,13 @@ class Importer:
 
         self.b.traced, self.b.num_results = next(iter(results), None), len(results)
         self.b.native.set_location(*find_place(node))
+        packet = getattr(node.target, "overloadpacket", None)
         try:
+            if packet in _PRODUCTS:
+                arguments = tuple(map(self.b.round, arguments))
             built = rule(self.b, *arguments)
+            if packet in _PRODUCTS or packet is aten._to_copy:
+                built = self.b.round(built)
         except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
             # Such as a dimension of a tensor that has none.
             raise Unsupported("its rule does not cover these arguments") from error

@@ -12,6 +12,7 @@ from torch import fx
 from .. import _torch
 from .._arrays import Type
 from .._program import Callee, Devices, Program
+from .._torch_gpu import check_seed_can_change
 from ._importer import Importer, Place, find_place, get_traced, is_free, list_arguments
 from ._table import aten
 from ._values import Unsupported, Value, format_type
@@ -35,6 +36,7 @@ class Fallback:
 
 def draw_seed() -> int:
     """From PyTorch's generator, so that `torch.manual_seed` governs it."""
+    check_seed_can_change("a compiled random op")
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
 
 
@@ -49,7 +51,7 @@ class Part:
 
     def __init__(self, importer: Importer, outputs: list[fx.Node]) -> None:
         b = importer.b
-        results = [importer.read(node) for node in outputs]
+        results = [importer.read_stored(node) for node in outputs]
         source = b.native.finish([result.raw for result in results], [], True)
         cuda = importer.device.type == "cuda"
         program = Program(source, "<graph>", cuda, 0, 0, True, False)

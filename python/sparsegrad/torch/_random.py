@@ -10,7 +10,9 @@ from ._values import Operand, Size, Unsupported, Value
 def _draw(
     b: Context, kind: str, sizes: Sequence[Size], element: str | None = None
 ) -> Value:
-    return b.sized(f"sgrad.random_{kind}", [b.next_seed()], sizes, element or b.element)
+    op = f"sgrad.random_{kind}"
+    draws = b.sized(op, [b.next_seed()], sizes, element or b.stored_element)
+    return draws.to(element or b.element)
 
 
 def _draw_integers(b: Context, low: Size, high: Size, sizes: Sequence[Size]) -> Value:

@@ -7,7 +7,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from .._arrays import DTYPE_NAMES
-from ._values import Emitter, Operand, Unsupported, Value
+from ._values import HALVES, Emitter, Operand, Unsupported, Value
 
 aten = torch.ops.aten
 
@@ -19,11 +19,7 @@ _Rule = TypeVar("_Rule", bound=Rule)
 # By overload, or by packet for all overloads that have no row of their own.
 RULES: dict[Any, Rule] = {}
 
-_ELEMENTS = {
-    getattr(torch, name): element
-    for element, name in DTYPE_NAMES.items()
-    if element in ("i1", "i8", "i16", "i32", "i64", "f32", "f64")
-}
+_ELEMENTS = {getattr(torch, name): element for element, name in DTYPE_NAMES.items()}
 
 
 def rule(*ops: Any) -> Callable[[_Rule], _Rule]:
@@ -39,6 +35,12 @@ def find_rule(op: Any) -> Rule | None:
 
 
 def get_element(traced: Any) -> str:
+    """The type that rules compute it in, which is never a half type."""
+    stored = get_stored_element(traced)
+    return "f32" if stored in HALVES else stored
+
+
+def get_stored_element(traced: Any) -> str:
     """The element type of a fake tensor or a symbolic number."""
     if isinstance(traced, torch.Tensor):
         if traced.dtype not in _ELEMENTS:
@@ -78,6 +80,17 @@ class Context(Emitter):
     def promote(self, x: Operand) -> Value:
         """`x` as a tensor with the result's element type."""
         return self.tensor(x, self.element)
+
+    @property
+    def stored_element(self) -> str:
+        return get_stored_element(self.traced)
+
+    def round(self, x: Any) -> Any:
+        """A tensor of floats, rounded if the result is of a half type. A product of
+        such factors runs in that type."""
+        if isinstance(x, Value) and x.shape is not None and x.is_float:
+            return x.to(self.stored_element).to(self.element)
+        return x
 
     def require(self, condition: Value, message: str) -> None:
         self.ops("cf.assert", condition, msg=message)

@@ -72,6 +72,11 @@ def _join(items: Iterable[object]) -> str:
 
 
 def _write_adam(element: str) -> str:
+    if element not in ("f32", "f64"):
+        raise ValueError(
+            f"a weight is {element}, which is too coarse for Adam's steps; keep the "
+            "weights in f32, and use autocast"
+        )
     rate = (
         "arith.truncf %rate : f64 to f32"
         if element == "f32"

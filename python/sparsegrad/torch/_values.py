@@ -23,6 +23,9 @@ _PREDICATES = {
 }
 
 
+HALVES = ("f16", "bf16")
+
+
 class Unsupported(Exception):
     """Says why something must run in PyTorch."""
 
@@ -154,7 +157,7 @@ class Value:
             if "i64" not in (source, element):
                 return self.to("i64").to(element)
             return self.op("arith.index_cast", type=kind)
-        if element[0] == "f" and self.shape is not None:
+        if (element[0] == "f" or element in HALVES) and self.shape is not None:
             return self.op("sgrad.cast", type=kind)
         widens = int(source[1:]) < int(element[1:])
         name = {

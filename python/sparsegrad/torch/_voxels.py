@@ -119,14 +119,14 @@ def _layer(
         features = features.gather(0, sources.order)
     channels = features.size(1)
     voxels = _format_voxels(channels if isinstance(channels, int) else None, b.element)
-    x = sources.pattern.op("sgrad.with_values", features, type=voxels)
+    x = sources.pattern.op("sgrad.with_values", b.round(features), type=voxels)
     if weight is None:
         y = x.op("sgrad.sparse_pool3d", **window.get_pool(action))
     else:
         reverse = action == "invert"
         _, rulebook = (targets if reverse else sources).search(window)
-        operands = [weight.permute([1, 2, 3, 4, 0]), rulebook]
+        operands = [b.round(weight.permute([1, 2, 3, 4, 0])), rulebook]
         operands += [] if bias is None else [bias]
         y = x.op("sgrad.rulebook_conv", *operands, groups=groups, reversed=reverse)
-    rows = y.op("sgrad.values")
+    rows = b.round(y.op("sgrad.values"))
     return rows if targets.positions is None else rows.gather(0, targets.positions)

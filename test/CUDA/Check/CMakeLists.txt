@@ -20,3 +20,33 @@ foreach(object IN LISTS objects)
   target_compile_definitions(program-${name} PRIVATE SGRAD_PROGRAM=${name}_main)
   target_link_libraries(program-${name} PRIVATE SparseGradRuntime m)
 endforeach()
+
+# The Python package, around libraries that were compiled beforehand. It is not part
+# of the default target, so that the other checks can run without it.
+find_package(Python 3.10 COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+if(NOT TARGET Python::Module)
+  return()
+endif()
+find_package(nanobind CONFIG REQUIRED PATHS ${SGRAD_GPU_KIT}/nanobind/cmake NO_DEFAULT_PATH)
+set(native ${PROJECT_SOURCE_DIR}/python/native)
+nanobind_add_module(_calls NB_SUPPRESS_WARNINGS Module.cpp ${native}/Arrays.cpp
+  ${native}/Calls.cpp ${native}/Interpreter.cpp ${native}/TorchAllocator.cpp)
+target_include_directories(_calls PRIVATE ${native})
+set(package ${PROJECT_BINARY_DIR}/python/sparsegrad)
+file(COPY ${PROJECT_SOURCE_DIR}/python/sparsegrad/ DESTINATION ${package})
+configure_file(precompiled.py ${package}/_native.py COPYONLY)
+
+set(libraries _calls)
+file(GLOB objects CONFIGURE_DEPENDS ${SGRAD_GPU_KIT}/libraries/*.o)
+foreach(object IN LISTS objects)
+  cmake_path(GET object STEM name)
+  configure_file(${SGRAD_GPU_KIT}/libraries/${name}.json ${package} COPYONLY)
+  add_library(${name} MODULE ${object})
+  list(APPEND libraries ${name})
+endforeach()
+foreach(library IN LISTS libraries)
+  target_link_libraries(${library} PRIVATE SparseGradRuntime m)
+  set_target_properties(${library} PROPERTIES
+    EXCLUDE_FROM_ALL ON LIBRARY_OUTPUT_DIRECTORY ${package} LINKER_LANGUAGE CXX)
+endforeach()
+add_custom_target(package-for-python DEPENDS ${libraries})

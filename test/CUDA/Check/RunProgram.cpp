@@ -18,12 +18,12 @@ static std::string run(Device &device) {
   std::ostringstream out;
   out.precision(17);
   for (const Tensor &result : call(SGRAD_PROGRAM, device, {})) {
-    dispatchFloat(result.values.getElement(), [&](auto zero) {
+    dispatchAnyFloat(result.values.getElement(), [&](auto zero) {
       std::vector<decltype(zero)> values(result.values.getNumElements());
       device.copyToHost(values.data(), result.values.getData(),
                         result.values.getBytes());
-      for (double value : values)
-        out << value << ' ';
+      for (auto value : values)
+        out << Accumulator<decltype(zero)>(value) << ' ';
     });
     out << '\n';
   }

@@ -12,6 +12,7 @@
 #include <cstring>
 #include <math.h>
 #include <tuple>
+#include <utility>
 
 // NOLINTBEGIN: the names are CUDA's.
 
@@ -48,6 +49,15 @@ T __shfl_xor_sync(unsigned mask, T value, int laneMask) {
   return __shfl_sync(mask, value, int(threadIdx.x % 32) ^ laneMask);
 }
 
+inline int __any_sync(unsigned mask, int predicate) {
+  for (int distance = 1; distance < 32; distance *= 2)
+    predicate |= __shfl_xor_sync(mask, predicate, distance);
+  return predicate != 0;
+}
+
+inline void __syncwarp() { simt::shuffle(0xFFFFFFFF, 0, 0, 32); }
+inline void __threadfence_system() {}
+
 inline float __fmul_rn(float lhs, float rhs) { return lhs * rhs; }
 inline double __dmul_rn(double lhs, double rhs) { return lhs * rhs; }
 
@@ -66,28 +76,56 @@ enum cudaError_t {
   cudaErrorMemoryAllocation,
   cudaErrorInvalidConfiguration,
   cudaErrorInvalidPtx,
-  cudaErrorSymbolNotFound
+  cudaErrorSymbolNotFound,
+  cudaErrorNotReady,
+  cudaErrorInvalidResourceHandle,
+  cudaErrorStreamCaptureUnsupported,
+  cudaErrorStreamCaptureIsolation
 };
 enum cudaMemcpyKind {
   cudaMemcpyHostToDevice,
   cudaMemcpyDeviceToHost,
   cudaMemcpyDeviceToDevice
 };
-enum cudaDeviceAttr { cudaDevAttrL2CacheSize };
+enum cudaDeviceAttr {
+  cudaDevAttrL2CacheSize,
+  cudaDevAttrComputeCapabilityMajor,
+  cudaDevAttrComputeCapabilityMinor
+};
+enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeDevice };
+enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal };
+enum cudaStreamCaptureStatus {
+  cudaStreamCaptureStatusNone,
+  cudaStreamCaptureStatusActive
+};
 enum cudaMemAllocationType { cudaMemAllocationTypePinned = 1 };
 enum cudaMemLocationType { cudaMemLocationTypeDevice = 1 };
 enum cudaMemPoolAttr { cudaMemPoolAttrReleaseThreshold };
 enum cudaJitOption { cudaJitErrorLogBuffer, cudaJitErrorLogBufferSizeBytes };
 enum cudaLibraryOption {};
 enum { cudaStreamDefault, cudaStreamNonBlocking, cudaEventDisableTiming };
+enum { cudaEnableDefault, cudaHostAllocPortable, cudaHostAllocMapped };
+enum { cudaGraphInstantiateFlagAutoFreeOnLaunch = 1 };
 
 using cudaStream_t = struct CUstream_st *;
 using cudaEvent_t = struct CUevent_st *;
 using cudaMemPool_t = struct CUmemPoolHandle_st *;
 using cudaLibrary_t = struct CUlib_st *;
 using cudaKernel_t = struct CUkern_st *;
+using cudaGraph_t = struct CUgraph_st *;
+using cudaGraphExec_t = cudaGraph_t;
 
+#define cudaStreamLegacy ((cudaStream_t)0x1)
 #define cudaStreamPerThread ((cudaStream_t)0x2)
+
+struct CUmemPoolHandle_st {
+  int device;
+};
+
+struct cudaPointerAttributes {
+  cudaMemoryType type;
+  int device;
+};
 
 struct cudaMemPoolProps {
   cudaMemAllocationType allocType;
@@ -103,6 +141,7 @@ struct cudaLaunchConfig_t {
   cudaStream_t stream;
 };
 
+extern "C" {
 const char *cudaGetErrorString(cudaError_t error);
 cudaError_t cudaGetLastError();
 cudaError_t cudaGetDeviceCount(int *count);
@@ -110,6 +149,9 @@ cudaError_t cudaGetDevice(int *device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute,
                                    int device);
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function,
+                                             unsigned version,
+                                             unsigned long long flags, void *);
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
@@ -118,7 +160,25 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event,
                                 unsigned flags);
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+cudaError_t cudaEventQuery(cudaEvent_t event);
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
 
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode);
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
+                                  cudaStreamCaptureStatus *status);
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph);
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *ready,
+                                          cudaGraph_t graph,
+                                          unsigned long long flags);
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream);
+cudaError_t cudaGraphDestroy(cudaGraph_t graph);
+inline cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) {
+  return cudaGraphDestroy(graph);
+}
+
+cudaError_t cudaHostAlloc(void **data, size_t bytes, unsigned flags);
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes,
+                                     const void *address);
 cudaError_t cudaMemPoolCreate(cudaMemPool_t *pool,
                               const cudaMemPoolProps *properties);
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool,
@@ -143,6 +203,7 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t *kernel, cudaLibrary_t library,
 cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block,
                              void **arguments, size_t sharedBytes,
                              cudaStream_t stream);
+}
 
 namespace simt {
 /// Runs `work`, which may touch device memory, in stream order.

@@ -22,8 +22,8 @@ func.func @sparse_operand(%a: tensor<4x4xf32, #CSR>) {
 
 // -----
 
-// expected-error @+1 {{unsupported type 'tensor<4xf16>'}}
-func.func @element(%a: tensor<4xf16>) {
+// expected-error @+1 {{unsupported type 'tensor<4xf80>'}}
+func.func @element(%a: tensor<4xf80>) {
   return
 }
 

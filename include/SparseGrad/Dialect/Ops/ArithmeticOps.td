@@ -52,6 +52,9 @@ def Sgrad_CastOp : Sgrad_RuleOp<"cast",
   let description = "A dense x may also hold integers, where an i1 is 0 or 1.";
   let gradient = "`g`, converted to x's type. Integers have none.";
   let inputs = (ins Sgrad_Any:$x);
+  let attrs = (ins Sgrad_Bool<>:$may_skip);
+  let meanings = (ins
+      "lets the compiler skip a rounding whose result is only widened again":$may_skip);
   let hasFolder = 1;
 }
 

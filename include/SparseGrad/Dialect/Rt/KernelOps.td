@@ -7,6 +7,9 @@
 // The kernels with a derivative rule are multilinear, and their gradients are
 // again among them, which gives derivatives of any order.
 //
+// Only kernels with the trait `Rt_Widens` run on f16 and bf16. `sgrad-widen-halves`
+// gives all kernels f32, and `sgrad-narrow-halves` then undoes that where it can.
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef SPARSEGRAD_DIALECT_RT_KERNELOPS_TD
@@ -30,21 +33,24 @@ class Rt_HaveOneWidth<string lhs, string rhs> : Rt_Requires<
     ", -1 - getByColumns(), $" # rhs # ", -1 - getByColumns())">;
 
 def Rt_SpmmOp : Rt_KernelOp<"Product", "spmm", "Sparse times dense", [
-    Rt_Rule, AllRanksMatch<["x", "result"]>, Rt_HasHeadsOf<"x", "values">,
+    Rt_Rule, Rt_Widens, AllRanksMatch<["x", "result"]>, Rt_HasHeadsOf<"x", "values">,
     Rt_HaveOneWidth<"x", "result">,
     Rt_Requires<"'addend' is a row of the result or has its rank", [{
       !getAddend() || (!getByColumns() &&
         sizesAgree(getAddend(), -1, getResult(), -1) &&
         (rankOf(getAddend()) == 1 ||
-         rankOf(getAddend()) == rankOf(getResult())))}]>]> {
+         rankOf(getAddend()) == rankOf(getResult())))}]>,
+    Rt_Requires<"'addend' has the result's element type", [{
+      !getAddend() || getElementType(getAddend()) == getElementType(getResult())}]>]> {
   let description = [{
     alpha * A * x + beta * addend, with the transpose of A if `transposed`. x is
     [B, M, H, F] and the result [B, N, H, F]. `addend` is [F] or shaped like the
     result. With `relu`, negative results are multiplied by `negative_slope`.
     With `by_columns`, which only the CPU has, x is [F, M] and the result [F, N].
+    On half types, only a product that `widens` may scale, add or activate.
   }];
   let arguments = (ins Sgrad_Pattern:$pattern, Rt_Floats<"_ *">:$values,
-      Rt_Floats<"* _ _">:$x, Optional<Rt_Floats<"* _">>:$addend,
+      Rt_Floats<"* _ _">:$x, Optional<Rt_Sums<"* _">>:$addend,
       Sgrad_Bool<>:$transposed, Sgrad_F64<"1.0">:$alpha, Sgrad_F64<"1.0">:$beta,
       Sgrad_Bool<>:$relu, Sgrad_F64<"0.0">:$negative_slope,
       Sgrad_Bool<>:$by_columns);
@@ -64,11 +70,11 @@ def Rt_SpmmBackwardOp : Rt_KernelOp<"Product", "spmm_backward",
 
 def Rt_SddmmOp : Rt_KernelOp<"Product", "sddmm",
     "Dot products of rows, at each entry",
-    [Rt_Rule, AllRanksMatch<["x", "y"]>, Rt_HasHeadsOf<"x", "result">,
+    [Rt_Rule, Rt_Widens, AllRanksMatch<["x", "y"]>, Rt_HasHeadsOf<"x", "result">,
      Rt_HaveOneWidth<"x", "y">]> {
   let description = [{
     alpha * dot(x[row], y[column]), for x [B, N, H, K] and y [B, M, H, K].
-    `by_columns` is as for `spmm`.
+    `by_columns` is as for `spmm`. On half types it always `widens`.
   }];
   let arguments = (ins Sgrad_Pattern:$pattern, Rt_Floats<"* _ _">:$x,
       Rt_Floats<"* _ _">:$y, Sgrad_F64<"1.0">:$alpha, Sgrad_Bool<>:$by_columns);
@@ -104,12 +110,14 @@ defvar isMatrixProduct = Rt_Requires<"the sizes are those of a matrix product", 
     sizesAgree(getRhs(), getTransposeRhs() ? -2 : -1, getResult(), -1)}]>;
 
 def Rt_GemmOp
-    : Rt_KernelOp<"Product", "gemm", "Dense times dense", [Rt_Rule, isMatrixProduct]> {
+    : Rt_KernelOp<"Product", "gemm", "Dense times dense",
+                  [Rt_Rule, Rt_Widens, isMatrixProduct]> {
   let description = [{
     [B, N, K] times [B, K, M]. A flag swaps an operand's last two dimensions.
+    Only a GPU takes half types.
   }];
   let arguments = (ins Rt_Floats<"B* _ _">:$lhs, Rt_Floats<"B* _ _">:$rhs,
-                       Sgrad_Bool<>:$transpose_lhs, Sgrad_Bool<>:$transpose_rhs);
+      Sgrad_Bool<>:$transpose_lhs, Sgrad_Bool<>:$transpose_rhs);
   let results = (outs Rt_Floats<"B* _ _">:$result);
 }
 
@@ -146,7 +154,7 @@ class Rt_AttentionLikeOp<string mnemonic, string what>
 def Rt_AttentionOp : Rt_AttentionLikeOp<"attention", "Fused attention"> {
   let description = [{
     softmax(scores at the pattern's entries, by row) * value [B, M, H, F], with
-    nothing stored per entry. A row that is empty or only -inf gives zeros.
+    no weight stored. A row that is empty or only -inf gives zeros.
     `log_sum_exp` is [B, N, H].
 
     An `additive` score is query + key, which are [B, N, H] and [B, M, H]. Any
@@ -173,11 +181,12 @@ def Rt_AttentionBackwardOp
 defvar hasGroups = Rt_Requires<"'groups' is positive", "getGroups() > 0">;
 
 def Rt_SparseConvOp : Rt_KernelOp<"SparseConv", "sparse_conv",
-    "Applies a rulebook", [Rt_Rule, hasGroups]> {
+    "Applies a rulebook", [Rt_Rule, Rt_Widens, hasGroups]> {
   let description = [{
     Takes x [input sites, C] to [output sites, O], or the other way if
     `reversed`. `kernel` is [kD, kH, kW, C / groups, O], or with `adjoint` that
-    of the convolution from O to C, [kD, kH, kW, O / groups, C].
+    of the convolution from O to C, [kD, kH, kW, O / groups, C]. Only a GPU takes
+    half types.
   }];
   let arguments = (ins Sgrad_Rulebook:$rulebook, Rt_Floats<"_ _">:$x,
       Rt_Floats<"_ _ _ _ _">:$kernel, Sgrad_I64<"1">:$groups,
@@ -187,7 +196,8 @@ def Rt_SparseConvOp : Rt_KernelOp<"SparseConv", "sparse_conv",
 
 def Rt_SparseConvKernelGradOp : Rt_KernelOp<"SparseConv",
     "sparse_conv_kernel_grad", "The gradient of `sparse_conv`'s kernel",
-    [Rt_Rule, hasGroups]> {
+    [Rt_Rule, Rt_Widens, hasGroups]> {
+  let description = "Only a GPU takes half types, and it always `widens` them.";
   let arguments = (ins Sgrad_Rulebook:$rulebook, Rt_Floats<"_ _">:$x,
       Rt_Floats<"_ O">:$cotangent, Sgrad_I64<"1">:$groups,
       Sgrad_Bool<>:$reversed);
@@ -262,8 +272,9 @@ def Rt_OverwriteOp : Rt_KernelOp<"Indexing", "overwrite",
       sizesAgree(getIndices(), 0, getSlices(), getAxis())}]>]> {
   let description = [{
     `base`, with slice i of `slices` along `axis` as its slice `indices[i]`. The
-    indices are distinct and in range. The kernel writes to `base` and returns
-    it, so bufferization copies a `base` that is read again.
+    indices are distinct and, unless a range check has failed, in range. The kernel
+    writes to `base` and returns it, so bufferization copies a `base` that is read
+    again.
   }];
   let arguments = (ins Rt_Numbers<"S*">:$base, Rt_I64s<"_">:$indices,
                        Rt_Numbers<"_ *">:$slices, Sgrad_I64<"0">:$axis);

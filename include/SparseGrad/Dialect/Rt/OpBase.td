@@ -37,6 +37,7 @@ class Rt_Floats<string shape> : Rt_BufferOf<Sgrad_floats, "floats", shape>;
 class Rt_Numbers<string shape>
     : Rt_BufferOf<Sgrad_numbers, "floats or integers", shape>;
 }
+class Rt_Sums<string shape> : Rt_BufferOf<Sgrad_floats, "floats", shape>;
 class Rt_Indices<string shape> : Rt_BufferOf<[I32, I64], "i32 or i64", shape>;
 class Rt_I32s<string shape> : Rt_BufferOf<[I32], "i32", shape>;
 class Rt_I64s<string shape> : Rt_BufferOf<[I64], "i64", shape>;
@@ -63,6 +64,10 @@ def Rt_SharedResults : Sgrad_Trait<"SharedResults">;
 // of the op, and may use the helpers of Signature.h.
 class Rt_Requires<string what, code condition>
     : PredOpTrait<what, CPred<condition>>;
+
+// The kernel takes half types, and its result may then be f32. Its arguments get
+// the field `widens`, which says so.
+def Rt_Widens : Sgrad_Trait<"Widens">;
 
 defvar Rt_SizesOfResult = Rt_Requires<"'sizes' has one size for each dimension",
     "int64_t(getSizes().size()) == rankOf(getResult())">;

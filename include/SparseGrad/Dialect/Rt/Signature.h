@@ -53,6 +53,9 @@ bool areAlike(mlir::TypeRange lhs, mlir::TypeRange rhs);
 } // namespace rt
 
 template <typename Op>
+struct Widens : mlir::OpTrait::TraitBase<Op, Widens> {};
+
+template <typename Op>
 struct RuntimeCall : mlir::OpTrait::TraitBase<Op, RuntimeCall> {
   static mlir::LogicalResult verifyTrait(mlir::Operation *op) {
     return rt::verifyCall(op);

@@ -199,6 +199,19 @@ def Rt_ParallelOp : Op<Rt_Dialect, "parallel", [
   let assemblyFormat = "$tasks `work` $work attr-dict-with-keyword $region";
 }
 
+def Rt_ExchangeOp : Op<Rt_Dialect, "exchange", [
+    AllTypesMatch<["value", "result"]>, MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "In a GPU's kernel: the value of a neighbouring task";
+  let description = [{
+    Tasks form aligned groups of `lanes`, a power of two up to 32, all of which
+    must reach this op. Task i gets the value of task `i xor distance` in its group.
+  }];
+  let arguments = (ins AnyTypeOf<Sgrad_numbers>:$value, Index:$distance,
+                       Index:$lanes);
+  let results = (outs AnyTypeOf<Sgrad_numbers>:$result);
+  let assemblyFormat = "$value `,` $distance `of` $lanes attr-dict `:` type($value)";
+}
+
 def Rt_LaunchOp : Op<Rt_Dialect, "launch"> {
   let summary = "An outlined `parallel`";
   let description = [{

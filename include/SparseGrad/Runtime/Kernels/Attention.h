@@ -17,7 +17,7 @@ struct AttentionResults {
 /// Fused attention.
 ///
 /// softmax(scores at the pattern's entries, by row) * value [B, M, H, F], with
-/// nothing stored per entry. A row that is empty or only -inf gives zeros.
+/// no weight stored. A row that is empty or only -inf gives zeros.
 /// `log_sum_exp` is [B, N, H].
 ///
 /// An `additive` score is query + key, which are [B, N, H] and [B, M, H]. Any

@@ -31,8 +31,9 @@ struct GroupArgs {
 /// Replaces slices by index, in place.
 ///
 /// `base`, with slice i of `slices` along `axis` as its slice `indices[i]`. The
-/// indices are distinct and in range. The kernel writes to `base` and returns
-/// it, so bufferization copies a `base` that is read again.
+/// indices are distinct and, unless a range check has failed, in range. The kernel
+/// writes to `base` and returns it, so bufferization copies a `base` that is read
+/// again.
 struct OverwriteArgs {
   static constexpr const char *kName = "overwrite";
   using Result = Buffer;

@@ -12,6 +12,7 @@ namespace sgrad::runtime {
 /// Dense times dense.
 ///
 /// [B, N, K] times [B, K, M]. A flag swaps an operand's last two dimensions.
+/// Only a GPU takes half types.
 struct GemmArgs {
   static constexpr const char *kName = "gemm";
   using Result = Buffer;
@@ -19,6 +20,7 @@ struct GemmArgs {
   Buffer rhs;
   bool transposeLhs = false;
   bool transposeRhs = false;
+  bool widens = false;
 };
 
 /// `gemm` with a bias and an activation, on the CPU only.
@@ -39,7 +41,7 @@ struct LinearArgs {
 /// Dot products of rows, at each entry.
 ///
 /// alpha * dot(x[row], y[column]), for x [B, N, H, K] and y [B, M, H, K].
-/// `by_columns` is as for `spmm`.
+/// `by_columns` is as for `spmm`. On half types it always `widens`.
 struct SddmmArgs {
   static constexpr const char *kName = "sddmm";
   using Result = Buffer;
@@ -48,6 +50,7 @@ struct SddmmArgs {
   Buffer y;
   double alpha = 1.0;
   bool byColumns = false;
+  bool widens = false;
 };
 
 /// Sparse times sparse, at the entries of any pattern `mask`.
@@ -70,6 +73,7 @@ struct SpgemmArgs {
 /// [B, M, H, F] and the result [B, N, H, F]. `addend` is [F] or shaped like the
 /// result. With `relu`, negative results are multiplied by `negative_slope`.
 /// With `by_columns`, which only the CPU has, x is [F, M] and the result [F, N].
+/// On half types, only a product that `widens` may scale, add or activate.
 struct SpmmArgs {
   static constexpr const char *kName = "spmm";
   using Result = Buffer;
@@ -83,6 +87,7 @@ struct SpmmArgs {
   bool relu = false;
   double negativeSlope = 0.0;
   bool byColumns = false;
+  bool widens = false;
 };
 
 /// The entry with each row's largest or smallest term.

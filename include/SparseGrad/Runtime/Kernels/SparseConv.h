@@ -49,7 +49,8 @@ struct RulebookArgs {
 ///
 /// Takes x [input sites, C] to [output sites, O], or the other way if
 /// `reversed`. `kernel` is [kD, kH, kW, C / groups, O], or with `adjoint` that
-/// of the convolution from O to C, [kD, kH, kW, O / groups, C].
+/// of the convolution from O to C, [kD, kH, kW, O / groups, C]. Only a GPU takes
+/// half types.
 struct SparseConvArgs {
   static constexpr const char *kName = "sparse_conv";
   using Result = Buffer;
@@ -59,9 +60,12 @@ struct SparseConvArgs {
   int64_t groups = 1;
   bool reversed = false;
   bool adjoint = false;
+  bool widens = false;
 };
 
 /// The gradient of `sparse_conv`'s kernel.
+///
+/// Only a GPU takes half types, and it always `widens` them.
 struct SparseConvKernelGradArgs {
   static constexpr const char *kName = "sparse_conv_kernel_grad";
   using Result = Buffer;
@@ -70,6 +74,7 @@ struct SparseConvKernelGradArgs {
   Buffer cotangent;
   int64_t groups = 1;
   bool reversed = false;
+  bool widens = false;
 };
 
 namespace kernels {

@@ -1,0 +1,147 @@
+"""Checks the Python package beside PyTorch on a GPU.
+
+Runs the check that its argument names, or without one lists them.
+"""
+
+import sys
+from pathlib import Path
+
+import sparsegrad
+import torch
+from torch.testing import assert_close
+
+PROGRAM = Path(__file__).with_name("calls.mlir")
+CHECKS = {}
+
+
+def check(function):
+    CHECKS[function.__name__] = function
+    return function
+
+
+def build(**options):
+    return sparsegrad.compile(PROGRAM, device="cuda", **options)
+
+
+def draw(device="cuda", dtype=torch.float32):
+    """A matrix with zeros, and its right factor."""
+    a, x = torch.randn(300, 200, device=device), torch.randn(200, 64, device=device)
+    return (a * (a.abs() > 2)).to(dtype), x.to(dtype)
+
+
+def compare_product(function, finish, a, x, **tolerance):
+    """With both gradients, against a dense product in f64."""
+    indices = a.nonzero().T.contiguous()
+    leaves = [a[tuple(indices)].requires_grad_(), x.requires_grad_()]
+    sparse = sparsegrad.Pattern.from_indices(indices, a.shape).with_values(leaves[0])
+    y = function(sparse, x)
+    wide = [leaf.detach().double().requires_grad_() for leaf in leaves]
+    exact = finish(a.double().index_put(tuple(indices), wide[0]) @ wide[1])
+    cotangent = torch.randn_like(y)
+    found = y, *torch.autograd.grad(y, leaves, cotangent)
+    wanted = exact, *torch.autograd.grad(exact, wide, cotangent.double())
+    for ours, theirs in zip(found, wanted, strict=True):
+        assert (ours.device, ours.dtype) == (x.device, x.dtype)
+        assert_close(ours.double(), theirs, **tolerance)
+
+
+def compare_layer(device):
+    compare_product(build().layer, torch.tanh, *draw(device), rtol=1e-4, atol=1e-4)
+
+
+def expect_bad_index(work):
+    try:
+        work()
+    except sparsegrad.Error as error:
+        assert "index 999 is outside [0, 200)" in str(error), error
+    else:
+        raise AssertionError("a bad index was not reported")
+
+
+@check
+def gradients_on_each_gpu():
+    for gpu in reversed(range(torch.cuda.device_count())):
+        compare_layer(f"cuda:{gpu}")
+
+
+@check
+def bf16():
+    operands = draw(dtype=torch.bfloat16)
+    compare_product(build().half_product, torch.clone, *operands, rtol=2**-8, atol=1e-4)
+    x = operands[1].detach().flatten()
+    assert build().lower(x).equal(x.square())
+
+
+@check
+def side_stream():
+    """The indices are written only after a long wait in their stream."""
+    indices = torch.zeros(2, 1000, dtype=torch.int64, device="cuda")
+    diagonal = torch.arange(1000, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        indices += diagonal
+        pattern = sparsegrad.Pattern.from_indices(indices, (1000, 1000))
+        x = torch.randn(1000, 8, device="cuda")
+        y = build().layer(pattern.with_values(torch.ones(1000, device="cuda")), x)
+        assert_close(y, x.tanh())
+
+
+@check
+def allocator():
+    x, indices = draw()[1], torch.arange(200, device="cuda").repeat(100)
+    before = torch.cuda.memory_allocated()
+    rows = build().pick(x, indices)
+    assert torch.cuda.memory_allocated() >= before + rows.nbytes
+    del rows
+    assert torch.cuda.memory_allocated() == before
+
+
+@check
+def csr_result():
+    a = draw()[0]
+    assert_close(build().squash(a.to_sparse_csr()).to_dense(), a.tanh())
+
+
+@check
+def bad_indices():
+    x, bad = draw()[1], torch.tensor([1, 999, 2**40], device="cuda")
+    expect_bad_index(lambda: build().pick(x, bad))
+    build(late_checks=True).pick(x, bad)
+    expect_bad_index(sparsegrad.synchronize)
+    assert build().pick(x, bad[:1]).equal(x[1:2])
+
+
+@check
+def cuda_graph():
+    module, (a, x) = build(), draw()
+    sparse, rows = a.to_sparse_csr(), torch.arange(0, 300, 7, device="cuda")
+    sparse = sparsegrad.Pattern(sparse).with_values(sparse.values())
+    x.requires_grad_()
+
+    def step(product):
+        return torch.autograd.grad(product().square().sum(), x)[0]
+
+    def ours():
+        return module.pick(module.layer(sparse, x), rows)
+
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step(ours)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side):
+        gradient = step(ours)
+    for _ in range(2):
+        x.detach().normal_()
+        graph.replay()
+        expected = step(lambda: torch.tanh(a @ x)[rows])
+        assert_close(gradient, expected, rtol=1e-3, atol=1e-3)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    if len(sys.argv) > 1:
+        CHECKS[sys.argv[1]]()
+    else:
+        print(*CHECKS)

@@ -1,0 +1,194 @@
+"""The Python package with device="cuda", and the harness as its GPUs.
+
+This PyTorch has no CUDA. So for its tests the harness takes host memory for the
+GPU's, and PyTorch's CPU allocator stands in for its CUDA one.
+"""
+
+import ctypes
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.sparse
+import sparsegrad
+from sparsegrad import _native
+
+torch = pytest.importorskip("torch")
+_torch_gpu = pytest.importorskip("sparsegrad._torch_gpu")
+
+LIBRARY = Path(os.environ["SGRAD_BIN"]).parent / "lib/libSparseGradSIMTKernels.so"
+cuda = ctypes.CDLL(str(LIBRARY), ctypes.RTLD_GLOBAL)
+cuda.simtRunGeneratedKernelsOnHost()
+NON_BLOCKING = 1
+
+PROGRAM = (Path(__file__).parents[1] / "CUDA/Check/calls.mlir").read_text()
+A = scipy.sparse.random_array((9, 7), density=0.4, format="csr", dtype="f4", rng=0)
+X = np.random.default_rng(0).normal(size=(7, 4)).astype("f4")
+BAD_INDEX = r"<string>:\d+:\d+: error: 'sgrad.gather' op index 99 is outside \[0, 7\)"
+
+
+def build(**options):
+    return sparsegrad.compile(PROGRAM, device="cuda", **options)
+
+
+def make_stream():
+    stream = ctypes.c_void_p()
+    assert cuda.cudaStreamCreateWithFlags(ctypes.byref(stream), NON_BLOCKING) == 0
+    return stream
+
+
+def call(function, device, *arguments):
+    """With DLPack capsules as its results, each of which serves once."""
+    callee = function._callee
+    return callee.entry.native.call(
+        device, [*arguments], len(callee.results), False, ()
+    )
+
+
+def get_label(capsule):
+    """A DLTensor's device type and number, which follow its address."""
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(
+        capsule, b"dltensor"
+    )
+    return tuple((ctypes.c_int * 2).from_address(address + 8))
+
+
+def read(capsule, shape):
+    """Through a copy that follows all earlier work."""
+    module = build()
+    entry, device = module.upload._callee.entry, module.upload._callee.devices.open()
+    result, _ = entry.native.call(device, [capsule, np.zeros(0, "i8")], 2, True, ())
+    return result.reshape(shape)
+
+
+@pytest.fixture(autouse=True)
+def first_gpu():
+    yield
+    cuda.cudaSetDevice(0)
+
+
+def test_numpy_and_scipy():
+    module = build()
+    np.testing.assert_allclose(module.layer(A, X), np.tanh(A @ X), atol=1e-6)
+    np.testing.assert_allclose(module.squash(A).toarray(), np.tanh(A.toarray()), 1e-6)
+    assert module.lower([1.5, 1.01]).tolist() == [2.25, 1.015625]
+
+
+def test_the_gpu_is_chosen_at_the_first_call_and_labels_the_results():
+    module, indices = build(), np.arange(3)
+    cuda.cudaSetDevice(1)
+    np.testing.assert_allclose(module.layer(A, X), np.tanh(A @ X), atol=1e-6)
+    second = module.pick._callee.devices.open()
+    (rows,) = call(module.pick, second, X, indices)
+    assert second.gpu == 1 and get_label(rows) == (2, 1)
+    with pytest.raises(sparsegrad.Error, match="is on GPU 1, but is used on GPU 0"):
+        call(module.pick, module.pick._callee.devices.open(0), rows, indices)
+
+
+def test_a_pattern_serves_each_gpu():
+    a = sparsegrad.Pattern(A).with_values(A.data)
+    for gpu in (0, 1):
+        cuda.cudaSetDevice(gpu)
+        np.testing.assert_allclose(build().layer(a, X), np.tanh(A @ X), atol=1e-6)
+
+
+def test_a_call_reports_its_first_bad_index_after_one_wait():
+    """The harness would stop at a read outside the table."""
+    module = build()
+    with pytest.raises(sparsegrad.Error, match=BAD_INDEX):
+        module.pick(X, [1, 99, 2**40, -5])
+    waits = cuda.simtCountWaits()
+    call(module.pick, module.pick._callee.devices.open(), X, np.arange(3))
+    assert cuda.simtCountWaits() == waits + 1
+
+
+def test_late_checks_never_wait_and_report_later():
+    module = build(late_checks=True)
+    device = module.pick._callee.devices.open()
+    waits = cuda.simtCountWaits()
+    call(module.pick, device, X, np.array([0, 99]))
+    assert cuda.simtCountWaits() == waits
+    with pytest.raises(sparsegrad.Error, match=BAD_INDEX):
+        sparsegrad.synchronize()
+    with pytest.raises(sparsegrad.Error, match=BAD_INDEX):
+        module.pick(X, [99])
+    assert module.pick(X, [2]).tolist() == [X[2].tolist()]
+
+
+def test_a_step_with_a_range_check_is_captured():
+    module, stream = build(), make_stream()
+    device = module.pick._callee.devices.open(0, stream.value)
+    graph, ready = ctypes.c_void_p(), ctypes.c_void_p()
+
+    def capture(indices):
+        arguments = call(module.upload, device, X, np.array(indices))
+        device.synchronize()
+        assert cuda.cudaStreamBeginCapture(stream, 0) == 0
+        # Their capsules must outlive the graph's launch.
+        kept = call(module.upload, device, *arguments)
+        (rows,) = call(module.pick, device, *kept)
+        assert cuda.cudaStreamEndCapture(stream, ctypes.byref(graph)) == 0
+        cuda.cudaGraphInstantiateWithFlags(
+            ctypes.byref(ready), graph, ctypes.c_longlong(1)
+        )
+        assert cuda.cudaGraphLaunch(ready, stream) == 0
+        return rows
+
+    np.testing.assert_array_equal(read(capture([4, 0]), (2, 4)), X[[4, 0]])
+    capture([99])
+    with pytest.raises(sparsegrad.Error, match=BAD_INDEX):
+        device.synchronize()
+
+
+def test_a_pattern_is_planned_in_the_stream_that_makes_its_indices(monkeypatch):
+    """Until the host waits for that stream, the harness has not written them."""
+    stream = make_stream()
+    current = SimpleNamespace(cuda_stream=stream.value)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda gpu: current)
+    monkeypatch.setattr(_torch_gpu, "_get_allocator", lambda: None)
+    monkeypatch.setattr("sparsegrad._pattern.get_gpu", lambda indices: 0)
+    text = "func.func @f(%k: tensor<2x3xi64>) -> tensor<2x3xi64> { return %k : tensor<2x3xi64> }"
+    copy = sparsegrad.compile(text, device="cuda").f
+    indices = np.array([[0, 1, 2], [2, 0, 1]])
+    (pending,) = call(copy, copy._callee.devices.open(0, stream.value), indices)
+    monkeypatch.setattr("sparsegrad._pattern._share_indices", lambda _: pending)
+    assert (sparsegrad.Pattern.from_indices(indices, (3, 3)).indices == indices).all()
+
+
+@pytest.fixture
+def torch_on_harness(monkeypatch):
+    stream = SimpleNamespace(cuda_stream=make_stream().value)
+    allocator = _native.TorchAllocator(torch._C.__file__, "cpu")
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda gpu: stream)
+    monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor, gpu: tensor)
+    monkeypatch.setattr(_torch_gpu, "_get_allocator", lambda: allocator)
+    cuda.simtShareHostMemory(True)
+    yield
+    cuda.simtShareHostMemory(False)
+
+
+def test_results_are_tensors_of_pytorchs_allocator(torch_on_harness):
+    x, a = torch.tensor(X, requires_grad=True), torch.tensor(A.toarray())
+    with torch.profiler.profile(profile_memory=True) as profile:
+        y = build().layer(A, x)
+    assert max(event.cpu_memory_usage for event in profile.events()) >= y.nbytes
+    assert y.untyped_storage().resizable() and y._base is None
+    expected = torch.tanh(a @ x)
+    torch.testing.assert_close(y, expected)
+    gradients = (torch.autograd.grad(z.sum(), x) for z in (y, expected))
+    torch.testing.assert_close(*gradients)
+    lowered = build().lower(torch.tensor([1.5, -3], dtype=torch.bfloat16))
+    assert lowered.dtype == torch.bfloat16 and lowered.tolist() == [2.25, 9]
+
+
+def test_a_csr_result_does_not_pass_through_the_host(torch_on_harness):
+    a = torch.tensor(A.toarray()).to_sparse_csr()
+    squash, plan = build().squash, sparsegrad.Pattern(a)._plan(0, False)
+    torch.testing.assert_close(squash(a).to_dense(), a.to_dense().tanh())
+    waits = cuda.simtCountWaits()
+    offsets = _torch_gpu.to_tensor(_torch_gpu.in_current_stream(plan).offsets(False))
+    assert cuda.simtCountWaits() == waits and offsets.equal(a.crow_indices())
