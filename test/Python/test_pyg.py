@@ -124,12 +124,17 @@ def test_export_names_what_it_cannot_write(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("script", "least"),
-    [("node_classification", 0.8), ("graph_classification", 0.8), ("lightgcn", 0.2)],
+    ("script", "flags", "least"),
+    [
+        ("node_classification", [], 0.8),
+        ("node_classification", ["--gcn", "--bf16"], 0.8),
+        ("graph_classification", [], 0.8),
+        ("lightgcn", [], 0.2),
+    ],
 )
-def test_example(script, least):
+def test_example(script, flags, least):
     printed = subprocess.check_output(
-        [sys.executable, EXAMPLES / f"{script}.py"], text=True
+        [sys.executable, EXAMPLES / f"{script}.py", *flags], text=True
     )
     assert float(printed.split()[-1]) > least
 

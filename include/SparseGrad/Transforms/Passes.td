@@ -539,7 +539,8 @@ def BufferizePass : Sgrad_ModulePass<"bufferize"> {
 def ReuseBuffersPass : Sgrad_FunctionPass<"reuse-buffers"> {
   let summary = "Runs an elementwise op in place when its input is not used again";
   let description = [{
-    This saves an allocation, and writes to memory that is already in the cache.
+    This saves an allocation, and writes to memory that is already in the cache. An
+    op whose result would be copied over the slice that it reads writes there itself.
 
     ```mlir
     // Before
@@ -586,7 +587,8 @@ def GenerateLoopsPass : Sgrad_FunctionPass<"generate-loops"> {
 
     With `fuse-rows`, a reduction along rows shares one CPU kernel with the loop
     nests before and after it that work on the same rows. That kernel takes a few
-    rows at a time through all the nests, while those rows are in the cache.
+    rows at a time through all the nests, while those rows are in the cache. On a
+    GPU, elementwise ops on a reduction's results run in its kernel.
 
     ```mlir
     // Before

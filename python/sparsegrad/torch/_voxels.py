@@ -128,5 +128,5 @@ def _layer(
         operands = [b.round(weight.permute([1, 2, 3, 4, 0])), rulebook]
         operands += [] if bias is None else [bias]
         y = x.op("sgrad.rulebook_conv", *operands, groups=groups, reversed=reverse)
-    rows = b.round(y.op("sgrad.values"))
+    rows: Value = b.round(y.op("sgrad.values"))
     return rows if targets.positions is None else rows.gather(0, targets.positions)
