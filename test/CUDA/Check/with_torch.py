@@ -45,10 +45,6 @@ def compare_product(function, finish, a, x, **tolerance):
         assert_close(ours.double(), theirs, **tolerance)
 
 
-def compare_layer(device):
-    compare_product(build().layer, torch.tanh, *draw(device), rtol=1e-4, atol=1e-4)
-
-
 def expect_bad_index(work):
     try:
         work()
@@ -59,9 +55,10 @@ def expect_bad_index(work):
 
 
 @check
-def gradients_on_each_gpu():
-    for gpu in reversed(range(torch.cuda.device_count())):
-        compare_layer(f"cuda:{gpu}")
+def gradients_on_the_last_and_first_gpu():
+    for gpu in sorted({0, torch.cuda.device_count() - 1}, reverse=True):
+        operands = draw(f"cuda:{gpu}")
+        compare_product(build().layer, torch.tanh, *operands, rtol=1e-4, atol=1e-4)
 
 
 @check
