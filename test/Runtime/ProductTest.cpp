@@ -224,6 +224,15 @@ TEST_F(ProductTest, FindsTheBestTerm) {
                     largest});
       EXPECT_EQ(found.getShape(), byRow.shape);
       EXPECT_EQ(downloadIndices(found), expected);
+      if (!weighted)
+        continue;
+      Dense extrema = download(kernels::spmmBest(
+          *device, {*pattern, put(values), put(byColumn), largest}));
+      for (int64_t i = 0; i < best.size(); ++i)
+        ASSERT_TRUE(std::isnan(best[i])
+                        ? std::isnan(extrema[i])
+                        : extrema[i] == (largest ? best[i] : -best[i]))
+            << i;
     }
   });
 }

@@ -165,8 +165,11 @@ void AggregateOp::checkShapes(ShapeRule &rule) {
 }
 
 /// Each row's largest or smallest term, from x [M, H..., F].
-static Value buildExtremum(Emitter &b, const SparseParts &a, Value x,
+static Value buildExtremum(Decomposer &b, const SparseParts &a, Value x,
                            Exprs sizes, bool largest) {
+  if (!b.isForAutodiff())
+    return rt::SpmmBestOp::create(b, getTensorType(sizes, getElementType(x)),
+                                  a.pattern, a.values, x, largest);
   Value best = rt::SpmmArgBestOp::create(
       b, getTensorType(sizes, b.getI64Type()), a.pattern, x, a.values, largest);
   Value columns = a.getCoordinates(b, 1);

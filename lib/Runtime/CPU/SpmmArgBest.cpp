@@ -17,9 +17,12 @@ namespace {
 
 /// Finds, for each of `width` features, which of the entries [begin, end) has
 /// the largest `sign * values[entry * heads] * x[column * heads * width]`.
-template <typename T>
+/// Gives that entry if `Out` is an integer, and otherwise its term, less the
+/// sign.
+template <typename T, typename Out>
 struct Contest {
   using A = Accumulator<T>;
+  static constexpr bool kGivesEntries = std::is_integral_v<Out>;
 
   /// Several vectors at a time hide the latency of comparing.
   template <int kVectors, typename D>
@@ -51,11 +54,18 @@ struct Contest {
         winner[v] = hn::IfThenElse(hn::RebindMask(di, wins), entry, winner[v]);
       }
     }
-    hwy::MakeSigned<A> winners[kVectors * lanes];
-    SGRAD_UNROLL
-    for (int v = 0; v < kVectors; ++v)
-      hn::StoreU(winner[v], di, winners + v * lanes);
-    std::copy_n(winners, kVectors * lanes, out + start);
+    if constexpr (kGivesEntries) {
+      hwy::MakeSigned<A> winners[kVectors * lanes];
+      SGRAD_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        hn::StoreU(winner[v], di, winners + v * lanes);
+      std::copy_n(winners, kVectors * lanes, out + start);
+    } else {
+      SGRAD_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        hn::StoreU(hn::Mul(best[v], hn::Set(d, sign)), d,
+                   out + start + v * lanes);
+    }
   }
 
   template <typename D>
@@ -65,9 +75,13 @@ struct Contest {
       if (width < lanes)
         return run(hn::CappedTag<A, lanes / 2>());
     int64_t start = 0;
-    if constexpr (lanes == kLanes<hn::ScalableTag<A>>)
+    if constexpr (lanes == kLanes<hn::ScalableTag<A>>) {
+      if constexpr (!kGivesEntries)
+        for (; start + 2 * kWide * lanes <= width; start += 2 * kWide * lanes)
+          runStrip<2 * kWide>(d, start);
       for (; start + kWide * lanes <= width; start += kWide * lanes)
         runStrip<kWide>(d, start);
+    }
     for (; start < width; start += lanes)
       runStrip<1>(d, std::min(start, width - lanes));
   }
@@ -78,38 +92,46 @@ struct Contest {
   A sign;
   const T *x;
   int64_t heads, width;
-  int64_t *out;
+  Out *out;
 };
 
-template <typename T>
+template <typename T, typename Out>
 void findBestInRow(const CompressedRows &matrix, int64_t row, const T *values,
                    Accumulator<T> sign, const T *x, int64_t heads,
-                   int64_t width, int64_t *out) {
+                   int64_t width, Out *out) {
   int64_t begin = matrix.offsets[row], end = matrix.offsets[row + 1];
   if (begin == end)
-    return std::fill(out, out + heads * width, -1);
+    return std::fill(out, out + heads * width,
+                     std::is_integral_v<Out> ? -1 : 0);
   for (int64_t head = 0; head < heads; ++head)
-    Contest<T>{matrix.columns.data(),
-               begin,
-               end,
-               values ? values + head : nullptr,
-               sign,
-               x + head * width,
-               heads,
-               width,
-               out + head * width}
+    Contest<T, Out>{matrix.columns.data(),
+                    begin,
+                    end,
+                    values ? values + head : nullptr,
+                    sign,
+                    x + head * width,
+                    heads,
+                    width,
+                    out + head * width}
         .run(hn::ScalableTag<Accumulator<T>>());
 }
 
 void findBestInRows(const CompressedRows &matrix, const Buffer &values,
-                    const Buffer &x, bool largest, int64_t heads, int64_t *out,
-                    int64_t begin, int64_t end) {
+                    const Buffer &x, bool largest, int64_t heads,
+                    const Buffer &result, int64_t begin, int64_t end) {
   int64_t width = x.getSize(-1);
   dispatchFloat(x.getElement(), [&](auto zero) {
     using T = decltype(zero);
-    for (int64_t row = begin; row < end; ++row)
-      findBestInRow<T>(matrix, row, values.getData<T>(), largest ? 1 : -1,
-                       x.getData<T>(), heads, width, out + row * heads * width);
+    auto find = [&](auto *out) {
+      for (int64_t row = begin; row < end; ++row)
+        findBestInRow<T>(matrix, row, values.getData<T>(), largest ? 1 : -1,
+                         x.getData<T>(), heads, width,
+                         out + row * heads * width);
+    };
+    if (result.getElement() == SGRAD_I64)
+      find(result.getData<int64_t>());
+    else
+      find(result.getData<T>());
   });
 }
 
@@ -122,21 +144,31 @@ namespace sgrad::runtime::cpu {
 
 HWY_EXPORT(findBestInRows);
 
-static Buffer spmmArgBest(CPUDevice &device, const SpmmArgBestArgs &args) {
+static Buffer findBest(CPUDevice &device, const SpmmArgBestArgs &args,
+                       SgradElement element) {
   const Buffer &x = args.x;
   const CompressedRows &matrix = getCompressedRows(device, args.pattern);
-  Buffer result = device.allocate(SGRAD_I64, getProductShape(args.pattern, x));
+  Buffer result = device.allocate(element, getProductShape(args.pattern, x));
   int64_t heads = x.getNumElements(args.pattern.getRank() - 1, x.getRank() - 1);
   parallelForRows(device, matrix, 2.0 * heads * x.getSize(-1),
                   [&](int64_t begin, int64_t end) {
                     HWY_DYNAMIC_DISPATCH(findBestInRows)
-                    (matrix, args.values, x, args.largest, heads,
-                     result.getData<int64_t>(), begin, end);
+                    (matrix, args.values, x, args.largest, heads, result, begin,
+                     end);
                   });
   return result;
 }
 
-static const RegisterKernels<spmmArgBest> registration;
+static Buffer spmmArgBest(CPUDevice &device, const SpmmArgBestArgs &args) {
+  return findBest(device, args, SGRAD_I64);
+}
+
+static Buffer spmmBest(CPUDevice &device, const SpmmBestArgs &args) {
+  return findBest(device, {args.pattern, args.x, args.values, args.largest},
+                  args.x.getElement());
+}
+
+static const RegisterKernels<spmmArgBest, spmmBest> registration;
 
 } // namespace sgrad::runtime::cpu
 #endif

@@ -174,6 +174,9 @@ struct BestEntry {
     }
   }
 
+  __device__ void store(int64_t &entry) const { entry = position; }
+  __device__ void store(T &term) const { term = best; }
+
   const int32_t *columns;
   const T *values, *x;
   int64_t stride, width;
@@ -182,9 +185,9 @@ struct BestEntry {
   Accumulator<T> best = 0;
 };
 
-template <typename T>
+template <typename T, typename Out>
 void findBestEntries(Stream &stream, const RowPlan &plan, BestEntry<T> none,
-                     int64_t *out) {
+                     Out *out) {
   int64_t stride = none.stride;
   Array<int64_t> partials = stream.allocate<int64_t>({plan.numSlots, stride});
   int64_t *partial = partials.get();
@@ -196,16 +199,17 @@ void findBestEntries(Stream &stream, const RowPlan &plan, BestEntry<T> none,
 #pragma unroll 4
     for (int step = 0; step < task.length; ++step)
       best.offer(task.begin + step, i % stride);
-    int64_t *row =
-        task.slot < 0 ? out + task.row * stride : partial + task.slot * stride;
-    row[i % stride] = best.position;
+    if (task.slot < 0)
+      best.store(out[task.row * stride + i % stride]);
+    else
+      best.store(partial[task.slot * stride + i % stride]);
   });
   forEach(stream, plan.numHubs * stride, [=] __device__(int64_t i) {
     Hub hub = hubs[i / stride];
     BestEntry<T> best = none;
     for (int64_t slot = hub.firstSlot; slot < hub.endSlot; ++slot)
       best.offer(partial[slot * stride + i % stride], i % stride);
-    out[hub.row * stride + i % stride] = best.position;
+    best.store(out[hub.row * stride + i % stride]);
   });
 }
 
@@ -296,27 +300,38 @@ static Buffer sddmm(CudaDevice &device, const SddmmArgs &args) {
   return result;
 }
 
-static Buffer spmmArgBest(CudaDevice &device, const SpmmArgBestArgs &args) {
-  Stream &stream = device.getStream();
+static Buffer findBest(Stream &stream, const SpmmArgBestArgs &args,
+                       SgradElement element) {
   const Buffer &x = args.x;
-  Array<int64_t> result =
-      stream.allocate<int64_t>(getProductShape(args.pattern, x));
+  Buffer result = stream.allocate(element, getProductShape(args.pattern, x));
   if (result.getNumElements() == 0)
     return result;
   RowShape shape(args.pattern, x);
   const RowPlan &plan = getRowPlan(stream, args.pattern, /*transposed=*/false);
   dispatchFloat(x.getElement(), [&](auto zero) {
     using T = decltype(zero);
-    findBestEntries<T>(stream, plan,
-                       {plan.columns.get(), args.values.getData<T>(),
-                        x.getData<T>(), shape.heads * shape.width, shape.width,
-                        args.largest},
-                       result.get());
+    BestEntry<T> none{plan.columns.get(), args.values.getData<T>(),
+                      x.getData<T>(),     shape.heads * shape.width,
+                      shape.width,        args.largest};
+    if (element == SGRAD_I64)
+      findBestEntries(stream, plan, none, result.getData<int64_t>());
+    else
+      findBestEntries(stream, plan, none, result.getData<T>());
   });
   return result;
 }
 
-static const RegisterKernels<spmm, spmmBackward, sddmm, spmmArgBest>
+static Buffer spmmArgBest(CudaDevice &device, const SpmmArgBestArgs &args) {
+  return findBest(device.getStream(), args, SGRAD_I64);
+}
+
+static Buffer spmmBest(CudaDevice &device, const SpmmBestArgs &args) {
+  return findBest(device.getStream(),
+                  {args.pattern, args.x, args.values, args.largest},
+                  args.x.getElement());
+}
+
+static const RegisterKernels<spmm, spmmBackward, sddmm, spmmArgBest, spmmBest>
     registration;
 
 } // namespace sgrad::runtime::cuda

@@ -708,6 +708,19 @@ void sgrad_rt_spmm_backward(
   frame.yield(results.xGradient);
 }
 
+void sgrad_rt_spmm_best(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t largest) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  SpmmBestArgs args{
+      /*pattern=*/frame.getHandle<Pattern>(0),
+      /*values=*/frame.getBuffer(1),
+      /*x=*/frame.getBuffer(2),
+      /*largest=*/largest != 0};
+  frame.yield(kernels::spmmBest(context->device, args));
+}
+
 void sgrad_rt_store(
     Context *context, SgradBuffer *descriptors, int64_t count) {
   Frame frame(*context, descriptors, count);

@@ -75,7 +75,8 @@ static void updateSlice(linalg::CopyOp copy) {
   OpOperand *output = op.getDpsInitOperand(0);
   Value result = output->get(), base = getRoot(slice);
   AffineMap map = op.getMatchingIndexingMap(output);
-  if (skipBufferCasts(copy.getInputs()[0]) != result || !map.isPermutation() ||
+  if (skipBufferCasts(copy.getInputs()[0]) != result ||
+      getElementType(result) != getElementType(slice) || !map.isPermutation() ||
       !isFreshIn(result, op->getBlock()) ||
       op.payloadUsesValueFromOperand(output) ||
       !allUsers(result,

@@ -93,6 +93,17 @@ def Rt_SpmmArgBestOp : Rt_KernelOp<"Product", "spmm_arg_best",
   let results = (outs Rt_I64s<"* _ F">:$result);
 }
 
+def Rt_SpmmBestOp : Rt_KernelOp<"Product", "spmm_best",
+    "Each row's largest or smallest term", [AllRanksMatch<["x", "result"]>]> {
+  let description = [{
+    The term of the entry that `spmm_arg_best` finds, or 0 in an empty row. It has
+    no gradient.
+  }];
+  let arguments = (ins Sgrad_Pattern:$pattern, Rt_Floats<"_ *">:$values,
+                       Rt_Floats<"* _ F">:$x, BoolAttr:$largest);
+  let results = (outs Rt_Floats<"* _ F">:$result);
+}
+
 def Rt_SpgemmOp : Rt_KernelOp<"Product", "spgemm",
     "Sparse times sparse, at the entries of any pattern `mask`",
     [Rt_Rule, Rt_Requires<"'rank' is at least 2", "getRank() >= 2">]> {

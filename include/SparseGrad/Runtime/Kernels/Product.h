@@ -120,6 +120,19 @@ struct SpmmBackwardArgs {
   bool byColumns = false;
 };
 
+/// Each row's largest or smallest term.
+///
+/// The term of the entry that `spmm_arg_best` finds, or 0 in an empty row. It has
+/// no gradient.
+struct SpmmBestArgs {
+  static constexpr const char *kName = "spmm_best";
+  using Result = Buffer;
+  const Pattern &pattern;
+  Buffer values;
+  Buffer x;
+  bool largest;
+};
+
 namespace kernels {
 
 inline Buffer gemm(Device &device, const GemmArgs &args) {
@@ -147,6 +160,10 @@ inline Buffer spmmArgBest(Device &device, const SpmmArgBestArgs &args) {
 }
 
 inline SpmmBackwardResults spmmBackward(Device &device, const SpmmBackwardArgs &args) {
+  return runKernel(device, args);
+}
+
+inline Buffer spmmBest(Device &device, const SpmmBestArgs &args) {
   return runKernel(device, args);
 }
 
