@@ -50,9 +50,13 @@ RowNest::RowNest(linalg::LinalgOp op) {
   AffineMap output = op.getIndexingMapsArray().back();
   ArrayRef<AffineExpr> rows =
       output.getResults().take_while(llvm::IsaPred<AffineDimExpr>);
-  depth = rows.size();
   Emitter b(op);
   Sizes loopSizes = getLoopSizes(b, op), ordered;
+  // A dimension that a reduction has kept makes no more rows.
+  while (op.getNumReductionLoops() && rows.size() > 1 &&
+         loopSizes[cast<AffineDimExpr>(rows.back()).getPosition()].is(1))
+    rows = rows.drop_back();
+  depth = rows.size();
   for (AffineExpr loop : rows)
     ordered.push_back(loopSizes[cast<AffineDimExpr>(loop).getPosition()]);
   reduces = false;

@@ -24,3 +24,12 @@ func.func @across(%x: tensor<64x64xf32>) -> tensor<64x64xf32> {
   %1 = sgrad.add %x, %0 : (tensor<64x64xf32>, tensor<64xf32>) -> tensor<64x64xf32>
   return %1 : tensor<64x64xf32>
 }
+
+// CHECK-LABEL: @kept_dimension
+// CHECK: sgrad_rt.parallel
+// CHECK-NOT: sgrad_rt.parallel
+func.func @kept_dimension(%x: !x) -> !x {
+  %0 = sgrad.mean %x {dims = array<i64: 1>, keep_dims = true} : (!x) -> tensor<?x1xf32>
+  %1 = sgrad.sub %x, %0 : (!x, tensor<?x1xf32>) -> !x
+  return %1 : !x
+}
