@@ -62,8 +62,8 @@ def prepare_library(
         for name, wrt in splits.items()
         if wrt
     ]
-    command = [tools / "sgrad-compile", source, "--device=cuda", "-o", f"{target}.o"]
-    subprocess.run([*command, *flags], check=True)
+    flags += ["--device=cuda", "-o", f"{target}.o"]
+    subprocess.run([tools / "sgrad-compile", source, *flags], check=True)
     target.with_suffix(".json").write_text(json.dumps(splits))
 
 

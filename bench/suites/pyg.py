@@ -98,7 +98,7 @@ def compare_layer(
     _DEVICES.clear()
     ours = compile_apart(layer, "sparsegrad")
     check = partial(verify, bind(ours)())
-    our_bytes = measure_peak(bind(ours)) + _DEVICES[False].default.peak_bytes
+    our_bytes = measure_peak(bind(ours)) + _DEVICES[False].open().peak_bytes
     calls = {OURS: bind(ours), "eager": bind(layer), "Inductor": bind(inductor)}
     sides: dict[str, Side] = {
         side: bench.peer(call, check) for side, call in calls.items()
