@@ -1,7 +1,7 @@
 """A program and its machine code, apart from how Python calls them."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cache
 from weakref import WeakValueDictionary
 
@@ -26,8 +26,16 @@ class Program:
     late_checks: bool = False
 
     def digest(self) -> str:
-        options = repr(replace(self, source=b"")).encode()
-        return hashlib.sha256(options + self.source).hexdigest()[:24]
+        """Stored graphs name their programs by this, so an option that has a default
+        counts only when it is set."""
+        values = asdict(self) | {"source": b""}
+        options = ", ".join(
+            f"{field.name}={values[field.name]!r}"
+            for field in fields(self)
+            if values[field.name] != field.default
+        )
+        text = f"Program({options})".encode() + self.source
+        return hashlib.sha256(text).hexdigest()[:24]
 
     def compile(self, derivative: _native.Derivative | None = None) -> _native.Engine:
         return _native.Engine.compile(

@@ -191,6 +191,21 @@ def test_other_tracers_record_the_call(module, tracer):
     check(traced, Layer(), leaf(values + 1), leaf(-x))
 
 
+def test_a_graph_exported_by_an_earlier_release_finds_its_function():
+    source = (
+        "func.func @twice(%x: tensor<?xf32>) -> tensor<?xf32> {\n"
+        "  %y = sgrad.add %x, %x : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>\n"
+        "  return %y : tensor<?xf32>\n"
+        "}\n"
+    )
+    stored_key = "twice:5ac869c146d9d5281ea53d51"
+    plain, other = (sparsegrad.compile(source, tf32=on).twice for on in (False, True))
+    plain(torch.ones(2, device="meta"))  # Defines the op.
+    [y] = torch.ops.sparsegrad.call(stored_key, [torch.ones(2)], [0])
+    assert y.tolist() == [2, 2]
+    assert plain._key != other._key
+
+
 def test_the_op_passes_pytorchs_checks(module):
     pattern, values, x = make_graph(5, 12)
     module.layer(pattern.with_values(values.to("meta")), x.to("meta"))
