@@ -1,6 +1,8 @@
 """Calls inside the graphs of torch.compile, torch.export and make_fx."""
 
 import gc
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +13,12 @@ close = torch.testing.assert_close
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 X = torch.arange(8.0).double().reshape(4, 2) / 8
+TWICE = """\
+func.func @twice(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = sgrad.add %x, %x : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -191,16 +199,28 @@ def test_other_tracers_record_the_call(module, tracer):
     check(traced, Layer(), leaf(values + 1), leaf(-x))
 
 
+def test_another_process_runs_a_stored_graph(tmp_path):
+    twice = sparsegrad.compile(TWICE).twice
+
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return twice(x)
+
+    path = tmp_path / "layer.pt2"
+    torch.export.save(torch.export.export(Layer(), (torch.ones(2),)), path)
+    script = """if True:
+        import sys, torch, sparsegrad.torch
+        module = sparsegrad.compile(sys.argv[1])
+        layer = torch.export.load(sys.argv[2]).module()
+        assert layer(torch.arange(2.0)).tolist() == [0, 2]
+    """
+    subprocess.run([sys.executable, "-c", script, TWICE, path], check=True)
+
+
 def test_a_graph_exported_by_an_earlier_release_finds_its_function():
-    source = (
-        "func.func @twice(%x: tensor<?xf32>) -> tensor<?xf32> {\n"
-        "  %y = sgrad.add %x, %x : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>\n"
-        "  return %y : tensor<?xf32>\n"
-        "}\n"
-    )
+    pytest.importorskip("sparsegrad.torch")
     stored_key = "twice:5ac869c146d9d5281ea53d51"
-    plain, other = (sparsegrad.compile(source, tf32=on).twice for on in (False, True))
-    plain(torch.ones(2, device="meta"))  # Defines the op.
+    plain, other = (sparsegrad.compile(TWICE, tf32=on).twice for on in (False, True))
     [y] = torch.ops.sparsegrad.call(stored_key, [torch.ones(2)], [0])
     assert y.tolist() == [2, 2]
     assert plain._key != other._key

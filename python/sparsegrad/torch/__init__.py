@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .. import _torch_graphs  # noqa: F401 (defines the ops that a stored graph calls)
 from ._backend import backend, optimize
 from ._explain import Explanation, Profile, explain, profile
 from ._export import export
