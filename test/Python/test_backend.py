@@ -226,7 +226,7 @@ def behind_autograd(x):
 
 
 def in_bytes(x):
-    return x.cos() * (x.sin().abs().mul(9).byte() * 2)
+    return (x.sin().abs().mul(9).byte() * 2).double().cos() * x
 
 
 @pytest.mark.parametrize(

@@ -300,7 +300,9 @@ def test_half_precision_and_autocast():
     with torch.autocast("cpu", torch.bfloat16):
         y = model(x.features.bfloat16(), *get_arguments(x)[1:])
     assert (y - expected).norm() < 0.05 * expected.norm()
-    assert all(g.dtype == torch.float32 for g in differentiate(y, model, x.features))
+    y, *gradients = differentiate(y, model, x.features)
+    assert y.dtype == torch.bfloat16
+    assert all(g.dtype == torch.float32 for g in gradients)
 
     layer, x = spconv.SubMConv3d(4, 4, 3).half(), x.replace_feature(x.features.half())
     y = layer(x).features
