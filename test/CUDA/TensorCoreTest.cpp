@@ -117,7 +117,8 @@ TEST_F(TensorCoreTest, F32BecomesTf32OnlyOnRequest) {
   };
   PatternRef blocks = makePattern(randomBlocks({16, 16}, 16, 1000), {16, 16});
   Ref<const Rulebook> lone = draw(1, 1, kLine);
-  for (auto [on, factor] : {std::pair{device, kFine}, {fast, kRounded}}) {
+  for (const auto &[on, factor] :
+       {std::pair{device, kFine}, {fast, kRounded}}) {
     Buffer x = fill({16, 16}, kFine);
     EXPECT_EQ(download(kernels::spmm(*on, {*blocks, fill({256}, 1), x}))[0],
               16 * factor);
