@@ -39,11 +39,14 @@ TEST(HalfTypeTest, RoundsToTheNearestEven) {
 class HalfTest : public DeviceTest {
 protected:
   /// Beside the f64 kernels, on the same numbers.
-  void check(const Shape &shape, const Entries &entries, const Shape &row) {
+  void check(const Shape &shape, const Entries &entries, const Shape &row,
+             bool equalValues = false) {
     SCOPED_TRACE(formatShape(shape) + " by " + formatShape(row));
     PatternRef pattern = makePattern(entries, shape);
     Dense values = randomHalves(
         concat({int64_t(entries.size())}, {row.begin(), row.end() - 1}));
+    for (int64_t i = 0; equalValues && i < values.size(); ++i)
+      values[i] = -0.375;
     Dense x = randomHalves(concat({shape[1]}, row));
     Dense y = randomHalves(concat({shape[0]}, row));
     Dense bias = randomDense({row.back()});
@@ -92,6 +95,35 @@ TEST_F(HalfTest, Blocks) {
   for (int64_t height : {2, 4, 8, 16, 32})
     for (int64_t width : {1, 20, 72})
       check({64, 300}, randomBlocks({64, 300}, height, 90), {width});
+}
+
+TEST_F(HalfTest, ProductsLargeEnoughToBeTuned) {
+  for (bool equalValues : {false, true}) {
+    check({90, 300}, randomEntries({90, 300}, 4500), {256}, equalValues);
+    check({64, 300}, randomBlocks({64, 300}, 4, 1200), {256}, equalValues);
+  }
+}
+
+/// Half of these products are ties, and the largest overflow.
+TEST_F(HalfTest, ProductsRoundToTheNearestEven) {
+  std::vector<double> factors, expected;
+  for (double scale : {1.0, -1.0, 0x1p127, -0x1p127})
+    for (int i = 128; i < 256; ++i)
+      factors.push_back(scale * i / 128);
+  const auto width = int64_t(factors.size());
+  Entries entries;
+  // With more rows, they form a block.
+  for (int64_t rows = 1; rows <= 4; ++rows) {
+    entries.push_back({rows - 1, 0});
+    for (double factor : factors)
+      expected.push_back(BFloat16(1.5F * float(factor)));
+    PatternRef pattern = makePattern(entries, {rows, 1});
+    Dense values({rows}, std::vector<double>(rows, 1.5));
+    Buffer found = kernels::spmm(
+        *device, {*pattern, upload(values, SGRAD_BF16),
+                  upload(Dense({1, width}, factors), SGRAD_BF16)});
+    EXPECT_EQ(download(found).data, expected);
+  }
 }
 
 TEST_F(HalfTest, DuplicatesAreSummedBeforeRounding) {

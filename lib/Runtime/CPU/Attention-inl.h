@@ -36,19 +36,6 @@ constexpr struct {
   }
 } kReplace;
 
-#define SGRAD_VECTOR_FUNCTOR(name, op)                                         \
-  constexpr struct {                                                           \
-    template <typename V>                                                      \
-    HWY_INLINE V operator()(V lhs, V rhs) const {                              \
-      return hn::op(lhs, rhs);                                                 \
-    }                                                                          \
-  } name
-SGRAD_VECTOR_FUNCTOR(kAdd, Add);
-SGRAD_VECTOR_FUNCTOR(kSub, Sub);
-SGRAD_VECTOR_FUNCTOR(kMul, Mul);
-SGRAD_VECTOR_FUNCTOR(kMax, Max);
-#undef SGRAD_VECTOR_FUNCTOR
-
 /// One pass over a range of rows, or of columns.
 template <typename T>
 class AttentionWalk {

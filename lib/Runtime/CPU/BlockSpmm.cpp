@@ -28,6 +28,10 @@ struct BlockRow {
   /// `start`.
   template <int kRows, int kVectors, typename D>
   HWY_INLINE void multiplyTile(D d, int64_t first, int64_t start) const {
+    // Vectors v and v + 1 then hold the even and the odd elements of both.
+    constexpr bool kPairs =
+        std::is_same_v<Sum, BFloat16> && kVectors > 1 && kLanes<D> > 1;
+    constexpr int kStep = kPairs ? 2 : 1;
     hn::Vec<D> sums[kRows * kVectors];
     SGRAD_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i)
@@ -40,13 +44,17 @@ struct BlockRow {
           j + kAhead + (j + kAhead < length ? 0 : (height - 1) * length);
       if (prefetches) {
         SGRAD_UNROLL
-        for (int v = 0; v < kVectors; ++v)
+        for (int v = 0; v < kVectors; v += kStep)
           __builtin_prefetch(strip + columns[ahead] * xStride + v * kLanes<D>);
       }
       hn::Vec<D> row[kVectors];
       SGRAD_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        row[v] = loadWidened(d, strip + columns[j] * xStride + v * kLanes<D>);
+      for (int v = 0; v < kVectors; v += kStep) {
+        const T *from = strip + columns[j] * xStride + v * kLanes<D>;
+        if constexpr (kPairs)
+          loadEvenAndOdd(d, from, &row[v]);
+        else
+          row[v] = loadWidened(d, from);
         keepInRegister(row[v]);
       }
       SGRAD_UNROLL
@@ -56,10 +64,14 @@ struct BlockRow {
                        row[i % kVectors], sums[i]);
     }
     SGRAD_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i)
-      storeRounded(sums[i], d,
-                   out + (first + i / kVectors) * outStride + start +
-                       i % kVectors * kLanes<D>);
+    for (int i = 0; i < kRows * kVectors; i += kStep) {
+      Sum *to = out + (first + i / kVectors) * outStride + start +
+                i % kVectors * kLanes<D>;
+      if constexpr (kPairs)
+        storeEvenAndOdd(&sums[i], d, to, /*streams=*/false);
+      else
+        storeRounded(sums[i], d, to);
+    }
   }
 
   /// The last vector overlaps the one before, if they do not divide the width.

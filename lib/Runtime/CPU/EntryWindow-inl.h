@@ -30,6 +30,9 @@ class EntryWindow {
 
 public:
   static constexpr int64_t kMaxCapacity = 512, kPrefetchDistance = 12;
+  /// Loops over a piece take this many entries a step, so that most pieces need
+  /// one step, and the loop's end is predicted.
+  static constexpr int64_t kRun = 16;
 
   /// Starts before the rows [begin, end).
   EntryWindow(const CompressedRows &matrix, int64_t heads, int64_t begin,
@@ -52,10 +55,8 @@ public:
       if (numPieces > 0 && numEntries + length > capacity)
         break;
       int64_t taken = std::min(length, capacity);
-      for (int64_t i = numEntries; i < numEntries + taken; ++i) {
-        rows[i] = int32_t(nextRow);
-        pieces[i] = int32_t(numPieces);
-      }
+      fillRun(rows + numEntries, taken, nextRow);
+      fillRun(pieces + numEntries, taken, numPieces);
       starts[++numPieces] = numEntries += taken;
       nextPosition += taken;
       if (taken < length)
@@ -99,6 +100,19 @@ public:
   template <typename Element, typename Combine>
   void reduce(Element *to, int64_t stride, const A *from, A initial,
               Combine combine) const {
+    if (heads == 1) {
+      constexpr hn::CappedTag<A, 1> d;
+      for (int64_t piece = 0; piece < numPieces; ++piece) {
+        auto total = hn::Set(d, reducePiece(from + starts[piece],
+                                            starts[piece + 1] - starts[piece],
+                                            initial, combine));
+        Element *at = to + piece * stride;
+        if (piece == 0 && continued)
+          total = combine(total, loadWidened(d, at));
+        storeRounded(total, d, at);
+      }
+      return;
+    }
     withHeadVectors(hn::ScalableTag<A>(), [&](auto d) SGRAD_INLINE_LAMBDA {
       for (int64_t piece = 0, step = heads; piece < numPieces; ++piece)
         for (int64_t h = 0; h < step; h += hn::Lanes(d)) {
@@ -180,9 +194,37 @@ public:
   int64_t position = 0, numEntries = 0;
   const int32_t *columns = nullptr;
   /// Of each entry.
-  int32_t rows[kMaxCapacity] = {}, pieces[kMaxCapacity] = {};
+  int32_t rows[kMaxCapacity + kRun] = {}, pieces[kMaxCapacity + kRun] = {};
 
 private:
+  /// Also fills up to `kRun` more.
+  static HWY_INLINE void fillRun(int32_t *to, int64_t count, int64_t value) {
+    int64_t i = 0;
+    do
+      std::fill_n(to + i, kRun, int32_t(value));
+    while ((i += kRun) < count);
+  }
+
+  /// Folds a piece with one head. Its entries take the place of the heads in
+  /// the lanes. `initial` must be neutral.
+  template <typename Combine>
+  HWY_INLINE A reducePiece(const A *from, int64_t count, A initial,
+                           Combine combine) const {
+    constexpr hn::CappedTag<A, kRun> d;
+    const auto neutral = hn::Set(d, initial);
+    auto total = neutral;
+    int64_t i = 0;
+    do {
+      SGRAD_UNROLL
+      for (int64_t j = 0; j < kRun; j += kLanes<decltype(d)>)
+        total = combine(
+            total,
+            hn::IfThenElse(hn::FirstN(d, std::max<int64_t>(count - i - j, 0)),
+                           hn::LoadU(d, from + i + j), neutral));
+    } while ((i += kRun) < count);
+    return foldLanes(d, total, combine);
+  }
+
   struct Sum {
     T *to;
     const A *weights;

@@ -220,9 +220,14 @@ private:
     const auto isNew = hn::Not(hn::FirstN(d, start + kSize - end));
 
     const int64_t inBand = head * band.width + start;
-    const int64_t stride = band.gatheredStride;
-    const T *gathered = static_cast<const T *>(band.gathered) + inBand;
     const int32_t *columns = &route.columns[first.firstColumn];
+    const T *gathered = static_cast<const T *>(band.gathered) + inBand;
+    // In bytes, which spares each gather a shift.
+    const int64_t stride = band.gatheredStride * sizeof(T);
+    auto getGathered = [&](int at) {
+      return reinterpret_cast<const T *>(
+          reinterpret_cast<const char *>(gathered) + columns[at] * stride);
+    };
     const bool prefetches = band.prefetch, startsDots = !band.start && !start;
     const bool isDetour = &route != &plan.route;
     // The hardware prefetches the rows' own data only if it is consecutive.
@@ -234,7 +239,7 @@ private:
              place * (rounds() ? sizeof(T) : sizeof(A));
     };
     auto prefetch = [&](int at) SGRAD_INLINE_LAMBDA {
-      const T *row = gathered + columns[at + kAhead] * stride;
+      const T *row = getGathered(at + kAhead);
       SGRAD_UNROLL
       for (int64_t j = 0; j < kPrefetched; j += kLineSize)
         __builtin_prefetch(row + j);
@@ -284,7 +289,7 @@ private:
       // The lanes of the dot products of a group of entries.
       V terms[kParts][kGroup];
       auto visit = [&](int at, int slot) SGRAD_INLINE_LAMBDA {
-        const T *from = keepAddress(gathered + columns[at] * stride);
+        const T *from = keepAddress(getGathered(at));
         V scale = kSums ? hn::Set(d, A(weight[at])) : hn::Zero(d);
         SGRAD_UNROLL
         for (int v = 0; kPairs && v < kVectors; v += 2) {
@@ -325,12 +330,14 @@ private:
       const int length = segment->length;
       int i = 0;
       for (; i + kGroup <= length; i += kGroup) {
-        SGRAD_UNROLL
-        for (int j = 0; j < kGroup; ++j) {
-          if (prefetches)
+        if (prefetches) {
+          SGRAD_UNROLL
+          for (int j = 0; j < kGroup; ++j)
             prefetch(i + j);
-          visit(i + j, j);
         }
+        SGRAD_UNROLL
+        for (int j = 0; j < kGroup; ++j)
+          visit(i + j, j);
         if constexpr (kDots) {
           if (startsDots)
             std::fill_n(dot + i, kGroup, A(0));

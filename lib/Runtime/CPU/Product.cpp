@@ -52,6 +52,7 @@ public:
     if (dots && plan.entries)
       product.dots = device.allocate(dots.getElement(), dots.getShape());
     if (double(plan.numEntries) * (size + 4) < kMinTunedWork) {
+      widenValues();
       runVariant(guess());
     } else {
       prepareValues();
@@ -66,15 +67,46 @@ private:
   static constexpr int64_t kBandSize = kBandBytes / kBytes;
   static constexpr int64_t kLineSize = kCacheLine / kBytes;
 
-  void prepareValues() {
-    if (!product.sums || product.valueOrder == ValueOrder::Plan)
+  void copyValues(int64_t begin, int64_t end, A *to) const {
+    dispatchAnyFloat(product.values.getElement(), [&](auto zero) {
+      const auto *from = product.values.getData<decltype(zero)>();
+      std::copy(from + begin, from + end, to + begin);
+    });
+  }
+
+  bool hasHalfValues() const {
+    return product.sums && isHalf(product.values.getElement());
+  }
+
+  /// The values are few beside the gathered rows, so the kernel takes them
+  /// wide.
+  void widenValues() {
+    if (!hasHalfValues())
       return;
-    if (product.heads == 1 && areAllEqual(device, product.values)) {
+    Buffer wide = device.allocate(SGRAD_F32, product.values.getShape());
+    int64_t count = wide.getNumElements();
+    device.parallelFor(count, count, [&](int64_t begin, int64_t end) {
+      copyValues(begin, end, wide.getData<A>());
+    });
+    product.values = wide;
+  }
+
+  /// Values that are all equal need neither widening nor another order.
+  void prepareValues() {
+    bool reorders = product.sums && product.valueOrder != ValueOrder::Plan;
+    if ((reorders || hasHalfValues()) && product.heads == 1 &&
+        areAllEqual(device, product.values)) {
       auto equal = device.allocateArray<A>(kMaxChunkEntries);
-      std::fill(equal.begin(), equal.end(), *product.values.getData<A>());
+      copyValues(0, 1, equal.data());
+      std::fill(equal.begin() + 1, equal.end(), equal[0]);
       product.values = equal.getBuffer();
       product.valueOrder = ValueOrder::Any;
-    } else if (Buffer known = recallPlanOrder(device, plan, product.values)) {
+      return;
+    }
+    widenValues();
+    if (!reorders)
+      return;
+    if (Buffer known = recallPlanOrder(device, plan, product.values)) {
       product.values = known;
       product.valueOrder = ValueOrder::Plan;
     }

@@ -42,7 +42,8 @@ enum class ValueOrder {
 
 struct Product {
   const RowPlan *plan = nullptr;
-  /// Of the gathered and the own rows. All else is of their accumulator type.
+  /// Of the gathered and the own rows. A kernel gets all else in their
+  /// accumulator type.
   SgradElement element = SGRAD_F32;
   /// Whether the sums are of a half type too. They then have no epilogue.
   bool rounds = false;

@@ -39,6 +39,14 @@ constexpr int kRegisters =
 constexpr bool kConvertsFloat16 =
     HWY_ARCH_ARM_A64 ? HWY_TARGET == HWY_NEON : HWY_TARGET <= HWY_AVX2;
 
+/// Stops GCC from loading a vector again for each of its uses.
+template <typename V>
+HWY_INLINE void keepInRegister(V &v) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  asm("" : "+v"(v.raw));
+#endif
+}
+
 /// Loads stored elements into a vector of their accumulator type.
 template <typename D, typename T>
 HWY_INLINE hn::Vec<D> loadWidened(D d, const T *from) {
@@ -99,35 +107,37 @@ HWY_INLINE void loadEvenAndOdd(D d, const BFloat16 *from, hn::Vec<D> *to) {
   hn::RebindToUnsigned<D> du;
   auto bits =
       hn::BitCast(du, hn::LoadU(hn::Repartition<uint16_t, D>(), &from->bits));
+  keepInRegister(bits);
   to[0] = hn::BitCast(d, hn::ShiftLeft<16>(bits));
   to[1] = hn::BitCast(d, hn::And(bits, hn::Set(du, 0xFFFF0000)));
 #endif
 }
 
-/// The inverse. With `streams`, `to` is aligned, and is written past the
-/// caches.
+/// The inverse, for results of arithmetic, whose NaNs are quiet. With
+/// `streams`, `to` is aligned, and is written past the caches.
 template <typename D>
 HWY_INLINE void storeEvenAndOdd(const hn::Vec<D> *from, D d, BFloat16 *to,
                                 bool streams) {
 #if HWY_TARGET != HWY_SCALAR
   hn::RebindToUnsigned<D> du;
   hn::Repartition<uint16_t, D> narrow;
-  auto bits = hn::BitCast(
-      narrow,
-      hn::Or(hn::ShiftRight<16>(roundToBFloat16(d, from[0])),
-             hn::And(roundToBFloat16(d, from[1]), hn::Set(du, 0xFFFF0000))));
+  hn::Repartition<int16_t, D> di;
+  auto even = hn::BitCast(du, from[0]), odd = hn::BitCast(du, from[1]);
+  auto high = hn::OddEven(hn::BitCast(narrow, odd),
+                          hn::BitCast(narrow, hn::ShiftRight<16>(even)));
+  auto low = hn::OddEven(hn::BitCast(narrow, hn::ShiftLeft<16>(odd)),
+                         hn::BitCast(narrow, even));
+  // The carry out of low + 0x7FFF + (high & 1) rounds to the nearest even.
+  auto bias =
+      hn::Or(hn::And(high, hn::Set(narrow, 1)), hn::Set(narrow, 0x7FFE));
+  auto carry = hn::ShiftRight<15>(hn::AverageRound(low, bias));
+  // A NaN must not wrap around, whatever its sign.
+  auto sum = hn::SaturatedAdd(hn::BitCast(di, high), hn::BitCast(di, carry));
+  auto bits = hn::Max(high, hn::BitCast(narrow, sum));
   if (streams)
     hn::Stream(bits, narrow, &to->bits);
   else
     hn::StoreU(bits, narrow, &to->bits);
-#endif
-}
-
-/// Stops GCC from loading a vector again for each of its uses.
-template <typename V>
-HWY_INLINE void keepInRegister(V &v) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
-  asm("" : "+v"(v.raw));
 #endif
 }
 
@@ -198,17 +208,35 @@ HWY_INLINE void transposeTile(const T *from, int64_t fromStride, int64_t rows,
       to[j * toStride + i] = from[i * fromStride + j];
 }
 
-template <typename D>
-HWY_INLINE hn::TFromD<D> sumLanes(D d, hn::Vec<D> v) {
+#define SGRAD_VECTOR_FUNCTOR(name, op)                                         \
+  constexpr struct {                                                           \
+    template <typename V>                                                      \
+    HWY_INLINE V operator()(V lhs, V rhs) const {                              \
+      return hn::op(lhs, rhs);                                                 \
+    }                                                                          \
+  } name
+SGRAD_VECTOR_FUNCTOR(kAdd, Add);
+SGRAD_VECTOR_FUNCTOR(kSub, Sub);
+SGRAD_VECTOR_FUNCTOR(kMul, Mul);
+SGRAD_VECTOR_FUNCTOR(kMax, Max);
+#undef SGRAD_VECTOR_FUNCTOR
+
+template <typename D, typename Combine>
+HWY_INLINE hn::TFromD<D> foldLanes(D, hn::Vec<D> v, Combine combine) {
   if constexpr (kLanes<D> == 1) {
     return hn::GetLane(v);
   } else {
 #if HWY_TARGET != HWY_SCALAR
     hn::Half<D> half;
-    return sumLanes(half,
-                    hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+    return foldLanes(
+        half, combine(hn::LowerHalf(half, v), hn::UpperHalf(half, v)), combine);
 #endif
   }
+}
+
+template <typename D>
+HWY_INLINE hn::TFromD<D> sumLanes(D d, hn::Vec<D> v) {
+  return foldLanes(d, v, kAdd);
 }
 
 #if HWY_TARGET != HWY_SCALAR

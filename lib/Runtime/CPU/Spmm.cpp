@@ -26,21 +26,6 @@ namespace sgrad::runtime::cpu {
 
 HWY_EXPORT(walkSums);
 
-/// The values are few beside the gathered rows, so the kernel takes them wide.
-static Buffer widen(CPUDevice &device, const Buffer &values) {
-  if (!isHalf(values.getElement()))
-    return values;
-  Buffer wide = device.allocate(SGRAD_F32, values.getShape());
-  int64_t count = values.getNumElements();
-  dispatchAnyFloat(values.getElement(), [&](auto zero) {
-    const auto *from = values.getData<decltype(zero)>();
-    device.parallelFor(count, count, [&](int64_t begin, int64_t end) {
-      std::copy(from + begin, from + end, wide.getData<float>() + begin);
-    });
-  });
-  return wide;
-}
-
 static Buffer spmm(CPUDevice &device, const SpmmArgs &args) {
   Product product = describeProduct(
       args.pattern, getRowPlan(device, args.pattern, args.transposed), args.x,
@@ -49,7 +34,7 @@ static Buffer spmm(CPUDevice &device, const SpmmArgs &args) {
       getProductElement(args),
       args.byColumns ? Shape{product.width, product.plan->numRows}
                      : getProductShape(args.pattern, args.x, args.transposed));
-  product.values = widen(device, args.values);
+  product.values = args.values;
   product.rounds = isHalf(result.getElement());
   product.sums = result.getData();
   product.epilogue = {args.alpha, args.beta,
