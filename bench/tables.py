@@ -47,7 +47,7 @@ def minimum(figures: Sequence[Figure]) -> Figure:
 
 
 def is_ratio(column: str) -> bool:
-    return column.startswith("vs ")
+    return "vs" in column.split()
 
 
 def format_figure(column: str, figure: Figure | None) -> str:
@@ -72,7 +72,7 @@ def format_lines(lines: Sequence[Sequence[str]], labels: int = 1) -> str:
 
 @dataclass
 class Table:
-    """Rows of figures by case. A column whose name starts with "vs" holds ratios."""
+    """Rows of figures by case. A column with "vs" in its name holds ratios."""
 
     # Names the table's place in docs/benchmarks.md.
     key: str
