@@ -79,6 +79,42 @@ TEST_F(PatternTest, NamesBadOffsets) {
   expectNamed({0, 1, 2}, {0, 31}, "31");
 }
 
+TEST_F(PatternTest, ChecksEveryColumn) {
+  constexpr int64_t kWidth = 40;
+  Shape offsets{0}, columns;
+  Entries entries;
+  for (int64_t length : {0, 37, 0, 0, 1, 1, 20, 0}) {
+    for (int64_t column = 0; column < length; ++column) {
+      entries.push_back({int64_t(offsets.size()) - 1, column});
+      columns.push_back(column);
+    }
+    offsets.push_back(int64_t(columns.size()));
+  }
+  for (SgradElement element : {SGRAD_I32, SGRAD_I64}) {
+    auto read = [&](const Shape &list) {
+      return device->fromOffsets(uploadIndices(offsets, element),
+                                 uploadIndices(list, element),
+                                 {int64_t(offsets.size()) - 1, kWidth});
+    };
+    EXPECT_TRUE(read(columns).wasCanonical);
+    for (size_t i = 0; i < columns.size(); ++i) {
+      Shape changed = columns;
+      if (columns[i]) {
+        std::swap(changed[i - 1], changed[i]);
+        EXPECT_EQ(getEntries(*read(changed).pattern), entries) << i;
+      }
+      // The low half of the last is a column in order.
+      for (int64_t bad :
+           {kWidth, element == SGRAD_I32 ? -1 : kHuge + columns[i]}) {
+        changed = columns;
+        changed[i] = bad;
+        EXPECT_NE(getError([&] { read(changed); }).find(std::to_string(bad)),
+                  std::string::npos);
+      }
+    }
+  }
+}
+
 TEST_F(PatternTest, ReadsMasks) {
   Dense mask({2, 1, 3}, {0, 1, 0, 1, 0, 1});
   EXPECT_EQ(getEntries(*kernels::fromMask(*device, {upload(mask, SGRAD_I1)})),

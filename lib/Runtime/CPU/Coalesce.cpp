@@ -79,34 +79,6 @@ void checkOffsets(CPUDevice &device, const Index *offsets, int64_t numRows,
          ", but end at ", offsets[numRows]);
 }
 
-/// Copies the columns in one pass, and tells whether they are canonical: all in
-/// range, and not rising only where a row starts.
-template <typename Index>
-bool copyColumns(CPUDevice &device, const Index *columns,
-                 const CompressedRows &matrix) {
-  using Unsigned = std::make_unsigned_t<Index>;
-  const int32_t *offsets = matrix.offsets.data();
-  int32_t *copy = matrix.columns.data();
-  const auto size = Unsigned(matrix.numColumns);
-  std::atomic<bool> isCanonical(true);
-  parallelForRows(device, matrix, 2, [&](int64_t begin, int64_t end) {
-    const int32_t first = offsets[begin], last = offsets[end];
-    int32_t outside = 0, falls = 0;
-    for (int32_t i = first; i < last; ++i) {
-      outside |= Unsigned(columns[i]) >= size;
-      copy[i] = int32_t(columns[i]);
-    }
-    for (int32_t i = first + 1; i < last; ++i)
-      falls += copy[i] <= copy[i - 1];
-    for (int64_t row = begin + 1; row < end; ++row)
-      if (int32_t i = offsets[row]; i > first && i < offsets[row + 1])
-        falls -= copy[i] <= copy[i - 1];
-    if (outside || falls)
-      isCanonical = false;
-  });
-  return isCanonical;
-}
-
 /// The pattern of a matrix that needs no sorting, or null.
 PatternRef adoptRows(CPUDevice &device, const FromOffsetsArgs &args) {
   const Shape &shape = args.sizes;
@@ -120,10 +92,8 @@ PatternRef adoptRows(CPUDevice &device, const FromOffsetsArgs &args) {
     return tabulate<int32_t>(device, shape[0] + 1,
                              [=](int64_t i) { return offsets[i]; });
   });
-  bool isCanonical = dispatchIndex(args.columns.getElement(), [&](auto zero) {
-    return copyColumns(device, args.columns.getData<decltype(zero)>(), matrix);
-  });
-  return isCanonical ? makePattern(matrix) : nullptr;
+  return copyColumns(device, args.columns, matrix) ? makePattern(matrix)
+                                                   : nullptr;
 }
 
 } // namespace

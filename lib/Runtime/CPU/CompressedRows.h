@@ -25,6 +25,11 @@ struct CompressedRows {
 /// Room for `count` columns, with their padding set.
 Array<int32_t> allocateColumns(CPUDevice &device, int64_t count);
 
+/// Fills the columns of `matrix`, which has its offsets, and tells whether they
+/// are canonical: all in range, and rising within each row.
+bool copyColumns(CPUDevice &device, const Buffer &columns,
+                 const CompressedRows &matrix);
+
 /// The pattern of a matrix whose rows are sorted and have no duplicates. It
 /// holds nothing else until its coordinates are asked for.
 PatternRef makePattern(const CompressedRows &matrix);
