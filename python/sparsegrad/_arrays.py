@@ -67,7 +67,7 @@ def get_gpu(array: Any) -> int:
 def get_autocast_dtype(tensor: Any) -> Any:
     """The type in which autocast would multiply `tensor`, or None."""
     torch, kind = sys.modules["torch"], "cuda" if tensor.is_cuda else "cpu"
-    if not hasattr(torch, "get_autocast_dtype") or tensor.dtype == torch.float64:
+    if tensor.dtype == torch.float64:
         return None
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
 
@@ -85,12 +85,9 @@ def import_torch_modes() -> ModuleType:
 
 
 def is_dynamo_tracing() -> bool:
-    """Never true before PyTorch 2.4, which cannot define the ops to trace."""
-    if "torch._dynamo" not in sys.modules:
-        return False
-    torch = sys.modules["torch"]
-    can_define = hasattr(torch.library, "register_fake")
-    return can_define and bool(torch.compiler.is_dynamo_compiling())
+    return "torch._dynamo" in sys.modules and bool(
+        sys.modules["torch"].compiler.is_dynamo_compiling()
+    )
 
 
 def constant_in_graphs(function: _Function) -> _Function:

@@ -109,8 +109,9 @@ class Pattern:
         """`values` is [n, block...], listed like `indices`. Duplicates are summed."""
         # Dynamo fails on a view of a sparse tensor, such as its `values()`.
         is_constant = is_torch(values) and not values.requires_grad
-        if is_constant and not is_dynamo_tracing() and is_sparse(values._base):
-            values = values.detach()
+        if is_constant and not is_dynamo_tracing():
+            base = import_torch_modes().private.get_base(values)
+            values = values.detach() if is_sparse(base) else values
         return Sparse(self, values)
 
     @property

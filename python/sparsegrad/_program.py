@@ -1,6 +1,7 @@
 """A program and its machine code, apart from how Python calls them."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cache
 from weakref import WeakValueDictionary
@@ -97,6 +98,17 @@ class Entry:
         self.results = [Type(*fields) for fields in self.native.results]
 
 
+@dataclass(frozen=True)
+class Habits:
+    """How the PyTorch ops that a function stands for behave in autograd."""
+
+    # For each result, the parameters that its gradient reaches. Others get None.
+    reaches: tuple[frozenset[int], ...]
+    # What the caller may change in place before the backward pass, counting the
+    # parameters and then the results.
+    changeable: frozenset[int]
+
+
 class Callee:
     """One function of a program, and its derivatives, each compiled on first use.
 
@@ -111,6 +123,7 @@ class Callee:
         devices: Devices,
         parameters: list[Type],
         results: list[Type],
+        habits: Habits | None = None,
     ) -> None:
         self.name = name
         self.program = program
@@ -119,6 +132,11 @@ class Callee:
         self.results = results
         # The positions of the results that have cotangents.
         self.floats = tuple(k for k, kind in enumerate(results) if kind.is_float)
+        self.habits = habits
+        # Those of them that are constants all the same.
+        self.constants = tuple(
+            k for k in self.floats if habits and not habits.reaches[k]
+        )
         self._entry: Entry | None = None
         self._result_sizes: list[tuple[list[str], list[str]]] | None = None
         self._splits: dict[Positions, tuple[Entry, Entry]] = {}
@@ -151,6 +169,13 @@ class Callee:
     def splits(self) -> list[Positions]:
         """Each `wrt` for which the function has been split."""
         return list(self._splits)
+
+    def select_reached(self, wrt: Positions, results: Iterable[int]) -> Positions:
+        """Those of the parameters `wrt` that get a gradient from `results`."""
+        if self.habits is None:
+            return wrt
+        reached = frozenset().union(*(self.habits.reaches[k] for k in results))
+        return tuple(filter(reached.__contains__, wrt))
 
     def pullback(self, wrt: Positions, results: Positions) -> "Callee":
         """Takes the arguments and the cotangents of `results`, and gives the

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from . import _torch_private as private
 from ._arrays import between_graphs, convert
 from ._native import Rulebook
 from ._pattern import wrap_result
@@ -24,11 +25,6 @@ from ._torch_gpu import find_gpu
 from ._torch_modes import check_untraced, is_transformed
 from ._torch_run import Cotangents, Passes, Plans, Tensors, relist, run
 from ._torch_sparse import assemble
-
-# An old PyTorch cannot tell, and then opaque items last as long as their node.
-_retains_graph = getattr(
-    torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True
-)
 
 
 def call(
@@ -76,6 +72,8 @@ def apply(
                 arrays[i] = arrays[i].cuda(find_gpu(tensors, plans))
     if is_transformed(tensors):
         site = _Site(callee, plans)
+        if any(map(private.has_old_batch, tensors)):
+            return _apply_to_old_batch(site, list(map(_own, arrays))), site.result_plans
         results = _Transformed.apply(site, *map(_own, arrays))
         return list(results), site.result_plans
     if wrt and callee.floats and torch.is_grad_enabled():
@@ -100,7 +98,7 @@ def select_used(callee: Callee, cotangents: Sequence[Any]) -> Cotangents:
     return {
         k: cotangent if cotangent.layout == torch.strided else cotangent.to_dense()
         for k in callee.floats
-        if (cotangent := cotangents[k]) is not None and not cotangent._is_zerotensor()
+        if (cotangent := cotangents[k]) is not None and not private.is_symbolic_zero(cotangent)
     }
 
 
@@ -140,7 +138,7 @@ class _Arguments:
             return _own(array)
         if type(array) is torch.nn.Parameter and array.requires_grad:
             # The graph holds it anyway.
-            self._watches[i] = array, array._version
+            self._watches[i] = array, private.get_version(array)
             return None
         if array.requires_grad:
             self.extras.append(i)
@@ -148,17 +146,34 @@ class _Arguments:
             return array.clone()
         watch = array.detach()
         watch.data = _get_nothing()
-        self._watches[i] = watch, watch._version
+        self._watches[i] = watch, private.get_version(watch)
         return array.data
 
     def restore(self, kept: Sequence[torch.Tensor | None], name: str) -> Tensors:
         for i, (watch, version) in self._watches.items():
-            if watch._version != version:
+            if private.get_version(watch) != version:
                 raise RuntimeError(
                     f"argument {i} of @{name} is needed for the gradient, but has "
                     "been modified by an inplace operation"
                 )
         return [self._watches[i][0] if t is None else t for i, t in enumerate(kept)]
+
+
+def _protect(saved: Tensors, visible: list[Any], callee: Callee) -> Tensors:
+    """`saved`, made safe against changes in place of the arguments and results that
+    share memory with it. Those that may change are copied. The others are appended,
+    so that autograd refuses the backward pass after a change."""
+    addresses = [tensor.data_ptr() for tensor in saved]
+    copied, watched = set(), []
+    for k, t in enumerate(visible):
+        if type(t) is not np.ndarray and t.data_ptr() in addresses and t.numel():
+            if callee.habits and k in callee.habits.changeable:
+                copied.add(t.data_ptr())
+            else:
+                watched.append(t)
+    if copied:
+        saved = [t.clone() if t.data_ptr() in copied else t for t in saved]
+    return saved + watched
 
 
 class _Node(torch.autograd.Function):
@@ -170,14 +185,10 @@ class _Node(torch.autograd.Function):
         results, saved = passes.forward(
             [array if t is None else t for array, t in zip(arrays, kept, strict=True)]
         )
-        # Saving the very tensor lets autograd refuse a change made in place.
-        addresses = {tensor.data_ptr() for tensor in saved}
-        read = [
-            t
-            for t in (*arrays, *results)
-            if type(t) is not np.ndarray and t.data_ptr() in addresses and t.numel()
-        ]
-        ctx.save_for_backward(*kept, *saved, *read)
+        callee = passes.callee
+        ctx.save_for_backward(*kept, *_protect(saved, [*arrays, *results], callee))
+        if callee.constants:
+            ctx.mark_non_differentiable(*(results[k] for k in callee.constants))
         ctx.set_materialize_grads(False)
         return (*results, *[kept[i] for i in arguments.extras])
 
@@ -187,15 +198,15 @@ class _Node(torch.autograd.Function):
         passes: Passes = ctx.passes
         gradients: dict[int, Any] = {}
         if used := select_used(passes.callee, cotangents):
-            gradients = dict(zip(passes.wrt, _differentiate(ctx, used), strict=True))
+            gradients = _differentiate(ctx, used)
         extras = cotangents[len(passes.callee.results) :]
         for i, extra in zip(ctx.arguments.extras, extras, strict=True):
             if extra is not None:
-                gradients[i] = gradients[i] + extra if used else extra
+                gradients[i] = gradients[i] + extra if i in gradients else extra
         return (None, *map(gradients.get, range(len(passes.plans))))
 
 
-def _differentiate(ctx: Any, used: Cotangents) -> Tensors:
+def _differentiate(ctx: Any, used: Cotangents) -> dict[int, torch.Tensor]:
     passes: Passes = ctx.passes
     callee, plans, tensors = passes.callee, passes.plans, ctx.saved_tensors
     restore = partial(ctx.arguments.restore, tensors[: len(plans)], callee.name)
@@ -207,9 +218,10 @@ def _differentiate(ctx: Any, used: Cotangents) -> Tensors:
         )
     else:
         gradients = passes.backward(tensors[len(plans) :], used, restore)
-    if not _retains_graph():
+    if not private.retains_graph():
         passes.release()
-    return gradients
+    by_parameter = dict(zip(passes.wrt, gradients, strict=True))
+    return {i: by_parameter[i] for i in callee.select_reached(passes.wrt, used)}
 
 
 # `_Node.apply`, without the checks for torch.func that have been made already.
@@ -248,7 +260,8 @@ class _Transformed(torch.autograd.Function):
         arguments = ctx.saved_tensors
         gradients: dict[int, torch.Tensor] = {}
         wrt = tuple(i for i, needed in enumerate(ctx.needs_input_grad[1:]) if needed)
-        if used := select_used(site.callee, cotangents):
+        used = select_used(site.callee, cotangents)
+        if used and (wrt := site.callee.select_reached(wrt, used)):
             check_untraced(list(used.values()), "the cotangent of an untraced call")
             found = _pull_back(
                 site.callee, wrt, arguments, site.plans, used, site.result_plans
@@ -265,7 +278,7 @@ class _Transformed(torch.autograd.Function):
         given = {
             i: tangent
             for i, tangent in enumerate(tangents)
-            if tangent is not None and not tangent._is_zerotensor()
+            if tangent is not None and not private.is_symbolic_zero(tangent)
         }
         found = [
             torch.zeros(shape, dtype=dtype, device=device)
@@ -287,23 +300,42 @@ class _Transformed(torch.autograd.Function):
     def vmap(
         info: Any, dims: tuple[int | None, ...], site: _Site, *arguments: torch.Tensor
     ) -> tuple[tuple[torch.Tensor, ...], tuple[int, ...]]:
-        """One call for each member of the batch."""
-        members: list[Tensors] = []
-        for member in range(info.batch_size):
-            selected = [
-                argument if dim is None else argument.select(dim, member)
-                for argument, dim in zip(arguments, dims[1:], strict=True)
-            ]
-            results, plans = apply(site.callee, selected, site.plans)
-            if members and not all(map(_are_alike, plans, site.result_plans)):
-                raise ValueError(
-                    f"under vmap, the sparse results of @{site.callee.name} must have "
-                    "one pattern for the whole batch"
-                )
-            members.append(results)
-            site.result_plans = plans
-        stacked = tuple(map(torch.stack, zip(*members, strict=True)))
-        return stacked, (0,) * len(stacked)
+        stacked = _apply_to_members(site, arguments, dims[1:], info.batch_size)
+        return tuple(stacked), (0,) * len(stacked)
+
+
+def _apply_to_members(
+    site: _Site, arguments: Sequence[torch.Tensor], dims: Sequence[int | None], size: int
+) -> Tensors:
+    """One call for each member of a batch that lies along `dims`."""
+    members: list[Tensors] = []
+    for member in range(size):
+        selected = [
+            argument if dim is None else argument.select(dim, member)
+            for argument, dim in zip(arguments, dims, strict=True)
+        ]
+        results, plans = apply(site.callee, selected, site.plans)
+        if members and not all(map(_are_alike, plans, site.result_plans)):
+            raise ValueError(
+                f"under vmap, the sparse results of @{site.callee.name} must have "
+                "one pattern for the whole batch"
+            )
+        members.append(results)
+        site.result_plans = plans
+    return list(map(torch.stack, zip(*members, strict=True)))
+
+
+def _apply_to_old_batch(site: _Site, arguments: Tensors) -> Tensors:
+    """For the vmap of `is_grads_batched` and `vectorize`, which asks no function for
+    its rule. A tensor that is not batched at a level comes out of it with no rows."""
+    for level in range(private.count_old_vmaps(), 0, -1):
+        opened = [private.remove_old_batch(x, level, 0, 0) for x in arguments]
+        if size := max(map(len, opened)):
+            dims = [0 if len(x) else None for x in opened]
+            chosen = [x if len(x) else y for x, y in zip(opened, arguments, strict=True)]
+            stacked = _apply_to_members(site, chosen, dims, size)
+            return [private.add_old_batch(y, 0, level) for y in stacked]
+    raise ValueError(f"@{site.callee.name} cannot take an empty batch")
 
 
 def _are_alike(plan: Any, other: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from . import _native
+from . import _torch_private as private
 from ._arrays import CPU, DTYPE_NAMES, get_gpu
 from ._program import Devices, get_planning_devices
 
@@ -15,11 +16,8 @@ _DEFAULT_STREAM = 1
 
 
 @cache
-def _get_allocator() -> _native.TorchAllocator | None:
-    """An old PyTorch cannot take over a tensor that the runtime has made."""
-    if not hasattr(torch._C, "_aoti"):
-        return None
-    return _native.TorchAllocator(torch._C.__file__, "cuda")
+def _get_allocator() -> _native.TorchAllocator:
+    return _native.TorchAllocator(private.library_path, "cuda")
 
 
 def find_gpu(arrays: Iterable[Any], plans: Iterable[Any] = ()) -> int:
@@ -39,10 +37,7 @@ def open_current(devices: Devices, gpu: int) -> _native.Device:
 
 
 def _allows_tf32() -> bool:
-    # Reading the older setting fails once the newer one has been set.
-    matmul = torch.backends.cuda.matmul
-    precision = getattr(matmul, "fp32_precision", None)
-    return bool(precision == "tf32" if precision else matmul.allow_tf32)
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
 
 
 def in_current_stream(plan: _native.Plan) -> _native.Plan:
@@ -55,7 +50,7 @@ def to_tensor(array: Any) -> torch.Tensor:
     """Of an array that the native module has given."""
     if type(array) is not _native.Lent:
         return torch.from_dlpack(array)
-    whole = torch._C._aoti.alloc_tensor_by_stealing_from_void_ptr(array.tensor)
+    whole = private.take_over_tensor(array.tensor)
     # Not a view, which autograd would not let the caller change in place.
     result = whole.new_empty(0, dtype=getattr(torch, DTYPE_NAMES[array.element]))
     return result.set_(whole.untyped_storage(), 0, array.shape)

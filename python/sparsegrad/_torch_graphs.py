@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from . import _native, _tokens
 from ._arrays import CPU, DTYPE_NAMES, between_graphs, constant_in_graphs, convert
@@ -27,6 +26,7 @@ from ._program import CALLEES, Callee
 from ._torch import apply, select_used
 from ._torch_gpu import find_gpu
 from ._torch_modes import find_tracer
+from ._torch_private import are_transforms_active, below_autograd, find_tracing_context, guard_scalar
 from ._torch_run import Passes, Plans, Tensors
 
 _INTEGERS = (int, torch.SymInt)
@@ -56,7 +56,7 @@ def _describe(key: str) -> tuple[tuple[tuple[bool, str], ...], tuple[int, ...]]:
 def _has_traceable_sizes(key: str, tensors: tuple[int, ...]) -> bool:
     """Whether the tracer knows the results' sizes, or can do without. It does not
     know the values of the arguments at `tensors`."""
-    context = torch._guards.TracingContext.try_get()
+    context = find_tracing_context()
     shapes = context and context.fake_mode and context.fake_mode.shape_env
     return (not shapes or shapes.allow_dynamic_output_shape_ops) or all(
         formula and not any(f"value({i})" in formula for i in tensors)
@@ -96,7 +96,7 @@ def can_trace(key: str, args: Sequence[Any]) -> bool:
         and len(sparse_ranks) > 0
         and not _gives_rulebook(key)
         and (any_sparse or max(sparse_ranks) == 0)
-        and not torch._C._are_functorch_transforms_active()
+        and not are_transforms_active()
         and _has_traceable_sizes(
             key, tuple(i for i, a in enumerate(args) if not isinstance(a, _INTEGERS))
         )
@@ -320,7 +320,7 @@ def _call_with_autograd(key: str, operands: Tensors, numbers: list[Any]) -> Tens
     wrt = [i for i, tensor in enumerate(operands) if tensor.requires_grad]
     if wrt and torch.is_grad_enabled() and _find(key).floats:
         return list(_Traced.apply(key, numbers, wrt, *operands))
-    with torch._C._AutoDispatchBelowAutograd():
+    with below_autograd():
         return list(torch.ops.sparsegrad.call(key, operands, numbers))
 
 

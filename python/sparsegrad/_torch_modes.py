@@ -10,23 +10,19 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-_HAS_JIT = hasattr(torch._C, "_get_tracing_state")
-_PROXY = torch._C._TorchDispatchModeKey.PROXY
-_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
+from . import _torch_private as private
+
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 
 
 def find_tracer(tensors: Iterable[torch.Tensor]) -> str | None:
     """What would have to see the use of `tensors` as an op, if anything."""
-    if _HAS_JIT and torch._C._get_tracing_state():
+    if torch.jit.is_tracing():
         raise NotImplementedError(
             "SparseGrad cannot be traced by torch.jit.trace, which would record its "
             "result as a constant; use torch.compile or torch.export"
         )
-    if torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH) or (
-        torch._C._len_torch_dispatch_stack() and torch._C._get_dispatch_mode(_PROXY)
-    ):
+    if private.is_making_graph():
         return "under torch.export or make_fx"
     for tensor in tensors:
         kind: Any = type(tensor)
@@ -41,12 +37,13 @@ def find_tracer(tensors: Iterable[torch.Tensor]) -> str | None:
 
 
 def is_transformed(tensors: list[torch.Tensor]) -> bool:
-    """Whether torch.func or forward mode has a say in an op on `tensors`."""
+    """Whether a transform or forward mode has a say in an op on `tensors`."""
     return (
-        torch._C._are_functorch_transforms_active()
-        or any(map(_is_wrapped, tensors))
+        private.are_transforms_active()
+        or any(map(private.is_wrapped, tensors))
+        or any(map(private.has_old_batch, tensors))
         or (
-            forward_ad._current_level >= 0
+            private.is_in_forward_mode()
             and any(
                 tensor.layout == torch.strided
                 and forward_ad.unpack_dual(tensor).tangent is not None
@@ -64,15 +61,14 @@ def check_untraced(tensors: list[torch.Tensor], what: str) -> None:
 def read_structure(read: Callable[[torch.Tensor], Any], tensor: torch.Tensor) -> Any:
     """Applies `read` to a sparse tensor or to indices, out of torch.func's sight."""
     check_untraced([tensor], "the indices of a sparse tensor")
-    functorch = torch._C._functorch
-    while functorch.is_gradtrackingtensor(tensor) and not tensor.is_floating_point():
-        tensor = functorch.get_unwrapped(tensor)
-    if _is_wrapped(tensor):
+    while private.is_wrapped_for_grad(tensor) and not tensor.is_floating_point():
+        tensor = private.unwrap(tensor)
+    if private.is_wrapped(tensor):
         raise NotImplementedError(
             "SparseGrad cannot take a sparse tensor or indices that torch.func "
             "transforms; transform the values of Pattern.with_values(...) instead"
         )
-    with torch._C._DisableFuncTorch():
+    with private.without_transforms():
         return read(tensor)
 
 
@@ -80,4 +76,4 @@ def _run(function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
     return function(*args, **named)
 
 
-run_between_graphs = torch._disable_dynamo(_run)
+run_between_graphs = private.disable_dynamo(_run)

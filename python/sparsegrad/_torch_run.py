@@ -143,7 +143,7 @@ class Passes:
         differentiated anew, as if it had no other results.
         """
         callee = self.callee
-        is_partial = len(used) < len(callee.floats)
+        is_partial = len(used) + len(callee.constants) < len(callee.floats)
         gradients = []
         if not (is_partial and callee.program.check_finite):
             gradients = self._run_backward(saved, used)

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from .. import _native
-from ._backend import Compilation, call_afresh, compile_captured
+from ._backend import call_afresh
+from ._division import Compilation, compile_captured
 
 
 def _drop_column(site: str) -> str:

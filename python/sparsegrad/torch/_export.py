@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
 
+from .. import _torch_private as private
 from .._native import Error
-from ._backend import call_afresh, check_whole, is_opaque
-from ._importer import Importer, find_place, is_free
-from ._parts import draw_seed, find_device
-from ._trace import Trace, get_example, trace
+from .._torch_private import pytree
+from ._backend import call_afresh
+from ._captured import Captured, Obstacles, Piece, get_example
+from ._importer import Importer
+from ._parts import draw_seed
+from ._trace import Trace, trace
 from ._training import Variable, write_training
 from ._values import Unsupported, Value, format_type
 
@@ -26,8 +28,8 @@ from ._values import Unsupported, Value, format_type
 @dataclass
 class _Capture:
     traced: Trace
-    inputs: Sequence[Any]
-    # What the graph gave when it ran.
+    # What the trace's module was given, and what it gave.
+    inputs: Sequence[Any] = ()
     results: Sequence[Any] = ()
 
 
@@ -45,30 +47,52 @@ def _fix_all_but_counts(captured: fx.GraphModule) -> None:
             operator.index(size)
 
 
+def _check(obstacles: Obstacles) -> None:
+    for fallback in obstacles.refused.values():
+        file, line = fallback.place
+        raise Unsupported(
+            f"{fallback.op} at {file}:{line} cannot be compiled: {fallback.reason}"
+        )
+
+
 def _capture(model: Any, args: Sequence[Any]) -> tuple[_Capture, Any]:
     captures = []
 
-    def keep(captured: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        check_whole(captured, inputs)
-        if opaque := next(filter(is_opaque, captured.graph.nodes), None):
-            raise Unsupported(f"{opaque.name} may have its own gradient")
-        _fix_all_but_counts(captured)
-        captures.append(capture := _Capture(trace(captured), inputs))
+    def keep(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        captured = Captured(module)
+        if reason := captured.find_whole_obstacle(inputs):
+            raise Unsupported(reason)
+        _check(captured.find_obstacles())
+        _fix_all_but_counts(module)
+        piece, obstacles = Piece(captured, list(captured.modes)), Obstacles()
+        # An argument that is only returned, or gives only a size, is an input too.
+        placeholders = module.graph.find_nodes(op="placeholder")
+        piece.inputs = list(dict.fromkeys([*placeholders, *piece.inputs]))
+        traced = trace(piece, obstacles)
+        _check(obstacles)
+        if traced is None:
+            raise Unsupported("it returns something that is no tensor or number")
+        captures.append(capture := _Capture(traced))
 
         def run(*arguments: Any) -> Any:
+            values = dict(zip(placeholders, arguments, strict=True))
+            for node in module.graph.find_nodes(op="get_attr"):
+                values[node] = operator.attrgetter(node.target)(module)
+            capture.inputs = [values[node] for node in piece.inputs]
             # On copies, so that exporting updates no running statistics.
-            copies = list(arguments)
-            for k in capture.traced.mutated:
+            copies = list(capture.inputs)
+            for k in traced.mutated:
                 copies[k] = copies[k].clone()
-            capture.results = captured(*copies)
-            return capture.results
+            capture.results = piece.run_eagerly(*copies)
+            values.update(zip(piece.outputs, capture.results, strict=True))
+            return fx.map_arg(module.graph.output_node().args[0], values.__getitem__)
 
         return run
 
-    with fx.experimental._config.patch(use_duck_shape=False), torch.random.fork_rng([]):
+    with private.fx_config.patch(use_duck_shape=False), torch.random.fork_rng([]):
         try:
             returned = call_afresh(model, keep, True, *args)
-        except torch._dynamo.exc.BackendCompilerFailed as error:
+        except private.BackendFailed as error:
             raise error.inner_exception from None
     if not captures:
         raise Unsupported("it computes no tensor")
@@ -111,26 +135,20 @@ def _choose_names(
     return chosen
 
 
-def _import_all(importer: Importer, graph: fx.Graph) -> None:
-    for node in graph.nodes:
-        if node.op == "call_function" and not is_free(node):
-            try:
-                importer.add(node)
-            except Unsupported as reason:
-                file, line = find_place(node)
-                raise Unsupported(
-                    f"{node.target} at {file}:{line} cannot be compiled: {reason}"
-                ) from None
-
-
 def _write(model: Any, args: Sequence[Any], folder: Path) -> Path:
     capture, returned = _capture(model, args)
     graph = capture.traced.module.graph
     tensors = _choose_names(capture, _name_tensors(model, args))
-    importer = Importer("main", find_device(graph), lambda node: tensors[node][0])
+    obstacles = Obstacles()
+    importer = Importer(
+        "main", graph, lambda node: tensors.get(node, [node.name])[0], obstacles
+    )
     for node in tensors:
         importer.read(node)
-    _import_all(importer, graph)
+    importer.add_all()
+    _check(obstacles)
+    if obstacles:
+        raise Unsupported("it computes a number that cannot be compiled")
 
     inputs, outputs = graph.find_nodes(op="placeholder"), graph.output_node().args[0]
     sources = {

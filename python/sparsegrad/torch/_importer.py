@@ -1,39 +1,25 @@
-"""Imports a run of ATen nodes as one function."""
+"""Imports a graph of ATen nodes as one function."""
 
 import operator
-import re
-import sysconfig
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx
 
+from .. import _torch_private as private
 from . import _indexing, _pointwise, _random, _reductions, _shapes, _voxels  # noqa: F401
+from ._captured import SYMBOLIC, Obstacles, find_place, get_example
 from ._table import Context, aten, find_rule, get_element, get_stored_element
 from ._values import HALVES, Unsupported, Value, format_type
 
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_LIBRARIES = sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")
-_GENERATED = re.compile(r"_(propagate|edge_updater)_\w{8}\.py$")
 # Half types are kept in f32 between ops, and rounded only around these.
 _PRODUCTS = (aten.addmm, aten.baddbmm, aten.bmm, aten.mm)
 
-Place = tuple[str, int]
 
 
 def get_traced(node: fx.Node) -> Any:
     return node.meta.get("val")
-
-
-def find_place(node: fx.Node) -> Place:
-    """The innermost line of the user's own code, or else of any."""
-    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-    # PyG writes `propagate` to a file with a random name, which would spoil the cache.
-    frames = [frame for frame in frames if not _GENERATED.search(frame[0])]
-    own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)]
-    file, line = (own or frames or [("<graph>", 0)])[-1]
-    return file, int(line)
 
 
 def is_free(node: fx.Node) -> bool:
@@ -43,8 +29,9 @@ def is_free(node: fx.Node) -> bool:
         return bool(node.op == "get_attr")
     if node.target is operator.getitem:
         return is_free(node.all_input_nodes[0])
-    if isinstance(get_traced(node), _SYMBOLIC):
-        return node.target is not aten._local_scalar_dense.default
+    if isinstance(get_traced(node), SYMBOLIC):
+        reads = node.target is aten._local_scalar_dense.default
+        return not reads or node.args[0].op == "placeholder"
     return (
         getattr(node.target, "is_view", False)
         or node.target is aten._unsafe_view.default
@@ -52,27 +39,35 @@ def is_free(node: fx.Node) -> bool:
 
 
 def _get_shape(traced: torch.Tensor) -> list[int | None]:
-    sizes = [size if isinstance(size, int) else size.node.expr for size in traced.shape]
+    sizes = [size if isinstance(size, int) else private.get_formula(size) for size in traced.shape]
     return [int(n) if isinstance(n, int) or n.is_number else None for n in sizes]
 
 
-def list_arguments(node: fx.Node) -> list[Any]:
-    if not isinstance(node.target, torch._ops.OpOverload):
+def _list_arguments(node: fx.Node) -> list[Any]:
+    if not isinstance(node.target, private.OpOverload):
         return list(node.args)
-    omitted = node.target._schema.arguments[len(node.args) :]
+    omitted = private.get_parameters(node.target)[len(node.args) :]
     return [*node.args, *(node.kwargs.get(a.name, a.default_value) for a in omitted)]
 
 
 class Importer:
-    """A node that it has not imported becomes a parameter when it is first read."""
+    """A node that it cannot import is added to the obstacles. It is then read as a
+    parameter, so that one pass finds them all."""
 
     def __init__(
-        self, name: str, device: torch.device, get_name: Callable[[fx.Node], str]
+        self,
+        name: str,
+        graph: fx.Graph,
+        get_name: Callable[[fx.Node], str],
+        obstacles: Obstacles,
     ) -> None:
         self.b = Context(name)
-        self.device = device
-        self.imported: list[fx.Node] = []
-        self._get_name = get_name
+        devices = (getattr(get_traced(node), "device", None) for node in graph.nodes)
+        self.device = next(
+            (d for d in devices if d and d.type == "cuda"), torch.device("cpu")
+        )
+        self.num_ops = 0
+        self._graph, self._get_name, self._obstacles = graph, get_name, obstacles
         self._values: dict[fx.Node, Any] = {}
         self._sources: dict[Value, fx.Node] = {}
 
@@ -81,18 +76,31 @@ class Importer:
         """For each parameter its node, or None for the seed."""
         return [self._sources.get(parameter) for parameter in self.b.parameters]
 
-    def add(self, node: fx.Node) -> None:
-        self._values[node] = self._build(node)
-        self.imported.append(node)
+    def add_all(self) -> None:
+        for node in self._graph.nodes:
+            if node.op == "call_function" and not is_free(node):
+                self.num_ops += node.target is not operator.getitem
+                self._try_to_add(node)
+
+    def _try_to_add(self, node: fx.Node) -> bool:
+        try:
+            self._values[node] = self._build(node)
+        except Unsupported as reason:
+            origin = node.meta["origin"]
+            if isinstance(get_example(origin), SYMBOLIC):
+                self._obstacles.left.add(origin)
+            else:
+                self._obstacles.refuse(origin, str(reason), node.target)
+        return node in self._values
 
     def read(self, node: fx.Node) -> Any:
         if node not in self._values:
             self._values[node] = self._find(node)
         return self._values[node]
 
-    def read_stored(self, node: fx.Node) -> Value:
+    def read_stored(self, node: fx.Node, is_attached: bool = True) -> Value:
         """In the type that PyTorch expects."""
-        value: Value = self.read(node)
+        value: Value = self.read(node) if is_attached else self.read(node).detach()
         element = get_stored_element(get_traced(node))
         return value.to(element) if element in HALVES else value
 
@@ -104,19 +112,20 @@ class Importer:
             # One value for equal sizes lets the compiler see that they are.
             for source in node.graph.find_nodes(op="placeholder"):
                 for dim, size in enumerate(getattr(get_traced(source), "shape", ())):
-                    if (
-                        isinstance(size, torch.SymInt)
-                        and size.node._expr == traced.node._expr
+                    if isinstance(size, torch.SymInt) and (
+                        private.get_formula(size) == private.get_formula(traced)
                     ):
                         return self._describe(
                             self.b.index(self.read(source).size(dim)), traced
                         )
-        return self._build(node) if is_free(node) else self._add_parameter(node)
+        if is_free(node) and self._try_to_add(node):
+            return self._values[node]
+        return self._add_parameter(node)
 
     def _add_parameter(self, node: fx.Node) -> Value:
         traced = get_traced(node)
         is_tensor = torch.is_tensor(traced)
-        if not (is_tensor or type(traced) in (bool, int, float, *_SYMBOLIC)):
+        if not (is_tensor or type(traced) in (bool, int, float, *SYMBOLIC)):
             raise Unsupported("one of its arguments is no tensor or number")
         if is_tensor and (
             traced.layout != torch.strided
@@ -134,7 +143,7 @@ class Importer:
         if not isinstance(tensor, torch.Tensor):
             raise Unsupported("one of its arguments is no tensor or number")
         kind = format_type(tensor.shape, get_element(tensor))
-        with torch.utils._python_dispatch._disable_current_modes():
+        with private.without_modes():
             listed = tensor.flatten().tolist()
         numbers = listed if tensor.is_floating_point() else list(map(int, listed))
         return self._describe(
@@ -148,16 +157,14 @@ class Importer:
             return self._describe(item, traced)
         rule = find_rule(node.target)
         if rule is None:
-            raise Unsupported(
-                f"{node.target} has no rule" if is_free(node) else "it has no rule"
-            )
+            raise Unsupported("it has no rule")
         results = traced if isinstance(traced, tuple | list) else [traced]
         if any(torch.is_tensor(x) and x.device != self.device for x in results):
             raise Unsupported("its result is on another device")
-        arguments = fx.map_arg(tuple(list_arguments(node)), self.read)
+        arguments = fx.map_arg(tuple(_list_arguments(node)), self.read)
 
         self.b.traced, self.b.num_results = next(iter(results), None), len(results)
-        self.b.native.set_location(*find_place(node))
+        self.b.native.set_location(*find_place(node.meta["origin"]))
         packet = getattr(node.target, "overloadpacket", None)
         try:
             if packet in _PRODUCTS:

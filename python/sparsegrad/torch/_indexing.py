@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-
+from .._torch_private import is_known
 from ._table import RULES, Context, aten, rule
 from ._values import Operand, Size, Unsupported, Value, product, replace
 
@@ -92,7 +91,7 @@ def _find_line(x: Value, dim: int, indices: Value) -> Value | None:
         return indices
     sizes = zip(x.traced.shape, indices.traced.shape, strict=True)
     if not all(
-        k == dim or statically_known_true(m == n) for k, (m, n) in enumerate(sizes)
+        k == dim or is_known(m == n) for k, (m, n) in enumerate(sizes)
     ):
         return None
     if all(size == 1 for size in replace(indices.sizes, dim)):
@@ -149,7 +148,7 @@ def _scatter_along(
         for k, (m, n) in enumerate(
             zip(source.traced.shape, indices.traced.shape, strict=True)
         ):
-            if not statically_known_true(m == n):
+            if not is_known(m == n):
                 source = source.slice(k, 0, indices.size(k))
     if (line := _find_line(x, dim, indices)) is not None:
         return _scatter(b, x, dim, line, source, kind, include_self)
@@ -283,6 +282,17 @@ def _embedding(
     return rows if indices.rank == 1 else rows.reshape([*indices.sizes, table.size(1)])
 
 
+@rule(aten.index_fill)
+def _index_fill(b: Context, x: Value, dim: int, indices: Value, value: Operand) -> Value:
+    """Unlike in an assignment, a slice that is listed twice gives its gradient once."""
+    size, listed = x.size(dim), indices.flatten()
+    counts = b.full([size], 0, "f32").op(
+        "sgrad.scatter_add", _wrap(b, listed, size), b.full(listed.sizes, 1, "f32")
+    )
+    is_listed = (counts > 0).reshape(replace([1] * x.rank, dim % x.rank, size))
+    return b.where(is_listed, b.promote(value), x)
+
+
 @rule(aten.nonzero)
 def _nonzero(b: Context, x: Value) -> Value:
     if x.rank == 0:
@@ -331,9 +341,6 @@ RULES.update(
         ),
         aten.index_copy: lambda b, x, dim, indices, slices: _scatter_slices(
             b, x, dim, indices, slices, None
-        ),
-        aten.index_fill: lambda b, x, dim, indices, value: _index_put(
-            b, x, [*[None] * (dim % x.rank), indices], b.promote(value), False
         ),
         aten.index_reduce: _scatter_slices,
         aten.index_select.default: lambda b, x, dim, indices: x.gather(

@@ -1,8 +1,8 @@
-"""Divides an ATen graph into compiled parts, and the ops between them."""
+"""Compiles a piece of the captured graph as one function."""
 
 import operator
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -10,28 +10,18 @@ import torch
 from torch import fx
 
 from .. import _torch
+from .. import _torch_private as private
 from .._arrays import Type
-from .._program import Callee, Devices, Program
+from .._program import Callee, Devices, Habits, Program
 from .._torch_gpu import check_seed_can_change
-from ._importer import Importer, Place, find_place, get_traced, is_free, list_arguments
+from ._captured import Obstacles, Piece
+from ._importer import Importer, get_traced, is_free
 from ._table import aten
-from ._values import Unsupported, Value, format_type
+from ._trace import Trace, trace
+from ._values import Value, format_type
 
 # All parts share one pool of memory, for as long as any of them lives.
 _DEVICES: WeakValueDictionary[bool, Devices] = WeakValueDictionary()
-
-
-@dataclass(frozen=True)
-class Fallback:
-    """An op that runs in PyTorch."""
-
-    op: str
-    place: Place
-    reason: str
-
-    def __str__(self) -> str:
-        file, line = self.place
-        return f"{file}:{line}: {self.op} runs in PyTorch, because {self.reason}"
 
 
 def draw_seed() -> int:
@@ -49,140 +39,174 @@ def _describe(value: Value) -> Type:
 class Part:
     """One compiled function."""
 
-    def __init__(self, importer: Importer, outputs: list[fx.Node]) -> None:
+    def __init__(self, importer: Importer, results: list[Value], habits: Habits) -> None:
         b = importer.b
-        results = [importer.read_stored(node) for node in outputs]
         source = b.native.finish([result.raw for result in results], [], True)
         cuda = importer.device.type == "cuda"
         program = Program(source, "<graph>", cuda, 0, 0, True, False)
-        parameters = [_describe(parameter) for parameter in b.parameters]
-        devices = _DEVICES.setdefault(cuda, Devices(program))
         self.callee = Callee(
-            "forward", program, devices, parameters, list(map(_describe, results))
+            "forward",
+            program,
+            _DEVICES.setdefault(cuda, Devices(program)),
+            list(map(_describe, b.parameters)),
+            list(map(_describe, results)),
+            habits,
         )
-        self.num_ops = len(importer.imported)
+        self.num_ops = importer.num_ops
         self.__name__ = "compiled"
 
     def __call__(self, *arguments: Any) -> list[Any]:
         return _torch.call(self.callee, list(arguments), [None] * len(arguments), False)
 
 
-@dataclass
-class _Run:
-    """Consecutive nodes that have been imported."""
-
-    importer: Importer
-    # Those of them that others need.
-    outputs: list[fx.Node] = field(default_factory=list)
-
-
-def find_device(graph: fx.Graph) -> torch.device:
-    devices = (getattr(get_traced(node), "device", None) for node in graph.nodes)
-    return next((d for d in devices if d and d.type == "cuda"), torch.device("cpu"))
+def _get_order(traced: Any) -> list[int]:
+    """A tensor's dimensions, from the outermost in memory to the innermost."""
+    if not torch.is_tensor(traced):
+        return []
+    order = list(range(traced.ndim))
+    long = [dim for dim in order if private.estimate(traced.shape[dim]) > 1]
+    by_stride = sorted(long, key=lambda dim: -private.estimate(traced.stride(dim)))
+    for place, dim in zip(long, by_stride, strict=True):
+        order[place] = dim
+    return order
 
 
-def _is_own(node: fx.Node) -> bool:
-    """A call of one of SparseGrad's own functions is compiled already."""
-    return getattr(node.target, "namespace", None) == "sparsegrad"
+def _find_roots(results: list[Any]) -> dict[fx.Node, set[int]]:
+    """The computed nodes that PyTorch needs, each with the results that view it."""
+    roots: dict[fx.Node, set[int]] = {}
 
-
-def _has_sparse_gradient(node: fx.Node) -> bool:
-    """Such a lookup is a node of autograd's own. A part takes its rows, and gives
-    their gradient, so that no step has the size of the table."""
-    return (
-        node.target is aten.embedding.default
-        and list_arguments(node)[-1]
-        and torch.is_grad_enabled()
-    )
-
-
-def _divide(graph: fx.Graph, fallbacks: list[Fallback]) -> list[_Run | fx.Node]:
-    device = find_device(graph)
-    steps: list[_Run | fx.Node] = []
-    run, owners = None, dict[fx.Node, _Run]()
-
-    def needs_run(node: fx.Node) -> bool:
+    def visit(node: fx.Node, viewers: set[int]) -> None:
+        if not torch.is_tensor(get_traced(node)) and not isinstance(
+            get_traced(node), tuple | list
+        ):
+            viewers = set()
         if is_free(node):
-            return any(map(needs_run, node.all_input_nodes))
-        return node in owners and owners[node] is run
-
-    for node in graph.nodes:
-        if node.op != "call_function" or is_free(node):
-            continue
-        if node.target is operator.getitem:
-            # It goes with the op whose result it picks.
-            if owner := owners.get(node.all_input_nodes[0]):
-                owner.importer.add(node)
-                owners[node] = owner
-            continue
-        if _has_sparse_gradient(node):
-            if any(map(needs_run, node.all_input_nodes)):
-                run = None
-            # Ahead of the run in hand, which then goes on.
-            steps.insert(len(steps) - (run is not None), node)
-            continue
-        run = run or _Run(Importer("forward", device, operator.attrgetter("name")))
-        try:
-            run.importer.add(node)
-        except Unsupported as reason:
-            if not _is_own(node):
-                fallbacks.append(
-                    Fallback(str(node.target), find_place(node), str(reason))
-                )
-            steps.append(node)
-            run = None
-            continue
-        if len(run.importer.imported) == 1:
-            steps.append(run)
-        owners[node] = run
-
-    def require(node: fx.Node) -> None:
-        if owner := owners.pop(node, None):
-            owner.outputs.append(node)
-        elif is_free(node):
             for source in node.all_input_nodes:
-                require(source)
+                visit(source, viewers)
+        elif node.op != "placeholder":
+            roots.setdefault(node, set()).update(viewers)
 
-    for step in [*steps, graph.output_node()]:
-        needed = (
-            step.importer.inputs if isinstance(step, _Run) else step.all_input_nodes
-        )
-        for node in filter(None, needed):
-            require(node)
-    return steps
+    for k, result in enumerate(results):
+        if isinstance(result, fx.Node):
+            visit(result, {k})
+    return roots
 
 
-def compile_graph(
-    module: fx.GraphModule, fallbacks: list[Fallback], parts: list[Part]
+def _build_part(
+    traced: Trace, importer: Importer, roots: dict[fx.Node, set[int]]
+) -> Part:
+    recording = traced.recording
+    placeholders = traced.module.graph.find_nodes(op="placeholder")
+    # The parameter of each input that has one.
+    places = {
+        placeholders.index(node): i
+        for i, node in enumerate(importer.inputs)
+        if node in placeholders
+    }
+    changeable = {
+        places[k]
+        for k in recording.changeable_inputs.difference(traced.mutated)
+        if k in places
+    }
+    results, reaches = [], []
+    for k, (node, viewers) in enumerate(roots.items()):
+        reached = frozenset().union(*(recording.reaches[j] for j in viewers))
+        # Eager mode gives zeros to an argument that `fill_` has overwritten, say.
+        reaches.append(frozenset(places[i] for i in reached if i in places))
+        value = importer.read_stored(node, bool(reached))
+        results.append(value.permute(_get_order(get_traced(node))))
+        if viewers <= recording.changeable_results:
+            changeable.add(len(importer.inputs) + k)
+    return Part(importer, results, Habits(tuple(reaches), frozenset(changeable)))
+
+
+def _link(
+    traced: Trace, importer: Importer, part: Part, roots: list[fx.Node]
 ) -> Callable[..., Any]:
-    """Appends to the lists, and gives a function that stands for `module`."""
+    """A function that stands for the trace. PyTorch makes its views and sizes."""
     graph = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}
 
     def copy(node: fx.Node) -> fx.Node:
         if node not in copies:
             copies[node] = graph.node_copy(node, copy)
-            # A compiled result is contiguous, whatever strides were traced.
+            # The order of a tensor's dimensions may change with its sizes.
             if node.target in (aten.view.default, aten._unsafe_view.default):
                 copies[node].target = aten.reshape.default
         return copies[node]
 
-    def pass_in(node: fx.Node | None) -> fx.Node:
-        return graph.call_function(draw_seed) if node is None else copy(node)
-
-    for node in module.graph.find_nodes(op="placeholder"):
+    for node in traced.module.graph.find_nodes(op="placeholder"):
         copy(node)
-    for step in _divide(module.graph, fallbacks):
-        if isinstance(step, fx.Node):
-            copy(step)
-            continue
-        importer = step.importer
-        arguments = tuple(map(pass_in, importer.inputs))
-        parts.append(Part(importer, step.outputs))
-        results = graph.call_function(parts[-1], arguments)
-        for k, node in enumerate(step.outputs):
-            copies[node] = graph.call_function(operator.getitem, (results, k))
-            if not isinstance(get_traced(node), torch.Tensor):
-                copies[node] = graph.call_method("item", (copies[node],))
-    copy(module.graph.output_node())
-    return fx.GraphModule(module, graph).forward  # type: ignore[no-any-return]
+    assert part.callee.habits
+    reached = frozenset().union(*part.callee.habits.reaches)
+    arguments = []
+    for i, node in enumerate(importer.inputs):
+        argument = graph.call_function(draw_seed) if node is None else copy(node)
+        if node and i not in reached and node.meta["needs_gradient"]:
+            argument = graph.call_method("detach", (argument,))
+        arguments.append(argument)
+    results = graph.call_function(part, tuple(arguments))
+    for k, node in enumerate(roots):
+        result = graph.call_function(operator.getitem, (results, k))
+        if not torch.is_tensor(get_traced(node)):
+            result = graph.call_method("item", (result,))
+        elif (order := _get_order(get_traced(node))) != sorted(order):
+            inverse = sorted(order, key=order.__getitem__)
+            result = graph.call_method("permute", (result, inverse))
+        copies[node] = result
+    copy(traced.module.graph.output_node())
+    return fx.GraphModule(traced.module, graph).forward  # type: ignore[no-any-return]
+
+
+def _overlap(arguments: tuple[Any, ...], mutated: list[int]) -> bool:
+    storages = [torch.is_tensor(x) and private.get_storage(x) for x in arguments]
+    counts = Counter(storages)
+    return any(counts[storages[k]] > 1 for k in mutated)
+
+
+def _add_effects(
+    piece: Piece, traced: Trace, function: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Sets autograd as the trace had it, and writes back the changed arguments."""
+    mutated, returned, count = traced.mutated, traced.returned, len(piece.outputs)
+    if not mutated and piece.records == piece.captured.modes[piece.nodes[-1]].grad:
+        return function
+
+    def run(*arguments: Any) -> list[Any]:
+        if mutated and _overlap(arguments, mutated):
+            return piece.run_eagerly(*arguments)
+        with torch.set_grad_enabled(piece.records):
+            passed = list(arguments)
+            # The backward pass may need the old contents.
+            for k in mutated if piece.records else ():
+                passed[k] = arguments[k].clone()
+            values = list(function(*passed))
+            for k, value in zip(mutated, values[count:], strict=True):
+                arguments[k].copy_(value)
+        for k, source in returned.items():
+            values[k] = arguments[source]
+        return values[:count]
+
+    return run
+
+
+def compile_piece(
+    piece: Piece, obstacles: Obstacles
+) -> tuple[Part, Callable[..., Any]] | None:
+    """Also gives a function from the piece's inputs to its outputs. Gives None if it
+    has added to `obstacles`."""
+    traced = trace(piece, obstacles)
+    if traced is None:
+        return None
+    graph = traced.module.graph
+    importer = Importer("forward", graph, operator.attrgetter("name"), obstacles)
+    importer.add_all()
+    if not importer.num_ops:
+        obstacles.left.update(piece.nodes)
+    if obstacles:
+        return None
+    for node, source in zip(graph.find_nodes(op="placeholder"), piece.inputs, strict=True):
+        node.meta["needs_gradient"] = piece.records and piece.captured.may_need_gradient(source)
+    roots = _find_roots(graph.output_node().args[0])
+    part = _build_part(traced, importer, roots)
+    return part, _add_effects(piece, traced, _link(traced, importer, part, list(roots)))

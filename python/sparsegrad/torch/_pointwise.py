@@ -3,13 +3,14 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import torch
 
+from .._torch_private import symbolic_sqrt
 from ._softmax import match_softmax
-from ._table import RULES, Context, Rule, aten, get_element, literal, rule
+from ._table import RULES, Context, Rule, aten, get_element, get_stored_element, literal, rule
 from ._values import Operand, Unsupported, Value
 
 
@@ -30,8 +31,11 @@ def _comparison(name: str) -> Rule:
         other = y.traced if isinstance(y, Value) else y
         other = {torch.SymInt: 0, torch.SymFloat: 0.0}.get(type(other), other)
         dtype = torch.result_type(x.traced, other)
-        element = get_element(torch.empty(0, dtype=dtype, device="meta"))
-        return b.compare(name, x.to(element), b.tensor(y, element))
+        common = torch.empty(0, dtype=dtype, device="meta")
+        element, stored = get_element(common), get_stored_element(common)
+        # A number must be rounded to a half type, or it would equal no element.
+        pair = (b.tensor(side, element).to(stored).to(element) for side in (x, y))
+        return b.compare(name, *pair)
 
     return compare
 
@@ -57,7 +61,10 @@ def _divide(b: Context, x: Operand, y: Operand, rounding: str | None = None) -> 
         return x // y
     if rounding == "floor":
         # As in Python, the remainder decides, and not the rounded quotient.
-        return ((x - x % y) / y).op("math.round").detach()
+        rest = b.binary("rem", x, y)
+        is_below = rest.differs(0) & b.compare("ne", rest < 0, y < 0)
+        whole = ((x - rest) / y).op("math.round")
+        return b.where(y.equals(0), x / y, b.where(is_below, whole - 1, whole)).detach()
     return (x / y).op("math.trunc") if rounding and x.is_float else x / y
 
 
@@ -72,15 +79,37 @@ def power(b: Context, x: Value, exponent: Operand) -> Value:
     return reduce(operator.mul, [x] * int(count), ones)
 
 
+@cache
+def _passes_gradient_at_bound() -> bool:
+    """Older versions of PyTorch give it all to the clamped tensor. Newer ones give it
+    none beside a number, and half beside a tensor."""
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), requires_grad=True, device="cpu")
+        return bool(torch.autograd.grad(x.clamp(min=0), x)[0])
+
+
 @rule(aten.clamp)
 def _clamp(b: Context, x: Value, low: Operand | None, high: Operand | None) -> Value:
-    # Unlike a maximum, a bound that is met exactly passes the whole gradient.
     x = b.promote(x)
-    for bound, is_beyond in ((low, operator.lt), (high, operator.gt)):
-        if bound is not None:
-            limit = b.promote(bound)
-            x = b.where(is_beyond(x, limit) | limit.differs(limit), limit, x)
+    for bound, extremum, beyond in ((low, "max", "l"), (high, "min", "g")):
+        if bound is None:
+            continue
+        limit, passes = b.promote(bound), _passes_gradient_at_bound()
+        if not passes and isinstance(bound, Value) and bound.shape is not None:
+            x = b.binary(extremum, x, limit)
+        else:
+            is_beyond = b.compare(beyond + ("t" if passes else "e"), x, limit)
+            x = b.where(is_beyond | limit.differs(limit), limit, x)
     return x
+
+
+@rule(aten.lerp)
+def _lerp(b: Context, start: Value, end: Value, weight: Operand) -> Value:
+    """From the nearer end, which is then met exactly."""
+    weight, span = b.promote(weight), end - start
+    return b.where(
+        absolute(weight) < 0.5, start + weight * span, end - (1 - weight) * span
+    )
 
 
 @rule(aten.gelu)
@@ -166,7 +195,6 @@ RULES.update(
         aten.isnan: lambda b, x: x.differs(x),
         aten.le: _comparison("le"),
         aten.leaky_relu: _activation("leaky_relu", "negative_slope"),
-        aten.lerp: lambda b, x, y, weight: x + b.promote(weight) * (y - x),
         aten.log_sigmoid_forward: lambda b, x: [x.op("sgrad.log_sigmoid"), None],
         aten.logical_and: lambda b, x, y: x.to("i1") & y.to("i1"),
         aten.logical_not: lambda b, x: ~x.to("i1"),
@@ -232,7 +260,7 @@ RULES.update(
         aten._assert_tensor_metadata: lambda b, *arguments: None,
         aten.sym_constrain_range_for_size: lambda b, *arguments: None,
         aten._local_scalar_dense: lambda b, x: (
-            x.reshape([]).op("tensor.extract").to(b.element)
+            x.detach().reshape([]).op("tensor.extract").to(b.element)
         ),
         math.ceil: lambda b, x: x.op("math.ceil").to("index"),
         math.floor: lambda b, x: x.op("math.floor").to("index"),
@@ -246,7 +274,7 @@ RULES.update(
         torch.sym_max: lambda b, x, y: b.binary("max", x, y),
         torch.sym_min: lambda b, x, y: b.binary("min", x, y),
         torch.sym_not: lambda b, x: ~x,
-        torch._sym_sqrt: lambda b, x: x.to("f64").op("math.sqrt"),
+        symbolic_sqrt: lambda b, x: x.to("f64").op("math.sqrt"),
         torch.sym_sum: lambda b, terms: b.index(sum(terms)),
     }
 )

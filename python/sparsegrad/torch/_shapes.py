@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-
+from .._torch_private import is_known
 from ._indexing import overwrite
 from ._table import RULES, Context, aten, rule
 from ._values import Operand, Size, Unsupported, Value, product, replace
@@ -24,7 +23,7 @@ def _view(b: Context, x: Value, sizes: list[Size]) -> Value:
         return x.reshape(replace(sizes, dim, traced))
     # The very size of x keeps a row a row, which the fusion of edges must see.
     for k, size in enumerate(x.traced.shape):
-        if statically_known_true(size == traced):
+        if is_known(size == traced):
             return x.reshape(replace(sizes, dim, x.size(k)))
     return x.reshape(
         replace(sizes, dim, product(x.sizes) // product(replace(sizes, dim)))
@@ -60,7 +59,7 @@ def _expand(b: Context, x: Value, sizes: list[Size], implicit: bool) -> Value:
 def _from_start(b: Context, position: Size, size: Size) -> Size:
     if isinstance(position, int):
         return size + position if position < 0 else position
-    if statically_known_true(position.traced >= 0):
+    if is_known(position.traced >= 0):
         return position
     return b.where(position < 0, position + size, position)
 
@@ -160,10 +159,12 @@ def _cat(b: Context, parts: list[Value], dim: int) -> Value:
 def _pad(b: Context, x: Value, margins: list[Size], value: Operand) -> Value:
     for k, margin in enumerate(margins):
         dim, is_after = x.rank - 1 - k // 2, k % 2
-        if isinstance(margin, int) and margin <= 0:
-            bounds = (0, x.size(dim) + margin) if is_after else (-margin, x.size(dim))
-            x = x.slice(dim, *bounds)
-        else:
+        known = margin if isinstance(margin, int) else margin.traced
+        if not is_known(known >= 0):
+            cut = b.greatest(-margin, 0)
+            bounds = (0, x.size(dim) - cut) if is_after else (cut, x.size(dim))
+            x, margin = x.slice(dim, *bounds), b.greatest(margin, 0)
+        if not is_known(known <= 0):
             border = b.full(replace(x.sizes, dim, margin), value, x.element)
             x = b.concat([x, border] if is_after else [border, x], dim)
     return x

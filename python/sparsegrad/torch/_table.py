@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from .._arrays import DTYPE_NAMES
+from .._torch_private import depends_on_data
 from ._values import HALVES, Emitter, Operand, Unsupported, Value
 
 aten = torch.ops.aten
@@ -55,7 +55,7 @@ def literal(x: Operand) -> float:
     """A number for an attribute. Dynamo compiles anew if a symbolic one changes."""
     if not isinstance(x, Value):
         return float(x)
-    if x.shape is not None or x.traced is None or has_free_unbacked_symbols(x.traced):
+    if x.shape is not None or x.traced is None or depends_on_data(x.traced):
         raise Unsupported("one of its options depends on data")
     return float(x.traced)
 

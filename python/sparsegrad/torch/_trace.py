@@ -1,120 +1,245 @@
-"""From the graph that Dynamo captured to a forward graph of pure ATen ops."""
+"""From a piece of the captured graph to a forward graph of pure ATen ops."""
 
+import operator
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import fx
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 
-from ._values import Unsupported
+from .. import _torch_private as private
+from .._torch_private import get_storage
+from ._autograd import Attach, Recording, Watcher, list_tensors, read_recording
+from ._captured import (
+    Obstacles,
+    Piece,
+    evaluate,
+    get_example,
+    get_name,
+    is_passable,
+    keeping_modes,
+)
 
 
 @dataclass
 class Trace:
+    # Each of its ops has the captured node that it comes from as `meta["origin"]`.
     module: fx.GraphModule
-    # The module gives the graph's results, and then the new contents of these inputs.
+    # The module gives the piece's outputs, and then the new contents of these inputs.
     mutated: list[int]
+    # For each output that is one of those inputs, that input.
+    returned: dict[int, int]
+    recording: Recording
 
 
-def get_example(node: fx.Node) -> Any:
-    return node.meta.get("example_value")
+class _Abandoned(Exception):
+    """A node could not be traced."""
 
 
-def needs_gradient(node: Any) -> bool:
-    return isinstance(node, fx.Node) and getattr(
-        get_example(node), "requires_grad", False
-    )
+def _cosine_similarity(
+    x1: torch.Tensor, x2: torch.Tensor, dim: int = 1, eps: float = 1e-8
+) -> torch.Tensor:
+    """ATen raises a small norm to `eps` in place, where autograd does not see it."""
+    dtype = torch.result_type(x1, x2)
+    units = []
+    for x in torch.broadcast_tensors(x1.to(dtype), x2.to(dtype)):
+        norm = torch.linalg.vector_norm(x, dim=dim, keepdim=True)
+        units.append(x / torch.where(norm < eps, norm - norm.detach() + eps, norm))
+    return (units[0] * units[1]).sum(dim)
 
 
-class _Replay(PropagateUnbackedSymInts):
-    """Runs a graph without autograd, and with a `detach` wherever it would stop."""
-
-    def __init__(self, module: fx.GraphModule) -> None:
-        super().__init__(module)
-        self.records = torch.is_grad_enabled()
-        self._detached: list[tuple[torch.Tensor, int]] = []
-
-    def run_node(self, node: fx.Node) -> Any:
-        if node.target is torch._C._set_grad_enabled:
-            self.records = bool(node.args[0])
-            return None
-        reads_data = node.target is torch._C._autograd._get_data_attr
-        detaches = reads_data or node.target in ("detach", torch.detach)
-        if node.op == "output" or (self.records and not detaches):
-            return super().run_node(node)
-
-        attached = {n: self.env[n] for n in node.all_input_nodes if needs_gradient(n)}
-        self._detached += [(x, x._version) for x in attached.values()]
-        if reads_data:
-            return self.env[node.all_input_nodes[0]].detach()
-        self.env.update({n: x.detach() for n, x in attached.items()})
-        result = super().run_node(node)
-        self.env.update(attached)
-        return result
-
-    def changed_behind_autograd(self) -> bool:
-        return any(x._version != version for x, version in self._detached)
+_SPELLINGS = {
+    private.get_data: torch.Tensor.detach,
+    torch.cosine_similarity: _cosine_similarity,
+}
 
 
 def _unwrap(x: Any) -> Any:
-    return x.from_functional() if isinstance(x, FunctionalTensor) else x
+    return x.from_functional() if isinstance(x, private.FunctionalTensor) else x
 
 
-def _copy_fake(x: Any) -> Any:
+def _make_fake(example: Any, needs_gradient: bool) -> Any:
     """Dynamo's fake tensors belong to another mode than the one it gives a backend."""
-    if not torch.is_tensor(x):
-        return x
-    copy = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
-    # A Python float that may vary comes as a tensor that remembers its symbol.
-    copy.item_memo = x.item_memo
-    return copy
+    if not torch.is_tensor(example):
+        return example
+    x = torch.empty_strided(
+        example.shape, example.stride(), dtype=example.dtype, device=example.device
+    )
+    if needs_gradient:
+        return Attach.apply(x, torch.empty((), requires_grad=True))
+    private.copy_symbol(example, x)
+    return x
 
 
-def trace(captured: fx.GraphModule) -> Trace:
-    examples = [get_example(n) for n in captured.graph.find_nodes(op="placeholder")]
-    replay = _Replay(captured)
-    had_autograd = replay.records
-    mutated: list[int] = []
+def _has_same_strides(x: torch.Tensor, y: torch.Tensor) -> bool:
+    return all(
+        private.is_known(left == right) or private.is_known(size <= 1)
+        for size, left, right in zip(x.shape, x.stride(), y.stride(), strict=True)
+    )
+
+
+class _Replay:
+    """Runs a piece on fake tensors, with autograd on wherever eager mode has it."""
+
+    def __init__(self, piece: Piece, obstacles: Obstacles) -> None:
+        self._piece, self._obstacles = piece, obstacles
+        self._values: dict[fx.Node, Any] = {}
+        self.mutated: list[int] = []
+        self.returned: dict[int, int] = {}
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        piece = self._piece
+        wrap = private.FunctionalTensor.to_functional
+        inputs = [wrap(x) if torch.is_tensor(x) else x for x in arguments]
+        starts = {
+            x.grad_fn: k for k, x in enumerate(inputs) if getattr(x, "grad_fn", None)
+        }
+        self._values.update(zip(piece.inputs, inputs, strict=True))
+        self._inputs = {id(x): k for k, x in enumerate(inputs)}
+        with Watcher(inputs, self._obstacles) as self._watcher:
+            for node in piece.nodes:
+                self._run(node)
+        self._cut_at_links()
+
+        torch.set_grad_enabled(False)
+        for k, x in enumerate(inputs):
+            if torch.is_tensor(x) and get_storage(x) in self._watcher.writers:
+                self.mutated.append(k)
+        changed = [inputs[k] for k in self.mutated]
+        outputs = [self._values[node] for node in piece.outputs]
+        self._find_aliases(outputs, changed)
+        self.recording = read_recording(inputs, starts, outputs + changed)
+        # Several nodes may stand for one tensor, which must stay one.
+        finished = {id(x): self._finish(x) for x in {id(x): x for x in outputs}.values()}
+        results = [finished[id(x)] for x in outputs] + list(map(_unwrap, changed))
+        self._mark_origin(piece.nodes[-1])
+        return results
+
+    def _run(self, node: fx.Node) -> None:
+        watcher, modes = self._watcher, self._piece.captured.modes[node]
+        modes.set()
+        watcher.node, watcher.records = node, modes.grad
+        if get_name(node) == "detach_":
+            x = self._values[node.args[0]]
+            # The last chance to see that it had a gradient.
+            watcher.is_active(x)
+            if id(x) in self._inputs:
+                self._obstacles.left.add(node)
+        try:
+            if spelling := _SPELLINGS.get(node.target):
+                args, named = fx.map_arg((node.args, node.kwargs), self._values.get)
+                result = spelling(*args, **named)
+            else:
+                result = evaluate(node, self._values)
+            private.rebind_sizes(private.find_fake_mode().shape_env, node, result)
+        except Exception as error:
+            cause = str(error).partition("\n")[0]
+            self._obstacles.refuse(node, f"tracing its ATen ops failed: {cause}")
+            raise _Abandoned from error
+        if any(
+            x.requires_grad and x.is_leaf and private.get_base(x) is None
+            for x in list_tensors(result)
+        ):
+            self._obstacles.refuse(node, "it makes a leaf of autograd's graph")
+        self._values[node] = result
+        self._mark_origin(node)
+
+    def _mark_origin(self, origin: fx.Node) -> None:
+        nodes = reversed(private.get_proxy_mode().tracer.graph.nodes)
+        for node in takewhile(lambda node: "origin" not in node.meta, nodes):
+            node.meta["origin"] = origin
+
+    def _cut_at_links(self) -> None:
+        """A function is one node to autograd. So it must end where it would go on to
+        compute with a tensor whose gradient the user can see."""
+        piece, writers = self._piece, self._watcher.writers
+        exposed = {
+            id(x): x
+            for node, x in self._values.items()
+            if getattr(x, "grad_fn", None) and piece.captured.is_exposed(node)
+        }
+        # The storages of those that the current function has made, and is done with.
+        finished: set[int] = set()
+        made = set(self._inputs)
+        for node in piece.nodes:
+            results = list_tensors(self._values[node])
+            read = list_tensors([self._values[n] for n in node.all_input_nodes])
+            storages = {get_storage(x) for x in read if x.requires_grad}
+            computes = node in writers.values() or any(
+                x.requires_grad and get_storage(x) not in storages for x in results
+            )
+            if computes and piece.captured.modes[node].grad and storages & finished:
+                self._obstacles.cuts.add(node)
+                finished.clear()
+            for x in exposed.values():
+                is_new = id(x) not in made and any(x is y for y in results)
+                writer = writers.get(get_storage(x))
+                if (is_new and not (writer and writer > node)) or writer is node:
+                    finished.add(get_storage(x))
+            made.update(map(id, results))
+
+    def _find_aliases(self, outputs: list[Any], changed: list[torch.Tensor]) -> None:
+        """A view of a changed input must be made of the caller's tensor itself."""
+        storages = set(map(get_storage, changed))
+        for k, x in enumerate(outputs):
+            if not torch.is_tensor(x) or get_storage(x) not in storages:
+                continue
+            if id(x) in self._inputs:
+                self.returned[k] = self._inputs[id(x)]
+            else:
+                maker = next(node for node, y in self._values.items() if y is x)
+                self._obstacles.left.add(maker)
+
+    def _finish(self, x: Any) -> Any:
+        if not torch.is_tensor(x) or id(x) in self._inputs:
+            return _unwrap(x)
+        is_stopped = self._watcher.is_active(x) and x.grad_fn is None
+        result = _unwrap(x)
+        if get_storage(x) in self._watcher.writers and not _has_same_strides(x, result):
+            # A change in place keeps the strides, but its pure form need not.
+            writer = self._watcher.writers[get_storage(x)]
+            self._obstacles.refuse(writer, "it changes a transposed result in place")
+        return result.detach() if is_stopped else result
+
+
+def trace(piece: Piece, obstacles: Obstacles) -> Trace | None:
+    """Adds to `obstacles`. Gives None if one of them has kept it from finishing."""
+    for node in piece.inputs:
+        for user in set(piece.nodes).intersection(node.users):
+            if is_passable(node):
+                break
+            if user.target is operator.getitem or not is_passable(user):
+                obstacles.left.add(user)
+            else:
+                obstacles.refuse(user, "one of its arguments is no tensor or number")
+    obstacles.left.update(node for node in piece.outputs if not is_passable(node))
+    if obstacles:
+        return None
+
+    replay = _Replay(piece, obstacles)
 
     def run(*arguments: Any) -> list[Any]:
-        with (
-            FunctionalTensorMode(),
-            torch._C._ExcludeDispatchKeyGuard(
-                torch._C.DispatchKeySet(torch._C.DispatchKey.Functionalize)
-            ),
-        ):
-            wrapped = [
-                FunctionalTensor.to_functional(x) if torch.is_tensor(x) else x
-                for x in arguments
-            ]
-            results = [_unwrap(x) for x in replay.run(*wrapped)]
-            for k, (before, after) in enumerate(
-                zip(arguments, map(_unwrap, wrapped), strict=True)
-            ):
-                if after is not before:
-                    mutated.append(k)
-                    results.append(after)
-            return results
+        with ExitStack() as stack:
+            for context in private.list_functional_contexts():
+                stack.enter_context(context)
+            return replay(*arguments)
 
-    mode = torch._guards.detect_fake_mode()
-    with (
-        torch.no_grad(),
-        mode,
-        enable_python_dispatcher(),
-        fx.traceback.preserve_node_meta(),
-    ):
+    mode = private.find_fake_mode()
+    with keeping_modes(), torch.inference_mode(False), mode, private.python_dispatcher():
+        arguments = [
+            _make_fake(
+                get_example(node),
+                piece.records and piece.captured.may_need_gradient(node),
+            )
+            for node in piece.inputs
+        ]
         try:
-            module = make_fx(run)(*map(_copy_fake, examples))
-        except RuntimeError as error:
-            cause = str(error).partition("\n")[0]
-            raise Unsupported(f"tracing its ATen ops failed: {cause}") from error
-    if had_autograd and replay.changed_behind_autograd():
-        raise Unsupported("it changes a tensor in place where autograd does not see it")
-    if replay.records != had_autograd:
-        raise Unsupported("it leaves autograd switched on or off")
+            # Without a table, a newer `make_fx` turns `detach` into `alias`.
+            module = private.make_fx(run, decomposition_table={})(*arguments)
+        except _Abandoned:
+            mode.shape_env.pending_fresh_unbacked_symbols.clear()
+            return None
     module.graph.eliminate_dead_code()
-    return Trace(module, mutated)
+    return Trace(module, replay.mutated, replay.returned, replay.recording)
