@@ -171,13 +171,15 @@ TEST_F(AttentionTest, Batches) {
 }
 
 TEST_F(AttentionTest, EmptySizes) {
-  check(draw({4, 5}, {}, {2}, {}, 3));
-  check(draw({0, 5}, {}, {2}, {3}, 3));
-  check(draw({4, 0}, {}, {2}, {3}, 3));
-  Entries entries = randomEntries({4, 5}, 9);
-  check(draw({4, 5}, entries, {0}, {3}, 3));
-  check(draw({4, 5}, entries, {2}, {0}, 3));
-  check(draw({4, 5}, entries, {2}, {3}, 0));
+  for (const Shape &shape : listShapes(2, {0, 3}))
+    for (const Shape &sizes : listShapes(2))
+      for (const Shape &keyWidth : {Shape{}, {0}, {1}, {3}})
+        for (int64_t count : {0, 4}) {
+          Operands in = draw(shape, randomEntries(shape, count), {sizes[0]},
+                             keyWidth, sizes[1]);
+          in.options.dropout = keyWidth.empty() ? 0.25 : 0;
+          check(in, SGRAD_F32);
+        }
 }
 
 TEST_F(AttentionTest, DroppingEverythingGivesZeros) {

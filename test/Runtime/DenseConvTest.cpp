@@ -165,6 +165,10 @@ TEST_F(DenseConvTest, EmptySizes) {
   check({2, 0, 4, 4}, {3, 0, 3, 3}, same, SGRAD_F32);
   check({2, 2, 4, 4}, {0, 2, 3, 3}, same, SGRAD_F32);
   check({2, 2, 0, 4}, {3, 2, 1, 1}, same, SGRAD_F32);
+  check({2, 2, 4, 0}, {3, 2, 2, 2}, same, SGRAD_F32);
+  same.depthwise = true;
+  for (const Shape &x : listShapes(4, {0, 3}))
+    check(x, {x[1], 1, 2, 2}, same, SGRAD_F32);
 }
 
 } // namespace

@@ -16,10 +16,17 @@ namespace {
 using DenseTest = DeviceTest;
 
 TEST_F(DenseTest, MultipliesMatrices) {
-  const Shape sizes[] = {{1, 5, 7, 3},    {3, 4, 1, 6},    {2, 0, 3, 4},
-                         {1, 3, 4, 0},    {1, 700, 7, 16}, {1, 16, 7, 2100},
-                         {1, 70, 90, 33}, {2, 33, 20, 5},  {1, 9, 1, 40},
-                         {1, 1, 300, 70}, {1, 600, 1, 9},  {1, 50, 530, 300}};
+  std::vector<Shape> sizes = listShapes(4);
+  sizes.insert(sizes.end(), {{1, 5, 7, 3},
+                             {3, 4, 1, 6},
+                             {1, 700, 7, 16},
+                             {1, 16, 7, 2100},
+                             {1, 70, 90, 33},
+                             {2, 33, 20, 5},
+                             {1, 9, 1, 40},
+                             {1, 1, 300, 70},
+                             {1, 600, 1, 9},
+                             {1, 50, 530, 300}});
   for (const Shape &size : sizes) {
     int64_t batches = size[0], m = size[1], n = size[2], k = size[3];
     for (int flags = 0; flags < 4; ++flags) {
@@ -45,7 +52,9 @@ TEST_F(DenseTest, MultipliesMatrices) {
 
 TEST_F(DenseTest, ScattersAlongAnyAxis) {
   constexpr int64_t kSize = 9;
-  for (const Shape &shape : {Shape{40, 1, 1}, {5, 30, 17}, {2, 0, 3}}) {
+  std::vector<Shape> shapes = listShapes(3);
+  shapes.insert(shapes.end(), {{40, 1, 1}, {5, 30, 17}});
+  for (const Shape &shape : shapes) {
     for (int axis = 0; axis < 3; ++axis) {
       Shape indices(shape[axis]), resultShape = shape;
       for (int64_t &index : indices)
@@ -77,6 +86,56 @@ TEST_F(DenseTest, ScattersAlongAnyAxis) {
         }
       }
     }
+  }
+}
+
+TEST_F(DenseTest, ScattersIntoNoSlices) {
+  for (int64_t count : {0, 3}) {
+    Buffer skipped = uploadIndices(Shape(count, -1));
+    for (int64_t width : {0, 1, 3}) {
+      Buffer updates = upload(randomDense({count, width}), SGRAD_F32);
+      EXPECT_TRUE(isClose(kernels::scatter(*device, {skipped, updates, 0}),
+                          Dense({0, width})));
+      EXPECT_TRUE(isClose(kernels::put(*device, {skipped, updates, 0}),
+                          Dense({0, width})));
+    }
+    EXPECT_EQ(download(kernels::group(*device, {skipped, 0}).offsets).data,
+              std::vector<double>{0});
+  }
+}
+
+TEST_F(DenseTest, OverwritesTheLastSlices) {
+  for (const Shape &shape : listShapes(3)) {
+    int64_t count = shape[1], inner = shape[2];
+    Dense base = randomDense({shape[0], 3, inner}), expected = base;
+    Dense slices = randomDense(shape);
+    Shape indices;
+    for (int64_t i = 0; i < count; ++i)
+      indices.push_back(2 - i);
+    for (int64_t i = 0; i < slices.size(); ++i)
+      expected[(i / inner / count * 3 + indices[i / inner % count]) * inner +
+               i % inner] = slices[i];
+    EXPECT_TRUE(
+        isClose(kernels::overwrite(
+                    *device, {upload(base, SGRAD_F32), uploadIndices(indices),
+                              upload(slices, SGRAD_F32), /*axis=*/1}),
+                expected));
+  }
+}
+
+TEST_F(DenseTest, SumsPrefixes) {
+  for (const Shape &shape : listShapes(3)) {
+    Dense x = randomDense(shape), forward = x, backward = x;
+    for (int64_t i = 0, last = x.size() - 1; i <= last; ++i) {
+      if (i / shape[2] % shape[1] == 0)
+        continue;
+      forward[i] += forward[i - shape[2]];
+      backward[last - i] += backward[last - i + shape[2]];
+    }
+    for (bool reverse : {false, true})
+      EXPECT_TRUE(
+          isClose(kernels::prefixSum(*device, {upload(x, SGRAD_F32), reverse}),
+                  reverse ? backward : forward));
   }
 }
 

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <sys/mman.h>
+#include <unistd.h>
 
 namespace sgrad::runtime::test {
 
@@ -35,6 +37,16 @@ Ref<const Rulebook> findRulebook(Device &device, const Pattern &sites,
                             toShape(window.stride), window.submanifold});
 }
 
+std::vector<Shape> listShapes(int rank, const Shape &sizes) {
+  if (rank == 0)
+    return {Shape()};
+  std::vector<Shape> shapes;
+  for (const Shape &start : listShapes(rank - 1, sizes))
+    for (int64_t size : sizes)
+      shapes.push_back(concat(start, {size}));
+  return shapes;
+}
+
 Shape concat(Shape lhs, const Shape &rhs) {
   lhs.insert(lhs.end(), rhs.begin(), rhs.end());
   return lhs;
@@ -49,10 +61,48 @@ std::string getError(const std::function<void()> &fn) {
   return "no error";
 }
 
+namespace {
+
+/// Host memory between two pages that cannot be touched.
+class GuardedPages : public Object {
+public:
+  explicit GuardedPages(int64_t bytes)
+      : size(((bytes + kPage - 1) / kPage + 2) * kPage),
+        start(static_cast<char *>(mmap(nullptr, size, PROT_NONE,
+                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))) {
+    if (start == MAP_FAILED ||
+        mprotect(start + kPage, size - 2 * kPage, PROT_READ | PROT_WRITE) != 0)
+      fail("cannot map ", bytes, " bytes");
+  }
+  ~GuardedPages() override { munmap(start, size); }
+
+  char *getEnd() const { return start + size - kPage; }
+
+private:
+  static inline const int64_t kPage = getpagesize();
+  int64_t size;
+  char *start;
+};
+
+} // namespace
+
+/// As little as a caller may give: no data if it is empty, and no byte to spare
+/// otherwise. The host harness lays out a GPU's memory in this way itself.
+static Buffer allocateOperand(Device &device, SgradElement element,
+                              const Shape &shape) {
+  int64_t bytes = getNumElements(shape) * getElementBytes(element);
+  if (bytes == 0)
+    return {nullptr, nullptr, element, shape};
+  if (device.getOptions().kind != DeviceKind::CPU)
+    return device.allocate(element, shape);
+  auto pages = makeRef<GuardedPages>(bytes);
+  return {pages, pages->getEnd() - bytes, element, shape};
+}
+
 template <typename From>
 static Buffer uploadAs(Device &device, const std::vector<From> &data,
                        const Shape &shape, SgradElement element) {
-  Buffer buffer = device.allocate(element, shape);
+  Buffer buffer = allocateOperand(device, element, shape);
   dispatchElement(element, [&](auto zero) {
     auto host = std::make_unique<decltype(zero)[]>(data.size());
     std::copy(data.begin(), data.end(), host.get());

@@ -62,6 +62,8 @@ struct ConvSettings {
 Ref<const Rulebook> findRulebook(Device &device, const Pattern &sites,
                                  const SiteWindow &window);
 
+/// Every list of `rank` elements of `sizes`.
+std::vector<Shape> listShapes(int rank, const Shape &sizes = {0, 1, 3});
 /// `lhs`, then `rhs`.
 Shape concat(Shape lhs, const Shape &rhs);
 /// The message of the `Error` that `fn` throws.
@@ -69,6 +71,7 @@ std::string getError(const std::function<void()> &fn);
 
 class DeviceTest : public testing::Test {
 protected:
+  /// These give null data if they are empty, and end at a guard page.
   Buffer upload(const Dense &dense, SgradElement element);
   Buffer uploadIndices(const Shape &indices, SgradElement element = SGRAD_I64);
   Dense download(const Buffer &buffer);

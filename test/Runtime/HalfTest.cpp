@@ -83,7 +83,9 @@ TEST_F(HalfTest, Widths) {
   for (int64_t width : {0, 1, 3, 8, 9, 24, 33, 64, 77, 128, 256, 300})
     check({23, 17}, entries, {width});
   check({23, 17}, entries, {3, 40});
-  check({0, 17}, {}, {8});
+  for (const Shape &shape : listShapes(2))
+    for (int64_t width : {1, 8})
+      check(shape, {}, {width});
 }
 
 TEST_F(HalfTest, LongRowsDoNotDrift) {

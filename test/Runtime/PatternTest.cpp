@@ -192,6 +192,35 @@ TEST_F(PatternTest, UnitesIntersectsAndAligns) {
   }
 }
 
+TEST_F(PatternTest, TakesPatternsWithoutEntries) {
+  for (const Shape &shape : listShapes(2)) {
+    PatternRef none = device
+                          ->fromOffsets(uploadIndices(Shape(shape[0] + 1)),
+                                        uploadIndices({}), shape)
+                          .pattern;
+    Entries entries = randomEntries(shape, 2);
+    PatternRef some = makePattern(entries, shape);
+    auto count = int64_t(entries.size());
+    for (const PatternRef &empty :
+         {kernels::permute(*device, {*none, {1, 0}}).pattern,
+          kernels::filter(*device, {*none, upload(Dense({0}), SGRAD_I1)})
+              .pattern,
+          kernels::selectRows(*device, {*none, uploadIndices(Shape(shape[0]))})
+              .pattern,
+          kernels::fromMask(*device, {upload(Dense(shape), SGRAD_I1)}),
+          kernels::intersect(*device, {*some, *none})})
+      EXPECT_EQ(getEntries(*empty), Entries());
+    EXPECT_EQ(getEntries(*kernels::unite(*device, {*none, *some})), entries);
+    EXPECT_EQ(kernels::areEqual(*device, {*none, *some}), count == 0);
+    EXPECT_TRUE(
+        isClose(device->align(upload(Dense({0, 2}), SGRAD_F32), *none, *some),
+                Dense({count, 2})));
+    EXPECT_TRUE(isClose(
+        device->align(upload(Dense({count, 2}), SGRAD_F32), *some, *none),
+        Dense({0, 2})));
+  }
+}
+
 TEST_F(PatternTest, ReturnsAnOperandThatEqualsTheResult) {
   PatternRef part = makePattern({{1}}, {4});
   PatternRef whole = makePattern({{1}, {3}}, {4});

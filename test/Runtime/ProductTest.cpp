@@ -18,10 +18,7 @@ struct Case {
 };
 
 std::vector<Case> getCases() {
-  std::vector<Case> cases = {{{0, 4}, 0, {3}},
-                             {{4, 0}, 0, {3}},
-                             {{5, 4}, 0, {3}},
-                             {{5, 4}, 9, {0}},
+  std::vector<Case> cases = {{{5, 4}, 9, {0}},
                              {{5, 4}, 9, {0, 2}},
                              {{0, 5, 4}, 0, {2}},
                              {{3, 9, 7}, 60, {5}},
@@ -33,6 +30,10 @@ std::vector<Case> getCases() {
                              {{300, 200}, 5000, {16}, true}};
   for (int64_t width : {1, 2, 3, 4, 7, 8, 9, 16, 24, 31, 32, 47, 64, 65, 150})
     cases.push_back({{23, 17}, 110, {width}});
+  for (const Shape &shape : listShapes(2))
+    for (int64_t count : {0, 1})
+      for (const Shape &block : {Shape{1}, {3}, {130}, {2, 1}})
+        cases.push_back({shape, count, block});
   return cases;
 }
 
@@ -247,6 +248,24 @@ TEST_F(ProductTest, RefusesRowsBeyond32Bits) {
 }
 
 using SpgemmTest = DeviceTest;
+
+TEST_F(SpgemmTest, NoEntriesGiveZeros) {
+  for (const Shape &size : listShapes(3)) {
+    Shape left{size[0], size[1]}, right{size[1], size[2]};
+    Shape shape{size[0], size[2]};
+    PatternRef mask = makePattern(randomEntries(shape, 2), shape);
+    for (int64_t count : {0, 2}) {
+      PatternRef lhs = makePattern(randomEntries(left, count), left);
+      PatternRef rhs = makePattern(randomEntries(right, 2 - count), right);
+      EXPECT_EQ(kernels::multiply(*device, {*lhs, *rhs})->getNumEntries(), 0);
+      Buffer a = upload(randomDense({lhs->getNumEntries()}), SGRAD_F32);
+      Buffer b = upload(randomDense({rhs->getNumEntries()}), SGRAD_F32);
+      EXPECT_TRUE(
+          isClose(kernels::spgemm(*device, {*lhs, a, *rhs, b, *mask, 2}),
+                  Dense({mask->getNumEntries()})));
+    }
+  }
+}
 
 TEST_F(SpgemmTest, MatchesTheReference) {
   for (int64_t count : {0, 30, 400}) {

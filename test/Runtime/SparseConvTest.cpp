@@ -185,6 +185,18 @@ TEST_F(SparseConvTest, HandlesAnyChannels) {
   }
 }
 
+TEST_F(SparseConvTest, HandlesEmptyOperands) {
+  // The last window misses the site, and so has an input but no output.
+  for (const SiteWindow &window : {kSubmanifold, kHalving, kWindows[8]})
+    for (const Entries &sites : {Entries{}, Entries{{0, 1, 1, 1}}}) {
+      prepare({int64_t(sites.size()), 4, 4, 4}, sites, window);
+      checkRulebook();
+      for (const Shape &channels : listShapes(2, {0, 1, 17}))
+        for (bool reversed : {false, true})
+          checkConvolution(1 + reversed, channels[0], channels[1], reversed);
+    }
+}
+
 TEST_F(SparseConvTest, HandlesManySites) {
   Shape grid{1, 3, 50, 60};
   Entries sites = randomEntries(grid, 3000);

@@ -181,6 +181,9 @@ private:
     int64_t count = heads * lastWidth;
     if (isBanded || (isReused() && straddles))
       gatheredCopy = device.allocateArray<T>(plan.numColumns * count);
+    // Lanes past the last entry gather row 0, which has to exist.
+    if (!plan.numColumns)
+      gatheredCopy = Array<T>(device.allocateZeros(product.element, {count}));
     if (product.byColumns && product.own)
       ownCopy = device.allocateArray<T>(plan.numRows * count);
     if (product.byColumns && product.sums)

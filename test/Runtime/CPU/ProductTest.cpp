@@ -131,12 +131,17 @@ TEST_F(CPUProductTest, TakesOperandsByColumns) {
     prepare(randomEntriesWithHubs({70, 1100}, 3000), {70, 1100}, width);
     for (SgradElement element : kFloats)
       checkCalls(width == 400 ? 8 : 1, element, /*byColumns=*/true);
+    for (const Shape &shape : listShapes(2)) {
+      prepare({}, shape, width);
+      checkCalls(1, SGRAD_F32, /*byColumns=*/true);
+    }
   }
 }
 
 TEST_F(CPUProductTest, FusesADenseLayer) {
-  for (const Shape &size :
-       {Shape{700, 19, 30}, {5, 3, 0}, {6, 9, 3000}, {1, 40, 7}, {0, 3, 2}}) {
+  std::vector<Shape> sizes = listShapes(3);
+  sizes.insert(sizes.end(), {{700, 19, 30}, {6, 9, 3000}, {1, 40, 7}});
+  for (const Shape &size : sizes) {
     int64_t m = size[0], n = size[1], k = size[2];
     Dense lhs = randomDense({m, k}), rhs = randomDense({n, k});
     Dense bias = randomDense({n}), expected({m, n});
