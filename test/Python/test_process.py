@@ -50,9 +50,9 @@ def resident_megabytes():
 '''
 
 
-def run(code, timeout=240):
+def run(code, timeout=240, before=""):
     process = subprocess.Popen(
-        [sys.executable, "-c", PRELUDE + textwrap.dedent(code)],
+        [sys.executable, "-c", before + PRELUDE + textwrap.dedent(code)],
         env=os.environ | {"OMP_NUM_THREADS": "2"},
         stderr=subprocess.PIPE,
         text=True,
@@ -74,6 +74,29 @@ def test_a_pool_of_forked_workers(threads):
         with fork.Pool(2) as pool:
             assert pool.map(work, range(2)) == [1, 1]
         work()""")
+
+
+@pytest.mark.parametrize("parent", ["libgomp", "torch"])
+def test_a_first_import_after_a_fork(parent):
+    if parent == "torch":
+        pytest.importorskip("torch")
+    start_threads = {
+        "libgomp": """
+            gomp = ctypes.CDLL("libgomp.so.1")
+            gomp.GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)""",
+        "torch": """
+            import torch
+            torch.ones(1 << 20).exp()""",
+    }
+    before = f"""
+            import ctypes, os{start_threads[parent]}
+            assert len(os.listdir("/proc/self/task")) > 1
+            # The kernel's account of the child has this name before the flags.
+            ctypes.CDLL(None).prctl(15, b"a) b 0\\n0")
+            if os.fork():
+                os._exit(os.wait()[1] != 0)"""
+    code = "module = sparsegrad.compile(TEXT, threads=2); work()"
+    run(code, before=textwrap.dedent(before))
 
 
 def test_data_loader_workers():

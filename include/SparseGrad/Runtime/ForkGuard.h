@@ -25,8 +25,8 @@ public:
   static void resumeInChild();
 };
 
-/// Whether this process is a fork of one that had loaded the runtime. GNU
-/// OpenMP would then wait for threads that were not copied.
+/// Whether this process is a fork of another. GNU OpenMP could then wait for
+/// threads that were not copied.
 bool isForkedChild();
 
 } // namespace sgrad::runtime
