@@ -15,6 +15,7 @@ add_library(SparseGradIO STATIC
   OtherFormats.cpp
   OutputFiles.cpp
   Read.cpp
+  SparseNpz.cpp
   Tool.cpp
   Write.cpp
   Zip.cpp)

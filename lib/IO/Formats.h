@@ -3,7 +3,7 @@
 #ifndef SPARSEGRAD_LIB_IO_FORMATS_H
 #define SPARSEGRAD_LIB_IO_FORMATS_H
 
-#include "SparseGrad/Runtime/Tensor.h"
+#include "SparseGrad/IO/TensorFile.h"
 
 #include "llvm/ADT/StringRef.h"
 
@@ -38,6 +38,7 @@ SgradElement getIndexElement(const Shape &shape);
 /// its element type already.
 Tensor toTensor(Listing listing, const SgradType &type, Device &device);
 
+bool fitsShape(const Shape &shape, const SgradType &type);
 /// Fails unless the listing has a shape that `type` admits.
 void checkShape(const Listing &listing, const SgradType &type);
 
@@ -46,7 +47,9 @@ Buffer convertFloats(const Buffer &values, SgradElement element,
                      Device &device);
 
 Listing parseNpy(StringRef bytes, SgradElement element, Device &device);
-Listing parseNpz(StringRef bytes, SgradElement element, Device &device);
+/// Reads the source's member, or else the only tensor that fits `type`.
+Listing parseNpz(StringRef bytes, const TensorSource &source,
+                 const SgradType &type, Device &device);
 bool isMatrixMarket(StringRef text);
 Listing parseMatrixMarket(StringRef text, SgradElement element, Device &device);
 /// Says what a file of none of these formats is, and how to convert it.

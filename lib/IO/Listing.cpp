@@ -135,11 +135,15 @@ static Tensor toSparse(Listing listing, const SgradType &type, Device &device) {
   return {type.layout, runtime::DeviceKind::CPU, coalesced.pattern, values};
 }
 
+bool fitsShape(const Shape &shape, const SgradType &type) {
+  return std::equal(type.shape, type.shape + type.rank, shape.begin(),
+                    shape.end(), [](int64_t wanted, int64_t found) {
+                      return wanted < 0 || wanted == found;
+                    });
+}
+
 void checkShape(const Listing &listing, const SgradType &type) {
-  if (!std::equal(type.shape, type.shape + type.rank, listing.shape.begin(),
-                  listing.shape.end(), [](int64_t wanted, int64_t found) {
-                    return wanted < 0 || wanted == found;
-                  }))
+  if (!fitsShape(listing.shape, type))
     fail("its shape ", runtime::formatShape(listing.shape),
          " does not fit the type ", runtime::formatType(type));
 }

@@ -28,9 +28,10 @@ static void parseDescriptor(StringRef value, NpyHeader &header) {
       [](char c) { return c == '\'' || c == '"'; });
   header.bigEndian = descriptor.starts_with(">");
   StringRef type = descriptor.ltrim("<>|=");
-  if (type.starts_with("O"))
-    fail("the array holds pickled Python objects (", quote(descriptor),
-         "); save it with a numeric dtype");
+  if (type.starts_with("O")) {
+    header.kind = 'O';
+    return;
+  }
   if (type.starts_with("c"))
     fail("complex values (", quote(descriptor), ") are not supported");
   uint32_t count = 0;
@@ -78,6 +79,8 @@ NpyHeader parseNpyHeader(StringRef start, uint64_t fileBytes) {
     fail("expected True or False for 'fortran_order', but got ", quote(order));
   header.shape = parseShape(findValue(text, "shape"));
   header.dataOffset = int64_t(begin + length);
+  if (header.kind == 'O')
+    return header;
 
   uint64_t wanted = runtime::checkedProduct(
       runtime::getNumElements(header.shape), header.itemBytes);
@@ -120,6 +123,9 @@ static Loader getLoader(StringRef type) {
 
 Buffer decodeNpy(const NpyHeader &header, const char *data,
                  SgradElement element, Device &device) {
+  if (header.kind == 'O')
+    fail("the array holds pickled Python objects; save it with a numeric "
+         "dtype, or with scipy.sparse.save_npz if it is sparse");
   std::string type = header.kind + std::to_string(header.itemBytes);
   Loader loader = getLoader(type);
   Buffer result = device.allocate(element, header.shape);

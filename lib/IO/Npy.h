@@ -10,7 +10,7 @@ namespace sgrad::io {
 constexpr llvm::StringLiteral kNpyMagic = "\x93NUMPY";
 
 struct NpyHeader {
-  /// NumPy's letter for the kind of element: b, i, u, f, S or U.
+  /// NumPy's letter for the kind of element: b, i, u, f, S, U or O.
   char kind = 0;
   int64_t itemBytes = 0;
   bool bigEndian = false;
@@ -21,7 +21,7 @@ struct NpyHeader {
 };
 
 /// `start` holds at least the header of a file of `fileBytes` bytes. Fails
-/// unless the header accounts for exactly that many.
+/// unless the header accounts for exactly that many, or a pickle follows it.
 NpyHeader parseNpyHeader(StringRef start, uint64_t fileBytes);
 
 /// Converts the numbers at `data` to row-major `element`s.

@@ -1,313 +1,170 @@
-//===- Npz.cpp - SciPy's sparse array format ------------------------------===//
+//===- Npz.cpp - NumPy's archives of named arrays -------------------------===//
 
-#include "Npy.h"
-#include "Zip.h"
+#include "Npz.h"
 
-#include "SparseGrad/Runtime/Interop.h"
+#include "SparseGrad/Runtime/Call.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallVectorExtras.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
+
+#include <optional>
 
 namespace sgrad::io {
 
-using runtime::formatShape;
+std::vector<std::string> NpzArchive::getKeys() const {
+  std::vector<std::string> keys;
+  for (StringRef name : zip.getNames())
+    if (name.consume_back(".npy"))
+      keys.push_back(name.str());
+  return keys;
+}
+
+bool NpzArchive::contains(const std::string &key) const {
+  return zip.contains(key + ".npy");
+}
+
+std::pair<NpyHeader, std::string>
+NpzArchive::peek(const std::string &key) const {
+  uint64_t size = zip.getSize(key + ".npy");
+  std::string start(std::min<uint64_t>(size, 1 << 16), '\0');
+  zip.read(key + ".npy", start.data(), start.size());
+  return {parseNpyHeader(start, size), start};
+}
+
+Buffer NpzArchive::readNumbers(const std::string &key,
+                               SgradElement element) const {
+  return withContext("member " + quote(key), [&] {
+    // The header has to account for the size before that much is inflated.
+    NpyHeader header = peek(key).first;
+    uint64_t size = zip.getSize(key + ".npy");
+    Buffer bytes = device.allocate(SGRAD_I8, {int64_t(size)});
+    zip.read(key + ".npy", bytes.getData<char>(), size);
+    return decodeNpy(header, bytes.getData<char>() + header.dataOffset, element,
+                     device);
+  });
+}
+
+std::string NpzArchive::readText(const std::string &key) const {
+  auto [header, start] =
+      withContext("member " + quote(key), [&] { return peek(key); });
+  std::string text = start.substr(header.dataOffset, 256);
+  // This also narrows the 32-bit characters of a Python `str`.
+  llvm::erase(text, '\0');
+  return text;
+}
 
 namespace {
 
-class NpzReader {
-public:
-  NpzReader(StringRef bytes, Device &device) : zip(bytes), device(device) {}
-
-  Listing read(SgradElement element) {
-    if (!zip.contains("format.npy"))
-      fail("the archive has no member 'format'; save a sparse array with "
-           "scipy.sparse.save_npz, and a dense one with numpy.save");
-    std::string format = readText("format");
-    if (!llvm::is_contained({"bsr", "coo", "csc", "csr", "dia"}, format))
-      fail("the format ", quote(format),
-           " is not supported; convert the array with tocsr() before saving");
-    Buffer sizes = readNumbers("shape", SGRAD_I64);
-    if (sizes.getRank() != 1 || sizes.getSize(0) > SGRAD_MAX_RANK)
-      fail("'shape' must list at most ", int(SGRAD_MAX_RANK),
-           " sizes, but has the shape ", formatShape(sizes.getShape()));
-    for (int64_t size :
-         llvm::ArrayRef(sizes.getData<int64_t>(), sizes.getSize(0))) {
-      if (size < 0)
-        fail("'shape' holds the negative size ", size);
-      listing.shape.push_back(size);
-    }
-
-    listing.values = readNumbers("data", element);
-    if (format == "bsr")
-      return readBlocks();
-    if (format == "dia")
-      return readDiagonals();
-    Shape data = listing.values.getShape();
-    sparseRank = int64_t(listing.shape.size() - data.size()) + 1;
-    if (data.empty() || sparseRank < 1 ||
-        !std::equal(data.begin() + 1, data.end(),
-                    listing.shape.begin() + sparseRank))
-      fail("'data' of shape ", formatShape(data),
-           " does not fit a tensor of shape ", formatShape(listing.shape));
-    count = data[0];
-    readCoordinates(format);
-    return listing;
-  }
-
-private:
-  /// Inflates no more than the member's own header declares.
-  std::pair<NpyHeader, Buffer> inflate(const std::string &key) {
-    std::string name = key + ".npy";
-    uint64_t size = zip.getSize(name);
-    std::string start(std::min<uint64_t>(size, 1 << 16), '\0');
-    zip.read(name, start.data(), start.size());
-    NpyHeader header = parseNpyHeader(start, size);
-    Buffer bytes = device.allocate(SGRAD_I8, {int64_t(size)});
-    zip.read(name, bytes.getData<char>(), size);
-    return {header, bytes};
-  }
-
-  Buffer readNumbers(const std::string &key, SgradElement element) {
-    return withContext("member '" + key + "'", [&] {
-      auto [header, bytes] = inflate(key);
-      return decodeNpy(header, bytes.getData<char>() + header.dataOffset,
-                       element, device);
-    });
-  }
-
-  std::string readText(const std::string &key) {
-    auto [header, bytes] =
-        withContext("member '" + key + "'", [&] { return inflate(key); });
-    std::string text = StringRef(bytes.getData<char>(), bytes.getBytes())
-                           .substr(header.dataOffset, 256)
-                           .str();
-    // This also narrows the 32-bit characters of a Python `str`.
-    llvm::erase(text, '\0');
-    return text;
-  }
-
-  Buffer readIndices(const std::string &key, SgradElement element,
-                     const Shape &shape) {
-    Buffer indices = readNumbers(key, element);
-    if (indices.getShape() != shape)
-      fail("'", key, "' has the shape ", formatShape(indices.getShape()),
-           ", but 'shape' and 'data' call for ", formatShape(shape));
-    return indices;
-  }
-
-  void readCoordinates(const std::string &format) {
-    SgradElement index = getIndexElement(listing.shape);
-    if (format == "coo" && zip.contains("coords.npy")) {
-      listing.coordinates = readIndices("coords", index, {sparseRank, count});
-      for (int dim = 0; dim < sparseRank; ++dim)
-        checkRange("coords", dim);
-      return;
-    }
-    // SciPy stores a vector in CSR as a matrix of one row.
-    bool vector = format == "csr" && sparseRank == 1;
-    if (sparseRank != 2 && !vector)
-      fail("a tensor of shape ", formatShape(listing.shape), " with ",
-           sparseRank,
-           " sparse dimensions needs the format 'coo' and 'coords'");
-    listing.coordinates = device.allocate(index, {sparseRank, count});
-    if (vector) {
-      readOffsets(1);
-      readDimension("indices", 0);
-    } else if (format == "coo") {
-      readDimension("row", 0);
-      readDimension("col", 1);
-    } else {
-      int outer = format == "csc";
-      expandOffsets(readOffsets(listing.shape[outer]), outer);
-      readDimension("indices", 1 - outer);
-    }
-  }
-
-  void readDimension(const std::string &key, int dim) {
-    Buffer indices =
-        readIndices(key, listing.coordinates.getElement(), {count});
-    std::copy_n(indices.getData<char>(), indices.getBytes(),
-                listing.coordinates.getData<char>() + dim * indices.getBytes());
-    checkRange(key, dim);
-  }
-
-  void checkRange(const std::string &key, int dim) const {
-    runtime::dispatchIndex(listing.coordinates.getElement(), [&](auto zero) {
-      auto *indices =
-          listing.coordinates.getData<decltype(zero)>() + dim * count;
-      for (int64_t i = 0; i < count; ++i)
-        if (indices[i] < 0 || indices[i] >= listing.shape[dim])
-          fail("'", key, "' holds the index ", indices[i], " at position ", i,
-               ", but dimension ", dim, " has size ", listing.shape[dim]);
-    });
-  }
-
-  Buffer readOffsets(int64_t rows) {
-    if (rows == std::numeric_limits<int64_t>::max())
-      fail("'indptr' cannot describe ", rows, " rows");
-    Buffer buffer = readIndices("indptr", SGRAD_I64, {rows + 1});
-    const auto *offsets = buffer.getData<int64_t>();
-    if (offsets[0] != 0 || offsets[rows] != count)
-      fail("'indptr' must run from 0 to ", count, ", but runs from ",
-           offsets[0], " to ", offsets[rows]);
-    const int64_t *end = offsets + rows + 1;
-    if (const int64_t *drop = std::is_sorted_until(offsets, end); drop != end)
-      fail("'indptr' decreases from ", drop[-1], " to ", drop[0],
-           " at position ", drop - offsets);
-    return buffer;
-  }
-
-  void expandOffsets(const Buffer &buffer, int dim) const {
-    const auto *offsets = buffer.getData<int64_t>();
-    runtime::dispatchIndex(listing.coordinates.getElement(), [&](auto zero) {
-      auto *rows = listing.coordinates.getData<decltype(zero)>() + dim * count;
-      for (int64_t row = 0; row < listing.shape[dim]; ++row)
-        std::fill(rows + offsets[row], rows + offsets[row + 1], row);
-    });
-  }
-
-  void requireMatrix(const char *format, int dataRank) const {
-    if (listing.shape.size() != 2 || listing.values.getRank() != dataRank)
-      fail("the format '", format, "' needs a matrix and 'data' of rank ",
-           dataRank, ", but their shapes are ", formatShape(listing.shape),
-           " and ", formatShape(listing.values.getShape()));
-  }
-
-  /// BSR is CSR over dense blocks: 'data' is [blocks, height, width].
-  Listing readBlocks() {
-    requireMatrix("bsr", 3);
-    Shape shape = listing.shape;
-    int64_t height = listing.values.getSize(1),
-            width = listing.values.getSize(2);
-    if (!height || !width || shape[0] % height || shape[1] % width)
-      fail("blocks of ", height, "x", width, " do not tile a matrix of shape ",
-           formatShape(shape));
-    listing.shape = {shape[0] / height, shape[1] / width};
-    sparseRank = 2;
-    count = listing.values.getSize(0);
-    withContext("in units of blocks", [&] { readCoordinates("csr"); });
-
-    int64_t total = listing.values.getNumElements();
-    Buffer coordinates = device.allocate(SGRAD_I64, {2, total});
-    int64_t *rows = coordinates.getData<int64_t>(), *columns = rows + total;
-    runtime::dispatchIndex(listing.coordinates.getElement(), [&](auto zero) {
-      const auto *blocks = listing.coordinates.getData<decltype(zero)>();
-      for (int64_t i = 0; i < total; ++i) {
-        int64_t block = i / (height * width);
-        rows[i] = blocks[block] * height + i / width % height;
-        columns[i] = blocks[count + block] * width + i % width;
-      }
-    });
-    return {shape, coordinates, listing.values.reshape({total})};
-  }
-
-  /// In DIA, data[d, j] is the entry in column j of the diagonal `offsets[d]`.
-  /// Zeros only fill the diagonals up, so they are left out, as SciPy does.
-  Listing readDiagonals() {
-    requireMatrix("dia", 2);
-    const Buffer &data = listing.values;
-    Buffer offsets = readIndices("offsets", SGRAD_I64, {data.getSize(0)});
-    // Rounding to the parameter's type must not make more zeros.
-    Buffer exact = readNumbers("data", SGRAD_F64);
-    auto forEachEntry = [&](auto &&fn) {
-      for (int64_t i = 0; i < data.getNumElements(); ++i) {
-        int64_t offset = offsets.getData<int64_t>()[i / data.getSize(1)];
-        int64_t column = i % data.getSize(1);
-        if (column < listing.shape[1] && offset <= column &&
-            offset > column - listing.shape[0] &&
-            exact.getData<double>()[i] != 0)
-          fn(i, column - offset, column);
-      }
-    };
-    forEachEntry([&](int64_t, int64_t, int64_t) { ++count; });
-
-    Listing entries{listing.shape, device.allocate(SGRAD_I64, {2, count}),
-                    device.allocate(data.getElement(), {count})};
-    int64_t bytes = runtime::getElementBytes(data.getElement()), entry = 0;
-    forEachEntry([&](int64_t i, int64_t row, int64_t column) {
-      entries.coordinates.getData<int64_t>()[entry] = row;
-      entries.coordinates.getData<int64_t>()[count + entry] = column;
-      std::copy_n(data.getData<char>() + i * bytes, bytes,
-                  entries.values.getData<char>() + entry++ * bytes);
-    });
-    return entries;
-  }
-
-  ZipReader zip;
-  Device &device;
-  Listing listing;
-  int64_t sparseRank = 0, count = 0;
+/// A tensor in an archive.
+struct Choice {
+  std::string name;
+  /// Of its members' keys, if it is sparse.
+  std::optional<std::string> prefix;
+  /// Absent if it cannot be read. It may still be the one that the user means,
+  /// so it counts as fitting any type.
+  std::optional<Shape> shape;
 };
 
 } // namespace
 
-Listing parseNpz(StringRef bytes, SgradElement element, Device &device) {
-  return NpzReader(bytes, device).read(element);
+static bool isSparse(const NpzArchive &archive, const std::string &prefix) {
+  auto has = [&](const char *part) { return archive.contains(prefix + part); };
+  return has("indptr") || (has("data") && (has("format") || has("row")));
 }
 
-/// A CSR matrix of whole blocks as a hybrid one, with an entry for each block.
-static Tensor gatherBlocks(const Tensor &matrix, int64_t height, int64_t width,
-                           Device &device) {
-  Shape shape = matrix.getShape();
-  int64_t count = matrix.pattern->getNumEntries() / (height * width);
-  Buffer rowStarts = runtime::getOffsets(matrix, device);
-  Buffer columns = device.getCoordinates(*matrix.pattern, 1);
-  Buffer indices = device.allocate(SGRAD_I64, {2, count});
-  Buffer data =
-      device.allocate(matrix.values.getElement(), {count, height, width});
-  int64_t bytes = runtime::getElementBytes(data.getElement()), block = 0;
-  char *next = data.getData<char>();
-  for (int64_t row = 0; row < shape[0]; row += height) {
-    const int64_t *starts = rowStarts.getData<int64_t>() + row;
-    for (int64_t i = 0; i < starts[1] - starts[0]; i += width, ++block) {
-      indices.getData<int64_t>()[block] = row / height;
-      indices.getData<int64_t>()[count + block] =
-          columns.getData<int64_t>()[starts[0] + i] / width;
-      for (int64_t start : llvm::ArrayRef(starts, height))
-        next = std::copy_n(matrix.values.getData<char>() + (start + i) * bytes,
-                           width * bytes, next);
-    }
+/// Nothing for text and for Python objects, which accompany data sets.
+static std::optional<Choice> describeDense(const NpzArchive &archive,
+                                           const std::string &key) {
+  try {
+    auto [header, start] = archive.peek(key);
+    if (!StringRef("OSU").contains(header.kind))
+      return Choice{key, std::nullopt, header.shape};
+    // `numpy.savez` pickles a sparse array without a word.
+    if (header.kind != 'O' || !StringRef(start).contains("scipy.sparse"))
+      return std::nullopt;
+    return Choice{key, std::nullopt, std::nullopt};
+  } catch (const runtime::Error &) {
+    return Choice{key, std::nullopt, std::nullopt};
   }
-  return runtime::makeCoo(device,
-                          {shape[0] / height, shape[1] / width, height, width},
-                          indices, data);
 }
 
-void writeNpz(llvm::raw_ostream &out, const Tensor &given, const Shape &block,
-              Device &device) {
-  Shape shape = given.getShape();
-  bool isBsr = given.layout == SGRAD_CSR && shape.size() == 2 &&
-               block.size() == 2 && block[0] && block[1];
-  Tensor tensor =
-      isBsr ? gatherBlocks(given, block[0], block[1], device) : given;
-  std::vector<ZipMember> members;
-  auto add = [&](const std::string &key, const Buffer &array) {
-    members.push_back(
-        {key + ".npy",
-         formatNpyHeader(getDescriptor(array.getElement()), array.getShape()),
-         array});
+static Choice describeSparse(const NpzArchive &archive,
+                             const std::string &prefix) {
+  std::string name = StringRef(prefix).rtrim("_.").str();
+  try {
+    return {name, prefix, readSparseShape(archive, prefix)};
+  } catch (const runtime::Error &) {
+    return {name, prefix, std::nullopt};
+  }
+}
+
+static std::vector<Choice> listChoices(const NpzArchive &archive) {
+  std::vector<Choice> choices;
+  std::vector<std::string> keys = archive.getKeys();
+  llvm::StringSet<> parts;
+  for (StringRef prefix : keys) {
+    if (!prefix.consume_back("shape") || !isSparse(archive, prefix.str()))
+      continue;
+    choices.push_back(describeSparse(archive, prefix.str()));
+    for (const char *part : kSparseParts)
+      parts.insert(prefix.str() + part);
+  }
+  for (const std::string &key : keys)
+    if (!parts.contains(key))
+      if (std::optional<Choice> dense = describeDense(archive, key))
+        choices.push_back(*dense);
+  return choices;
+}
+
+static std::string formatChoices(llvm::ArrayRef<Choice> choices) {
+  auto format = [](const Choice &choice) {
+    return (choice.name.empty() ? "a tensor without a name"
+                                : quote(choice.name)) +
+           " (" + (choice.prefix ? "sparse " : "") +
+           (choice.shape ? runtime::formatShape(*choice.shape) : "unreadable") +
+           ")";
   };
-  const runtime::Pattern &pattern = *tensor.pattern;
-  bool matrix = pattern.getRank() == 2;
-  const char *format = isBsr                                   ? "bsr"
-                       : !matrix || tensor.layout == SGRAD_COO ? "coo"
-                       : tensor.layout == SGRAD_CSR            ? "csr"
-                                                               : "csc";
-  members.push_back({"format.npy", formatNpyHeader("|S3", {}) + format, {}});
-  add("shape", runtime::borrow(shape.data(), {int64_t(shape.size())}));
-  add("data", tensor.values);
-  if (!matrix) {
-    // Without it SciPy would load a `coo_matrix`, which has two dimensions.
-    static constexpr bool kTrue = true;
-    add("_is_array", runtime::borrow(&kTrue, {}));
-    add("coords", runtime::getIndices(tensor, device));
-  } else if (given.layout == SGRAD_COO) {
-    add("row", device.getCoordinates(pattern, 0));
-    add("col", device.getCoordinates(pattern, 1));
-  } else {
-    add("indptr", runtime::getOffsets(tensor, device));
-    add("indices", device.getCoordinates(pattern, 1));
+  return choices.empty() ? "no NumPy array of numbers"
+                         : llvm::join(llvm::map_range(choices, format), ", ");
+}
+
+static Choice choose(const NpzArchive &archive, const TensorSource &source,
+                     const SgradType &type) {
+  std::vector<Choice> choices = listChoices(archive);
+  // The array that `save_npz` writes has no name, so it is found by default.
+  for (const Choice &choice : choices)
+    if (choice.name == source.member)
+      return choice;
+  if (!source.member.empty()) {
+    if (archive.contains(source.member))
+      return {source.member, std::nullopt, std::nullopt};
+    fail("the archive has no member ", quote(source.member), "; it holds ",
+         formatChoices(choices));
   }
-  writeZip(out, members);
+
+  auto fitting = llvm::filter_to_vector(choices, [&](const Choice &choice) {
+    return !choice.shape || fitsShape(*choice.shape, type);
+  });
+  if (fitting.empty())
+    fail("nothing in the archive fits the type ", runtime::formatType(type),
+         "; it holds ", formatChoices(choices));
+  if (fitting.size() > 1)
+    fail("the archive holds ", formatChoices(choices),
+         "; name the one to read after a colon, as in ", source.path, ":",
+         fitting[0].name);
+  return fitting[0];
+}
+
+Listing parseNpz(StringRef bytes, const TensorSource &source,
+                 const SgradType &type, Device &device) {
+  NpzArchive archive(bytes, device);
+  Choice choice = choose(archive, source, type);
+  if (choice.prefix)
+    return readSparse(archive, *choice.prefix, type.element);
+  Buffer values = archive.readNumbers(choice.name, type.element);
+  return {values.getShape(), Buffer(), values};
 }
 
 } // namespace sgrad::io

@@ -5,6 +5,7 @@
 
 #include "SparseGrad/IO/TensorFile.h"
 
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/raw_ostream.h"
 
@@ -20,8 +21,16 @@ std::string quote(StringRef text) {
   return quoted;
 }
 
-static Listing parseAnyFormat(StringRef bytes, SgradElement element,
-                              Device &device) {
+TensorSource TensorSource::parse(StringRef text) {
+  for (size_t end = text.size(); end != StringRef::npos;
+       end = text.rfind(':', end))
+    if (llvm::sys::fs::exists(text.take_front(end)))
+      return {text.take_front(end).str(), text.substr(end + 1).str()};
+  return {text.str()};
+}
+
+static Listing parseAnyFormat(StringRef bytes, const TensorSource &source,
+                              const SgradType &type, Device &device) {
   Buffer inflated;
   if (bytes.starts_with("\x1F\x8B")) {
     inflated = gunzip(bytes, device);
@@ -29,24 +38,27 @@ static Listing parseAnyFormat(StringRef bytes, SgradElement element,
   }
   if (bytes.empty())
     fail("the file is empty");
-  if (bytes.starts_with(kNpyMagic))
-    return parseNpy(bytes, element, device);
   if (bytes.starts_with("PK"))
-    return parseNpz(bytes, element, device);
+    return parseNpz(bytes, source, type, device);
+  if (!source.member.empty())
+    fail("the file is no .npz archive, so it has no member ",
+         quote(source.member));
+  if (bytes.starts_with(kNpyMagic))
+    return parseNpy(bytes, type.element, device);
   bytes.consume_front("\xEF\xBB\xBF");
   if (!isMatrixMarket(bytes))
     refuseOtherFormat(bytes);
-  return parseMatrixMarket(bytes, element, device);
+  return parseMatrixMarket(bytes, type.element, device);
 }
 
-Tensor parseTensor(llvm::MemoryBufferRef file, const SgradType &type,
-                   Device &device) {
-  return withContext(file.getBufferIdentifier().str(), [&] {
+Tensor parseTensor(StringRef bytes, const TensorSource &source,
+                   const SgradType &type, Device &device) {
+  return withContext(source.path, [&] {
     // Duplicates are summed before anything is rounded to a half type.
     SgradType wide = type;
     if (runtime::isHalf(type.element))
       wide.element = SGRAD_F32;
-    Listing listing = parseAnyFormat(file.getBuffer(), wide.element, device);
+    Listing listing = parseAnyFormat(bytes, source, wide, device);
     checkShape(listing, type);
     Tensor tensor = toTensor(std::move(listing), wide, device);
     tensor.values = convertFloats(tensor.values, type.element, device);
@@ -54,13 +66,13 @@ Tensor parseTensor(llvm::MemoryBufferRef file, const SgradType &type,
   });
 }
 
-Tensor readTensor(const std::string &path, const SgradType &type,
+Tensor readTensor(const TensorSource &source, const SgradType &type,
                   Device &device) {
-  auto file = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
+  auto file = llvm::MemoryBuffer::getFile(source.path, /*IsText=*/false,
                                           /*RequiresNullTerminator=*/false);
   if (!file)
-    fail(path, ": cannot read the file: ", file.getError().message());
-  return parseTensor(**file, type, device);
+    fail(source.path, ": cannot read the file: ", file.getError().message());
+  return parseTensor((*file)->getBuffer(), source, type, device);
 }
 
 std::optional<Tensor> parseLiteral(StringRef text, const SgradType &type,

@@ -37,6 +37,13 @@ ZipReader::ZipReader(StringRef bytes)
                                                 /*freep=*/0, nullptr)),
                    ZIP_RDONLY)) {}
 
+std::vector<StringRef> ZipReader::getNames() const {
+  std::vector<StringRef> names;
+  for (int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i)
+    names.emplace_back(zip_get_name(archive.get(), i, 0));
+  return names;
+}
+
 bool ZipReader::contains(const std::string &name) const {
   return zip_name_locate(archive.get(), name.c_str(), 0) >= 0;
 }

@@ -16,6 +16,8 @@ public:
   /// `bytes` must outlive the reader.
   explicit ZipReader(StringRef bytes);
 
+  /// They live as long as the reader.
+  std::vector<StringRef> getNames() const;
   bool contains(const std::string &name) const;
   /// The size that the member claims, if its compressed size makes that
   /// possible.

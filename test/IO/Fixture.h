@@ -34,7 +34,7 @@ class FileTest : public ::testing::Test {
 protected:
   Tensor parse(const std::string &bytes,
                const SgradType &type = makeType(SGRAD_DENSE)) {
-    return parseTensor({bytes, "sample"}, type, *device);
+    return parseTensor(bytes, {"sample"}, type, *device);
   }
 
   std::vector<double> parseDense(const std::string &bytes) {

@@ -29,7 +29,7 @@ static std::string pack(llvm::StringRef text) {
   return bytes;
 }
 
-/// The first two bytes choose the type to read.
+/// The first two bytes choose the type to read, and the member.
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static runtime::Ref<runtime::Device> device =
@@ -48,11 +48,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   std::fill_n(type.shape, type.rank, -1);
 
   llvm::StringRef bytes(reinterpret_cast<const char *>(data) + 2, size - 2);
+  io::TensorSource source{"input", data[1] & 0x80 ? "adj" : ""};
   std::string archive;
   try {
     if (bytes.consume_front("ZIP\n"))
       bytes = archive = pack(bytes);
-    runtime::Tensor tensor = io::parseTensor({bytes, "input"}, type, *device);
+    runtime::Tensor tensor = io::parseTensor(bytes, source, type, *device);
     if (tensor.pattern)
       io::writeNpz(llvm::nulls(), tensor, {}, *device);
   } catch (const runtime::Error &) {

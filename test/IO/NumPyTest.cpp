@@ -123,6 +123,16 @@ TEST_F(NumPy, NamesTheBadMember) {
     EXPECT_THAT(refuse(npz(changes)), HasSubstr(cause));
 }
 
+TEST_F(NumPy, ADamagedMemberIsNotPassedOver) {
+  Members members{{"format", ""},
+                  {"shape", ""},
+                  {"indptr", ""},
+                  {"indices", "damaged"},
+                  {"data", npy<float>({1}, {1, 1})}};
+  EXPECT_THAT(refuse(npz(members)),
+              HasSubstr("holds 'data' (1x1), 'indices' (unreadable); name"));
+}
+
 TEST_F(NumPy, ChecksTheChecksum) {
   std::string bytes = npz({{"data", list({7, 8, 'Q'})}});
   bytes[bytes.find(std::string("Q\0\0\0\0\0\0", 7))] = 'R';

@@ -1,6 +1,7 @@
 """Usage: fuzz.py BUILD SECONDS. Seeds a corpus and fuzzes the file readers."""
 
 import io
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -10,9 +11,9 @@ import scipy.io
 import scipy.sparse as sp
 
 
-def saved(save, value, **options):
+def saved(save, *values, **options):
     file = io.BytesIO()
-    save(file, value, **options)
+    save(file, *values, **options)
     return file.getvalue()
 
 
@@ -34,7 +35,18 @@ def samples():
         "coords": [[1]],
         "data": np.ones((1, 3, 2)),
     }
-    for arrays in [hybrid, *(np.load(io.BytesIO(archive)) for archive in archives)]:
+    csr = sp.csr_array(dense)
+    graph = {
+        f"{name}_{part}": getattr(csr, part)
+        for name in ("adj", "attr")
+        for part in ("data", "indices", "indptr", "shape")
+    }
+    graph |= {"labels": [0, 1, 1], "names": ["a", "b"], "meta": {"a": 1}}
+    named = [{"points": dense}, {"adj": csr, "x": dense}, graph]
+    for arrays in named:
+        yield saved(np.savez, **arrays)
+        yield saved(np.savez_compressed, **arrays)
+    for arrays in [hybrid, *named, *(np.load(io.BytesIO(a)) for a in archives)]:
         members = (key.encode() + b"\n" + saved(np.save, arrays[key]) for key in arrays)
         yield b"ZIP\n" + b"|||".join(members)
 
@@ -43,8 +55,9 @@ build, seconds = Path(sys.argv[1]), sys.argv[2]
 corpus = build / "corpus"
 corpus.mkdir(exist_ok=True)
 for i, sample in enumerate(samples()):
-    for layout in range(4):
-        (corpus / f"seed-{i}-{layout}").write_bytes(bytes([20 + layout, 6]) + sample)
+    for layout, member in itertools.product(range(4), (0, 0x80)):
+        choices = bytes([20 + layout, 6 + member])
+        (corpus / f"seed-{i}-{choices.hex()}").write_bytes(choices + sample)
 fuzzer = build / "bin" / "sgrad-fuzz-files"
 flags = [f"-max_total_time={seconds}", "-timeout=10", f"-artifact_prefix={build}/"]
 os.execv(fuzzer, [fuzzer, *flags, corpus])

@@ -234,6 +234,71 @@ def test_every_format_of_save_npz(run, shape):
         assert result.nnz == array.tocoo().nnz
 
 
+def read(run, source, type="tensor<?x?xf64>"):
+    run(identity([type]), f"--input={source}", "--output-dir=out")
+    return np.load("out/result0.npy").tolist()
+
+
+def csr_members(prefix, matrix):
+    parts = "data", "indices", "indptr", "shape"
+    return {prefix + part: getattr(sp.csr_array(matrix), part) for part in parts}
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_archive_gives_the_tensor_that_fits(run, save):
+    extras = {"labels": [4, 5, 6], "names": ["a", "b"], "metadata": {"year": 2000}}
+    coo = sp.coo_array(MATRIX)
+    for members in (
+        {"points": np.asfortranarray(MATRIX)},
+        csr_members("adj_", MATRIX),
+        csr_members("adj_matrix.", MATRIX),
+        {part: getattr(coo, part) for part in ("row", "col", "data", "shape")},
+    ):
+        save("a.npz", **members, **extras)
+        assert read(run, "a.npz") == MATRIX.tolist()
+        assert read(run, "a.npz:labels", "tensor<?xi32>") == [4, 5, 6]
+    save("a.npz", MATRIX, 2.5)
+    assert read(run, "a.npz") == MATRIX.tolist()
+    assert read(run, "a.npz", "f32") == read(run, "a.npz:arr_1", "f32") == 2.5
+
+
+def test_a_choice_of_members_is_listed(run):
+    graph = np.eye(3, k=1)
+    members = csr_members("adj_", graph) | csr_members("attr_", MATRIX)
+    np.savez("a:b.npz", **members, labels=[4, 5, 6], idx_to_node={0: "a"})
+    program = identity(["tensor<?x?xf64>"])
+    held = "holds 'adj' (sparse 3x3), 'attr' (sparse 3x4), 'labels' (3)"
+    message = run(program, "--input=a:b.npz", status=1)
+    assert held in message
+    assert read(run, message.split()[-1]) == graph.tolist()
+    assert read(run, "a:b.npz:attr") == MATRIX.tolist()
+    assert read(run, "a:b.npz", "tensor<?x4xf32>") == MATRIX.tolist()
+    assert read(run, "a:b.npz", "tensor<?xi64>") == [4, 5, 6]
+    assert read(run, "a:b.npz:adj_indices", "tensor<?xi64>") == [1, 2]
+    assert held in run(program, "--input=a:b.npz:features", status=1)
+    assert held in run(identity(["tensor<7xf32>"]), "--input=a:b.npz", status=1)
+
+
+@pytest.mark.parametrize(
+    ("source", "members", "cause"),
+    [
+        ("a.npz", {}, "holds no NumPy array of numbers"),
+        ("a.npz", csr_members("", MATRIX), "tells CSR from CSC"),
+        ("a.npz", {"adj": sp.csr_array(MATRIX)}, "scipy.sparse.save_npz"),
+        ("a.npz", {"adj": sp.csr_array(MATRIX), "x": MATRIX}, "'adj' (unreadable)"),
+        ("a.npz", {"z": MATRIX * 1j, "x": MATRIX}, "'z' (unreadable)"),
+        ("a.npz:notes", {"notes": {}, "x": MATRIX}, "'notes': the array holds pickled"),
+        ("a.npz", csr_members("a_", MATRIX) | {"a_shape": [3, 2]}, "'a_indices' holds"),
+        ("a.npy:x", {}, "no .npz archive"),
+        ("b.npz:x", {}, "b.npz:x: cannot read"),
+    ],
+)
+def test_no_member_is_guessed(run, source, members, cause):
+    np.savez("a.npz", **members)
+    np.save("a.npy", MATRIX)
+    assert cause in run(identity(["tensor<?x?xf64>"]), f"--input={source}", status=1)
+
+
 def test_scipy_loads_a_result_that_is_no_matrix(run):
     batches = np.stack([MATRIX, np.eye(3, 4)])
     np.save("x.npy", batches)

@@ -81,13 +81,14 @@ static std::vector<std::string> bindCotangents(const Program &program,
 
 static Tensor readArgument(const std::string &source, const SgradType &type,
                            const Shape &block, Device &host) {
+  io::TensorSource file = io::TensorSource::parse(source);
   if (type.rank == 0) {
     if (std::optional<Tensor> literal = io::parseLiteral(source, type, host))
       return *literal;
-    if (!fs::exists(source))
+    if (!fs::exists(file.path))
       fail("'", source, "' is neither a number nor a file");
   }
-  Tensor tensor = io::readTensor(source, type, host);
+  Tensor tensor = io::readTensor(file, type, host);
   if (block.empty())
     return tensor;
   PatternRef filled = fillBlocks(host, *tensor.pattern, block);

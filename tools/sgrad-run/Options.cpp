@@ -78,7 +78,8 @@ Options parseCommandLine(int argc, char **argv) {
   static cl::list<std::string> inputs(
       "input", own, cl::value_desc("file or number"),
       cl::desc(
-          "The next argument: a .npy, .npz or .mtx[.gz] file, or a literal"));
+          "The next argument: a .npy, .npz or .mtx[.gz] file, an archive's "
+          "member as in data.npz:labels, or a literal"));
   static cl::opt<std::string> inputDir(
       "input-dir", own, cl::value_desc("folder"),
       cl::desc("Bind each parameter that has an sgrad.name to the file of that "

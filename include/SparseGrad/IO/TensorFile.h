@@ -11,19 +11,29 @@
 #include "SparseGrad/Runtime/Tensor.h"
 
 #include "llvm/ADT/ArrayRef.h"
-#include "llvm/Support/MemoryBufferRef.h"
+#include "llvm/ADT/StringRef.h"
 
 #include <optional>
 
 namespace sgrad::io {
 
-/// Reads a NumPy array, a SciPy sparse array or a Matrix Market file, told
-/// apart by content and perhaps compressed by gzip, and converts it to the
-/// layout and elements of `type`.
-runtime::Tensor readTensor(const std::string &path, const SgradType &type,
+struct TensorSource {
+  /// From "PATH" or "PATH:MEMBER". The longest path that exists is taken.
+  static TensorSource parse(llvm::StringRef text);
+
+  std::string path;
+  /// Which tensor of an archive to read. It may be empty if only one fits.
+  std::string member = {};
+};
+
+/// Reads a NumPy array or archive, a SciPy sparse array or a Matrix Market
+/// file, told apart by content and perhaps compressed by gzip, and converts it
+/// to the layout and elements of `type`.
+runtime::Tensor readTensor(const TensorSource &source, const SgradType &type,
                            runtime::Device &device);
-runtime::Tensor parseTensor(llvm::MemoryBufferRef file, const SgradType &type,
-                            runtime::Device &device);
+/// The same, given the file's content.
+runtime::Tensor parseTensor(llvm::StringRef bytes, const TensorSource &source,
+                            const SgradType &type, runtime::Device &device);
 
 /// A number, `true` or `false` as a value of the rank-0 `type`, or nothing if
 /// `text` is none of those.
