@@ -271,3 +271,30 @@ def test_a_row_that_no_edge_reads_stays_out_of_a_moved_product(edges):
     for name in ("result0", "grad0", "grad2"):
         assert np.isfinite(optimised[name]).all()
         assert_close(optimised[name], plain[name], 1e-12)
+
+
+@devices
+@pytest.mark.parametrize("column", ["%gathered", "%bent"])
+def test_a_gathered_column_reaches_its_own_edges(column, cuda):
+    types = """
+        !x = tensor<23x8xf64>
+        !n = tensor<23x1xf64>
+        !i = tensor<157xi64>
+        !e = tensor<157x8xf64>
+        !c = tensor<157x1xf64>"""
+    body = f"""
+        %rows = sgrad.gather %x, %source : (!x, !i) -> !e
+        %gathered = sgrad.gather %s, %source : (!n, !i) -> !c
+        %bent = sgrad.abs %gathered : (!c) -> !c
+        %m = sgrad.mul %rows, {column} : (!e, !c) -> !e
+        %r = sgrad.scatter_add %x, %target, %m : (!x, !i, !e) -> !x
+        %r"""
+    program = main("(%x: !x, %s: !n, %source: !i, %target: !i) -> !x", body, types)
+    random = np.random.default_rng(0)
+    x, g, s = *random.normal(size=(2, 23, 8)), random.random((23, 1))
+    source, target = random.integers(23, size=(2, 157))
+    result = run(program, [x, s, source, target], wrt=[0, 1], cotangents=[g], cuda=cuda)
+    counts = np.bincount(target * 23 + source, minlength=23 * 23).reshape(23, 23)
+    assert_close(result["result0"], x + counts @ (x * s), 1e-12)
+    assert_close(result["grad0"], g + counts.T @ g * s, 1e-12)
+    assert_close(result["grad1"], (counts.T @ g * x).sum(1, keepdims=True), 1e-12)

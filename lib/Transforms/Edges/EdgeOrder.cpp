@@ -114,7 +114,8 @@ bool EdgeOrder::findReadViews(Value tensor, Values &views) const {
 }
 
 rt::ScatterOp EdgeOrder::sortResult(linalg::GenericOp op) {
-  if (op.getNumResults() != 1 || op.hasIndexSemantics() || matchFill(op))
+  if (op.getNumResults() != 1 || op.hasIndexSemantics() || matchFill(op) ||
+      values.isRecomputed(op.getResult(0)))
     return nullptr;
   Value result = op.getResult(0);
   Operation *initial = op.getOutputs().front().getDefiningOp();
@@ -128,8 +129,26 @@ rt::ScatterOp EdgeOrder::sortResult(linalg::GenericOp op) {
   if (!scatter || Grouping::isSorted(scatter.getIndices()) ||
       !findReadViews(result, views))
     return nullptr;
-  for (Value view : views)
-    sorted[view] = scatter.getIndices();
+  Emitter b(op);
+  Value slots = getGroups(b, scatter).first.getSlots(b);
+  for (Value view : views) {
+    auto readers = llvm::filter_to_vector(
+        llvm::make_pointer_range(view.getUses()), [&](OpOperand *use) {
+          Operation *user = use->getOwner();
+          return !isa<tensor::DimOp>(user) &&
+                 llvm::none_of(views, [&](Value other) {
+                   return other.getDefiningOp() == user;
+                 });
+        });
+    b.setInsertionPointAfterValue(view);
+    Value listed = b.generate(b.getSizes(view), [&](Exprs i) {
+      return b.read(view, replaceAt(i, 0, b.read(slots, i[0])));
+    });
+    listed = b.cast(listed, view.getType());
+    unsortings[listed] = {view, scatter.getIndices()};
+    for (OpOperand *use : readers)
+      use->set(listed);
+  }
   return scatter;
 }
 
@@ -137,13 +156,13 @@ Expr EdgeOrder::read(Emitter &body, Emitter &outside, const Cursor &cursor,
                      Value tensor, Exprs at) const {
   bool isAtCursor = cursor.indices && !at.empty() &&
                     at.front().getValue() == cursor.edge.getValue();
-  if (Value indices = sorted.lookup(tensor)) {
+  if (auto [rows, indices] = unsortings.lookup(tensor); rows) {
     Expr slot =
         isAtCursor && indices == cursor.indices
             ? cursor.slot
             : read(body, outside, cursor,
                    groupings.at(indices).first.getSlots(outside), at.front());
-    return body.read(tensor, replaceAt(at, 0, slot));
+    return body.read(rows, replaceAt(at, 0, slot));
   }
   if (!isAtCursor || at.size() != 1 || getElementType(tensor).isFloat())
     return body.read(tensor, at);

@@ -6,6 +6,9 @@
 // they are stored in the order of the first scatter's groups, which is by
 // target.
 //
+// The IR says so: readers get a gather that restores the listed order, which is
+// right for any of them. Fused kernels look through it, and it is left dead.
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef SPARSEGRAD_TRANSFORMS_EDGES_EDGEORDER_H
@@ -42,10 +45,13 @@ public:
   const std::pair<Grouping, mlir::Value> &getGroups(Emitter &b,
                                                     rt::ScatterOp scatter);
 
-  /// Decides whether `op` stores its rows by slot. If so, it gives the scatter
-  /// whose groups those are, and all readers of the result must use `read`.
+  /// Decides whether `op` should store its rows by slot. If so, it gives the
+  /// scatter whose groups those are, and the caller must reorder `op`'s rows.
   rt::ScatterOp sortResult(mlir::linalg::GenericOp op);
-  bool isSorted(mlir::Value tensor) const { return sorted.contains(tensor); }
+  /// Whether `tensor` only puts the rows of a sorted one in the listed order.
+  bool isUnsorting(mlir::Value tensor) const {
+    return unsortings.contains(tensor);
+  }
 
   /// In a kernel's `body`, an element of a stored tensor. `at` is in terms of
   /// the listed order, and what can be prepared is built `outside`.
@@ -53,14 +59,17 @@ public:
             mlir::Value tensor, Exprs at) const;
 
 private:
+  struct SortedRows {
+    mlir::Value rows, indices;
+  };
+
   bool findReadViews(mlir::Value tensor, Values &views) const;
 
   const EdgeValues &values;
   const EqualSizes &sizes;
   llvm::SmallVector<rt::ScatterOp> scatters;
   llvm::DenseMap<mlir::Value, std::pair<Grouping, mlir::Value>> groupings;
-  /// For a tensor, the indices by which its rows are sorted.
-  llvm::DenseMap<mlir::Value, mlir::Value> sorted;
+  llvm::DenseMap<mlir::Value, SortedRows> unsortings;
 };
 
 } // namespace sgrad

@@ -155,7 +155,7 @@ void BlockFuser::fuseInto(linalg::GenericOp op) {
   });
   for (OpOperand *input : op.getDpsInputOperands()) {
     bool isMoved =
-        order.isSorted(input->get()) ||
+        order.isUnsorting(input->get()) ||
         (cursor.indices && op.getMatchingIndexingMap(input).isFunctionOfDim(0));
     if (!(isMoved || values.isRecomputed(input->get())) ||
         matchFill(input->get().getDefiningOp()))
