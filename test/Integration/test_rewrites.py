@@ -1,5 +1,7 @@
 """Programs at the edges of what the optimiser rewrites, with their right values."""
 
+import re
+
 import numpy as np
 import pytest
 from harness import Draw, Tensor, assert_close, encoding, run
@@ -109,3 +111,124 @@ def test_a_masked_expression_builds_nothing_dense(expression):
     assert_close(sunk["result0"], MASKED[expression](a, u @ v.T)[stored], 1e-6)
     for name in ("grad1", "grad2"):
         assert_close(sunk[name], dense[name], 1e-6)
+
+
+# Far from the origin, where the integers nearby are still exact.
+FAR = {"f32": 2.0**23, "bf16": 240.0}
+ROUNDING = {"f32": 1e-6, "bf16": 1e-2}
+DIFFERENCES = {
+    "sub": "%d = sgrad.sub %from, %to : (!p, !p) -> !p",
+    "negation": """
+        %minus = sgrad.neg %to : (!p) -> !p
+        %d = sgrad.add %from, %minus : (!p, !p) -> !p""",
+    "negative multiple": """
+        %factor = arith.constant dense<-1.0> : tensor<T>
+        %minus = sgrad.mul %to, %factor : (!p, tensor<T>) -> !p
+        %d = sgrad.add %minus, %from : (!p, !p) -> !p""",
+    "two tables": """
+        %minus = sgrad.gather %opposite, %target : (!p, !k) -> !p
+        %d = sgrad.add %from, %minus : (!p, !p) -> !p""",
+    "concat": """
+        %both = sgrad.sub %from, %to : (!p, !p) -> !p
+        %left = sgrad.slice %both, %c0, %c1 {dim = 1} : (!p, index, index) -> !c
+        %right = sgrad.slice %both, %c1, %c2 {dim = 1} : (!p, index, index) -> !c
+        %d = sgrad.concat %left, %right {dim = 1} : (!c, !c) -> !p""",
+}
+
+
+def edge_layer(element, body, parameters):
+    types = "!p = tensor<?x2xT>\n!c = tensor<?x1xT>\n!h = tensor<?x?xT>"
+    signature = f"(%x: !p, %source: !k, %target: !k, %base: !h, {parameters}) -> !h"
+    body = f"""
+        %from = sgrad.gather %x, %source : (!p, !k) -> !p
+        %to = sgrad.gather %x, %target : (!p, !k) -> !p
+        {body}
+        %r = sgrad.scatter_add %base, %target, %m : (!h, !k, !h) -> !h
+        %r"""
+    return re.sub(r"T\b", element, main(signature, body, types))
+
+
+def sum_by(target, rows):
+    return np.eye(40)[target].T @ rows
+
+
+@pytest.mark.parametrize("element", FAR)
+@pytest.mark.parametrize("spelling", DIFFERENCES)
+def test_a_layer_on_differences_keeps_their_digits(spelling, element):
+    body = DIFFERENCES[spelling] + "\n%m = sgrad.matmul %d, %w : (!p, !h) -> !h"
+    random = np.random.default_rng(0)
+    x, w = FAR[element] + random.integers(6, size=(40, 2)), random.normal(size=(2, 8))
+    source, target = random.integers(40, size=(2, 600))
+    g = random.normal(size=(40, 8))
+    result = run(
+        edge_layer(element, body, "%w: !h, %opposite: !p"),
+        [x, source, target, 0 * g, w, -x],
+        wrt=[4],
+        cotangents=[g],
+    )
+    sums = sum_by(target, x[source] - x[target])
+    assert_close(result["result0"], sums @ w, 3 * ROUNDING[element])
+    assert_close(result["grad4"], sums.T @ g, 3 * ROUNDING[element])
+
+
+@pytest.mark.parametrize(
+    ("element", "scale"), [("f32", 1), ("bf16", 1), ("bf16", 0.75)]
+)
+def test_the_parts_of_a_layer_cancel_before_its_bias(element, scale):
+    body = """
+        %both = sgrad.concat %from, %to {dim = 1} : (!p, !p) -> !h
+        %m = sgrad.addmm %bias, %both, %w : (tensor<2xT>, !h, !h) -> !h"""
+    random = np.random.default_rng(0)
+    x, bias = FAR[element] + random.integers(6, size=(40, 2)), np.array([0.25, 0.375])
+    source, target = random.integers(40, size=(2, 600))
+    w = scale * np.vstack([np.eye(2), -np.eye(2)])
+    program = edge_layer(element, body, "%w: !h, %bias: tensor<2xT>")
+    result = run(program, [x, source, target, 0 * x, w, bias])
+    expected = sum_by(target, scale * (x[source] - x[target]) + bias)
+    assert_close(result["result0"], expected, ROUNDING[element])
+
+
+def test_self_loops_add_nothing_to_the_gradient_of_a_layer_on_differences():
+    body = f"""{DIFFERENCES["sub"]}
+        %y = sgrad.matmul %d, %w : (!p, !h) -> !h
+        %m = sgrad.mul %y, %slopes : (!h, !c) -> !h"""
+    random = np.random.default_rng(0)
+    x, w, g = (random.normal(size=shape) for shape in [(40, 2), (2, 8), (40, 8)])
+    source, target = np.hstack([random.integers(40, size=(2, 300)), [range(40)] * 2])
+    slopes = np.where(source == target, 1e12, 1)[:, None]
+    program = edge_layer("f32", body, "%w: !h, %slopes: !c")
+    result = run(program, [x, source, target, g, w, slopes], wrt=[4], cotangents=[g])
+    assert_close(result["grad4"], (x[source] - x[target]).T @ g[target], 1e-5)
+
+
+CANCELLING = {
+    "addmm": "%x = sgrad.addmm %c, %u, %v : (!h, !h, !h) -> !h",
+    "linalg": "%x = linalg.matmul ins(%u, %v : !h, !h) outs(%c : !h) -> !h",
+}
+
+
+def run_masked(element, expression, a, *dense):
+    body = f"""
+        {expression}
+        %s = sgrad.mask_as %x, %a : (!h, !g) -> !g
+        %r = sgrad.to_dense %s : (!g) -> !h
+        %r"""
+    types = f"!h = tensor<?x?x{element}>\n!g = tensor<?x?x{element}, #CSR>"
+    return run(main("(%a: !g, %u: !h, %v: !h, %c: !h) -> !h", body, types), [a, *dense])
+
+
+@pytest.mark.parametrize("name", CANCELLING)
+def test_a_masked_half_product_is_not_rounded_before_its_addend(name):
+    u, v, c = np.array([[241.0]]), np.array([[1.5]]), np.array([[-360.0]])
+    assert run_masked("bf16", CANCELLING[name], ONE, u, v, c)["result0"] == 1.5
+
+
+@pytest.mark.parametrize("element", FAR)
+def test_a_masked_product_of_three_keeps_the_digits_of_the_inner_one(element):
+    expression = """
+        %uv = sgrad.matmul %u, %v : (!h, !h) -> !h
+        %x = sgrad.matmul %a, %uv : (!g, !h) -> !h"""
+    a, p = Draw(0).sparse("csr", 9, 9), FAR[element] + np.arange(9)
+    u, v = np.stack([p, p**0], 1), np.stack([p**0, -p])
+    result = run_masked(element, expression, a, u, v, u)
+    assert_close(result["result0"], a.mask * (a.data @ (u @ v)), 2 * ROUNDING[element])

@@ -300,10 +300,11 @@ def MoveToNodesPass : Sgrad_FunctionPass<"move-to-nodes"> {
   let description = [{
     A graph has several times as many edges as nodes, and a product of gathered
     rows is a gather of the product's rows. So this pass moves a matrix product
-    ahead of the gathers, also through concatenations, sums and differences of
-    them, and through pointwise ops on one gather. It applies only to values that
-    are scattered later. If there are fewer edges than nodes at run time, the rows
-    are gathered first after all.
+    ahead of the gathers, also through concatenations of them, and through
+    pointwise ops on one gather. It does not pass a sum or a difference of
+    gathers, whose rounded products would not cancel as the rows do. It applies
+    only to values that are scattered later. If there are fewer edges than nodes
+    at run time, the rows are gathered first after all.
 
     ```mlir
     // Before

@@ -2,14 +2,19 @@
 //
 //     gather(x, i) W           = gather(x W, i)
 //     concat(a, b) W           = a W[:k] + b W[k:]
-//     (a - b) W                = a W + b (-W)
 //     f(gather(x, i))          = gather(f(x), i), for a pointwise f
 //
 // The last is applied only on the way to the first, since a fused kernel
 // computes a pointwise op at little cost.
 //
+// A product is never distributed over a sum or a difference. Its terms may
+// cancel exactly, as nearby coordinates and the ends of a self loop do, and
+// their rounded products would not. For the same reason, the parts of a product
+// in a half type are held and added in f32.
+//
 //===----------------------------------------------------------------------===//
 
+#include "Halves/Halves.h"
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Ops/ArithmeticOps.h"
@@ -76,16 +81,6 @@ static Value getRowOperand(Operation *op) {
   return !varying.empty() && llvm::all_equal(varying) ? varying[0] : Value();
 }
 
-/// Whether `op` adds or subtracts two matrices, neither of which is broadcast.
-static bool isPlainSum(Operation *op) {
-  return isa_and_present<AddOp, SubOp>(op) &&
-         llvm::all_of(op->getOperands(), [](Value operand) {
-           return isDenseMatrix(operand) &&
-                  !llvm::is_contained(
-                      cast<ShapedType>(operand.getType()).getShape(), 1);
-         });
-}
-
 static bool joinsColumns(Operation *op) {
   auto concat = dyn_cast_if_present<ConcatOp>(op);
   return concat && (concat.getDim() == 1 || concat.getDim() == -1);
@@ -110,15 +105,20 @@ bool NodeMover::isGathered(Value matrix) {
 /// Whether distributing a product over `matrix` saves work on the edges.
 bool NodeMover::hasGatheredTerm(Value matrix) {
   Operation *op = matrix.getDefiningOp();
-  auto isSimple = [&](Value term) { return isGathered(term); };
-  auto isSumOfGathers = [&](Value term) {
-    return isSimple(term) ||
-           (isPlainSum(term.getDefiningOp()) &&
-            llvm::all_of(term.getDefiningOp()->getOperands(), isSimple));
-  };
-  return isSumOfGathers(matrix) ||
+  return isGathered(matrix) ||
          (isDenseMatrix(matrix) && joinsColumns(op) &&
-          llvm::any_of(op->getOperands(), isSumOfGathers));
+          llvm::any_of(op->getOperands(),
+                       [&](Value part) { return isGathered(part); }));
+}
+
+static Value castTo(Emitter &b, Value matrix, Type element) {
+  return b.createOrFold<CastOp>(
+      cast<ShapedType>(matrix.getType()).clone(element), matrix,
+      /*maySkip=*/true);
+}
+
+static Value widen(Emitter &b, Value matrix) {
+  return castTo(b, matrix, getWideType(getElementType(matrix)));
 }
 
 static NodeRows buildRows(GatherOp op) {
@@ -182,10 +182,10 @@ void NodeMover::multiply(Emitter &b, Value matrix, Value weights,
                          Terms &terms) {
   Operation *op = matrix.getDefiningOp();
   if (!hasGatheredTerm(matrix)) {
-    terms.onEdges.push_back(b.infer<MatmulOp>({matrix, weights}));
+    terms.onEdges.push_back(b.infer<MatmulOp>({widen(b, matrix), weights}));
   } else if (isGathered(matrix)) {
     NodeRows term = getRows(matrix);
-    term.table = b.infer<MatmulOp>({getMasked(b, term), weights});
+    term.table = b.infer<MatmulOp>({widen(b, getMasked(b, term)), weights});
     auto *same = llvm::find_if(terms.gathered, [&](const NodeRows &other) {
       return other.indices == term.indices;
     });
@@ -193,18 +193,13 @@ void NodeMover::multiply(Emitter &b, Value matrix, Value weights,
       terms.gathered.push_back(term);
     else
       same->table = b.infer<AddOp>({same->table, term.table});
-  } else if (joinsColumns(op)) {
+  } else {
     Expr offset = 0;
     for (Value part : op->getOperands()) {
       Expr width = b.getSize(part, 1);
       multiply(b, part, b.slice(weights, 0, offset, width), terms);
       offset = offset + width;
     }
-  } else {
-    multiply(b, op->getOperand(0), weights, terms);
-    if (isa<SubOp>(op))
-      weights = b.map(weights, [](Exprs in) { return -in[0]; });
-    multiply(b, op->getOperand(1), weights, terms);
   }
 }
 
@@ -222,12 +217,16 @@ bool NodeMover::move(Operation *op) {
   // After the checks that `op` leaves behind.
   b.setInsertionPointAfter(op);
   Terms terms;
-  multiply(b, factors[0], factors[1], terms);
-  if (addmm && isRowBroadcast(addmm.getInput()))
-    terms.gathered[0].table =
-        b.infer<AddOp>({terms.gathered[0].table, addmm.getInput()});
-  else if (addmm)
-    terms.onEdges.push_back(addmm.getInput());
+  multiply(b, factors[0], widen(b, factors[1]), terms);
+  if (addmm) {
+    // The bias comes after parts that may cancel.
+    Value bias = widen(b, addmm.getInput());
+    if (terms.gathered.size() == 1 && terms.onEdges.empty() &&
+        isRowBroadcast(bias))
+      terms.gathered[0].table = b.infer<AddOp>({terms.gathered[0].table, bias});
+    else
+      terms.onEdges.push_back(bias);
+  }
 
   Values parts;
   for (const NodeRows &term : terms.gathered)
@@ -236,10 +235,13 @@ bool NodeMover::move(Operation *op) {
   Value result = parts.front();
   for (Value part : llvm::drop_begin(parts))
     result = b.infer<AddOp>({result, part});
-  result = b.cast(result, op->getResult(0).getType());
+  Type element = getElementType(op->getResult(0));
+  result = b.cast(castTo(b, result, element), op->getResult(0).getType());
   // A further layer on this one can move too.
-  if (parts.size() == 1)
-    rows[result] = terms.gathered.front();
+  if (parts.size() == 1) {
+    NodeRows &moved = rows[result] = terms.gathered.front();
+    moved.table = castTo(b, moved.table, element);
+  }
   op->getResult(0).replaceAllUsesWith(result);
   return true;
 }

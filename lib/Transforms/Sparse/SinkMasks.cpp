@@ -70,10 +70,13 @@ private:
   unsigned getStretched(Value x, const Placement &placement) const;
   Value declareUnitSizes(Value x, const Placement &placement);
   Value stretchBatches(Value factor, const Placement &placement);
+  Value castTo(Value x, Type element);
 
   Value sinkPointwise(Operation *op, const Placement &placement);
-  Value sinkProduct(Value lhs, Value rhs, const Placement &placement);
-  Value sinkSparseProduct(Value lhs, Value rhs, const Placement &placement);
+  Value sinkProduct(Value lhs, Value rhs, Type element,
+                    const Placement &placement);
+  Value sinkSparseProduct(Value lhs, Value rhs, Type element,
+                          const Placement &placement);
   Value sinkSparse(Value x, const Placement &placement);
   template <typename Op>
   Value sinkReduction(Op op, const Placement &placement);
@@ -184,7 +187,14 @@ Value Sampler::stretchBatches(Value factor, const Placement &placement) {
   });
 }
 
-Value Sampler::sinkProduct(Value lhs, Value rhs, const Placement &placement) {
+Value Sampler::castTo(Value x, Type element) {
+  return b.createOrFold<CastOp>(cast<ShapedType>(x.getType()).clone(element), x,
+                                /*maySkip=*/true);
+}
+
+/// The product is rounded once, to `element`.
+Value Sampler::sinkProduct(Value lhs, Value rhs, Type element,
+                           const Placement &placement) {
   if (sparseRank < 2 || placement.rank != sparseRank ||
       getRank(mask) != sparseRank || getRank(lhs) != sparseRank ||
       getRank(rhs) != sparseRank || !getElementType(mask).isFloat() ||
@@ -195,7 +205,7 @@ Value Sampler::sinkProduct(Value lhs, Value rhs, const Placement &placement) {
       placement.isStretched(sparseRank - 1))
     return {};
   if (isSparse(lhs) || isSparse(rhs))
-    return sinkSparseProduct(lhs, rhs, placement);
+    return sinkSparseProduct(lhs, rhs, element, placement);
   SmallVector<int64_t> swap = getMatrixTransposition(sparseRank);
   if (placement.dims == swap) {
     NamedAttribute perm = b.getNamedAttr("perm", b.getDenseI64ArrayAttr(swap));
@@ -205,26 +215,30 @@ Value Sampler::sinkProduct(Value lhs, Value rhs, const Placement &placement) {
   } else if (!isIdentityPermutation(placement.dims)) {
     return {};
   }
-  lhs = stretchBatches(lhs, placement);
-  rhs = stretchBatches(rhs, placement);
-  Type like = cast<ShapedType>(mask.getType()).clone(getElementType(lhs));
+  lhs = castTo(stretchBatches(lhs, placement), element);
+  rhs = castTo(stretchBatches(rhs, placement), element);
   return b.infer<ValuesOp>(
-      b.infer<MaskedMatmulOp>({lhs, rhs, b.createOrFold<CastOp>(like, mask)}));
+      b.infer<MaskedMatmulOp>({lhs, rhs, castTo(mask, element)}));
 }
 
-/// A (U V) is (A U) V, whose factors are as narrow as U and V.
-Value Sampler::sinkSparseProduct(Value lhs, Value rhs,
+/// A (U V) is (A U) V, whose factors are as narrow as U and V. Terms of U V may
+/// cancel, and would now be rounded first, so this is computed in f64.
+Value Sampler::sinkSparseProduct(Value lhs, Value rhs, Type element,
                                  const Placement &placement) {
   auto inner = (isSparse(lhs) ? rhs : lhs).getDefiningOp<MatmulOp>();
   auto isDenseMatrix = [](Value x) { return !isSparse(x) && getRank(x) == 2; };
   if (!inner || sparseRank != 2 ||
       !llvm::all_of(inner->getOperands(), isDenseMatrix))
     return {};
-  if (isSparse(lhs))
-    return sinkProduct(b.infer<MatmulOp>({lhs, inner.getA()}), inner.getB(),
-                       placement);
-  return sinkProduct(inner.getA(), b.infer<MatmulOp>({inner.getB(), rhs}),
-                     placement);
+  Type f64 = b.getF64Type();
+  auto multiply = [&](Value x, Value y) {
+    return b.infer<MatmulOp>({castTo(x, f64), castTo(y, f64)});
+  };
+  Value u = inner.getA(), v = inner.getB();
+  Value product = isSparse(lhs)
+                      ? sinkProduct(multiply(lhs, u), v, f64, placement)
+                      : sinkProduct(u, multiply(v, rhs), f64, placement);
+  return product ? castTo(product, element) : product;
 }
 
 Value Sampler::sinkSparse(Value x, const Placement &placement) {
@@ -265,26 +279,24 @@ Value Sampler::sinkReduction(Op op, const Placement &placement) {
                     sample(op.getX(), inner), b.getDenseI64ArrayAttr(reduced));
 }
 
+/// The product may cancel the input, so a half type holds only their sum.
 Value Sampler::sinkAddmm(AddmmOp op, const Placement &placement) {
+  Type narrow = getElementType(op), wide = getWideType(narrow);
   auto scale = [&](Value x, double factor) {
-    // A half type would round the factor.
-    Type narrow = x.getType();
-    x = b.createOrFold<CastOp>(getWideType(narrow), x);
-    auto type = RankedTensorType::get({}, getElementType(x));
-    auto constant = DenseElementsAttr::get(
-        type, b.getFloatAttr(type.getElementType(), factor));
-    return b.createOrFold<CastOp>(
-        narrow, b.infer<MulOp>({x, arith::ConstantOp::create(b, constant)}),
-        /*maySkip=*/true);
+    auto constant = DenseElementsAttr::get(RankedTensorType::get({}, wide),
+                                           b.getFloatAttr(wide, factor));
+    return b.infer<MulOp>(
+        {castTo(x, wide), arith::ConstantOp::create(b, constant)});
   };
-  Value product = sinkProduct(op.getX(), op.getY(), placement);
-  if (!product)
+  Value result = sinkProduct(op.getX(), op.getY(), wide, placement);
+  if (!result)
     return {};
-  product = scale(product, op.getAlpha());
-  if (op.getBeta() == 0)
-    return product;
-  Value input = sample(op.getInput(), placement.getTrailing(op.getInput()));
-  return b.infer<AddOp>({scale(input, op.getBeta()), product});
+  result = scale(result, op.getAlpha());
+  if (op.getBeta() != 0) {
+    Value input = sample(op.getInput(), placement.getTrailing(op.getInput()));
+    result = b.infer<AddOp>({scale(input, op.getBeta()), result});
+  }
+  return castTo(result, narrow);
 }
 
 Value Sampler::sink(Value x, Placement placement) {
@@ -293,6 +305,7 @@ Value Sampler::sink(Value x, Placement placement) {
     return {};
   placement.stretched = getStretched(x, placement);
   auto type = cast<RankedTensorType>(x.getType());
+  Type element = type.getElementType();
   auto hasShapeOfResult = [&](Value source) {
     return cast<ShapedType>(source.getType()).getShape() == type.getShape();
   };
@@ -304,16 +317,20 @@ Value Sampler::sink(Value x, Placement placement) {
   if (isa<L1LossOp, MseLossOp, SmoothL1LossOp, SoftMarginLossOp>(op))
     return sinkPointwise(op, placement);
   if (auto product = dyn_cast<MatmulOp>(op))
-    return sinkProduct(product.getA(), product.getB(), placement);
+    return sinkProduct(product.getA(), product.getB(), element, placement);
   if (auto addmm = dyn_cast<AddmmOp>(op))
     return sinkAddmm(addmm, placement);
   if (auto product = dyn_cast<linalg::MatmulOp>(op);
       product && !product.hasUserDefinedMaps()) {
-    Value sunk =
-        sinkProduct(product.getInputs()[0], product.getInputs()[1], placement);
-    if (!sunk || getElementType(sunk) != type.getElementType())
+    Value lhs = product.getInputs()[0], rhs = product.getInputs()[1];
+    if (getElementType(lhs) != element || getElementType(rhs) != element)
       return {};
-    return b.infer<AddOp>({sample(product.getOutputs()[0], placement), sunk});
+    Type wide = getWideType(element);
+    Value sunk = sinkProduct(lhs, rhs, wide, placement);
+    if (!sunk)
+      return {};
+    Value initial = castTo(sample(product.getOutputs()[0], placement), wide);
+    return castTo(b.infer<AddOp>({initial, sunk}), element);
   }
   if (auto sum = dyn_cast<SumOp>(op))
     return sinkReduction(sum, placement);
@@ -341,7 +358,7 @@ Value Sampler::sink(Value x, Placement placement) {
   Placement narrowed{{}, placement.rank, placement.stretched};
   Value source;
   SplatElementsAttr splat;
-  auto scalarType = RankedTensorType::get({}, type.getElementType());
+  auto scalarType = RankedTensorType::get({}, element);
   if (auto broadcast = dyn_cast<linalg::BroadcastOp>(op)) {
     source = broadcast.getInput();
     for (auto [i, dim] : llvm::enumerate(placement.dims))

@@ -4,10 +4,23 @@
 !m = tensor<1000x8xf32>
 !k = tensor<1000xi64>
 
-// CHECK-LABEL: @edge_conv
-// CHECK-COUNT-3: sgrad.matmul {{.*}} -> tensor<10x8xf32>
+// CHECK-LABEL: @both_ends
+// CHECK-COUNT-2: sgrad.matmul {{.*}} -> tensor<10x8xf32>
 // CHECK-NOT:     sgrad.matmul
 // CHECK-COUNT-2: sgrad_rt.take
+func.func @both_ends(%x: !x, %w: tensor<16x8xf32>, %source: !k, %target: !k) -> !x {
+  %from = sgrad.gather %x, %source : (!x, !k) -> !m
+  %to = sgrad.gather %x, %target : (!x, !k) -> !m
+  %both = sgrad.concat %to, %from {dim = 1} : (!m, !m) -> tensor<1000x16xf32>
+  %m = sgrad.matmul %both, %w : (tensor<1000x16xf32>, tensor<16x8xf32>) -> !m
+  %y = sgrad.scatter_add %x, %target, %m : (!x, !k, !m) -> !x
+  return %y : !x
+}
+
+// CHECK-LABEL: @edge_conv
+// CHECK: %[[DIFFERENCE:.*]] = sgrad.sub
+// CHECK: sgrad.matmul {{.*}} -> tensor<10x8xf32>
+// CHECK: sgrad.matmul %[[DIFFERENCE]], {{.*}} -> tensor<1000x8xf32>
 func.func @edge_conv(%x: !x, %w: tensor<16x8xf32>, %source: !k, %target: !k) -> !x {
   %from = sgrad.gather %x, %source : (!x, !k) -> !m
   %to = sgrad.gather %x, %target : (!x, !k) -> !m
