@@ -375,6 +375,21 @@ Expr sqrt(Expr x) { return buildUnary<math::SqrtOp>(x); }
 Expr tan(Expr x) { return buildUnary<math::TanOp>(x); }
 Expr tanh(Expr x) { return buildUnary<math::TanhOp>(x); }
 
+/// From here on, an f32 holds only even numbers.
+static constexpr double kFirstRounded = 1 << 24;
+
+/// The exponent may be rounded on its way to x's type, and so may those of the
+/// derivatives. So where it is that large, the sign is computed apart.
+static Expr buildIntegerPower(Expr x, Expr exponent) {
+  Emitter &b = *x.getEmitter();
+  Expr rounded = like(x, exponent);
+  Expr unit(b,
+            math::CopySignOp::create(b, like(x, 1).getValue(), x.getValue()));
+  Expr flip = select(abs(rounded) >= kFirstRounded, unit, 1);
+  Expr power = pow(x * flip, rounded);
+  return power * select(exponent % 2 == 0, 1, flip);
+}
+
 Expr pow(Expr x, Expr exponent) {
   std::optional<double> power = exponent.getNumber();
   if (power == 0.0)
@@ -387,6 +402,9 @@ Expr pow(Expr x, Expr exponent) {
     return sqrt(x);
   if (power == -0.5 || power == -1.0 || power == -2.0)
     return 1 / pow(x, -*power);
+  if (power ? std::abs(*power) > kFirstRounded && std::fmod(*power, 1) == 0
+            : !isFloat(exponent))
+    return buildIntegerPower(x, exponent);
   Emitter &b = *x.getEmitter();
   Operands in(b, x, exponent);
   return {b, math::PowFOp::create(b, in.lhs, in.rhs)};

@@ -174,3 +174,28 @@ def test_a_linalg_op_without_outputs():
         }
         %x"""
     assert run(main("(%x: !v) -> !v", body), [np.ones(1)])["result0"] == [1]
+
+
+@devices
+@pytest.mark.parametrize(("element", "bits"), [("f32", 24), ("f32", 40), ("f64", 53)])
+def test_a_large_integer_exponent_keeps_its_parity(element, bits, cuda):
+    body = "%r = math.fpowi %x, %n : !f, !k\n%r"
+    program = main("(%x: !f, %n: !k) -> !f", body, f"!f = tensor<?x{element}>")
+    large = 2**bits + np.array([1, 2, 3])
+    x = np.array([-1.0] * 6 + [1, -2, -0.5, -2, 0, 0])
+    n = np.array([*large, *-large, large[0], large[0], large[0], -3, 1, 0])
+    result = run(program, [x, n], wrt=[0], cotangents=[np.ones(12)], cuda=cuda)
+    signs = np.array([-1, 1, -1] * 2)
+    assert result["result0"].tolist() == [*signs, 1, -np.inf, 0, -1 / 8, 0, 1]
+    slopes = [*(-signs * n[:6]), n[6], np.inf, 0, -3 / 16, 1, 0]
+    np.testing.assert_allclose(result["grad0"], slopes, rtol=1e-6)
+
+
+@pytest.mark.parametrize("n", [2**24 + 1, 2**24 + 2, -(2**24) - 1, 2**40 + 1])
+def test_a_large_exponent_of_pow_keeps_its_parity(n):
+    body = f"%r = sgrad.pow %x {{exponent = {n}.0}} : (!f) -> !f\n%r"
+    program = main("(%x: !f) -> !f", body, "!f = tensor<?xf32>")
+    result = run(program, [np.array([-1.0, 1])], wrt=[0], cotangents=[np.ones(2)])
+    sign = -1 if n % 2 else 1
+    assert result["result0"].tolist() == [sign, 1]
+    np.testing.assert_allclose(result["grad0"], [-sign * n, n], rtol=1e-6)

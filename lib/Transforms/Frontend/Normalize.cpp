@@ -81,13 +81,29 @@ static Value rewrite(Emitter &b, tensor::PadOp op) {
   return b.cast(result, op.getType());
 }
 
+/// Whether an f32 is known to hold each of `integers` exactly.
+static bool fitsMantissa(Value integers) {
+  constexpr unsigned kBits = 24;
+  APInt constant;
+  return getBitWidth(getElementType(integers)) <= kBits ||
+         (matchPattern(integers, m_ConstantInt(&constant)) &&
+          constant.isSignedIntN(kBits));
+}
+
 static Value rewrite(Emitter &b, math::FPowIOp op) {
   // A half type would round the exponent.
   Type type = getWideType(op.getType());
   bool widens = type != op.getType();
-  Value power = math::PowFOp::create(
-      b, widens ? arith::ExtFOp::create(b, type, op.getLhs()) : op.getLhs(),
-      arith::SIToFPOp::create(b, type, op.getRhs()));
+  Value base =
+      widens ? arith::ExtFOp::create(b, type, op.getLhs()) : op.getLhs();
+  Value exponent = op.getRhs(), power;
+  if (fitsMantissa(exponent))
+    power = math::PowFOp::create(b, base,
+                                 arith::SIToFPOp::create(b, type, exponent));
+  else
+    power = b.cast(
+        b.map({base, exponent}, [](Exprs in) { return pow(in[0], in[1]); }),
+        type);
   return widens ? arith::TruncFOp::create(b, op.getType(), power) : power;
 }
 
