@@ -3,10 +3,12 @@
 #include "SparseGrad/JIT/Frameworks.h"
 #include "Source.h"
 
+#include "SparseGrad/Dialect/Ops/ProgramOps.h"
 #include "SparseGrad/Dialect/Rt/PatternOps.h"
 #include "SparseGrad/Dialect/SparseParts.h"
 #include "SparseGrad/Parser.h"
 #include "SparseGrad/Runtime/ForkGuard.h"
+#include "SparseGrad/Transforms/Autodiff.h"
 #include "SparseGrad/Transforms/Passes.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
@@ -56,6 +58,8 @@ llvm::Expected<Pullback> buildPullback(StringRef source, StringRef name,
                        [](func::FuncOp other) { return other.isPublic(); });
     setResults(vjp, Values(vjp.front().getTerminator()->getOperands().take_back(
                         derivative.wrt.size())));
+    // The host has run the function already.
+    silence(module.lookupSymbol((*vjp.getOps<VjpOp>().begin()).getCallee()));
     pullback.function = vjp.getName();
     llvm::raw_string_ostream out(pullback.bytecode);
     return writeBytecodeToFile(module, out);

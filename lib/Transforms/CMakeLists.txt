@@ -49,6 +49,7 @@ sgrad_add_sources(SparseGradDialect ReverseSweep
   Autodiff/LoopRules.cpp
   Autodiff/ReverseSweep.cpp
   Autodiff/ScalarRules.cpp
+  Autodiff/Silence.cpp
   Autodiff/TapeRules.cpp
   Autodiff/TensorRules.cpp)
 sgrad_add_sources(SparseGradTransforms Edges

@@ -17,8 +17,7 @@ namespace sgrad {
 #define GEN_PASS_REGISTRATION
 #include "SparseGrad/Transforms/Passes.h.inc"
 
-void buildDifferentiationPipeline(OpPassManager &passes,
-                                  const PipelineOptions &options) {
+void buildFrontPipeline(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createPreparePass());
   passes.addPass(createInlinePass({/*keepCustomGradients=*/true}));
   passes.addPass(createSymbolDCEPass());
@@ -38,10 +37,6 @@ void buildDifferentiationPipeline(OpPassManager &passes,
   passes.addPass(createAutodiffPass(autodiff));
   passes.addPass(createInlinePass());
   passes.addPass(createSymbolDCEPass());
-}
-
-void buildFrontPipeline(OpPassManager &passes, const PipelineOptions &options) {
-  buildDifferentiationPipeline(passes, options);
   passes.addNestedPass<func::FuncOp>(createSimplifyPass());
 }
 

@@ -1,5 +1,7 @@
 """What only an untaken path reads adds nothing to a gradient, not even 0 * inf."""
 
+import re
+
 import numpy as np
 import pytest
 from harness import run
@@ -101,3 +103,64 @@ def test_tensors_to_the_second_order(cuda):
     np.testing.assert_allclose(
         differentiate([2.0, 4.0], 1), [[1 / 2, 1 / 4], [-1 / 4, -1 / 16]]
     )
+
+
+# One step from %a to %b, which is sin(a) where a is negative.
+STEPS = {
+    "select": "%b = arith.select %positive, %root, %sine : T",
+    "branch": """
+        %b = scf.if %positive -> T {
+          %product = arith.mulf %root, %sine : T
+          scf.yield %product : T
+        } else {
+          scf.yield %sine : T
+        }""",
+}
+# Each takes two steps from %x to %r.
+FOR = "%r = scf.for %i = %c0 to %c2 step %c1 iter_args(%a = %x) -> T { STEP scf.yield %b : T }"
+LOOPS = {
+    "for": FOR,
+    "checkpoint": FOR + " {sgrad.checkpoint}",
+    "nested": """
+        %r = scf.for %i = %c0 to %c2 step %c1 iter_args(%outer = %x) -> T {
+          %inner = scf.for %j = %c0 to %c1 step %c1 iter_args(%a = %outer) -> T {
+            STEP
+            scf.yield %b : T
+          }
+          scf.yield %inner : T
+        }""",
+    "while": """
+        %n, %r = scf.while (%i = %c0, %v = %x) : (index, T) -> (index, T) {
+          %go = arith.cmpi slt, %i, %c2 : index
+          scf.condition(%go) %i, %v : index, T
+        } do {
+        ^bb0(%i: index, %a: T):
+          STEP
+          %next = arith.addi %i, %c1 : index
+          scf.yield %next, %b : index, T
+        }""",
+}
+
+
+@pytest.mark.parametrize("modes", ["vjp vjp", "vjp jvp", "vjp vjp vjp", "vjp jvp vjp"])
+@pytest.mark.parametrize(
+    ("step", "type_"), [("select", "f64"), ("select", "!v"), ("branch", "!v")]
+)
+@pytest.mark.parametrize("loop", LOOPS)
+def test_higher_derivatives_of_loops(loop, step, type_, modes):
+    step = f"%root = math.sqrt %a : T\n%sine = math.sin %a : T\n{STEPS[step]}\n"
+    signature = "(%x: T, %one: T, %positive: i1) -> T"
+    program = main(signature, LOOPS[loop].replace("STEP", step) + "\n%r")
+    for order, mode in enumerate(modes.split()):
+        program = f"""{program.replace("@main", f"private @f{order}")}
+        func.func @main{signature} {{
+          %y, %d = sgrad.{mode} @f{order}(%x, %one, %positive), %one {{wrt = array<i64: 0>}}
+              : (T, T, i1, T) -> (T, T)
+          return %d : T
+        }}"""
+    inputs = [-1, 1] if type_ == "f64" else [-np.ones(1), np.ones(1)]
+    result = run(re.sub(r"\bT\b", type_, program), [*inputs, 0])
+    s, c = np.sin(-1), np.cos(-1)
+    second = -np.sin(s) * c**2 - np.cos(s) * s
+    third = -np.cos(s) * c**3 + 3 * np.sin(s) * s * c - np.cos(s) * c
+    np.testing.assert_allclose(result["result0"], [second, third][order - 1])

@@ -24,12 +24,10 @@ mlir::FailureOr<mlir::func::FuncOp> addVjpFunction(mlir::func::FuncOp function,
 mlir::LogicalResult addSuspendingFunction(mlir::func::FuncOp function,
                                           llvm::ArrayRef<int64_t> wrt);
 
-/// Adds those two functions at once, for a host that wants them as `sgrad` ops.
-/// Since they are cut before fusion, they save a graph layer's messages, and
-/// both run a differentiated loop. The rest of the module is left as it is.
-mlir::FailureOr<std::pair<mlir::func::FuncOp, mlir::func::FuncOp>>
-addSplitFunctions(mlir::func::FuncOp function, llvm::ArrayRef<int64_t> wrt,
-                  bool optimize = true);
+/// Keeps `op`, which repeats work, from printing again. It erases the prints
+/// inside `op`, and has its calls go to new, silent copies of their functions.
+/// Those are differentiated by the same gradient functions as before.
+void silence(mlir::Operation *op);
 
 } // namespace sgrad
 

@@ -18,10 +18,6 @@ struct PipelineOptions {
 };
 
 /// From a user's module to one whose gradients are explicit ops.
-void buildDifferentiationPipeline(mlir::OpPassManager &passes,
-                                  const PipelineOptions &options);
-
-/// The same, and then simplified.
 void buildFrontPipeline(mlir::OpPassManager &passes,
                         const PipelineOptions &options);
 

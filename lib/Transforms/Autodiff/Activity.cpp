@@ -2,6 +2,8 @@
 
 #include "Activity.h"
 
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/ADT/SetOperations.h"
 
@@ -166,6 +168,9 @@ static ActiveSet findAlwaysReached(Block &block, const BitVector &yielded) {
       if (loop && keepReached(*loop, results) == results)
         for (unsigned i : results.set_bits())
           reach(loop->inits[i]);
+    } else if (auto push = dyn_cast<rt::PushOp>(op)) {
+      // Only the tape's cotangent tells whether the values are reached.
+      reach(push.getTape());
     } else if (auto rule = dyn_cast<DifferentiableOpInterface>(op)) {
       for (OpOperand &operand : op.getOpOperands())
         if (rule.isDifferentiableOperand(operand.getOperandNumber()))

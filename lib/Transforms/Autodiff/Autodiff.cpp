@@ -37,6 +37,8 @@ private:
                                  ArrayRef<int64_t> wrt);
   LogicalResult appendTangents(Emitter &b, Operation *call, ValueRange inputs,
                                ValueRange given, func::ReturnOp ret);
+  /// Finds the functions that a sweep has added by `silence`.
+  void updateSymbols() { symbols = SymbolTable(symbols.getOp()); }
 
   SymbolTable symbols;
   CallInliner inliner;
@@ -116,6 +118,7 @@ LogicalResult GradientFunctions::appendTangents(Emitter &b, Operation *call,
     tangents.push_back(*conformed);
   }
   return pushForward(b, inputs, tangents, ret, [&](Operation *scope) {
+    updateSymbols();
     for (func::CallOp inner : collect<func::CallOp>(scope))
       if (failed(expand(symbols.lookup<func::FuncOp>(inner.getCallee()))))
         return failure();
@@ -155,6 +158,7 @@ FailureOr<func::FuncOp> GradientFunctions::derive(Operation *call,
                               : appendGradients(b, call, inputs, given, ret)))
     return failure();
   eraseDeadOps(function);
+  updateSymbols();
   // A gradient function of the user's may hold gradient calls itself.
   if (failed(expand(function)))
     return failure();

@@ -12,6 +12,7 @@
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
+#include "SparseGrad/Transforms/Autodiff.h"
 
 using namespace mlir;
 
@@ -176,8 +177,12 @@ LogicalResult ForwardSweep::transposeBackwardPass(Operation *op,
   if (failed(gradients))
     return failure();
   anchor->insertOperands(results.size(), *gradients);
-  if (isa<func::CallOp>(op) && failed(inlineCalls(scope)))
-    return failure();
+  if (isa<func::CallOp>(op)) {
+    // The gradient function serves only to be transposed.
+    silence(collect<func::CallOp>(scope).back());
+    if (failed(inlineCalls(scope)))
+      return failure();
+  }
   *gradients = anchor.getOperands().drop_front(results.size());
   FailureOr<Values> resultTangents =
       ReverseSweep::pullBack(b, block->getArguments().drop_front(inputs.size()),

@@ -202,7 +202,7 @@ static LogicalResult differentiateLoop(const CarryingLoop &loop,
   }
   for (Value capture : captures) {
     Value total = sweep.getTotal(capture);
-    initial.push_back(total ? total : buildZerosLike(b, capture));
+    initial.push_back(total ? total : buildZeroCotangent(b, capture));
     flags.push_back(b.materialize(false));
   }
   llvm::append_range(initial, flags);

@@ -8,6 +8,7 @@
 #include "SparseGrad/Dialect/Ops/ProgramOps.h"
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
+#include "SparseGrad/Transforms/Autodiff.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -21,9 +22,7 @@ namespace sgrad {
 Value buildZerosLike(Emitter &b, Value value) {
   Type type = value.getType();
   if (isa<TapeType>(type))
-    return zipTapes(b, value, [&](ValueRange saved) {
-      return buildZerosLike(b, saved[0]);
-    });
+    return buildZeroTape(b, value);
   if (isa<TensorType>(type))
     return ZerosLikeOp::create(b, type, value);
   return b.materialize(0, type);
@@ -32,9 +31,7 @@ Value buildZerosLike(Emitter &b, Value value) {
 Value addGradients(Emitter &b, Value lhs, Value rhs) {
   Type type = lhs.getType();
   if (isa<TapeType>(type))
-    return zipTapes(b, {lhs, rhs}, [&](ValueRange saved) {
-      return addGradients(b, saved[0], saved[1]);
-    });
+    return addTapeCotangents(b, lhs, rhs);
   if (isa<TensorType>(type))
     return AddOp::create(b, type, lhs, rhs);
   return b.materialize(b.wrap(lhs) + b.wrap(rhs));
@@ -42,7 +39,7 @@ Value addGradients(Emitter &b, Value lhs, Value rhs) {
 
 Value ReverseSweep::getCotangent(Value value) {
   Value cotangent = lookup(value);
-  return cotangent ? cotangent : buildZerosLike(b, value);
+  return cotangent ? cotangent : buildZeroCotangent(b, value);
 }
 
 //===----------------------------------------------------------------------===//
@@ -167,7 +164,8 @@ void ReverseSweep::addTo(Value earlier, Value value, Value gradient,
   Type type = value.getType();
   if (isSparse(type) && gradient.getType() != type)
     gradient = ConvertOp::create(b, type, gradient);
-  gradient = b.cast(gradient, type);
+  if (isa<TensorType>(type))
+    gradient = b.cast(gradient, type);
   if (earlier)
     gradient = addGradients(b, earlier, gradient);
   if (!lookup(value))
@@ -288,10 +286,7 @@ SmallVector<Operation *> ReverseSweep::recompute(Block &block,
     if (isa<PrintOp, rt::PrintOp>(op))
       continue;
     clones.push_back(b.clone(op, mapping));
-    clones.back()->walk([](Operation *nested) {
-      if (isa<PrintOp, rt::PrintOp>(nested))
-        nested->erase();
-    });
+    silence(clones.back());
   }
   for (auto [original, clone] : mapping.getValueMap()) {
     if (isActive(original))

@@ -7,9 +7,12 @@
 
 namespace sgrad {
 
-/// Applies `combine` to the floating-point values of tapes of one length.
-mlir::Value zipTapes(Emitter &b, mlir::ValueRange tapes,
-                     llvm::function_ref<mlir::Value(mlir::ValueRange)> combine);
+/// A tape of the same type and length, with zeros for its floating-point
+/// values.
+mlir::Value buildZeroTape(Emitter &b, mlir::Value tape);
+/// As `buildZerosLike`, but a tape's cotangent has a type of its own.
+mlir::Value buildZeroCotangent(Emitter &b, mlir::Value value);
+mlir::Value addTapeCotangents(Emitter &b, mlir::Value lhs, mlir::Value rhs);
 
 /// Rewrites an `scf.while` as a `CarryingLoop`. Its first region then runs once
 /// before the loop, and again at the end of each iteration.

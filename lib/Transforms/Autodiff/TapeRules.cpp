@@ -1,7 +1,8 @@
 //===- TapeRules.cpp - Differentiating a loop's tape ----------------------===//
 //
-// The cotangent of a tape is a tape of the same type and length, so pushing and
-// popping are each other's gradients. What has no gradient is kept as it is.
+// The cotangent of a tape is a tape of the same length, so pushing and popping
+// are each other's gradients. For each value that has a gradient, it holds the
+// cotangent and then whether that was reached.
 //
 //===----------------------------------------------------------------------===//
 
@@ -20,10 +21,22 @@ static rt::PopOp buildPop(Emitter &b, Value tape) {
   return rt::PopOp::create(b, type, type.getSaved(), tape);
 }
 
+static Type getCotangentType(Type type) {
+  auto tape = dyn_cast<TapeType>(type);
+  if (!tape)
+    return type;
+  SmallVector<Type> types;
+  for (Type saved : llvm::make_filter_range(tape.getSaved(), isDifferentiable))
+    types.append(
+        {getCotangentType(saved), IntegerType::get(type.getContext(), 1)});
+  return TapeType::get(type.getContext(), types);
+}
+
+/// Takes one iteration's values from each tape, and gives those of a new one.
+using Combine = function_ref<Values(ArrayRef<Values>)>;
+
 /// Empties `tapes` onto a new one, which is therefore in reverse order.
-static Value drain(Emitter &b, ValueRange tapes,
-                   function_ref<Value(ValueRange)> combine) {
-  auto type = cast<TapeType>(tapes.front().getType());
+static Value drain(Emitter &b, ValueRange tapes, Type type, Combine combine) {
   Value length = rt::TapeLengthOp::create(b, b.getIndexType(), tapes.front());
   Values carried = tapes, bounds = b.materializeIndices({0, 1});
   carried.push_back(rt::EmptyTapeOp::create(b, type));
@@ -31,47 +44,82 @@ static Value drain(Emitter &b, ValueRange tapes,
 
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(loop.getBody());
-  SmallVector<Values> columns(type.getSaved().size());
+  SmallVector<Values> popped;
   Values next;
   for (Value tape : loop.getRegionIterArgs().drop_back()) {
     rt::PopOp pop = buildPop(b, tape);
     next.push_back(pop.getRest());
-    for (auto [column, value] : llvm::zip_equal(columns, pop.getValues()))
-      column.push_back(value);
+    popped.emplace_back(pop.getValues());
   }
-  Values combined;
-  for (const Values &column : columns)
-    combined.push_back(isDifferentiable(column.front().getType())
-                           ? combine(column)
-                           : column.front());
-  next.push_back(
-      rt::PushOp::create(b, type, loop.getRegionIterArgs().back(), combined));
+  next.push_back(rt::PushOp::create(b, type, loop.getRegionIterArgs().back(),
+                                    combine(popped)));
   scf::YieldOp::create(b, next);
   return loop.getResults().back();
 }
 
-Value zipTapes(Emitter &b, ValueRange tapes,
-               function_ref<Value(ValueRange)> combine) {
-  return drain(b, drain(b, tapes, combine),
-               [](ValueRange column) { return column.front(); });
+/// Combines tapes of one length into one of `type`.
+static Value zipTapes(Emitter &b, ValueRange tapes, Type type,
+                      Combine combine) {
+  return drain(b, drain(b, tapes, type, combine), type,
+               [](ArrayRef<Values> popped) { return popped.front(); });
+}
+
+static bool hasGradient(Value value) {
+  return isDifferentiable(value.getType());
+}
+
+Value buildZeroTape(Emitter &b, Value tape) {
+  return zipTapes(b, tape, tape.getType(), [&](ArrayRef<Values> popped) {
+    Values zeros;
+    for (Value saved : popped.front())
+      zeros.push_back(hasGradient(saved) ? buildZerosLike(b, saved) : saved);
+    return zeros;
+  });
+}
+
+Value buildZeroCotangent(Emitter &b, Value value) {
+  if (!isa<TapeType>(value.getType()))
+    return buildZerosLike(b, value);
+  Type type = getCotangentType(value.getType());
+  return zipTapes(b, value, type, [&](ArrayRef<Values> popped) {
+    Values zeros;
+    for (Value saved : llvm::make_filter_range(popped.front(), hasGradient))
+      zeros.append({buildZeroCotangent(b, saved), b.materialize(false)});
+    return zeros;
+  });
+}
+
+Value addTapeCotangents(Emitter &b, Value lhs, Value rhs) {
+  return zipTapes(b, {lhs, rhs}, lhs.getType(), [&](ArrayRef<Values> popped) {
+    Values sums;
+    for (auto [left, right] : llvm::zip_equal(popped[0], popped[1]))
+      sums.push_back(hasGradient(left)
+                         ? addGradients(b, left, right)
+                         : b.materialize(b.wrap(left) || b.wrap(right)));
+    return sums;
+  });
 }
 
 LogicalResult rt::PushOp::buildVjp(ReverseSweep &sweep) {
-  PopOp pop = buildPop(sweep.getEmitter(), sweep.getCotangent(getResult()));
-  for (auto [operand, gradient] :
-       llvm::zip_equal(getOperands(), pop.getResults()))
-    sweep.accumulate(operand, gradient);
+  Emitter &b = sweep.getEmitter();
+  PopOp pop = buildPop(b, sweep.getCotangent(getResult()));
+  sweep.accumulate(getTape(), pop.getRest());
+  ValueRange popped = pop.getValues();
+  for (Value value : llvm::make_filter_range(getValues(), hasGradient)) {
+    sweep.accumulate(value, popped[0], b.wrap(popped[1]));
+    popped = popped.drop_front(2);
+  }
   return success();
 }
 
 LogicalResult rt::PopOp::buildVjp(ReverseSweep &sweep) {
-  Values cotangents;
-  for (Value value : getValues())
-    cotangents.push_back(
-        isDifferentiable(value.getType()) ? sweep.getCotangent(value) : value);
+  Emitter &b = sweep.getEmitter();
+  Values pushed;
+  for (Value value : llvm::make_filter_range(getValues(), hasGradient))
+    pushed.append(
+        {sweep.getCotangent(value), b.materialize(sweep.isReached(value))});
   Value rest = sweep.getCotangent(getRest());
-  sweep.accumulate(getTape(), PushOp::create(sweep.getEmitter(), rest.getType(),
-                                             rest, cotangents));
+  sweep.accumulate(getTape(), PushOp::create(b, rest.getType(), rest, pushed));
   return success();
 }
 
