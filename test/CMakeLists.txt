@@ -25,7 +25,7 @@ if(TARGET sgrad-opt)
       op_reference ops programs random_programs rewrites stored_programs unreached
       upstream wild_programs
       forward_mode halves layouts linalg_reductions loops rows sparse_linalg torch_mlir
-      updates)
+      updates native prints)
     sgrad_add_pytest(${suite} Integration/test_${suite}.py)
   endforeach()
 endif()

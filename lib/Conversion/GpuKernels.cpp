@@ -7,6 +7,7 @@
 
 #include "SparseGrad/Conversion/GpuKernels.h"
 #include "BFloat16.h"
+#include "SparseGrad/Conversion/QuietContext.h"
 #include "SparseGrad/Dialect/Emitter.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
@@ -183,7 +184,7 @@ FailureOr<GpuCode> compileForGpu(ArrayRef<func::FuncOp> kernels) {
   if (failed(passes.run(module)))
     return failure();
   storeBFloat16AsBits(module);
-  llvm::LLVMContext context;
+  QuietContext context;
   std::unique_ptr<llvm::Module> nvvm = translateModuleToLLVMIR(module, context);
   if (!nvvm)
     return failure();

@@ -5,6 +5,7 @@
 #include "Codegen.h"
 #include "Source.h"
 
+#include "SparseGrad/Conversion/QuietContext.h"
 #include "SparseGrad/Runtime/ForkGuard.h"
 
 #include "llvm/ExecutionEngine/Orc/JITTargetMachineBuilder.h"
@@ -90,6 +91,8 @@ static std::unique_ptr<Module> extractLongFunctions(Module &module) {
 
   for (GlobalValue &value : module.global_values()) {
     value.setLinkage(GlobalValue::ExternalLinkage);
+    // The two objects may be mapped too far apart for a 32-bit offset.
+    value.setDSOLocal(false);
     if (!value.hasName())
       value.setName("sgrad.unnamed");
   }
@@ -108,7 +111,7 @@ Expected<Artifact> compileArtifact(mlir::ModuleOp module,
   std::unique_ptr<TargetMachine> machine;
   if (Error error = createMachine(form.cpu, options).moveInto(machine))
     return error;
-  LLVMContext context;
+  QuietContext context;
   LoweredModule lowered;
   if (Error error =
           lowerModule(module, options, *machine, context).moveInto(lowered))

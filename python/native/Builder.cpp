@@ -62,6 +62,7 @@ private:
     return type;
   }
   Attribute getAttribute(const AttributeValue &value);
+  void verifyInputs(OperationState &state);
   void require(bool condition) {
     if (!condition)
       runtime::throwError(std::exchange(lastError, "invalid op"));
@@ -136,6 +137,18 @@ Attribute FunctionBuilder::getAttribute(const AttributeValue &value) {
   return parsed;
 }
 
+/// Type inference trusts an op's operands and attributes, but MLIR verifies
+/// only whole ops. It comes to the results last, so they can be placeholders.
+void FunctionBuilder::verifyInputs(OperationState &state) {
+  size_t numResults = state.name.hasTrait<OpTrait::NResults<3>::Impl>()   ? 3
+                      : state.name.hasTrait<OpTrait::NResults<2>::Impl>() ? 2
+                                                                          : 1;
+  state.types.assign(numResults, b.getNoneType());
+  OwningOpRef<Operation *> draft = Operation::create(state);
+  state.types.clear();
+  require(succeeded(verify(*draft)) || StringRef(lastError).contains("result"));
+}
+
 std::vector<Value>
 FunctionBuilder::addOp(const std::string &name,
                        const std::vector<Value> &operands,
@@ -150,6 +163,7 @@ FunctionBuilder::addOp(const std::string &name,
     state.addTypes(getType(*type));
   } else if (auto *inference =
                  state.name.getInterface<InferTypeOpInterface>()) {
+    verifyInputs(state);
     // Inference reads an op's properties, which only an op has.
     OwningOpRef<Operation *> bare = Operation::create(state);
     require(succeeded(inference->inferReturnTypes(
