@@ -2,6 +2,7 @@
 
 #include "SparseGrad/Dialect/Dialect.h"
 #include "SparseGrad/Dialect/Layout.h"
+#include "SparseGrad/Dialect/Ops/ReductionOps.h"
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
 
 #include "mlir/Bytecode/BytecodeImplementation.h"
@@ -126,8 +127,12 @@ LogicalResult SgradDialect::verifyOperationAttribute(Operation *op,
   if (attr.getName() == kGradientAttr && isa<func::FuncOp>(op) &&
       isa<FlatSymbolRefAttr>(attr.getValue()))
     return success();
+  if (attr.getName() == kSafeAttr && isa<BoolAttr>(attr.getValue()) &&
+      isa<SegmentSoftmaxGradOp, SegmentSoftmaxOp, SoftmaxGradOp, SoftmaxOp>(op))
+    return success();
   return op->emitError() << "unexpected attribute " << attr.getName()
                          << "; a loop takes '" << kCheckpointAttr
+                         << "', a softmax takes '" << kSafeAttr << " = false"
                          << "', and a function takes '" << kGradientAttr
                          << " = @function'";
 }

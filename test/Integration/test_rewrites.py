@@ -232,3 +232,32 @@ def test_a_masked_product_of_three_keeps_the_digits_of_the_inner_one(element):
     u, v = np.stack([p, p**0], 1), np.stack([p**0, -p])
     result = run_masked(element, expression, a, u, v, u)
     assert_close(result["result0"], a.mask * (a.data @ (u @ v)), 2 * ROUNDING[element])
+
+
+SOFTMAXES = {
+    "dense": """
+        %y = sgrad.softmax %x {SAFE} : (!m) -> !m
+        %r = sgrad.sum %y {dims = array<i64: 1>, keep_dims = true} : (!m) -> !m""",
+    "segments": """
+        %ids = arith.constant dense<[1, 0]> : tensor<2xi64>
+        %r = sgrad.segment_softmax %x, %ids, %c2 {SAFE} : (!m, tensor<2xi64>, index) -> !m""",
+    "attention": """
+        %scores = sgrad.masked_matmul %x, %one, %a : (!m, !m, !a) -> !a
+        %y = sgrad.softmax %scores {SAFE} : (!a) -> !a
+        %r = sgrad.matmul %y, %one : (!a, !m) -> !m""",
+}
+
+
+@pytest.mark.parametrize("name", SOFTMAXES)
+@pytest.mark.parametrize(
+    ("attribute", "expected"),
+    [("", 0), ("sgrad.safe = true", 0), ("sgrad.safe = false", np.nan)],
+)
+def test_a_softmax_of_nothing_but_minus_infinity(name, attribute, expected):
+    body = SOFTMAXES[name].replace("SAFE", attribute) + "\n%r"
+    ones = np.ones((2, 1))
+    inputs = [np.array([[-np.inf], [2]]), ones[:1], Tensor(ones, "csr", ones > 0)]
+    program = main("(%x: !m, %one: !m, %a: !a) -> !m", body)
+    result = run(program, inputs, wrt=[0], cotangents=[ones])
+    np.testing.assert_array_equal(result["result0"], [[expected], [1]])
+    np.testing.assert_array_equal(result["grad0"], [[expected], [0]])

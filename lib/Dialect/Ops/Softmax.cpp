@@ -60,10 +60,11 @@ public:
     });
   }
 
-  /// x less its group's maximum, so that no exponential overflows.
-  Value shift(Value x) const {
-    return map(x, reduce(Combiner::Max, x), [](Exprs in) {
-      return in[0] - select(in[1] == -INFINITY, 0, in[1]);
+  /// x less its group's maximum, so that no exponential overflows. Unless it
+  /// `isSafe`, that is NaN for a group of only -inf.
+  Value shift(Value x, bool isSafe = true) const {
+    return map(x, reduce(Combiner::Max, x), [&](Exprs in) {
+      return in[0] - (isSafe ? select(in[1] == -INFINITY, 0, in[1]) : in[1]);
     });
   }
 
@@ -77,8 +78,10 @@ private:
 };
 } // namespace
 
-static Value buildSoftmax(Emitter &b, const Groups &groups, Value x) {
-  Value powers = b.map(groups.shift(x), [](Exprs in) { return exp(in[0]); });
+static Value buildSoftmax(Emitter &b, const Groups &groups, Value x,
+                          bool isSafe) {
+  Value powers =
+      b.map(groups.shift(x, isSafe), [](Exprs in) { return exp(in[0]); });
   return groups.map(powers, groups.reduce(Combiner::Sum, powers), [](Exprs in) {
     return in[0] / select(in[1] == 0, 1, in[1]);
   });
@@ -95,7 +98,7 @@ static Value buildSoftmaxGradient(Emitter &b, const Groups &groups,
 Values SoftmaxOp::decompose(Decomposer &b) {
   Groups groups(b, getX(), getDim());
   return {transformStored(b, getType(), getX(), [&](Values x) {
-    return buildSoftmax(b, groups, x[0]);
+    return buildSoftmax(b, groups, x[0], isSafeSoftmax(*this));
   })};
 }
 
@@ -128,7 +131,7 @@ static Groups getSegments(Emitter &b, Op op) {
 }
 
 Values SegmentSoftmaxOp::decompose(Decomposer &b) {
-  return {buildSoftmax(b, getSegments(b, *this), getX())};
+  return {buildSoftmax(b, getSegments(b, *this), getX(), isSafeSoftmax(*this))};
 }
 
 Values SegmentSoftmaxGradOp::decompose(Decomposer &b) {

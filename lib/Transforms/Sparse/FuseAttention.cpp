@@ -189,7 +189,7 @@ static bool fuseInto(Operation *op) {
       (dropout ? dropout.getX() : weights).getDefiningOp<SoftmaxOp>();
   // Weights that are wanted for themselves have to be stored anyway.
   if (!softmax || !softmax->hasOneUse() || !weights.hasOneUse() ||
-      isColumnMajor(softmax.getType()))
+      isColumnMajor(softmax.getType()) || !isSafeSoftmax(softmax))
     return false;
   int64_t rank = getRank(weights),
           columns = getSparseRank(weights.getType()) - 1;

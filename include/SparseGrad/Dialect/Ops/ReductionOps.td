@@ -103,7 +103,7 @@ def Sgrad_SoftmaxOp : Sgrad_SoftmaxLikeOp<"softmax"> {
   let description = [{
     On a sparse x only the stored entries take part. Along a sparse dimension of
     a hybrid, each position in the block has a softmax of its own. A row of only
-    -inf gives zeros.
+    -inf gives zeros, or with `sgrad.safe = false` NaN, as in PyTorch.
   }];
   let gradient = "`y * (g - sum(g * y))`, with the sum along `dim`.";
 }
@@ -119,7 +119,8 @@ def Sgrad_SegmentSoftmaxOp : Sgrad_OpWithGrad<"segment_softmax"> {
   let description = [{
     `indices` has an element in [0, `count`) for each slice, in any order. With
     the targets of a graph's edges, it normalises the scores of each node's
-    incoming edges. A group of only -inf gives zeros.
+    incoming edges. A group of only -inf gives zeros, or with
+    `sgrad.safe = false` NaN.
   }];
   let gradient = "`y * (g - sum(g * y))`, with the sum over each group.";
   let meanings = (ins "the dimension that has a slice for each index":$dim);
