@@ -184,8 +184,7 @@ def test_arguments_that_share_memory():
 
 def test_a_view_of_a_changed_argument_stays_a_view():
     x = torch.zeros(4)
-    with pytest.warns(UserWarning, match="a view of an argument"):
-        sparsegrad.torch.compile(lambda x: x.add_(1)[2:])(x).mul_(3)
+    sparsegrad.torch.compile(lambda x: x.add_(1)[2:], **STRICT)(x).mul_(3)
     assert x.tolist() == [1, 1, 3, 3]
 
 
@@ -236,7 +235,7 @@ def in_bytes(x):
         (lambda x: x.sin().cummax(0)[0].t().reshape(-1).cos(), "aten.cummax", 2),
         (lambda x: Reverse.apply(x.sin()).cos(), "its own gradient", 2),
         (in_bytes, "uint8", 2),
-        (behind_autograd, "in place", 0),
+        (behind_autograd, "in place", 2),
     ],
 )
 def test_what_cannot_be_compiled_runs_in_pytorch(function, named, parts):

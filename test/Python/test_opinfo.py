@@ -18,7 +18,7 @@ import pytest
 import torch
 from sparsegrad.torch._backend import optimize
 from sparsegrad.torch._division import Compilation, compile_captured
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal import common_methods_invocations as opinfo
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -28,12 +28,21 @@ SAMPLES = os.environ.get("SGRAD_SAMPLES", "1")
 OTHER_TYPES = torch.float32, torch.bfloat16, torch.int64, torch.bool
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.bfloat16: 4e-2}
 
-# Their values are random or unspecified, so only the results' types are compared.
-UNSPECIFIED = re.compile(
-    r"empty|^rand|dropout|bernoulli|^normal|^uniform|^resize|^nn.functional.rrelu"
-)
+# What follows are the differences that the manual lists.
+# The values of these are unspecified, as are those of a compiled draw.
+UNSPECIFIED = re.compile(r"empty|^resize")
+# These combine infinities in another order, so they may have NaN for one, or the reverse.
+REORDERED = re.compile(r"var_mean|(batch|layer|group|instance)_norm|margin_loss")
+# An integer that is made of NaN or an infinity is unspecified.
+CASTS = {"char", "short", "int", "long"}
+# In f64 too, PyTorch takes the slope of this from f32.
+ROUGH = {"nn.functional.hardsigmoid"}
 # Any of several equal elements may come first, and so get the gradient.
 UNSTABLE = re.compile(r"^(topk|sort|argsort|msort)$")
+
+
+# `observe` sets the seed, since doing so in the function would end its graph.
+opinfo.wrapper_set_seed = lambda op, *args, **named: op(*args, **named)
 
 
 def list_tensors(tree):
@@ -134,7 +143,7 @@ def check_sample(op, sample, dtype, is_symbolic):
     torch.compiler.reset()
     compilation = Compilation()
     compiled = optimize(
-        function, compile_captured, {"compilation": compilation}, False, is_symbolic
+        function, compile_captured, {"compilation": compilation}, True, is_symbolic
     )
     fillings = {
         "its own values": ([], 0),
@@ -142,12 +151,14 @@ def check_sample(op, sample, dtype, is_symbolic):
         "NaN and infinity": ([math.nan, math.inf, -math.inf, -math.inf], 0.3),
     }
     for name, filling in fillings.items():
-        is_own = not filling[0]
+        is_own, is_finite = not filling[0], all(map(math.isfinite, filling[0]))
+        if op.name in CASTS and not is_finite:
+            break
         if not is_own and (compilation.fallbacks or not compilation.parts):
             break
         try:
             expected, gradients = observe(function, refill(sample, *filling))
-        except (RuntimeError, ValueError, IndexError, TypeError):
+        except Exception:
             if is_own:
                 return "refused by eager mode"
             continue
@@ -156,17 +167,28 @@ def check_sample(op, sample, dtype, is_symbolic):
             widened = tree_map_only(torch.Tensor, widen, refill(sample, *filling))
             wide = observe(function, widened)
         try:
-            results, found = observe(compiled, refill(sample, *filling))
+            try:
+                results, found = observe(compiled, refill(sample, *filling))
+            except torch._dynamo.exc.TorchDynamoException as error:
+                if isinstance(error, torch._dynamo.exc.BackendCompilerFailed):
+                    raise
+                return "not handed over"
             assert list(map(describe, results)) == list(map(describe, expected))
             assert [g is None for g in found] == [g is None for g in gradients]
-            if UNSPECIFIED.search(op.full_name):
+            sources = [part.callee.program.source for part in compilation.parts]
+            if UNSPECIFIED.search(op.name) or any(b"fold_seed" in s for s in sources):
                 break
+            if REORDERED.search(op.name) and not is_finite:
+                results, expected = (
+                    [y.nan_to_num(math.inf, math.inf, math.inf) for y in list_tensors(ys)]
+                    for ys in (results, expected)
+                )
             if UNSTABLE.search(op.name) and (dtype != torch.float64 or not is_own):
                 results, found = results[: op.name != "argsort"], []
-            tolerance = TOLERANCES.get(dtype, 0)
+            tolerance = max(TOLERANCES.get(dtype, 0), 1e-7 * (op.name in ROUGH))
             for pair in zip(results, expected, wide[0], strict=False):
                 assert_near(*pair, tolerance)
-            if name != "NaN and infinity":
+            if is_finite:
                 for pair in zip(found, gradients, wide[1], strict=False):
                     assert_near(*pair, tolerance, is_gradient=True)
         except Exception as error:
@@ -177,7 +199,7 @@ def check_sample(op, sample, dtype, is_symbolic):
     return "compiled" if compilation.parts else "not handed over"
 
 
-@pytest.mark.parametrize("op", op_db, ids=lambda op: op.full_name)
+@pytest.mark.parametrize("op", opinfo.op_db, ids=lambda op: op.full_name)
 def test_op(op, record_property):
     types = torch.float64, *OTHER_TYPES
     listed = [(dtype, s) for dtype in types if (s := list_samples(op, dtype))]

@@ -65,7 +65,7 @@ def _divide(b: Context, x: Operand, y: Operand, rounding: str | None = None) -> 
         is_below = rest.differs(0) & b.compare("ne", rest < 0, y < 0)
         whole = ((x - rest) / y).op("math.round")
         return b.where(y.equals(0), x / y, b.where(is_below, whole - 1, whole)).detach()
-    return (x / y).op("math.trunc") if rounding and x.is_float else x / y
+    return (x / y).op("math.trunc").detach() if rounding and x.is_float else x / y
 
 
 @rule(aten.pow.Tensor_Scalar)

@@ -5,6 +5,7 @@ from typing import Any
 
 from ._indexing import take_along
 from ._pointwise import absolute
+from ._softmax import UNSAFE
 from ._table import RULES, Context, Rule, aten, literal, rule
 from ._values import Operand, Size, Unsupported, Value, product, replace
 
@@ -304,8 +305,8 @@ def _logistic_loss(
     return losses.reduce(_REDUCTIONS[reduction]) if reduction else losses
 
 
-def _softmax(name: str) -> Rule:
-    return lambda b, x, dim, *_: b.promote(x).op(f"sgrad.{name}", dim=dim)
+def _softmax(name: str, **attributes: Any) -> Rule:
+    return lambda b, x, dim, *_: b.promote(x).op(f"sgrad.{name}", dim=dim, **attributes)
 
 
 RULES.update(
@@ -350,7 +351,7 @@ RULES.update(
         aten._safe_softmax: _softmax("softmax"),
         aten.smooth_l1_loss: _pointwise_loss("smooth_l1_loss", "beta"),
         aten.soft_margin_loss: _pointwise_loss("soft_margin_loss"),
-        aten._softmax: _softmax("softmax"),
+        aten._softmax: _softmax("softmax", **UNSAFE),
         aten.sort.default: _sort,
         aten.sort.stable: lambda b, x, stable, dim, descending: _sort(
             b, x, dim, descending

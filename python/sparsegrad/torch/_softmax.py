@@ -10,6 +10,8 @@ from ._values import Value
 
 # The sum is at least 1, and adding less than this to it changes nothing in f64.
 _NEGLIGIBLE = 2.0**-53
+# As in PyTorch, a softmax over nothing but -inf is NaN.
+UNSAFE = {"sgrad.safe": False}
 
 
 def _get_number(x: Value) -> float | None:
@@ -62,4 +64,5 @@ def match_softmax(powers: Value, divisor: Value) -> Value | None:
         or _match_scatter(sums, "sgrad.scatter_add", indices, dim) is not powers
     ):
         return None
-    return x.op("sgrad.segment_softmax", indices, x.b.index(sums.size(dim)), dim=dim)
+    count = x.b.index(sums.size(dim))
+    return x.op("sgrad.segment_softmax", indices, count, dim=dim, **UNSAFE)

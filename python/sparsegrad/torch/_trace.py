@@ -112,7 +112,8 @@ class _Replay:
         self._find_aliases(outputs, changed)
         self.recording = read_recording(inputs, starts, outputs + changed)
         # Several nodes may stand for one tensor, which must stay one.
-        finished = {id(x): self._finish(x) for x in {id(x): x for x in outputs}.values()}
+        distinct = list({id(x): x for x in outputs}.values())
+        finished = {id(x): self._finish(x, distinct) for x in distinct}
         results = [finished[id(x)] for x in outputs] + list(map(_unwrap, changed))
         self._mark_origin(piece.nodes[-1])
         return results
@@ -192,16 +193,17 @@ class _Replay:
                 maker = next(node for node, y in self._values.items() if y is x)
                 self._obstacles.left.add(maker)
 
-    def _finish(self, x: Any) -> Any:
+    def _finish(self, x: Any, outputs: list[Any]) -> Any:
         if not torch.is_tensor(x) or id(x) in self._inputs:
             return _unwrap(x)
         is_stopped = self._watcher.is_active(x) and x.grad_fn is None
-        result = _unwrap(x)
-        if get_storage(x) in self._watcher.writers and not _has_same_strides(x, result):
-            # A change in place keeps the strides, but its pure form need not.
-            writer = self._watcher.writers[get_storage(x)]
-            self._obstacles.refuse(writer, "it changes a transposed result in place")
-        return result.detach() if is_stopped else result
+        writer = self._watcher.writers.get(get_storage(x))
+        # A change in place keeps the strides, but its pure form need not.
+        if writer and not _has_same_strides(x, _unwrap(x)):
+            if list(map(get_storage, list_tensors(outputs))).count(get_storage(x)) > 1:
+                self._obstacles.refuse(writer, "it changes a transposed result in place")
+            x = x.new_empty_strided(x.shape, x.stride()).copy_(x)
+        return _unwrap(x.detach() if is_stopped else x)
 
 
 def trace(piece: Piece, obstacles: Obstacles) -> Trace | None:

@@ -1,0 +1,225 @@
+"""Writes random message-passing models as Python source.
+
+A model takes features `x` and far-off coordinates `pos` for the nodes, features `attr`
+for the edges, the edges themselves, a `state` that it may change, and weights `w`.
+"""
+
+import random
+from typing import NamedTuple
+
+WIDTHS = 1, 2, 3, 5, 8, 16, 19, 32
+
+# In a form, a and b stand for values of one width, and c for a column.
+ELEMENTWISE = [
+    "{a}.tanh()",
+    "{a}.sigmoid()",
+    "{a}.relu()",
+    "F.silu({a})",
+    "F.leaky_relu({a}, 0.1)",
+    "{a}.clamp(-0.6, 0.9)",
+    "0.5 - {a}",
+    "{a}.softmax(1)",
+    "F.layer_norm({a}, {a}.shape[1:], eps=0.05)",
+    "F.normalize({a}, eps=0.05)",
+    "{a} + {b}",
+    "{a} - {b}",
+    "{a} * {b}.cos()",
+    "{a} / ({b}.square() + 2)",
+    "torch.maximum({a}, {b} + 0.25)",
+    "torch.where({b} > 0.2, {a}, -{b})",
+    "torch.lerp({a}, {b}, 0.7)",
+    "{a} * {c}",
+    "{c} * {a}",
+    "{a} - {c}",
+    "{a} * {c}.sigmoid() + {b}",
+    "{a}.t().sin().t()",
+    "{a}.clone().mul_(0.5).add_({b})",
+    "{a}.clone().masked_fill_({b} < -0.3, 0.5)",
+]
+COLUMNS = [
+    "{a}.sum(1, keepdim=True)",
+    "({a} * {b}).mean(1)[:, None]",
+    "{a}.amax(1, keepdim=True)",
+    "{a}[:, -1:]",
+    "({a}.square().sum(1, keepdim=True) + 0.1).sqrt()",
+]
+# Lines that give y the value of a, with no gradient.
+STOPS = [
+    "{y} = {a}.detach()",
+    "{y} = {a}.data",
+    "{y} = ({a} * 1).detach_()",
+    "with torch.no_grad(): {y} = {a} * 1",
+    "with torch.inference_mode(): {y} = {a} * 1\n{y} = {y}.clone()",
+    "{y} = torch.ones_like({a}) * {a}.sum().tanh().item()",
+]
+# Lines that end a compiled function in one way or another.
+BREAKS = [
+    "{y} = ({a}.square() + 1.5).lgamma().tanh()",
+    "{y} = Reverse.apply({a})",
+    "{y} = checkpoint(torch.sin, {a}, use_reentrant=False)",
+    "{y} = {a} * 1\n{y}.data.clamp_(max=0.5)",
+    "{y} = {a} * 1\n{y}.diagonal().mul_(2)",
+    "torch._dynamo.graph_break()\n{y} = {a}.sin()",
+]
+GATHERS = [
+    "{a}[{i}]",
+    "{a}[{i}]",
+    "{a}.index_select(0, {i})",
+    "F.embedding({i}, {a})",
+    "{a}.gather(0, {i}[:, None].expand(-1, {a}.size(1)))",
+]
+SCATTERS = [
+    "{z}.index_add(0, {i}, {a}).asinh()",
+    "{z}.scatter_add_(0, {i}[:, None].expand_as({a}), {a}).asinh()",
+    "{z}.index_put(({i},), {a}, accumulate=True).asinh()",
+    "{z}.scatter_reduce(0, {i}[:, None].expand_as({a}), {a}, 'mean', include_self=False)",
+    "{z}.scatter_reduce(0, {i}[:, None].expand_as({a}), {a}, 'amax', include_self=False)",
+    "{z}.scatter_reduce(0, {i}[:, None].expand_as({a}), {a} - 0.125, 'amin')",
+]
+# Ways to write the vector of an edge, which is small beside the coordinates.
+VECTORS = [
+    "pos[src] - pos[dst]",
+    "pos[dst] + -pos[src]",
+    "torch.add(pos[src], pos[dst], alpha=-1)",
+    "0.5 * (pos.index_select(0, dst) - pos.index_select(0, src))",
+]
+REWIRINGS = [
+    "",
+    "",
+    "",
+    "keep = src != dst\nsrc, dst, attr = src[keep], dst[keep], attr[keep]",
+    "loops = torch.arange(n)\nsrc, dst = torch.cat([src, loops]), torch.cat([dst, loops])\n"
+    "attr = F.pad(attr, (0, 0, 0, n), value=0.5)",
+    "order = src.argsort(stable=True)\nsrc, dst, attr = src[order], dst[order], attr[order]",
+]
+
+
+class Value(NamedTuple):
+    name: str
+    width: int
+
+
+class Model:
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.node_width, self.edge_width = rng.choice(WIDTHS), rng.choice(WIDTHS[:5])
+        self.weight_shapes = []
+        # Whether all of it must be compiled.
+        self.is_whole = True
+        self.lines = ["n, src, dst = len(x), edges[0], edges[1]", rng.choice(REWIRINGS)]
+        self.nodes = [Value("x", self.node_width)]
+        self.edges = [Value("attr", self.edge_width)]
+        for _ in range(rng.choice([1, 1, 2])):
+            self.add_layer()
+        earlier = self.nodes[1:-1] + self.edges[1:]
+        results = [self.nodes[-1], *rng.sample(earlier, min(len(earlier), rng.choice([0, 0, 1, 2])))]
+        if rng.random() < 0.15:
+            self.lines.append(f"state.lerp_({results[0].name}.detach()[:, 0], 0.25)")
+        self.lines.append(f"return [{', '.join(y.name for y in results)}]")
+        body = "\n".join(self.lines).replace("\n", "\n    ")
+        self.source = f"def model(x, pos, attr, edges, state, w):\n    {body}\n"
+
+    def write(self, form, width, **names):
+        y = f"y{len(self.lines)}"
+        self.lines.append((form if "{y}" in form else "{y} = " + form).format(y=y, **names))
+        return Value(y, width)
+
+    def add_weight(self, *shape):
+        self.weight_shapes.append(shape)
+        return f"w[{len(self.weight_shapes) - 1}]"
+
+    def pick(self, pool, width=None):
+        """Mostly a recent value. If none has that width, one is made."""
+        fitting = [v for v in pool if width in (None, v.width)]
+        if fitting:
+            return self.rng.choice(fitting[-3:] if self.rng.random() < 0.8 else fitting)
+        if width == 1 and pool is self.edges and self.rng.random() < 0.6:
+            return self.gather(self.pick(self.nodes, 1))
+        return self.project(self.pick(pool), width)
+
+    def project(self, a, width):
+        if self.rng.random() < 0.4:
+            return self.write("{a} @ {w}.T", width, a=a.name, w=self.add_weight(width, a.width))
+        weight, bias = self.add_weight(width, a.width), self.add_weight(width)
+        return self.write(f"F.linear({a.name}, {weight}, {bias})", width)
+
+    def pick_end(self):
+        return self.rng.choice(["src", "dst"])
+
+    def gather(self, a, end=None):
+        return self.write(self.rng.choice(GATHERS), a.width, a=a.name, i=end or self.pick_end())
+
+    def scatter(self, a, end, form):
+        zeros = f"{a.name}.new_zeros(n, {a.width})"
+        return self.write(form, a.width, a=a.name, i=end, z=zeros)
+
+    def combine(self, pool, a, form, width):
+        names = {"a": a.name}
+        for key, wanted in ("b", a.width), ("c", 1):
+            if f"{{{key}}}" in form:
+                names[key] = self.pick(pool, wanted).name
+        return self.write(form, width, **names)
+
+    def normalize(self, a):
+        """A softmax over each node's edges as PyG spells it, or a near miss of that."""
+        end = self.pick_end()
+        spread = f"{end}[:, None].expand_as({a.name})"
+        top = "{z}.scatter_reduce(0, " + spread + ", {a}.detach(), 'amax', include_self=False)"
+        top = self.scatter(a, end, top)
+        powers = self.write(f"({a.name} - {top.name}.index_select(0, {end})).exp()", a.width)
+        margin = self.rng.choice(["1e-16", "1e-16", "0.01"])
+        sums = self.scatter(powers, end, "{z}.scatter_add_(0, " + spread + ", {a}) + " + margin)
+        return self.write(f"{powers.name} / {sums.name}.index_select(0, {end})", a.width)
+
+    def add_step(self, pool):
+        rng, a = self.rng, pool[-1]
+        kinds = {"each": 10, "column": 2, "linear": 4, "join": 2, "stop": 2, "break": 1}
+        if pool is self.edges:
+            kinds |= {"gate": 3, "softmax": 2, "vector": 2, "degree": 1}
+        match rng.choices(list(kinds), list(kinds.values()))[0]:
+            case "each":
+                y = self.combine(pool, a, rng.choice(ELEMENTWISE), a.width)
+            case "column":
+                pool.append(self.combine(pool, a, rng.choice(COLUMNS), 1))
+                y = self.write(f"{pool[-1].name}.tanh() * {a.name}", a.width)
+            case "linear":
+                y = self.project(a, rng.choice(WIDTHS))
+            case "join":
+                b = self.pick(pool)
+                y = self.write(f"torch.cat([{b.name}, {a.name}], 1)", a.width + b.width)
+                y = self.project(y, rng.choice(WIDTHS)) if rng.random() < 0.7 else y
+            case "stop":
+                teacher = self.project(a, a.width) if rng.random() < 0.5 else a
+                stopped = self.write(rng.choice(STOPS), a.width, a=teacher.name)
+                y = self.write(f"{a.name} * {stopped.name}.cos()", a.width)
+            case "break":
+                self.is_whole = False
+                y = self.write(rng.choice(BREAKS), a.width, a=a.name)
+            case "gate":
+                gate = self.gather(self.pick(self.nodes, 1))
+                y = self.write(f"{a.name} * {gate.name}", a.width)
+            case "softmax":
+                pool.append(self.normalize(self.pick(pool, rng.choice([1, a.width]))))
+                y = self.write(f"{pool[-1].name} * {a.name}", a.width)
+            case "vector":
+                vector = self.write(rng.choice(VECTORS), 3)
+                if rng.random() < 0.4:
+                    vector = self.write(f"torch.cat([{a.name}, {vector.name}], 1)", a.width + 3)
+                y = self.write(f"{self.project(vector, a.width).name}.sin() * {a.name}", a.width)
+            case "degree":
+                counts = f"x.new_ones(n).index_add(0, {self.pick_end()}, x.new_ones(len(src)))"
+                scale = self.write(f"{counts}.rsqrt()", 0).name
+                y = self.write(f"({scale}[src] * {scale}[dst])[:, None] * {a.name}", a.width)
+        pool.append(y)
+
+    def add_layer(self):
+        rng = self.rng
+        if rng.random() < 0.5:
+            self.edges.append(self.gather(self.nodes[-1], "dst"))
+        self.edges.append(self.gather(self.nodes[-1], "src"))
+        for _ in range(rng.randint(1, 4)):
+            self.add_step(self.edges)
+        end = rng.choice(["dst", "dst", "src"])
+        self.nodes.append(self.scatter(self.edges[-1], end, rng.choice(SCATTERS)))
+        for _ in range(rng.randint(0, 2)):
+            self.add_step(self.nodes)
