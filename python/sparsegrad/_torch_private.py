@@ -27,6 +27,7 @@ _NAMES = {
     "is_wrapped_for_grad": "torch._C:_functorch.is_gradtrackingtensor",
     "remove_old_batch": "torch:_remove_batch_dim",
     "unwrap": "torch._C:_functorch.get_unwrapped",
+    "without_interpreters": "torch._functorch.pyfunctorch:temporarily_clear_interpreter_stack",
     "without_transforms": "torch._C:_DisableFuncTorch",
     # Dispatch
     "DispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
@@ -38,6 +39,7 @@ _NAMES = {
     "pytree": "torch.utils._pytree",
     "without_modes": "torch.utils._python_dispatch:_disable_current_modes",
     # Tracing
+    "assert_async": "torch:_assert_async",
     "BackendFailed": "torch._dynamo.exc:BackendCompilerFailed",
     "disable_dynamo": "torch:_disable_dynamo",
     "dynamo": "torch._dynamo",
@@ -47,6 +49,7 @@ _NAMES = {
     "get_proxy_mode": "torch.fx.experimental.proxy_tensor:get_proxy_mode",
     "make_fx": "torch.fx.experimental.proxy_tensor:make_fx",
     # Symbolic sizes
+    "check": "torch:_check",
     "depends_on_data": f"{_SHAPES}:has_free_unbacked_symbols",
     "guard_scalar": f"{_SHAPES}:guard_scalar",
     "is_known": f"{_SHAPES}:statically_known_true",
@@ -139,6 +142,36 @@ def estimate(size: Any) -> int:
     return int(formula.subs(dict.fromkeys(formula.free_symbols, 2**20)))
 
 
+def create_unknown_size(fake: Any) -> Any:
+    """Unlike `new_dynamic_size`, this does not have Dynamo end its graph."""
+    size = fake.fake_mode.shape_env.create_unbacked_symint()
+    torch._check(size >= 0)
+    return size
+
+
+def replace_batch_norm_on_unknown_sizes(normalize: Any) -> None:
+    """Where a size depends on data, `normalize` stands in for `torch.batch_norm`, and for
+    the check that `functional.batch_norm` makes before it."""
+    functional: Any = torch.nn.functional
+    op, verify = torch.ops.aten.batch_norm.default, functional._verify_batch_size
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+
+    def is_unknown(shape: Any) -> bool:
+        return any(get_hint(size) is None for size in shape)
+
+    def verify_any(shape: Any) -> None:
+        if not is_unknown(shape):
+            verify(shape)
+
+    # Only tracers dispatch to it.
+    def normalize_any(x: torch.Tensor, *rest: Any) -> Any:
+        return normalize(x, *rest) if is_unknown(x.shape) else op._op_dk(key, x, *rest)
+
+    vars(verify_any)["__prepare_scriptable__"] = lambda: verify
+    functional._verify_batch_size = verify_any
+    op.py_impl(key)(normalize_any)
+
+
 def count_traces() -> int:
     """Of the function that Dynamo is compiling, this one included."""
     return int(torch._guards.CompileContext.current_compile_id().frame_compile_id) + 1
@@ -172,6 +205,13 @@ def is_making_graph() -> bool:
         or (
             torch._C._len_torch_dispatch_stack() and torch._C._get_dispatch_mode(_PROXY)
         )
+    )
+
+
+def above_autograd() -> Any:
+    """Under this, autograd records ATen's ops even inside the kernel of a custom op."""
+    return torch._C._SetExcludeDispatchKeyGuard(
+        torch._C.DispatchKey.AutogradFunctionality, False
     )
 
 
