@@ -132,6 +132,16 @@ def test_a_pool_matches_the_dense_one(kind, ndim):
     assert up(y).indices.equal(x.indices)
 
 
+def test_the_pools_of_any_rank_and_their_ties():
+    features = torch.tensor([[2.0], [2], [5]], requires_grad=True)
+    x = spconv.SparseConvTensor(
+        features, torch.tensor([[0, 1], [0, 0], [0, 2]]), [3], 1
+    )
+    assert spconv.pool.SparseAvgPool(1, 2)(x).features.tolist() == [[2], [3.5]]
+    spconv.pool.SparseMaxPool(1, 2, 2)(x).features.backward()
+    assert features.grad.tolist() == [[0], [1], [0]]
+
+
 def test_global_pools():
     features = torch.tensor([[-1.0, 0], [5, 6], [-3, -4]], requires_grad=True)
     x = spconv.SparseConvTensor(
@@ -213,7 +223,6 @@ def test_int64_indices_and_numpy_sizes():
 @pytest.mark.parametrize(
     ("sites", "message"),
     [
-        ([[0, 1, 2], [0, 0, 0], [0, 1, 2]], r"rows 0 and 2 .* both \[0, 1, 2\]"),
         (
             [[0, 1, 2], [0, -1, 0], [0, 0, 0]],
             r"row 1 .* \[0, -1, 0\], which is outside",

@@ -1,15 +1,18 @@
 """sparsegrad.spconv's layers under torch.compile."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
 import sparsegrad
 
-torch = pytest.importorskip("torch", minversion="2.10")
+torch = pytest.importorskip("torch")
 
 import sparsegrad.spconv as spconv  # noqa: E402
 import sparsegrad.torch  # noqa: E402
+from sparsegrad.torch._backend import optimize  # noqa: E402
+from sparsegrad.torch._division import Compilation, compile_captured  # noqa: E402
 from spconv_support import (  # noqa: E402
     differentiate,
     get_arguments,
@@ -60,21 +63,15 @@ def assert_matches_eager(model, compile, clouds):
 
 def test_a_network_becomes_one_function():
     model, shape = make_model("unet")
-    compilation = sparsegrad.torch._backend.Compilation()
-
-    def backend(*graph):
-        return sparsegrad.torch._backend.compile_captured(*graph, compilation)
-
+    compilation = Compilation()
+    backend = partial(compile_captured, compilation=compilation)
     clouds = [make_cloud(shape, density=density) for density in (0.1, 0.3)]
-    assert_matches_eager(
-        model, lambda m: sparsegrad.torch._backend.optimize(m, backend, True), clouds
-    )
+    assert_matches_eager(model, lambda m: optimize(m, backend, {}, True), clouds)
     (part,) = compilation.parts
     assert not compilation.fallbacks
-    # The sites are sorted once, and each of the five windows is searched once.
+    # Each of the five windows is searched once, and the first again if sites repeat.
     source = part.callee.program.source.decode()
-    assert source.count("sgrad.create_coo") == 1
-    assert source.count("sgrad.sparse_conv3d") == 5
+    assert source.count("sgrad.sparse_conv3d") == 6
 
 
 @pytest.mark.parametrize(
@@ -108,13 +105,9 @@ def test_compiled_code_checks_the_sites():
     )
     sites = torch.tensor([[0, 5], [0, 1], [0, 2]])
     compiled(torch.ones(3, 1), sites)
-    for cell, message in {
-        1: "listed more than once",
-        -1: "outside",
-        9: "outside",
-    }.items():
+    for cell in (-1, 9):
         sites.numpy()[0, 1] = cell
-        with pytest.raises(sparsegrad.Error, match=message):
+        with pytest.raises(sparsegrad.Error, match=f"{cell} of entry 0 is outside"):
             compiled(torch.ones(3, 1), sites)
 
 

@@ -4,6 +4,7 @@ import torch
 
 from .._arrays import get_float_element
 from ._programs import compile_convolution, compile_pool
+from ._repeats import combine
 from ._sites import Sites
 from ._window import Window
 
@@ -23,8 +24,14 @@ def run_layer(
     `action` is "convolve", "invert", "mean" or "max". `window` leads from the sources
     to the targets, or with "invert" from the targets to the sources.
     """
+    if window.kind == "submanifold" and sources.has_repeats:
+        sites, unfold, fold = sources.unfold(window)
+        rows = combine(unfold, features)
+        rows = run_layer(action, window, groups, sites, sites, rows, weight, None)
+        rows = combine(fold, rows)
+        return rows if bias is None else rows + bias
     element = get_float_element(features.dtype)
-    x = sources.store(features)
+    x = sources.store(features, action)
     if weight is None:
         values = compile_pool(window, action, element, features.is_cuda)(x)
     else:

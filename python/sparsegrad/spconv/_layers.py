@@ -144,6 +144,9 @@ class WindowLayer(SparseModule):
         if weight is not None:
             shape = weight.shape[0], *lift(window.size, 1), weight.shape[-1]
             weight = weight.to(dtype).reshape(shape)
+            if window.is_pointwise():
+                # Each row reads itself alone, even if its site is repeated.
+                action, window = "convolve", window._replace(kind="submanifold")
         if bias is not None:
             bias = bias.to(dtype)
 

@@ -71,6 +71,18 @@ def compile_convolution(
 
 
 @cache
+def compile_aggregate(kind: str, element: str, cuda: bool) -> Function:
+    text = f"""
+    !matrix = tensor<?x?x{element},
+        #sparse_tensor.encoding<{{map = (i, j) -> (i: dense, j: compressed)}}>>
+    func.func @aggregate(%a: !matrix, %x: !rows) -> !rows {{
+      %y = sgrad.aggregate %a, %x {_format({"kind": kind})} : (!matrix, !rows) -> !rows
+      return %y : !rows
+    }}"""
+    return _compile("aggregate", text, element, cuda)
+
+
+@cache
 def compile_pool(window: Window, kind: str, element: str, cuda: bool) -> Function:
     text = f"""
     func.func @pool(%x: !voxels) -> !rows {{

@@ -7,13 +7,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
+from .. import _torch_private as private
 from .._arrays import get_gpu
 from .._native import Error, Rulebook
 from .._pattern import Pattern, Sparse
 from .._torch_gpu import in_current_stream, to_tensor
 from ._programs import compile_pairs, compile_search
+from ._repeats import combine, select, unfold
 from ._window import Window, lift
 
 # By the `id` of a tensor of indices. That is a hint only: contents are compared.
@@ -57,19 +58,29 @@ class Sites:
         self._searches: dict[Window, tuple[Rulebook, Sites | None]] = {}
         plan = pattern._plan(get_gpu(indices), False)
         self._pattern = Pattern._wrap(plan.merged(), False)
-        # The listed row of each stored one, and the reverse.
+        self._unfoldings: dict[Window, tuple[Sites, Pattern, Pattern]] = {}
+        self.has_repeats = plan.num_stored < len(indices)
+        # The first listed row of each stored one, and the stored row of each listed one.
         self._orders: tuple[torch.Tensor, ...] = ()
         if not plan.is_canonical:
             positions = to_tensor(plan.positions(False))
             rows = torch.arange(len(positions), device=positions.device)
-            self._orders = rows.scatter(0, positions, rows), positions
+            firsts = rows[: plan.num_stored].scatter_reduce(
+                0, positions, rows, "amin", include_self=False
+            )
+            self._orders = firsts, positions
+        if self.has_repeats:
+            shape = len(firsts), len(rows)
+            self._merge = select(positions, rows, shape)
+            self._pick = select(positions[firsts], firsts, shape)
+            self._repeat = select(rows, positions, shape[::-1])
 
     @staticmethod
     def find(indices: torch.Tensor, grid: Sequence[int]) -> "Sites":
         """Checks and sorts `indices`, unless living `Sites` have them."""
         sites = _known.get(id(indices))
         if sites is None or not sites._describes(indices, tuple(grid)):
-            with torch._C._DisableFuncTorch():
+            with private.without_transforms():
                 sites = Sites(indices.clone(), tuple(grid), _plan(indices, grid))
             _known[id(indices)] = sites
         return sites
@@ -95,14 +106,14 @@ class Sites:
     def search(self, window: Window) -> "tuple[Rulebook, Sites]":
         """The rulebook of `window`, and its output sites."""
         if window not in self._searches:
-            with temporarily_clear_interpreter_stack():
+            with private.without_interpreters():
                 self._searches[window] = self._search(window)
         rulebook, outputs = self._searches[window]
         return rulebook, outputs or self
 
     def _search(self, window: Window) -> "tuple[Rulebook, Sites | None]":
         own = self._indices
-        nothing = own.new_empty((len(own), 0), dtype=torch.float32)
+        nothing = own.new_empty((self._pattern.num_entries, 0), dtype=torch.float32)
         found, rulebook = compile_search(window, own.is_cuda)(
             Sparse(self._pattern, nothing)
         )
@@ -117,27 +128,54 @@ class Sites:
         indices = torch.stack([samples, *axes[4 - len(grid) :]], 1)
         return rulebook, Sites(indices, grid, found.pattern)
 
+    def unfold(self, window: Window) -> "tuple[Sites, Pattern, Pattern]":
+        """Distinct sites for a submanifold window, and the matrices that take rows there
+        and back."""
+        if window not in self._unfoldings:
+            with private.without_interpreters():
+                firsts, positions = self._orders
+                pairs = self._list_stored_pairs(window)
+                found = unfold(self._indices, self.grid[0], firsts, positions, pairs)
+                grid = found.batch_size, *self.grid[1:]
+                sites = Sites(found.indices, grid, _plan(found.indices, grid))
+            self._unfoldings[window] = sites, found.unfold, found.fold
+        return self._unfoldings[window]
+
+    def _list_stored_pairs(self, window: Window) -> Any:
+        own = self._indices
+        return compile_pairs(own.is_cuda)(self.search(window)[0], own.new_empty(0))
+
     def list_pairs(self, window: Window) -> torch.Tensor:
         """As `IndiceData.indice_pairs`."""
-        rulebook, outputs = self.search(window)
-        own = self._indices
-        taps, *rows = compile_pairs(own.is_cuda)(rulebook, own.new_empty(0))
-        places = torch.arange(len(taps), device=own.device)
-        places -= torch.searchsorted(taps, taps)
-        pairs = own.new_full((2, math.prod(window.size), len(own)), -1).int()
-        for side, stored, sites in zip(pairs, rows, (self, outputs), strict=True):
-            listed = sites._orders[0][stored] if sites._orders else stored
-            side[taps, places] = listed.int()
+        own, num_taps = self._indices, math.prod(window.size)
+        taps, inputs, outputs = self._list_stored_pairs(window)
+        # The output row of each tap and input row.
+        table = taps.new_full((num_taps, len(own)), -1)
+        orders = self.search(window)[1]._orders
+        table[taps, inputs] = orders[0][outputs] if orders else outputs
+        table = table[:, self._orders[1]] if self._orders else table
+        inputs = (table < 0).argsort(stable=True)
+        outputs = table.gather(1, inputs)
+        pairs = torch.stack([inputs.where(outputs >= 0, -1), outputs]).int()
+        if window.kind == "submanifold":
+            centre = num_taps // 2
+            pairs[:, centre] = torch.arange(len(own), device=own.device)
+            pairs[:, centre + 1 :] = pairs[:, :centre].flip(0, 1)
         return pairs
 
-    def store(self, features: torch.Tensor) -> Sparse:
-        """From rows in the order of the indices."""
-        if self._orders:
+    def store(self, features: torch.Tensor, action: str) -> Sparse:
+        """From rows in the order of the indices, for a layer that does `action`."""
+        if self.has_repeats:
+            matrix = self._pick if action == "mean" else self._merge
+            features = combine(matrix, features, "max" if action == "max" else "sum")
+        elif self._orders:
             features = _permute(features, *self._orders)
         return Sparse(self._pattern, features)
 
     def relist(self, values: torch.Tensor) -> Any:
         """To rows in the order of the indices."""
+        if self.has_repeats:
+            return combine(self._repeat, values)
         return _permute(values, *self._orders[::-1]) if self._orders else values
 
 
@@ -145,7 +183,7 @@ def _plan(indices: torch.Tensor, grid: Sequence[int]) -> Pattern:
     samples, *axes = indices.unbind(1)
     rows = torch.stack([samples, *lift(axes, torch.zeros_like(samples))])
     try:
-        pattern = Pattern.from_indices(rows, (grid[0], *lift(grid[1:], 1)))
+        return Pattern.from_indices(rows, (grid[0], *lift(grid[1:], 1)))
     except Error:
         outside = (indices < 0) | (indices >= torch.tensor(grid, device=indices.device))
         for row in outside.any(1).nonzero()[:1, 0].tolist():
@@ -154,11 +192,3 @@ def _plan(indices: torch.Tensor, grid: Sequence[int]) -> Pattern:
                 f"the batch size {grid[0]} and the spatial shape {list(grid[1:])}"
             ) from None
         raise
-    if pattern.num_duplicates:
-        firsts = pattern.permutation()[pattern.positions()]
-        row = next(row for row, first in enumerate(firsts) if row != first)
-        raise ValueError(
-            f"rows {firsts[row]} and {row} of the indices are both "
-            f"{indices[row].tolist()}, but a site may be listed only once"
-        )
-    return pattern

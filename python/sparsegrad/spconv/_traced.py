@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from .. import _torch_private as private
+from . import _batch_norm  # noqa: F401
 from ._eager import run_layer
 from ._sites import Sites
 from ._window import Window
@@ -39,11 +41,7 @@ def _find_outputs(
 def _fake_outputs(indices: torch.Tensor, *_: Any) -> torch.Tensor:
     if isinstance(indices.shape[0], int) and not indices.shape[0]:
         return torch.empty_like(indices)
-    # `new_dynamic_size` would have Dynamo end its graph here, unless it is told not to.
-    count = indices.fake_mode.shape_env.create_unbacked_symint()  # type: ignore[attr-defined, unused-ignore]
-    # Batch norm branches on counts of 0 and 1, which Dynamo cannot trace.
-    torch._check(count >= 2)
-    return indices.new_empty((count, indices.shape[1]))
+    return indices.new_empty((private.create_unknown_size(indices), indices.shape[1]))
 
 
 def _run(
@@ -70,7 +68,7 @@ def _fake_run(features: Any, weight: Any, *rest: Any) -> Any:
 
 
 def _differentiate(cotangent: torch.Tensor, *arguments: Any) -> list[torch.Tensor]:
-    with torch.enable_grad():
+    with torch.enable_grad(), private.above_autograd():
         floats = [
             x if x is None else x.detach().requires_grad_() for x in arguments[:3]
         ]

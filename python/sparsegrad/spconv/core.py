@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .. import _torch_private as private
 from .._arrays import is_dynamo_tracing
 from .._torch_modes import find_tracer
 from ._sites import Sites
@@ -62,8 +63,8 @@ class IndiceData(_HoldsSites):
 class SparseConvTensor(_HoldsSites):
     """`features` [n, C] at the sites `indices` [n, 1 + dimensions], in any order.
 
-    A site is its sample's number and then its coordinates. The sites are checked when a
-    layer first reads them. The arguments from `benchmark` on change nothing.
+    A site is its sample's number and then its coordinates. A site may repeat. The sites
+    are checked when a layer first reads them. The arguments from `benchmark` on change nothing.
     """
 
     def __init__(
@@ -143,21 +144,24 @@ class SparseConvTensor(_HoldsSites):
         return self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> torch.Tensor:
-        """[N, C, spatial...] or [N, spatial..., C], with zeros where no site is."""
+        """[N, C, spatial...] or [N, spatial..., C], with zeros where no site is. Of a
+        repeated site, the last row stays."""
         self._check_sites()
         samples, cells = self.indices[:, 0].long(), self._number_cells()
-        batch, shape, channels = (
-            self.batch_size,
-            self.spatial_shape,
-            self.features.shape[1],
-        )
+        features, batch, size = self.features, self.batch_size, self.spatial_size
+        channels = features.shape[1]
+        # Assignment would leave the winner to chance, and give the losers a gradient.
+        may_repeat = is_traced(features) or self._get_sites().has_repeats
+        if may_repeat:
+            is_hidden = _is_listed_again(samples * size + cells, batch * size)
+            features = features.masked_fill(is_hidden[:, None], 0)
         if channels_first:
-            result = self.features.new_zeros((batch, channels, self.spatial_size))
-            result[samples, :, cells] = self.features
-            return result.view(batch, channels, *shape)
-        result = self.features.new_zeros((batch, self.spatial_size, channels))
-        result[samples, cells] = self.features
-        return result.view(batch, *shape, channels)
+            result = features.new_zeros((batch, channels, size))
+            result.mT.index_put_((samples, cells), features, may_repeat)
+            return result.view(batch, channels, *self.spatial_shape)
+        result = features.new_zeros((batch, size, channels))
+        result.index_put_((samples, cells), features, may_repeat)
+        return result.view(batch, *self.spatial_shape, channels)
 
     def __add__(self, other: "SparseConvTensor | torch.Tensor") -> "SparseConvTensor":
         return self.replace_feature(self.features + self._align(other))
@@ -183,8 +187,8 @@ class SparseConvTensor(_HoldsSites):
         if other.indices is self.indices:
             pass
         elif is_traced(self.features):
-            torch._check(self.indices.shape[0] == other.indices.shape[0])
-            torch._assert_async((self.indices == other.indices).all(), message)
+            private.check(self.indices.shape[0] == other.indices.shape[0])
+            private.assert_async((self.indices == other.indices).all(), message)
         elif not self.indices.equal(other.indices):
             raise ValueError(message)
         return other.features
@@ -235,6 +239,14 @@ class SparseConvTensor(_HoldsSites):
         for dim, size in enumerate(self.spatial_shape[1:], 2):
             cells = cells * size + self.indices[:, dim]
         return cells
+
+
+def _is_listed_again(keys: torch.Tensor, bound: int) -> torch.Tensor:
+    """Whether each key, which is below `bound`, occurs later too."""
+    places = torch.arange(keys.shape[0], dtype=torch.float64, device=keys.device)
+    return (
+        places < places.new_zeros(bound).scatter_reduce(0, keys, places, "amax")[keys]
+    )
 
 
 def _as_size(size: Any) -> int:

@@ -9,8 +9,38 @@ from .modules import SparseModule
 
 
 class _Pool(WindowLayer):
-    _NDIM: int
     _KIND: str
+
+    def __init__(
+        self,
+        ndim: int,
+        kernel_size: Sizes = 3,
+        stride: Sizes | None = 1,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        indice_key: str | None = None,
+        subm: bool = False,
+        algo: ConvAlgo | None = None,
+        record_voxel_count: bool = False,
+        name: str | None = None,
+    ) -> None:
+        if subm:
+            raise NotImplementedError("there are no submanifold pools")
+        stride = kernel_size if stride is None else stride
+        super().__init__(
+            *(ndim, kernel_size, stride, padding, dilation),
+            *(indice_key, algo, record_voxel_count, name),
+        )
+
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        self._check_input(input)
+        window = self._get_window()
+        output = self._find_outputs(input, window)
+        return output.replace_feature(self._run(self._KIND, window, input, output))
+
+
+class _PoolOfRank(_Pool):
+    _NDIM: int
 
     def __init__(
         self,
@@ -23,17 +53,10 @@ class _Pool(WindowLayer):
         record_voxel_count: bool = False,
         name: str | None = None,
     ) -> None:
-        stride = kernel_size if stride is None else stride
         super().__init__(
             *(self._NDIM, kernel_size, stride, padding, dilation),
-            *(indice_key, algo, record_voxel_count, name),
+            *(indice_key, False, algo, record_voxel_count, name),
         )
-
-    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        self._check_input(input)
-        window = self._get_window()
-        output = self._find_outputs(input, window)
-        return output.replace_feature(self._run(self._KIND, window, input, output))
 
 
 class SparseMaxPool(_Pool):
@@ -77,25 +100,25 @@ class SparseGlobalAvgPool(_GlobalPool):
     _KIND = "mean"
 
 
-class SparseMaxPool1d(SparseMaxPool):
+class SparseMaxPool1d(_PoolOfRank, SparseMaxPool):
     _NDIM = 1
 
 
-class SparseMaxPool2d(SparseMaxPool):
+class SparseMaxPool2d(_PoolOfRank, SparseMaxPool):
     _NDIM = 2
 
 
-class SparseMaxPool3d(SparseMaxPool):
+class SparseMaxPool3d(_PoolOfRank, SparseMaxPool):
     _NDIM = 3
 
 
-class SparseAvgPool1d(SparseAvgPool):
+class SparseAvgPool1d(_PoolOfRank, SparseAvgPool):
     _NDIM = 1
 
 
-class SparseAvgPool2d(SparseAvgPool):
+class SparseAvgPool2d(_PoolOfRank, SparseAvgPool):
     _NDIM = 2
 
 
-class SparseAvgPool3d(SparseAvgPool):
+class SparseAvgPool3d(_PoolOfRank, SparseAvgPool):
     _NDIM = 3
