@@ -53,6 +53,11 @@ def test_a_tie_shares_the_gradient(cuda):
     ]
 
 
+def test_a_nan_that_no_update_reaches_passes_its_gradient_on():
+    _, of_base, of_updates = differentiate(reduce("max"), [np.nan, 1], [1], [2])
+    assert (of_base, of_updates) == ([1, 0], [1])
+
+
 @devices
 def test_a_product_with_zeros(cuda):
     assert differentiate(

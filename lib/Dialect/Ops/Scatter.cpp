@@ -109,7 +109,9 @@ Value ScatterReduction::buildMeanOfTies(Combiner combiner, bool baseTies) {
   Value numTies = scatter(ties);
   return b.generate(sizes, [&](Exprs i) {
     Expr own = b.at(base, i), extremum = b.at(best, i);
-    Expr isTie = (baseTies || isBaseUsed(i)) && own == extremum;
+    // A slice that no index names is a copy, even of a NaN.
+    Expr isTie = b.at(counts, i[dim]) == 0 ||
+                 ((baseTies || includesSelf) && own == extremum);
     Expr term = select(isBaseUsed(i), own, extremum);
     return (select(isTie, term, 0) + b.at(sums, i)) /
            (like(own, isTie) + b.at(numTies, i));
