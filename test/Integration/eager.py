@@ -2,6 +2,9 @@
 
 A sparse tensor is dense data and a mask. Sums skip what is not stored, so an
 infinity meets no implicit zero. A node that no gradient reaches is never visited.
+
+Data may be complex. A tiny imaginary part then carries a tangent through the
+backward pass too, which gives second derivatives, so only real parts are compared.
 """
 
 import itertools
@@ -12,13 +15,13 @@ _clock = itertools.count()
 
 
 class Node:
-    # When set, each result is disturbed in its last digits by this generator.
+    # When set, this function disturbs each result and gradient, as rounding would.
     noise = None
 
     def __init__(self, data, mask=None, pulls=()):
-        data = np.asarray(data, np.float64)
+        data = np.asarray(data, np.result_type(data, np.float64))
         if Node.noise and pulls:
-            data = data * (1 + 1e-14 * Node.noise.uniform(-1, 1, data.shape))
+            data = Node.noise(data)
         self.mask, self.pulls, self.time = mask, pulls, next(_clock)
         self.data = self.restrict(data)
 
@@ -36,9 +39,7 @@ def backward(results, cotangents, parameters):
     def add(node, gradient):
         gradient = node.restrict(gradient)
         if Node.noise:
-            gradient = gradient * (
-                1 + 1e-14 * Node.noise.uniform(-1, 1, gradient.shape)
-            )
+            gradient = Node.noise(gradient)
         pending[node] = pending.get(node, 0) + gradient
 
     for node, cotangent in zip(results, cotangents, strict=True):
@@ -65,10 +66,13 @@ UNARY = {
     "atan": (np.arctan, lambda x, y, g: g / (1 + x * x)),
     "square": (np.square, lambda x, y, g: g * 2 * x),
     "sqrt": (np.sqrt, lambda x, y, g: g / (2 * y)),
-    "relu": (lambda x: np.maximum(x, 0), lambda x, y, g: np.where(y <= 0, 0, g)),
+    "relu": (
+        lambda x: np.where(x.real <= 0, 0, x),
+        lambda x, y, g: np.where(y.real <= 0, 0, g),
+    ),
     "leaky_relu": (
-        lambda x: np.where(x > 0, x, 0.01 * x),
-        lambda x, y, g: np.where(x > 0, g, 0.01 * g),
+        lambda x: np.where(x.real > 0, x, 0.01 * x),
+        lambda x, y, g: np.where(x.real > 0, g, 0.01 * g),
     ),
     "log": (np.log, lambda x, y, g: g / x),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), lambda x, y, g: g * y * (1 - y)),
@@ -108,6 +112,9 @@ def binary(name, a, b):
 
 def matmul(a, b, mask=None):
     """Of the terms a[i, k] * b[k, j] whose factors, and whose place, are stored."""
+    if a.mask is None and b.mask is None and mask is None:
+        x, y = a.data.swapaxes(-1, -2), b.data.swapaxes(-1, -2)
+        return Node(a.data @ b.data, None, [(a, lambda g: g @ y), (b, lambda g: x @ g)])
     x, y = a.data[..., :, :, None], b.data[..., None, :, :]
     terms = a.stored[..., :, :, None] & b.stored[..., None, :, :]
     if mask is not None:
@@ -128,8 +135,16 @@ def matmul(a, b, mask=None):
     )
 
 
+def addmm(bias, a, b):
+    return binary("add", matmul(a, b), bias)
+
+
 def with_mask(x, mask):
     return Node(x.data, mask, [(x, lambda g: g)])
+
+
+def stop_gradient(x):
+    return Node(x.data.real, x.mask)
 
 
 def transpose(x):
@@ -145,9 +160,13 @@ def total(x, dim):
     )
 
 
+def mean_row(x):
+    return binary("div", total(x, 0), Node(len(x.data)))
+
+
 def softmax(x, dim):
     scores = np.where(x.stored, x.data, -np.inf)
-    top = scores.max(dim, keepdims=True, initial=-np.inf)
+    top = scores.real.max(dim, keepdims=True, initial=-np.inf)
     powers = x.restrict(np.exp(scores - np.where(top == -np.inf, 0, top)))
     sums = powers.sum(dim, keepdims=True)
     y = x.restrict(powers / np.where(sums == 0, 1, sums))
@@ -155,7 +174,7 @@ def softmax(x, dim):
 
 
 def _scatter(rows, indices, count):
-    sums = np.zeros((count, *rows.shape[1:]))
+    sums = np.zeros((count, *rows.shape[1:]), rows.dtype)
     np.add.at(sums, indices, rows)
     return sums
 
@@ -192,7 +211,7 @@ def reshape(x, shape):
 
 def columns(x, begin, end):
     def pull(g):
-        gradient = np.zeros(x.data.shape)
+        gradient = np.zeros(x.data.shape, g.dtype)
         gradient[:, begin:end] = g
         return gradient
 
@@ -200,13 +219,16 @@ def columns(x, begin, end):
 
 
 def scatter_reduce(base, indices, updates, kind, include_self):
-    y, of_base = base.data.copy(), np.ones(base.data.shape)
-    of_updates = np.zeros(updates.data.shape)
+    y = base.data.astype(np.result_type(base.data, updates.data))
+    of_base, of_updates = np.ones(y.shape), np.zeros(updates.data.shape)
     for node in set(indices):
-        terms = np.array([y[node]] * include_self + list(updates.data[indices == node]))
+        terms = np.concatenate(
+            [y[[node] * include_self], updates.data[indices == node]]
+        )
         y[node] = getattr(np, kind)(terms, axis=0)
         if kind in ("max", "min"):
-            slopes = (terms == y[node]) / (terms == y[node]).sum(0)
+            ties = terms.real == y[node].real
+            slopes = ties / ties.sum(0)
         else:
             slopes = np.ones(terms.shape) / (len(terms) if kind == "mean" else 1)
         of_base[node] = slopes[0] if include_self else 0
@@ -220,7 +242,7 @@ def scatter_reduce(base, indices, updates, kind, include_self):
 
 def segment_softmax(x, indices, count):
     top = np.full((count, *x.data.shape[1:]), -np.inf)
-    np.maximum.at(top, indices, x.data)
+    np.maximum.at(top, indices, x.data.real)
     powers = np.exp(x.data - np.where(top == -np.inf, 0, top)[indices])
     sums = _scatter(powers, indices, count)
     y = powers / np.where(sums == 0, 1, sums)[indices]

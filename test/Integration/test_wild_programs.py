@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from edge_programs import EdgeProgram
+from edge_programs import MANTISSAS, EdgeProgram, round_to
 from harness import PREAMBLE, Scalar, Tensor, needs_harness, run
 from wild_programs import Program
 
@@ -15,15 +15,25 @@ SEEDS = range(FIRST, FIRST + int(os.environ.get("SGRAD_PROGRAMS", 40)))
 class Reference:
     """What a program gives, and how far rounding can move each element."""
 
-    def __init__(self, program):
-        self.program = program
-        results, gradients = program.evaluate()
-        self.masks = [node.mask for node in results]
-        self.exact = [node.data for node in results] + gradients
+    def __init__(self, program, second=False):
+        """With `second`, the outputs are the gradients and their derivatives."""
+        step = 2.0**-600
+
+        def evaluate(noise=None):
+            results, gradients = program.evaluate(noise)
+            self.masks = [] if second else [node.mask for node in results]
+            if not second:
+                return [node.data for node in results] + gradients
+            _, moved = program.evaluate(noise, step * 1j)
+            return gradients + [gradient.imag / step for gradient in moved]
+
+        def disturb(data):
+            return data * (1 + 1e-14 * random.uniform(-1, 1, data.shape))
+
+        self.program, self.exact, random = program, evaluate(), np.random.default_rng(0)
         self.slack = [np.zeros(data.shape) for data in self.exact]
-        for trial in range(4):
-            results, gradients = program.evaluate(np.random.default_rng(trial))
-            noisy = [node.data for node in results] + gradients
+        for _ in range(4):
+            noisy = evaluate(disturb)
             for slack, exact, other in zip(self.slack, self.exact, noisy, strict=True):
                 with np.errstate(invalid="ignore"):
                     same = (exact == other) | (np.isnan(exact) & np.isnan(other))
@@ -61,9 +71,43 @@ def run_tool(program, *flags, differentiate=True, cuda=False):
     return results + [outputs[f"grad{i}"] for i in wrt]
 
 
+def import_package():
+    return pytest.importorskip("sparsegrad")
+
+
+def to_python(value):
+    if isinstance(value, Scalar):
+        return value.value
+    if not value.layout:
+        return value.data
+    pattern = import_package().Pattern.from_indices(
+        np.argwhere(value.mask).T, value.mask.shape
+    )
+    return pattern.with_values(value.data[value.mask])
+
+
+def to_tensor(value):
+    if hasattr(value, "toarray"):
+        return Tensor(value.toarray())
+    if not isinstance(value, import_package().Sparse):
+        return Tensor(np.asarray(value))
+    data, where = np.zeros(value.shape), tuple(value.pattern.indices)
+    mask = np.zeros(value.shape, bool)
+    data[where], mask[where] = value.values, True
+    return Tensor(data, "coo", mask)
+
+
+def run_derivative(program, second=None, element="f64", optimize=True):
+    text = PREAMBLE + program.derivative(second).replace("f64", element)
+    module = import_package().compile(text, optimize=optimize)
+    seeds = program.cotangents + (program.directions if second else [])
+    outputs = module.derivative(*map(to_python, program.inputs + seeds))
+    return [to_tensor(value) for value in outputs]
+
+
 def run_split(program):
     """As PyTorch does it: a forward function, and then a backward one."""
-    sparsegrad = pytest.importorskip("sparsegrad")
+    import_package()
     from sparsegrad import _module, _native, _program
 
     source = _program.Program(
@@ -77,26 +121,6 @@ def run_split(program):
         outputs = _module.Function(callee)(*arguments)
         return list(outputs) if isinstance(outputs, tuple) else [outputs]
 
-    def to_python(value):
-        if isinstance(value, Scalar):
-            return value.value
-        if not value.layout:
-            return value.data
-        pattern = sparsegrad.Pattern.from_indices(
-            np.argwhere(value.mask).T, value.mask.shape
-        )
-        return pattern.with_values(value.data[value.mask])
-
-    def to_tensor(value):
-        if hasattr(value, "toarray"):
-            return Tensor(value.toarray())
-        if not isinstance(value, sparsegrad.Sparse):
-            return Tensor(np.asarray(value))
-        data, where = np.zeros(value.shape), tuple(value.pattern.indices)
-        mask = np.zeros(value.shape, bool)
-        data[where], mask[where] = value.values, True
-        return Tensor(data, "coo", mask)
-
     count = len(program.results)
     outputs = call("main_forward", [to_python(value) for value in program.inputs])
     results = [to_tensor(value) for value in outputs[:count]]
@@ -106,6 +130,47 @@ def run_split(program):
     ]
     gradients = call("main_backward", outputs[count:] + cotangents)
     return results + [to_tensor(value) for value in gradients]
+
+
+def check_second_derivative(program, op):
+    if not program.wrt:
+        pytest.skip("nothing to differentiate")
+    results, gradients = program.evaluate()
+    outputs = run_derivative(program, op)
+    # Around an infinity or a NaN, the complex step means nothing.
+    if not all(np.isfinite(x).all() for x in [n.data for n in results] + gradients):
+        outputs = outputs[: len(gradients)]
+    Reference(program, second=True).check(outputs)
+
+
+def check_accuracy(program):
+    """The optimised error is at most ten times that of the program as written: of its
+    -O0 form, or of the reference when that rounds each op's result."""
+    element, random = program.element, np.random.default_rng(0)
+
+    def evaluate(noise=None):
+        results, gradients = program.evaluate(noise)
+        return [node.data for node in results] + gradients
+
+    def disturb(data):
+        return round_to(element, data, random.random(data.shape))
+
+    optimised, plain = (
+        [tensor.data for tensor in run_derivative(program, None, element, optimize)]
+        for optimize in (True, False)
+    )
+    # Both sum in f64. A fused kernel adds up to 256 terms in f32, as PyTorch would.
+    unit = max(2.0 ** -MANTISSAS[element], 256**0.5 * 2.0**-24)
+    written = [plain, *(evaluate(disturb) for _ in range(4))]
+    for k, exact in enumerate(evaluate()):
+        error, *usual = (
+            np.linalg.norm(run[k] - exact) for run in [optimised, *written]
+        )
+        floor = unit * np.linalg.norm(exact) + 1e-30
+        bound = 10 * np.max([floor, *usual])
+        assert error <= bound or not np.isfinite(bound), (
+            f"output {k} of\n{program.text}"
+        )
 
 
 generators = pytest.mark.parametrize("generate", [Program, EdgeProgram])
@@ -120,6 +185,26 @@ def test_program(generate, seed):
     reference.check(run_tool(program))
     reference.check(run_tool(program, "-O0"))
     reference.check(run_split(program))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_edges_in_process(seed, capfd):
+    """Each program is compiled in one way, so that many are cheap."""
+    way = ["split", "f32", "split", "vjp", "whole", "split", "bf16", "jvp"][seed % 8]
+    if way in MANTISSAS:
+        check_accuracy(EdgeProgram(seed, way))
+    elif way in ("vjp", "jvp"):
+        check_second_derivative(EdgeProgram(seed), way)
+    else:
+        program = EdgeProgram(seed)
+        outputs = run_split(program) if way == "split" else run_derivative(program)
+        Reference(program).check(outputs)
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_second_derivative(seed):
+    check_second_derivative(Program(seed), "jvp" if seed % 4 == 0 else "vjp")
 
 
 @needs_harness

@@ -38,18 +38,28 @@ def execute(steps, values):
 
 
 class Program:
+    # How often a size is static.
+    static = 0.6
+
     def __init__(self, seed):
         self.random, self.draw = random.Random(seed), Draw(seed)
         self.sizes = self.random.choices([0, 1, 2, 3, 5, 18], [1, 4, 4, 4, 4, 1], k=3)
         self.is_poisoned = self.random.random() < 0.4
         self.parameters, self.inputs, self.arguments = [], [], []
+        self.parameter_types = []
         self.lines, self.steps, self.scope = [], [], []
         self.count, self.depth = 0, 0
         self.budget = self.random.randint(5, 30)
         self.generate()
         self.results = [self.scope[-1], *self.random.choices(self.scope, k=seed % 3)]
         self.cotangents = [self.draw.dense(*value.shape) for value in self.results]
-        self.wrt = [i for i, value in enumerate(self.inputs) if value.is_float]
+        floats = [i for i, value in enumerate(self.inputs) if value.is_float]
+        self.floats = dict(zip(floats, self.arguments, strict=True))
+        self.wrt = self.choose_wrt(floats)
+        self.directions = [self.draw.dense(*self.floats[i].shape) for i in self.wrt]
+
+    def choose_wrt(self, floats):
+        return floats
 
     def generate(self):
         while self.budget > 0 or not self.scope:
@@ -66,13 +76,57 @@ class Program:
             return {names(self.results)} : {types(self.results)}
             }}"""
 
-    def evaluate(self, noise=None):
-        """The results, as nodes, and the gradients."""
+    def derivative(self, second=None):
+        """A module whose @derivative takes the inputs and the cotangents, and gives the
+        results and the gradients. With the op "vjp" or "jvp" as `second`, it also takes
+        `directions`, and gives the gradients and their derivatives along those."""
+
+        def dense(values):
+            return [replace(value, layout=None).type for value in values]
+
+        def function(name, op, callee, arguments, seeds, results, dropped=0):
+            every = [f"%a{i}" for i in range(len(arguments + seeds))]
+            typed = [f"{a}: {t}" for a, t in zip(every, arguments + seeds, strict=True)]
+            kept = ", ".join(results[dropped:])
+            return f"""
+            func.func {name}({", ".join(typed)}) -> ({kept}) {{
+            %r:{len(results)} = sgrad.{op} @{callee}({", ".join(every[: len(arguments)])}),
+                {", ".join(every[len(arguments) :])} {{wrt = array<i64: {str(self.wrt)[1:-1]}>}}
+                : ({", ".join(arguments + seeds)}) -> ({", ".join(results)})
+            return {", ".join(f"%r#{k}" for k in range(dropped, len(results)))} : {kept}
+            }}"""
+
+        text, inputs = self.text.replace("@main", "private @main"), self.parameter_types
+        gradients = [self.floats[i].type for i in self.wrt]
+        cotangents = dense(self.results)
+        outputs = [value.type for value in self.results] + gradients
+        first = "vjp", "main", inputs, cotangents, outputs
+        if not second:
+            return text + function("@derivative", *first)
+        text += function("private @first", *first, dropped=len(self.results))
+        directions = dense(self.floats[i] for i in self.wrt)
+        return text + function(
+            "@derivative",
+            second,
+            "first",
+            inputs + cotangents,
+            directions,
+            gradients * 2,
+        )
+
+    def evaluate(self, noise=None, step=0):
+        """The results, as nodes, and the gradients, at the inputs plus `step` times
+        the directions."""
         eager.Node.noise = noise
         leaves = [
-            eager.Node(self.inputs[i].data, self.inputs[i].mask) for i in self.wrt
+            eager.Node(self.inputs[i].data + step * direction.data, self.inputs[i].mask)
+            for i, direction in zip(self.wrt, self.directions, strict=True)
         ]
-        values = dict(zip(self.arguments, leaves, strict=True))
+        values = {
+            value: eager.Node(self.inputs[i].data, self.inputs[i].mask)
+            for i, value in self.floats.items()
+        }
+        values.update(zip(map(self.floats.get, self.wrt), leaves, strict=True))
         with np.errstate(all="ignore"):
             execute(self.steps, values)
             results = [values[value] for value in self.results]
@@ -96,18 +150,21 @@ class Program:
         return Value(
             f"%v{self.count}",
             tuple(shape),
-            tuple(size if self.chance(0.6) else None for size in shape),
+            tuple(size if self.chance(self.static) else None for size in shape),
             self.random.choice(layouts) if sparse else None,
         )
 
     def add_input(self, type_, data, attributes=""):
         self.parameters.append(f"%p{len(self.inputs)}: {type_} {attributes}")
+        self.parameter_types.append(type_)
         self.inputs.append(data)
         return f"%p{len(self.inputs) - 1}"
 
-    def add_argument(self, value):
+    def add_argument(self, value, data=None):
         shape, layout = value.shape, value.layout
-        data = self.draw.sparse(layout, *shape) if layout else self.draw.dense(*shape)
+        data = data or (
+            self.draw.sparse(layout, *shape) if layout else self.draw.dense(*shape)
+        )
         if self.is_poisoned and data.data.size and self.chance(0.3):
             at = tuple(self.random.randrange(size) for size in shape)
             if not layout or data.mask[at]:
@@ -217,10 +274,13 @@ class Program:
         result = self.new_value(shape, stays_sparse([a.layout, b.layout]))
         return self.emit(op, [a, b], result, lambda a, b: eager.binary(op, a, b))
 
+    def constant(self, number):
+        text = f"arith.constant dense<{number:.17e}> : tensor<f64>"
+        return self.define(text, [], self.new_value(()), lambda: eager.Node(number))
+
     def scale(self, x=None):
-        x, factor = x or self.pick(), self.random.choice([0.5, -2.0, 3.0, 0.0])
-        text = f"arith.constant dense<{factor}> : tensor<f64>"
-        constant = self.define(text, [], self.new_value(()), lambda: eager.Node(factor))
+        x = x or self.pick()
+        constant = self.constant(self.random.choice([0.5, -2.0, 3.0, 0.0]))
         result = self.new_value(x.shape, x.layout)
         return self.emit(
             "mul", [x, constant], result, lambda *ab: eager.binary("mul", *ab)
@@ -296,9 +356,7 @@ class Program:
             )
         elif choice == 1:
             result = replace(x, name=self.new_value(()).name)
-            self.emit(
-                "stop_gradient", [x], result, lambda x: eager.Node(x.data, x.mask)
-            )
+            self.emit("stop_gradient", [x], result, eager.stop_gradient)
         elif choice == 2:
             other = self.pick((self.size(), *x.shape[1:]), bool(x.layout))
             result = self.new_value(
