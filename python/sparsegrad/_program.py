@@ -104,9 +104,17 @@ class Habits:
 
     # For each result, the parameters that its gradient reaches. Others get None.
     reaches: tuple[frozenset[int], ...]
+    # The parameters that the gradients depend on.
+    curved: frozenset[int]
     # What the caller may change in place before the backward pass, counting the
     # parameters and then the results.
     changeable: frozenset[int]
+
+    def differentiate(self, arity: int, wrt: Positions, results: Positions) -> "Habits":
+        """Those of the pullback, whose cotangents follow `arity` parameters."""
+        reached = frozenset().union(*(self.reaches[k] for k in results))
+        sources = (reached & self.curved).union(range(arity, arity + len(results)))
+        return Habits((sources,) * len(wrt), sources, frozenset())
 
 
 class Callee:
@@ -192,6 +200,8 @@ class Callee:
                 self.devices,
                 [*self.parameters, *(self.results[k] for k in results)],
                 [self.parameters[i] for i in wrt],
+                self.habits
+                and self.habits.differentiate(len(self.parameters), wrt, results),
             )
         return self._pullbacks[wrt, results]
 

@@ -132,7 +132,7 @@ class _Arguments:
         self._watches: dict[int, tuple[torch.Tensor, int]] = {}
         self.extras: list[int] = []
 
-    def keep(self, i: int, array: Any) -> torch.Tensor | None:
+    def keep(self, i: int, array: Any, may_change: bool) -> torch.Tensor | None:
         """Gives what autograd is to save, if anything."""
         if type(array) is np.ndarray:
             return _own(array)
@@ -142,7 +142,7 @@ class _Arguments:
             return None
         if array.requires_grad:
             self.extras.append(i)
-        if array.is_inference():
+        if array.is_inference() or (may_change and array.grad_fn):
             return array.clone()
         watch = array.detach()
         watch.data = _get_nothing()
@@ -159,7 +159,7 @@ class _Arguments:
         return [self._watches[i][0] if t is None else t for i, t in enumerate(kept)]
 
 
-def _protect(saved: Tensors, visible: list[Any], callee: Callee) -> Tensors:
+def _protect(saved: Tensors, visible: list[Any], changeable: frozenset[int]) -> Tensors:
     """`saved`, made safe against changes in place of the arguments and results that
     share memory with it. Those that may change are copied. The others are appended,
     so that autograd refuses the backward pass after a change."""
@@ -167,7 +167,7 @@ def _protect(saved: Tensors, visible: list[Any], callee: Callee) -> Tensors:
     copied, watched = set(), []
     for k, t in enumerate(visible):
         if type(t) is not np.ndarray and t.data_ptr() in addresses and t.numel():
-            if callee.habits and k in callee.habits.changeable:
+            if k in changeable:
                 copied.add(t.data_ptr())
             else:
                 watched.append(t)
@@ -181,12 +181,13 @@ class _Node(torch.autograd.Function):
     def forward(ctx: Any, passes: Passes, *arrays: Any) -> tuple[Any, ...]:
         ctx.passes = passes
         ctx.arguments = arguments = _Arguments()
-        kept = [arguments.keep(i, array) for i, array in enumerate(arrays)]
+        callee = passes.callee
+        changeable = callee.habits.changeable if callee.habits else frozenset()
+        kept = [arguments.keep(i, x, i in changeable) for i, x in enumerate(arrays)]
         results, saved = passes.forward(
             [array if t is None else t for array, t in zip(arrays, kept, strict=True)]
         )
-        callee = passes.callee
-        ctx.save_for_backward(*kept, *_protect(saved, [*arrays, *results], callee))
+        ctx.save_for_backward(*kept, *_protect(saved, [*arrays, *results], changeable))
         if callee.constants:
             ctx.mark_non_differentiable(*(results[k] for k in callee.constants))
         ctx.set_materialize_grads(False)

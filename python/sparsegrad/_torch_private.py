@@ -41,6 +41,7 @@ _NAMES = {
     # Tracing
     "assert_async": "torch:_assert_async",
     "BackendFailed": "torch._dynamo.exc:BackendCompilerFailed",
+    "TraceAgain": "torch._dynamo.exc:TensorifyScalarRestartAnalysis",
     "disable_dynamo": "torch:_disable_dynamo",
     "dynamo": "torch._dynamo",
     "find_fake_mode": "torch._guards:detect_fake_mode",
@@ -112,11 +113,11 @@ def get_base(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor._base
 
 
-def list_saved(node: Any) -> list[torch.Tensor]:
-    """What a node of autograd's graph has saved for its backward pass."""
+def list_saved(node: Any) -> list[Any]:
+    """What a node of autograd's graph has saved, as its hook has packed it."""
     slots = [getattr(node, name) for name in dir(node) if name.startswith("_raw_saved")]
     flat = [x for slot in slots for x in (slot if type(slot) is tuple else [slot])]
-    return [x.data for x in flat if torch.is_tensor(x.data)]
+    return [x.data for x in flat if x.unpack_hook]
 
 
 def get_parameters(op: Any) -> list[Any]:
@@ -170,6 +171,10 @@ def replace_batch_norm_on_unknown_sizes(normalize: Any) -> None:
     vars(verify_any)["__prepare_scriptable__"] = lambda: verify
     functional._verify_batch_size = verify_any
     op.py_impl(key)(normalize_any)
+
+
+def get_checkpoint_context(body: Any) -> Any:
+    return body.meta.get("_checkpoint_context_fn")
 
 
 def count_traces() -> int:

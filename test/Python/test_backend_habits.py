@@ -3,6 +3,7 @@
 import copy
 import pickle
 import re
+from functools import partial
 from importlib import resources
 
 import pytest
@@ -13,6 +14,7 @@ from torch import nn
 from torch.autograd.functional import hessian, jacobian
 from torch.nn import functional as F
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:SparseGrad")
 
@@ -150,6 +152,17 @@ def test_a_parameter_that_the_loss_does_not_reach_gets_none(used, create_graph):
     assert_alike(scenario, [strictly])
 
 
+def test_a_parameter_that_forces_do_not_depend_on_gets_none():
+    def scenario(compiler):
+        model = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 1)).double()
+        x = make_leaf()
+        (forces,) = torch.autograd.grad(compiler(model)(x).sum(), x, create_graph=True)
+        forces.square().sum().backward()
+        return [weight.grad for weight in model.parameters()]
+
+    assert_alike(scenario, [strictly])
+
+
 def attend(x):
     gates = (x[SOURCE] * x[TARGET]).sum(1).sigmoid()
     flat = torch.zeros_like(x).index_add(0, TARGET, gates[:, None] * x[SOURCE]).view(-1)
@@ -249,6 +262,7 @@ FALLBACKS = {
     "an integer product": lambda x: x * ((x > 0).long() @ (x[:3] > 0).long()),
     "a change under no_grad": update_by_hand,
     "a change through data": lambda x: ((y := x * 2).data.clamp_(min=0), y * x)[1],
+    "a change of dtype in a view": lambda x: x * x.detach().view(torch.int64).sign(),
     "a draw": lambda x: x * torch.poisson(x.detach().exp()),
 }
 
@@ -256,6 +270,53 @@ FALLBACKS = {
 @pytest.mark.parametrize("name", FALLBACKS)
 def test_a_fallback_behaves_as_in_eager_mode(name):
     assert_same_step(FALLBACKS[name])
+
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x**3
+
+    @staticmethod
+    def backward(ctx, g):
+        return 2 * ctx.saved_tensors[0] ** 2 * g
+
+
+def differentiate_twice(y, x):
+    (first,) = torch.autograd.grad(y.sin().sum(), x, create_graph=True)
+    return first, torch.autograd.grad(first.square().sum(), x)
+
+
+def test_a_function_with_its_own_gradient_has_a_second_derivative():
+    def scenario(compiler):
+        x = make_leaf()
+        return differentiate_twice(compiler(lambda x: Cube.apply(x.sin()) * x)(x), x)
+
+    assert_alike(scenario)
+
+
+def test_a_checkpoint_saves_nothing_and_repeats_its_draws():
+    def model(x):
+        return checkpoint(lambda h: F.dropout(h.sin().exp()).cos(), x, use_reentrant=False)
+
+    def scenario(compiler):
+        x, saved = make_leaf(), []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t: saved.append(t) or t, lambda t: t
+        ):
+            y = compiler(model)(x)
+        return [t for t in saved if t.numel()], torch.autograd.grad(y.sum(), x)
+
+    assert_alike(scenario)
+
+
+def test_a_model_is_first_called_inside_a_checkpoint():
+    def scenario(compiler):
+        x, layer = make_leaf(), compiler(LAYERS["reads its argument"])
+        return torch.autograd.grad(checkpoint(layer, 2 * x, use_reentrant=False).sum(), x)
+
+    assert_alike(scenario)
 
 
 def test_a_fallback_sees_the_modes_around_it():
@@ -313,6 +374,16 @@ def test_changes_in_place_after_the_call(name):
     assert_alike(scenario, [strictly])
 
 
+def test_a_second_derivative_after_a_change_in_place():
+    def scenario(compiler):
+        x = make_leaf()
+        h = x + 1
+        h += compiler(LAYERS["reads its argument"])(h)
+        return differentiate_twice(h, x)
+
+    assert_alike(scenario, [strictly])
+
+
 def test_a_change_that_eager_mode_refuses_is_refused():
     h = make_leaf() + 1
     y = strictly(lambda h: h.sin() * h)(h)
@@ -362,10 +433,31 @@ def test_batched_cotangents_and_tangents(strategy):
         )
 
 
+def test_a_softmax_of_nothing_but_minus_infinity_is_nan():
+    def model(x):
+        scores = x.masked_fill(torch.arange(4)[:, None] == 1, -torch.inf)
+        edges, zeros = scores[TARGET, 0], torch.zeros(4, dtype=x.dtype)
+        top = zeros.scatter_reduce(0, TARGET, edges.detach(), "amax", include_self=False)
+        powers = (edges - top.index_select(0, TARGET)).exp()
+        sums = zeros.scatter_add(0, TARGET, powers).index_select(0, TARGET)
+        return scores.softmax(1), powers / sums
+
+    assert_alike(lambda compiler: compiler(model)(make_leaf()), [strictly])
+
+
+@pytest.mark.parametrize("rows", [3, 6, 9])
+def test_padding_may_cut(rows):
+    def model(x):
+        return F.pad(x, (-1, 1, 6 - len(x), 0)) + F.pad(x, (0, 0, 0, 6 - len(x)))
+
+    assert_alike(lambda compiler: compiler(model)(make_leaf(rows, 4)), [strictly])
+
+
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_a_squeeze_that_depends_on_data(count):
     def model(x, mask):
-        rows = x[mask.nonzero().squeeze()].exp()
+        listed = mask.nonzero().squeeze()
+        rows = x[listed if listed.ndim else listed[None]].exp()
         return x[mask].squeeze(), rows.sum(0)
 
     def scenario(compiler):
@@ -374,6 +466,12 @@ def test_a_squeeze_that_depends_on_data(count):
         return results, torch.autograd.grad(sum(y.sum() for y in results), x)
 
     assert_alike(scenario, [strictly])
+    whole = partial(sparsegrad.torch.compile, fullgraph=True)
+    if count == 1:
+        with pytest.raises(sparsegrad.Error, match="name the dimension to squeeze"):
+            scenario(whole)
+    else:
+        assert_alike(scenario, [whole])
 
 
 @pytest.mark.parametrize(

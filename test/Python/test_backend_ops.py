@@ -24,6 +24,7 @@ GROUPS = {
         F.hardtanh(2 * x) | F.relu6(9 * x) | F.hardsigmoid(5 * x) | F.hardswish(5 * x)
         F.logsigmoid(x) | F.softshrink(x) | F.glu(x) | F.prelu(x, v) | F.threshold(x, 0.1, 2)
         z.clamp(0, 0.5) | z.clamp(min=0) | z.clamp_max(0) | x.clamp(-p, v) | k.clamp(1, 2)
+        z.clamp(min=z.flip(0)) | z.clamp(z.flip(0), z.flip(1)) | torch.cosine_similarity(x * 1e-9, p)
     """,
     "arithmetic": """
         x + v | torch.add(x, p, alpha=2) | 1 - x | x * k[:, None] | x / p | k / 3 | x.float() * x
@@ -33,6 +34,8 @@ GROUPS = {
         x < v | x >= 0 | k == 2 | k != 1.5 | k > x[:, 0] | m <= (x[:, 0] > 0) | ~m | m ^ (k > 1) | m + m
         k & 6 | m.logical_or(k) | x.logical_not() | torch.where(m[:, None], x, 0.5) | torch.where(m, k, 2.5)
         x.masked_fill(x < 0, -1) | (3 * x).long() | m.double() | k.int() | x.bool() | m.int() - 2
+        torch.lerp(1e20 * p, x, 1.0) | torch.lerp(x, p, z + 0.5) | (x // z).detach() | (x // (1 / z)).detach()
+        torch.div(x, z, rounding_mode="trunc") | (0 * x + 0.1).bfloat16() == 0.1 | z.sign().float() ** 16777217
         x * len(x) | x / (len(x) ** 0.5) | x + len(x) // 2 | x * max(len(x), 3) | x * k.max().item()
     """,
     "shapes": """
@@ -57,7 +60,7 @@ GROUPS = {
         x.scatter(1, i[:, :1], p[:, :1]) | x.scatter(1, i, 2.0) | x.index_put((k,), p, accumulate=True)
         x.scatter_reduce(0, i, p, "mean") | x.scatter_reduce(0, i, p, "prod", include_self=False)
         (0 * x).scatter_reduce(0, k[:, None].expand(-1, 4), z, "amax", include_self=False)
-        assign(x, m, 0.0) | assign(x, x > 0, v[0]) | assign(x, m, p[m]) | assign(x, k, p)
+        x.index_fill(1, j, v[0]) | x.index_fill(1, j - 4, 2.0) | assign(x, m, 0.0) | assign(x, x > 0, v[0]) | assign(x, m, p[m]) | assign(x, k, p)
         assign(t, (k, slice(None), i[:, 0]), x[:, :3])
     """,
     "reductions": """

@@ -38,7 +38,7 @@ CASTS = {"char", "short", "int", "long"}
 # In f64 too, PyTorch takes the slope of this from f32.
 ROUGH = {"nn.functional.hardsigmoid"}
 # Any of several equal elements may come first, and so get the gradient.
-UNSTABLE = re.compile(r"^(topk|sort|argsort|msort)$")
+UNSTABLE = re.compile(r"^(topk|(arg|m)?sort|(nan)?quantile)$")
 
 
 # `observe` sets the seed, since doing so in the function would end its graph.
@@ -131,6 +131,16 @@ def widen(x):
     return x.detach().float().requires_grad_(x.requires_grad) if is_half else x
 
 
+def is_refused_by_dynamo(function, sample, is_symbolic):
+    """With a backend that compiles nothing."""
+    torch.compiler.reset()
+    try:
+        optimize(function, lambda graph, _: graph.forward, {}, True, is_symbolic)(*sample)
+    except Exception:
+        return True
+    return False
+
+
 def check_sample(op, sample, dtype, is_symbolic):
     """Says where it ran."""
 
@@ -169,10 +179,10 @@ def check_sample(op, sample, dtype, is_symbolic):
         try:
             try:
                 results, found = observe(compiled, refill(sample, *filling))
-            except torch._dynamo.exc.TorchDynamoException as error:
-                if isinstance(error, torch._dynamo.exc.BackendCompilerFailed):
-                    raise
-                return "not handed over"
+            except Exception:
+                if is_refused_by_dynamo(function, refill(sample, *filling), is_symbolic):
+                    return "not handed over"
+                raise
             assert list(map(describe, results)) == list(map(describe, expected))
             assert [g is None for g in found] == [g is None for g in gradients]
             sources = [part.callee.program.source for part in compilation.parts]

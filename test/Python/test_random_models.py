@@ -92,8 +92,7 @@ def test_model(seed):
     exec(model.source, scope := scope | {"torch": torch})
     eager, rng = scope["model"], model.rng
     dtype = rng.choice([torch.float32, torch.float64])
-    # Dynamo traces the backward pass of an autograd.Function only for first derivatives.
-    order = 2 if rng.random() < 0.25 and "Reverse" not in model.source else 1
+    order = 2 if rng.random() < 0.25 else 1
     is_symbolic = rng.random() < 0.6
     graphs = list(GRAPHS) if is_symbolic else [rng.choice(list(GRAPHS))]
     if rng.random() < 0.25:

@@ -14,8 +14,14 @@ from torch import fx
 
 from .. import _torch_private as private
 from .._torch_private import get_storage, pytree
-from ._captured import Obstacles
+from ._captured import Obstacles, list_doubtful_sizes
 from ._table import aten, find_rule
+
+
+_SQUEEZED = (
+    "a squeeze has met a size of 1 that depends on data, which changes the rank that "
+    "was traced; name the dimension to squeeze, or compile without fullgraph=True"
+)
 
 
 def list_tensors(tree: Any) -> list[torch.Tensor]:
@@ -127,19 +133,9 @@ class Watcher(private.DispatchMode):
             # A function takes the rows, so that no step has the size of the table.
             if args[0].requires_grad:
                 obstacles.left.add(self.node)
-        elif packet in (aten.squeeze, aten.squeeze_) and _may_squeeze(*args):
-            obstacles.left.add(self.node)
-            obstacles.guessed.append(self.node)
-
-
-def _may_squeeze(x: torch.Tensor, dims: int | list[int] | None = None) -> bool:
-    """Whether one of the sizes depends on data, and may be 1."""
-    listed = [dims] if isinstance(dims, int) else range(x.ndim) if dims is None else dims
-    return x.ndim > 0 and any(
-        private.get_hint(x.shape[dim]) is None
-        and not private.is_known(x.shape[dim] != 1)
-        for dim in listed
-    )
+        elif packet in (aten.squeeze, aten.squeeze_):
+            for size in list_doubtful_sizes(*args):
+                aten._assert_scalar(size != 1, _SQUEEZED)
 
 
 def _count_elements(x: torch.Tensor) -> int:
@@ -152,25 +148,37 @@ class Recording:
 
     # For each result, the inputs that its gradient reaches.
     reaches: list[frozenset[int]]
+    # The inputs that some saved tensor depends on, and so the gradients can.
+    curved: frozenset[int]
     # Those that may be changed in place before the backward pass.
     changeable_inputs: set[int]
     changeable_results: set[int]
 
 
+def _list_ancestors(tensors: Sequence[Any]) -> set[Any]:
+    nodes, pending = set(), [getattr(x, "grad_fn", None) for x in tensors]
+    while pending:
+        if (node := pending.pop()) and node not in nodes:
+            nodes.add(node)
+            pending += [source for source, _ in node.next_functions]
+    return nodes
+
+
 def read_recording(
-    inputs: Sequence[Any], starts: dict[Any, int], results: Sequence[Any]
+    inputs: Sequence[Any],
+    starts: dict[Any, int],
+    results: Sequence[Any],
+    packed: Sequence[torch.Tensor],
 ) -> Recording:
-    """`starts` has the node of autograd with which each input began."""
-    reaches, nodes = [], set()
-    for result in results:
-        seen, pending = {None}, [getattr(result, "grad_fn", None)]
-        while pending:
-            if (node := pending.pop()) not in seen:
-                seen.add(node)
-                pending += [source for source, _ in node.next_functions]  # type: ignore[union-attr]
-        reaches.append(frozenset(starts[node] for node in seen if node in starts))
-        nodes |= seen - {None}
-    saved = {get_storage(x): x for node in nodes for x in private.list_saved(node)}
+    """`starts` has the node of autograd with which each input began. The nodes have
+    saved their tensors as positions in `packed`."""
+
+    def find_reached(tensors: Sequence[Any]) -> frozenset[int]:
+        return frozenset(starts[n] for n in _list_ancestors(tensors) if n in starts)
+
+    reaches = [find_reached([result]) for result in results]
+    kept = [packed[k] for n in _list_ancestors(results) for k in private.list_saved(n)]
+    saved = {get_storage(x): x for x in kept}
 
     def find_unsaved(values: Sequence[Any]) -> set[int]:
         return {
@@ -187,4 +195,4 @@ def read_recording(
         for k in find_unsaved(inputs)
         if k in reached or _count_elements(inputs[k]) <= budget
     }
-    return Recording(reaches, affordable, find_unsaved(results))
+    return Recording(reaches, find_reached(kept), affordable, find_unsaved(results))

@@ -8,6 +8,7 @@ from torch import fx
 
 from .. import _torch_private as private
 from .._native import Error
+from ._captured import guesses_a_rank
 from ._division import Compilation, compile_captured
 
 # A function is traced this often with its floats as constants, which is enough for
@@ -70,6 +71,12 @@ class _WithSettings:
         return hash(self._flags)
 
     def __call__(self, captured: fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        config, (fullgraph, _) = private.dynamo.config, self._flags
+        if not fullgraph and config.capture_scalar_outputs and guesses_a_rank(captured):
+            # For the rest of this call, a size that depends on data ends the graph.
+            config.capture_dynamic_output_shape_ops = False
+            config.capture_scalar_outputs = False
+            raise private.TraceAgain
         if private.count_traces() >= _TRACES_WITH_FIXED_FLOATS:
             self._fixes_floats = False
         return self._function(captured, inputs, **self._named)

@@ -67,6 +67,26 @@ def is_passable(node: fx.Node) -> bool:
     return isinstance(get_example(node), (torch.Tensor, int, float, *SYMBOLIC))
 
 
+def list_doubtful_sizes(x: torch.Tensor, dim: Any = None) -> list[torch.SymInt]:
+    """Those that depend on data, and that Dynamo takes `x.squeeze(dim)` to leave."""
+    dims = range(x.ndim) if dim is None else dim if isinstance(dim, Sequence) else [dim]
+    sizes = [x.shape[k] for k in dims if x.ndim]
+    return [
+        size
+        for size in sizes
+        if private.get_hint(size) is None and not private.is_known(size != 1)
+    ]
+
+
+def guesses_a_rank(module: fx.GraphModule) -> bool:
+    for node in module.graph.nodes:
+        if node.op.startswith("call") and get_name(node) in ("squeeze", "squeeze_"):
+            x, *dims = fx.map_arg((*node.args, *node.kwargs.values()), get_example)
+            if list_doubtful_sizes(x, dims if dims[1:] else next(iter(dims), None)):
+                return True
+    return False
+
+
 def evaluate(node: fx.Node, values: dict[fx.Node, Any]) -> Any:
     args, named = fx.map_arg((node.args, node.kwargs), values.__getitem__)
     if node.op == "call_method":
@@ -94,8 +114,6 @@ class Obstacles:
     refused: dict[fx.Node, Fallback] = field(default_factory=dict)
     # These belong in PyTorch, at no cost that a user would want to hear of.
     left: set[fx.Node] = field(default_factory=set)
-    # Those of them whose rank Dynamo had to guess.
-    guessed: list[fx.Node] = field(default_factory=list)
     # A new function must start at each of these.
     cuts: set[fx.Node] = field(default_factory=set)
 

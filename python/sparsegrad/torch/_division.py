@@ -18,9 +18,9 @@ from ._captured import (
     Obstacles,
     Piece,
     find_place,
-    get_example,
 )
 from ._parts import Part, compile_piece
+from ._subgraphs import restore_subgraphs
 
 _Function = Callable[..., Any]
 
@@ -34,13 +34,12 @@ class Compilation:
 
 
 def _divide(
-    captured: Captured, compilation: Compilation, guessed: set[fx.Node]
+    captured: Captured, compilation: Compilation
 ) -> dict[Piece, _Function]:
     functions: dict[Piece, _Function] = {}
 
     def split(piece: Piece, obstacles: Obstacles) -> list[Piece]:
         compilation.fallbacks += obstacles.refused.values()
-        guessed.update(obstacles.guessed)
         return piece.split(obstacles)[::-1]
 
     pending = split(Piece(captured, list(captured.modes)), captured.find_obstacles())
@@ -54,15 +53,13 @@ def _divide(
     return functions
 
 
-def _unless_misguessed(piece: Piece, function: _Function, guessed: list[fx.Node]) -> _Function:
-    """A piece was traced for the ranks that Dynamo guessed, and holds for no others."""
-    ranks = [get_example(node).ndim for node in guessed]
+def _as_target(function: _Function) -> _Function:
+    """A graph can call only what has a module and a name."""
 
-    def run(tensors: list[Any], *arguments: Any) -> Any:
-        is_right = [x.ndim for x in tensors] == ranks
-        return (function if is_right else piece.run_eagerly)(*arguments)
+    def compiled(*arguments: Any) -> Any:
+        return function(*arguments)
 
-    return run
+    return compiled
 
 
 def _restoring_modes(function: _Function) -> _Function:
@@ -80,7 +77,7 @@ def _restoring_modes(function: _Function) -> _Function:
 
 
 def _join(
-    captured: Captured, functions: dict[Piece, _Function], guessed: set[fx.Node]
+    captured: Captured, functions: dict[Piece, _Function]
 ) -> _Function:
     """The captured graph, with a call in place of each piece's last node."""
     graph = fx.Graph()
@@ -90,11 +87,8 @@ def _join(
         if (piece := pieces.get(node)) is None:
             copies[node] = graph.node_copy(node, copies.__getitem__)
         elif node is piece.nodes[-1]:
-            earlier = [n for n in guessed if n in copies]
-            results = graph.call_function(
-                _unless_misguessed(piece, functions[piece], earlier),
-                fx.map_arg((earlier, *piece.inputs), copies.__getitem__),
-            )
+            arguments = tuple(map(copies.__getitem__, piece.inputs))
+            results = graph.call_function(_as_target(functions[piece]), arguments)
             for k, output in enumerate(piece.outputs):
                 copies[output] = graph.call_function(operator.getitem, (results, k))
     whole: _Function = fx.GraphModule(captured.module, graph).forward
@@ -104,10 +98,10 @@ def _join(
 def compile_captured(
     module: fx.GraphModule, inputs: Sequence[Any], compilation: Compilation
 ) -> _Function:
+    restore_subgraphs(module)
     captured = Captured(module)
     if reason := captured.find_whole_obstacle(inputs):
         place = find_place(module.graph.output_node().prev)
         compilation.fallbacks.append(Fallback("a whole graph", place, reason))
         return module.forward  # type: ignore[no-any-return]
-    guessed: set[fx.Node] = set()
-    return _join(captured, _divide(captured, compilation, guessed), guessed)
+    return _join(captured, _divide(captured, compilation))

@@ -32,10 +32,7 @@ def is_free(node: fx.Node) -> bool:
     if isinstance(get_traced(node), SYMBOLIC):
         reads = node.target is aten._local_scalar_dense.default
         return not reads or node.args[0].op == "placeholder"
-    return (
-        getattr(node.target, "is_view", False)
-        or node.target is aten._unsafe_view.default
-    )
+    return bool(getattr(node.target, "is_view", False))
 
 
 def _get_shape(traced: torch.Tensor) -> list[int | None]:

@@ -3,6 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -10,14 +11,14 @@ import torch
 from torch import fx
 
 from .. import _torch
-from .. import _torch_private as private
+from .._torch_private import get_storage
 from .._arrays import Type
 from .._program import Callee, Devices, Habits, Program
 from .._torch_gpu import check_seed_can_change
-from ._captured import Obstacles, Piece
+from ._captured import SYMBOLIC, Obstacles, Piece
 from ._importer import Importer, get_traced, is_free
 from ._table import aten
-from ._trace import Trace, trace
+from ._trace import Trace, get_order, trace
 from ._values import Value, format_type
 
 # All parts share one pool of memory, for as long as any of them lives.
@@ -59,42 +60,37 @@ class Part:
         return _torch.call(self.callee, list(arguments), [None] * len(arguments), False)
 
 
-def _get_order(traced: Any) -> list[int]:
-    """A tensor's dimensions, from the outermost in memory to the innermost."""
-    if not torch.is_tensor(traced):
-        return []
-    order = list(range(traced.ndim))
-    long = [dim for dim in order if private.estimate(traced.shape[dim]) > 1]
-    by_stride = sorted(long, key=lambda dim: -private.estimate(traced.stride(dim)))
-    for place, dim in zip(long, by_stride, strict=True):
-        order[place] = dim
-    return order
+@dataclass
+class _Root:
+    """A computed node that PyTorch needs."""
+
+    # The results that are views of it, and whether any of those is not detached.
+    viewers: set[int] = field(default_factory=set)
+    is_attached: bool = False
 
 
-def _find_roots(results: list[Any]) -> dict[fx.Node, set[int]]:
-    """The computed nodes that PyTorch needs, each with the results that view it."""
-    roots: dict[fx.Node, set[int]] = {}
+def _find_roots(results: list[Any]) -> dict[fx.Node, _Root]:
+    roots: dict[fx.Node, _Root] = {}
 
-    def visit(node: fx.Node, viewers: set[int]) -> None:
-        if not torch.is_tensor(get_traced(node)) and not isinstance(
-            get_traced(node), tuple | list
-        ):
-            viewers = set()
+    def visit(node: fx.Node, viewers: set[int], is_attached: bool) -> None:
+        if isinstance(get_traced(node), SYMBOLIC):
+            viewers, is_attached = set(), False
         if is_free(node):
+            is_attached &= node.target is not aten.detach.default
             for source in node.all_input_nodes:
-                visit(source, viewers)
+                visit(source, viewers, is_attached)
         elif node.op != "placeholder":
-            roots.setdefault(node, set()).update(viewers)
+            root = roots.setdefault(node, _Root())
+            root.viewers |= viewers
+            root.is_attached |= is_attached
 
     for k, result in enumerate(results):
         if isinstance(result, fx.Node):
-            visit(result, {k})
+            visit(result, {k}, True)
     return roots
 
 
-def _build_part(
-    traced: Trace, importer: Importer, roots: dict[fx.Node, set[int]]
-) -> Part:
+def _build_part(traced: Trace, importer: Importer, roots: dict[fx.Node, _Root]) -> Part:
     recording = traced.recording
     placeholders = traced.module.graph.find_nodes(op="placeholder")
     # The parameter of each input that has one.
@@ -103,21 +99,26 @@ def _build_part(
         for i, node in enumerate(importer.inputs)
         if node in placeholders
     }
-    changeable = {
-        places[k]
-        for k in recording.changeable_inputs.difference(traced.mutated)
-        if k in places
-    }
+    # An input that the piece changes is passed as a copy already.
+    unsaved = recording.changeable_inputs.difference(traced.mutated)
+    changeable = {places[k] for k in unsaved if k in places}
     results, reaches = [], []
-    for k, (node, viewers) in enumerate(roots.items()):
-        reached = frozenset().union(*(recording.reaches[j] for j in viewers))
-        # Eager mode gives zeros to an argument that `fill_` has overwritten, say.
+    for k, (node, root) in enumerate(roots.items()):
+        reached = frozenset().union(*(recording.reaches[j] for j in root.viewers))
         reaches.append(frozenset(places[i] for i in reached if i in places))
-        value = importer.read_stored(node, bool(reached))
-        results.append(value.permute(_get_order(get_traced(node))))
-        if viewers <= recording.changeable_results:
+        order = get_order(get_traced(node))
+        results.append(importer.read_stored(node, root.is_attached).permute(order))
+        # Autograd cannot watch a permuted result, which has a version of its own.
+        if root.viewers <= recording.changeable_results or order != sorted(order):
             changeable.add(len(importer.inputs) + k)
-    return Part(importer, results, Habits(tuple(reaches), frozenset(changeable)))
+    curved = frozenset(places[k] for k in recording.curved if k in places)
+    return Part(importer, results, Habits(tuple(reaches), curved, frozenset(changeable)))
+
+
+def _permute(x: torch.Tensor, order: list[int]) -> torch.Tensor:
+    """Autograd must not take it for a view, which it would let the user do less with."""
+    permuted = x.permute(order)
+    return aten._unsafe_view.default(permuted, permuted.shape)
 
 
 def _link(
@@ -131,7 +132,7 @@ def _link(
         if node not in copies:
             copies[node] = graph.node_copy(node, copy)
             # The order of a tensor's dimensions may change with its sizes.
-            if node.target in (aten.view.default, aten._unsafe_view.default):
+            if node.target is aten.view.default:
                 copies[node].target = aten.reshape.default
         return copies[node]
 
@@ -150,16 +151,16 @@ def _link(
         result = graph.call_function(operator.getitem, (results, k))
         if not torch.is_tensor(get_traced(node)):
             result = graph.call_method("item", (result,))
-        elif (order := _get_order(get_traced(node))) != sorted(order):
+        elif (order := get_order(get_traced(node))) != sorted(order):
             inverse = sorted(order, key=order.__getitem__)
-            result = graph.call_method("permute", (result, inverse))
+            result = graph.call_function(_permute, (result, inverse))
         copies[node] = result
     copy(traced.module.graph.output_node())
     return fx.GraphModule(traced.module, graph).forward  # type: ignore[no-any-return]
 
 
 def _overlap(arguments: tuple[Any, ...], mutated: list[int]) -> bool:
-    storages = [torch.is_tensor(x) and private.get_storage(x) for x in arguments]
+    storages = [torch.is_tensor(x) and get_storage(x) for x in arguments]
     counts = Counter(storages)
     return any(counts[storages[k]] > 1 for k in mutated)
 

@@ -90,17 +90,24 @@ def _passes_gradient_at_bound() -> bool:
 
 @rule(aten.clamp)
 def _clamp(b: Context, x: Value, low: Operand | None, high: Operand | None) -> Value:
-    x = b.promote(x)
+    passes = _passes_gradient_at_bound()
+    are_tensors = any(isinstance(y, Value) and y.shape is not None for y in (low, high))
+    x = result = b.promote(x)
     for bound, extremum, beyond in ((low, "max", "l"), (high, "min", "g")):
         if bound is None:
             continue
-        limit, passes = b.promote(bound), _passes_gradient_at_bound()
-        if not passes and isinstance(bound, Value) and bound.shape is not None:
-            x = b.binary(extremum, x, limit)
+        limit = b.promote(bound)
+        if are_tensors and not passes:
+            result = b.binary(extremum, result, limit)
         else:
-            is_beyond = b.compare(beyond + ("t" if passes else "e"), x, limit)
-            x = b.where(is_beyond | limit.differs(limit), limit, x)
-    return x
+            is_beyond = b.compare(beyond + ("t" if passes else "e"), result, limit)
+            result = b.where(is_beyond | limit.differs(limit), limit, result)
+    if not are_tensors or low is None or high is None:
+        return result
+    # Equal bounds have a convention of their own.
+    low = b.promote(low)
+    pinned = b.where(x < low, low.detach() if passes else low, x)
+    return b.where(low.equals(b.promote(high)) & (x <= low), pinned, result)
 
 
 @rule(aten.lerp)

@@ -73,11 +73,16 @@ def _make_fake(example: Any, needs_gradient: bool) -> Any:
     return x
 
 
-def _has_same_strides(x: torch.Tensor, y: torch.Tensor) -> bool:
-    return all(
-        private.is_known(left == right) or private.is_known(size <= 1)
-        for size, left, right in zip(x.shape, x.stride(), y.stride(), strict=True)
-    )
+def get_order(traced: Any) -> list[int]:
+    """A tensor's dimensions, from the outermost in memory to the innermost."""
+    if not torch.is_tensor(traced):
+        return []
+    order = list(range(traced.ndim))
+    long = [dim for dim in order if private.estimate(traced.shape[dim]) > 1]
+    by_stride = sorted(long, key=lambda dim: -private.estimate(traced.stride(dim)))
+    for place, dim in zip(long, by_stride, strict=True):
+        order[place] = dim
+    return order
 
 
 class _Replay:
@@ -98,7 +103,15 @@ class _Replay:
         }
         self._values.update(zip(piece.inputs, inputs, strict=True))
         self._inputs = {id(x): k for k, x in enumerate(inputs)}
-        with Watcher(inputs, self._obstacles) as self._watcher:
+        packed: list[torch.Tensor] = []
+
+        def pack(x: torch.Tensor) -> int:
+            packed.append(x)
+            return len(packed) - 1
+
+        # These also hide the trace from the user's own hooks, such as a checkpoint's.
+        hooks = torch.autograd.graph.saved_tensors_hooks(pack, packed.__getitem__)
+        with hooks, Watcher(inputs, self._obstacles) as self._watcher:
             for node in piece.nodes:
                 self._run(node)
         self._cut_at_links()
@@ -110,7 +123,7 @@ class _Replay:
         changed = [inputs[k] for k in self.mutated]
         outputs = [self._values[node] for node in piece.outputs]
         self._find_aliases(outputs, changed)
-        self.recording = read_recording(inputs, starts, outputs + changed)
+        self.recording = read_recording(inputs, starts, outputs + changed, packed)
         # Several nodes may stand for one tensor, which must stay one.
         distinct = list({id(x): x for x in outputs}.values())
         finished = {id(x): self._finish(x, distinct) for x in distinct}
@@ -199,10 +212,10 @@ class _Replay:
         is_stopped = self._watcher.is_active(x) and x.grad_fn is None
         writer = self._watcher.writers.get(get_storage(x))
         # A change in place keeps the strides, but its pure form need not.
-        if writer and not _has_same_strides(x, _unwrap(x)):
+        if writer and get_order(x) != get_order(_unwrap(x)):
             if list(map(get_storage, list_tensors(outputs))).count(get_storage(x)) > 1:
                 self._obstacles.refuse(writer, "it changes a transposed result in place")
-            x = x.new_empty_strided(x.shape, x.stride()).copy_(x)
+            x = torch.empty_permuted(x.shape, get_order(x), dtype=x.dtype, device=x.device).copy_(x)
         return _unwrap(x.detach() if is_stopped else x)
 
 
