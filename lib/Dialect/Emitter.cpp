@@ -275,11 +275,13 @@ Value Emitter::slice(Value tensor, int64_t dim, Expr begin, Expr size,
                      int64_t step) {
   Sizes sizes = getSizes(tensor);
   Sizes offsets(sizes.size(), 0), steps(sizes.size(), 1);
+  bool startsAtEnd =
+      begin.getInteger() && begin.getInteger() == sizes[dim].getInteger();
   offsets[dim] = begin;
   sizes[dim] = size;
   steps[dim] = step;
   // The verifier refuses an empty slice that starts at the end.
-  if (product(sizes).is(0))
+  if (startsAtEnd || product(sizes).is(0))
     return empty(sizes, getElementType(tensor));
   SmallVector<OpFoldResult> mixedOffsets = getMixed(offsets);
   SmallVector<OpFoldResult> mixedSizes = getMixed(sizes);
@@ -292,6 +294,8 @@ Value Emitter::concat(ValueRange parts, int64_t dim) {
   for (Value part : parts.drop_front())
     sizes[dim] = sizes[dim] + getSize(part, dim);
   Value result = empty(sizes, getElementType(parts.front()));
+  if (llvm::is_contained(getStaticShape(sizes), 0))
+    return result;
   Sizes offsets(sizes.size(), 0), steps(sizes.size(), 1);
   for (Value part : parts) {
     Sizes partSizes = getSizes(part);

@@ -261,3 +261,14 @@ def test_a_softmax_of_nothing_but_minus_infinity(name, attribute, expected):
     result = run(program, inputs, wrt=[0], cotangents=[ones])
     np.testing.assert_array_equal(result["result0"], [[expected], [1]])
     np.testing.assert_array_equal(result["grad0"], [[expected], [0]])
+
+
+@pytest.mark.parametrize("flags", [(), ("-O0",)])
+@pytest.mark.parametrize(("rows", "columns"), [(2, 3), (2, 0), (0, 3)])
+def test_a_part_that_is_empty_only_at_run_time(rows, columns, flags):
+    body = "%r = sgrad.concat %x, %y {dim = 1} : (!x, !m) -> !x\n%r"
+    program = main("(%x: !x, %y: !m) -> !x", body, f"!x = tensor<{rows}x{columns}xf64>")
+    x, y = Draw(0).dense(rows, columns).data, np.zeros((rows, 0))
+    result = run(program, [x, y], *flags, wrt=[0, 1], cotangents=[2 * x])
+    for name, expected in {"result0": x, "grad0": 2 * x, "grad1": y}.items():
+        assert_close(result[name], expected, 0)

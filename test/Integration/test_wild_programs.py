@@ -166,7 +166,8 @@ def check_accuracy(program):
         error, *usual = (
             np.linalg.norm(run[k] - exact) for run in [optimised, *written]
         )
-        floor = unit * np.linalg.norm(exact) + 1e-30
+        # An output may cancel altogether, though its terms are of order one.
+        floor = unit * max(np.linalg.norm(exact), 1)
         bound = 10 * np.max([floor, *usual])
         assert error <= bound or not np.isfinite(bound), (
             f"output {k} of\n{program.text}"
