@@ -38,9 +38,9 @@ ZipReader::ZipReader(StringRef bytes)
                    ZIP_RDONLY)) {}
 
 std::vector<StringRef> ZipReader::getNames() const {
-  std::vector<StringRef> names;
-  for (int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i)
-    names.emplace_back(zip_get_name(archive.get(), i, 0));
+  std::vector<StringRef> names(zip_get_num_entries(archive.get(), 0));
+  for (size_t i = 0; i < names.size(); ++i)
+    names[i] = zip_get_name(archive.get(), i, 0);
   return names;
 }
 
