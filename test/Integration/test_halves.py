@@ -216,6 +216,25 @@ def test_an_explicit_cast_always_rounds(half, cuda):
 
 
 @each_half
+@pytest.mark.parametrize("source", ["f64", "i64", "half"])
+def test_a_cast_from_any_type_rounds(half, source):
+    source = source.replace("half", "f16" if half == "bf16" else "bf16")
+    program = f"""
+    func.func @main(%x: tensor<?x{source}>) -> tensor<?xf64> {{
+      %narrow = sgrad.cast %x : (tensor<?x{source}>) -> tensor<?x{half}>
+      %wide = sgrad.cast %narrow : (tensor<?x{half}>) -> tensor<?xf64>
+      return %wide : tensor<?xf64>
+    }}"""
+    x = Tensor(np.array([1e-7, 1.01, 1001, 4099, -30011]))
+    if source == "i64":
+        x = Tensor(x.data.astype(np.int64))
+    elif source in FORMATS:
+        x = round_to(x, source)
+    expected = round_to(Tensor(x.data.astype(np.float64)), half)
+    np.testing.assert_array_equal(run(program, [x])["result0"], expected.data)
+
+
+@each_half
 def test_draws_stay_below_one(half):
     program = f"""
     func.func @main(%seed: i64) -> (tensor<50000x{half}>, tensor<50000x{half}>, tensor<50000xf32>) {{

@@ -34,9 +34,10 @@ static bool hasHalves(Operation *op) {
 }
 
 /// Between a half type and f32, in either direction.
-static Value convertTo(Emitter &b, Value value, Type type) {
+static Value convertTo(Emitter &b, Value value, Type type,
+                       bool maySkip = true) {
   return isa<TensorType>(type)
-             ? CastOp::create(b, type, value, /*maySkip=*/true).getResult()
+             ? CastOp::create(b, type, value, maySkip).getResult()
              : b.materialize(b.wrap(value), type);
 }
 
@@ -63,6 +64,14 @@ static bool isExact(Operation *op) {
   auto listed = dyn_cast<CreateCooOp>(op);
   return isReshaping(op) || matchFill(op) ||
          (listed && listed.getValues().getType().getDimSize(0) == 0);
+}
+
+/// Whether `op` is a conversion that the program asked for.
+static bool mustRound(Operation *op) {
+  auto conversion = dyn_cast<CastOp>(op);
+  return conversion
+             ? !conversion.getMaySkip()
+             : isa<arith::TruncFOp, arith::SIToFPOp, arith::UIToFPOp>(op);
 }
 
 /// To the nearest, a draw could round to 1.
@@ -134,7 +143,7 @@ void Widener::roundResult(OpResult result) {
   Value exact = isa<RandomUniformOp>(op)
                     ? roundDrawsDown(b, result, getElementTypeOrSelf(narrow))
                     : result;
-  Value rounded = convertTo(b, exact, narrow);
+  Value rounded = convertTo(b, exact, narrow, !mustRound(op));
   for (OpOperand *use : uses)
     use->set(rounded);
   if (isExact(op))
