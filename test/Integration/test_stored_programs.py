@@ -6,6 +6,7 @@ function, its inputs and cotangents, and what it returned and printed.
 """
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -52,3 +53,12 @@ def test_every_public_function_is_called():
     for text in ROOT.glob("test/Compatibility/*/ops.txt"):
         called = [c.values[1] for c in CALLS if c.values[0] == text.parent]
         assert len(called) == text.read_text().count("func.func @")
+
+
+def test_every_public_op_is_stored():
+    reference = (ROOT / "docs/reference/ops.md").read_text()
+    stored = "".join(
+        path.read_text() for path in ROOT.glob("test/Compatibility/*/ops.txt")
+    )
+    documented = set(re.findall(r"^### `(sgrad\.\w+)`", reference, re.MULTILINE))
+    assert documented and not documented - set(re.findall(r"sgrad\.\w+", stored))
