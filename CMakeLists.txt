@@ -1,10 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
-project(SparseGrad VERSION 0.1.0 LANGUAGES C CXX)
+file(STRINGS python/sparsegrad/__init__.py sgrad_version REGEX "^__version__")
+string(REGEX MATCH "[0-9.]+" sgrad_version "${sgrad_version}")
+project(SparseGrad VERSION ${sgrad_version} LANGUAGES C CXX)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/sparsegrad/__init__.py)
 
 option(SGRAD_BUILD_COMPILER "Build the compiler, which needs MLIR 22" ON)
 option(SGRAD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SGRAD_ASSERTIONS "Check the project's own invariants" ${SGRAD_BUILD_TESTS})
 option(SGRAD_UNITY_BUILD "Compile each group of the compiler's sources as one" ON)
+option(SGRAD_PORTABLE "Link MLIR into the Python package, as scripts/wheel does" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Settings)

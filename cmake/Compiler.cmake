@@ -20,7 +20,14 @@ target_include_directories(SparseGradMLIR SYSTEM INTERFACE
   "$<BUILD_INTERFACE:${MLIR_INCLUDE_DIRS};${LLVM_INCLUDE_DIRS}>")
 target_include_directories(SparseGradMLIR INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(SparseGradMLIR INTERFACE MLIR LLVM)
+if(SGRAD_PORTABLE)
+  # python/portable names the archives.
+  set(sgrad_library_type STATIC)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections>)
+else()
+  set(sgrad_library_type SHARED)
+  target_link_libraries(SparseGradMLIR INTERFACE MLIR LLVM)
+endif()
 
 # Runs mlir-tblgen on include/SparseGrad/<source>, and appends the output to the
 # list `sgrad_generated`.
@@ -63,7 +70,7 @@ function(sgrad_add_sources name group)
 endfunction()
 
 function(sgrad_add_compiler_library name)
-  add_library(${name} SHARED ${ARGN})
+  add_library(${name} ${sgrad_library_type} ${ARGN})
   sgrad_use_mlir(${name} -O1)
   set_property(GLOBAL APPEND PROPERTY SGRAD_COMPILER_LIBRARIES ${name})
   if(name STREQUAL SparseGradDialect)

@@ -9,7 +9,7 @@ set(nanobind_DIR ${nanobind_ROOT})
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/sparsegrad)
-nanobind_add_module(SparseGradPython NB_SUPPRESS_WARNINGS NOMINSIZE
+nanobind_add_module(SparseGradPython NB_SUPPRESS_WARNINGS NOMINSIZE STABLE_ABI
   native/Arrays.cpp
   native/Builder.cpp
   native/Calls.cpp
@@ -27,6 +27,10 @@ set_target_properties(SparseGradPython PROPERTIES
   OUTPUT_NAME _native
   LIBRARY_OUTPUT_DIRECTORY ${package}
   INSTALL_RPATH $ORIGIN/lib)
+
+if(SGRAD_PORTABLE)
+  add_subdirectory(portable)
+endif()
 
 # build/python is importable as it is.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/sparsegrad

@@ -10,6 +10,7 @@
 
 #include "mlir/ExecutionEngine/OptUtils.h"
 #include "llvm/Analysis/ValueTracking.h"
+#include "llvm/Config/Targets.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
@@ -32,13 +33,16 @@
 using namespace llvm;
 
 static Expected<std::unique_ptr<TargetMachine>> createMachine() {
+#if LLVM_HAS_NVPTX_TARGET
+  // A static link holds only the targets that are named.
   static std::once_flag initialized;
   std::call_once(initialized, [] {
-    InitializeAllTargetInfos();
-    InitializeAllTargets();
-    InitializeAllTargetMCs();
-    InitializeAllAsmPrinters();
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
   });
+#endif
   Triple triple("nvptx64-nvidia-cuda");
   std::string error;
   const Target *target = TargetRegistry::lookupTarget(triple, error);
@@ -58,14 +62,23 @@ static const Function *findUndefined(const Module &module) {
   return nullptr;
 }
 
+static std::mutex packagedMutex;
+static std::string packagedLibdevice;
+
+void sgrad::setPackagedLibdevice(StringRef path) {
+  std::scoped_lock lock(packagedMutex);
+  packagedLibdevice = path;
+}
+
 std::string sgrad::getLibdevicePath() {
   constexpr StringLiteral kFile = "/nvvm/libdevice/libdevice.10.bc";
   // A stale CUDA_HOME is common, and no reason to fail.
   const char *chosen = std::getenv("CUDA_HOME");
-  return ((chosen && sys::fs::exists(chosen + kFile) ? chosen
-                                                     : SGRAD_CUDA_HOME) +
-          kFile)
-      .str();
+  if (chosen && sys::fs::exists(chosen + kFile))
+    return (chosen + kFile).str();
+  std::scoped_lock lock(packagedMutex);
+  return packagedLibdevice.empty() ? (SGRAD_CUDA_HOME + kFile).str()
+                                   : packagedLibdevice;
 }
 
 static Error linkLibdevice(Module &module) {
@@ -75,9 +88,10 @@ static Error linkLibdevice(Module &module) {
       getLazyIRFileModule(path, diagnostic, module.getContext());
   if (!library)
     return createStringError(
-        "math functions on a GPU need the CUDA Toolkit's libdevice, but '" +
-        path + "' cannot be read (" + diagnostic.getMessage() +
-        "); set CUDA_HOME to the toolkit's folder");
+        "math functions on a GPU need NVIDIA's libdevice, but '" + path +
+        "' cannot be read (" + diagnostic.getMessage() +
+        "); set CUDA_HOME to the CUDA Toolkit's folder, or for Python install "
+        "nvidia-nvvm, which the extra sparsegrad[cuda] brings");
   library->setTargetTriple(module.getTargetTriple());
   library->setDataLayout(module.getDataLayout());
   auto internalize = [](Module &linked, const StringSet<> &imported) {

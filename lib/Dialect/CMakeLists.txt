@@ -33,8 +33,12 @@ if(SGRAD_ASSERTIONS)
 else()
   sgrad_use_mlir(SparseGradOps -O1)
 endif()
-# Linked last, so that the optimised copy of a template is the one that stays.
-target_link_libraries(SparseGradDialect PRIVATE $<TARGET_OBJECTS:SparseGradOps>)
+if(SGRAD_PORTABLE)
+  target_sources(SparseGradDialect PRIVATE $<TARGET_OBJECTS:SparseGradOps>)
+else()
+  # Linked last, so that the optimised copy of a template is the one that stays.
+  target_link_libraries(SparseGradDialect PRIVATE $<TARGET_OBJECTS:SparseGradOps>)
+endif()
 add_dependencies(SparseGradDialect SparseGradOps)
 sgrad_add_sources(SparseGradOps PointwiseOps
   Ops/ActivationOps.cpp

@@ -44,9 +44,19 @@ static bool shapesCode(StringRef path) {
          name.starts_with("libLLVM") || name.starts_with("libmvec");
 }
 
+/// In a wheel, the compiler and LLVM are part of the Python module.
+static bool holdsCompiler(const dl_phdr_info &library) {
+  auto offset = reinterpret_cast<uintptr_t>(&holdsCompiler) - library.dlpi_addr;
+  return any_of(ArrayRef(library.dlpi_phdr, library.dlpi_phnum),
+                [&](const auto &segment) {
+                  return segment.p_type == PT_LOAD &&
+                         offset - segment.p_vaddr < segment.p_memsz;
+                });
+}
+
 /// A library's build ID is among its notes.
 static int addNotes(dl_phdr_info *library, size_t, void *notes) {
-  if (!shapesCode(library->dlpi_name))
+  if (!shapesCode(library->dlpi_name) && !holdsCompiler(*library))
     return 0;
   for (const auto &segment : ArrayRef(library->dlpi_phdr, library->dlpi_phnum))
     if (segment.p_type == PT_NOTE)

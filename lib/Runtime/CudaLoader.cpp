@@ -20,9 +20,14 @@ static void *findOpener() {
          "CUDA Toolkit 12.8 or later is installed");
   void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void *opener = library ? dlsym(library, kSymbol) : nullptr;
-  if (!opener)
-    fail("cannot load the CUDA device: ", dlerror());
-  return opener;
+  if (opener)
+    return opener;
+  std::string cause = dlerror();
+  if (cause.rfind("libcublas", 0) == 0)
+    fail("the CUDA device needs NVIDIA's cuBLAS (", cause,
+         "); install the CUDA Toolkit, or for Python nvidia-cublas, which the "
+         "extra sparsegrad[cuda] brings");
+  fail("cannot load the CUDA device: ", cause);
 }
 
 Ref<Device> openCudaDevice(const DeviceOptions &options) {

@@ -333,6 +333,8 @@ static void bindDevice(nb::module_ &module) {
       .def(nb::new_([](bool cuda, int threads, int64_t limit, intptr_t stream,
                        int ordinal, bool tf32, bool late,
                        std::optional<AllocatorHandle> source) {
+             if (cuda)
+               nb::module_::import_("sparsegrad._nvidia").attr("load_cublas")();
              return DeviceHandle{Device::open(
                  {cuda ? DeviceKind::CUDA : DeviceKind::CPU, threads, limit,
                   reinterpret_cast<void *>(stream), ordinal, tf32, late,

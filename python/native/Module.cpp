@@ -9,6 +9,7 @@
 #include "Inspection.h"
 #include "Interpreter.h"
 
+#include "SparseGrad/Conversion/GpuKernels.h"
 #include "SparseGrad/JIT/Cache.h"
 #include "SparseGrad/JIT/Engine.h"
 #include "SparseGrad/JIT/Frameworks.h"
@@ -34,6 +35,11 @@ static std::unique_ptr<Engine> compile(const nb::bytes &source,
   if (derivative) {
     options.derivatives = {*derivative};
     options.onlyDerivatives = true;
+  }
+  if (cuda) {
+    nb::object find =
+        nb::module_::import_("sparsegrad._nvidia").attr("find_libdevice");
+    setPackagedLibdevice(nb::cast<nb::bytes>(find()).c_str());
   }
   llvm::StringRef text(source.c_str(), source.size());
   // Another thread may change the environment once it has the GIL.

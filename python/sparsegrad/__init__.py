@@ -7,6 +7,8 @@ from ._native import Error, Rulebook
 from ._ops import aggregate, attention, masked_matmul, matmul, softmax
 from ._pattern import Pattern, Sparse
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Error",
     "Function",

@@ -98,7 +98,8 @@ def select_used(callee: Callee, cotangents: Sequence[Any]) -> Cotangents:
     return {
         k: cotangent if cotangent.layout == torch.strided else cotangent.to_dense()
         for k in callee.floats
-        if (cotangent := cotangents[k]) is not None and not private.is_symbolic_zero(cotangent)
+        if (cotangent := cotangents[k]) is not None
+        and not private.is_symbolic_zero(cotangent)
     }
 
 
@@ -306,7 +307,10 @@ class _Transformed(torch.autograd.Function):
 
 
 def _apply_to_members(
-    site: _Site, arguments: Sequence[torch.Tensor], dims: Sequence[int | None], size: int
+    site: _Site,
+    arguments: Sequence[torch.Tensor],
+    dims: Sequence[int | None],
+    size: int,
 ) -> Tensors:
     """One call for each member of a batch that lies along `dims`."""
     members: list[Tensors] = []
@@ -333,7 +337,9 @@ def _apply_to_old_batch(site: _Site, arguments: Tensors) -> Tensors:
         opened = [private.remove_old_batch(x, level, 0, 0) for x in arguments]
         if size := max(map(len, opened)):
             dims = [0 if len(x) else None for x in opened]
-            chosen = [x if len(x) else y for x, y in zip(opened, arguments, strict=True)]
+            chosen = [
+                x if len(x) else y for x, y in zip(opened, arguments, strict=True)
+            ]
             stacked = _apply_to_members(site, chosen, dims, size)
             return [private.add_old_batch(y, 0, level) for y in stacked]
     raise ValueError(f"@{site.callee.name} cannot take an empty batch")

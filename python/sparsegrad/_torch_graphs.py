@@ -26,7 +26,12 @@ from ._program import CALLEES, Callee
 from ._torch import apply, select_used
 from ._torch_gpu import find_gpu
 from ._torch_modes import find_tracer
-from ._torch_private import are_transforms_active, below_autograd, find_tracing_context, guard_scalar
+from ._torch_private import (
+    are_transforms_active,
+    below_autograd,
+    find_tracing_context,
+    guard_scalar,
+)
 from ._torch_run import Passes, Plans, Tensors
 
 _INTEGERS = (int, torch.SymInt)

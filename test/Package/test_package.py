@@ -3,57 +3,29 @@
 import json
 import os
 import shutil
-import site
 import socket
-import subprocess
-import sys
 import tarfile
-import venv
-from pathlib import Path
 
 import pytest
+import torch
+from support import (
+    BUILD,
+    ROOT,
+    VERSION,
+    assert_stands_alone,
+    check_package,
+    install,
+    run,
+)
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ["SGRAD_BIN"]).parent
-ENVIRONMENT = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
-
-
-def run(*command, env=None, **options):
-    done = subprocess.run(
-        command,
-        capture_output=True,
-        text=True,
-        env=ENVIRONMENT | (env or {}),
-        **options,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def assert_stands_alone(folder):
-    """Nothing in it may lead back to the checkout or the build tree."""
-    for path in folder.rglob("*"):
-        if path.suffix == ".cmake":
-            text = path.read_text().replace(str(ROOT / ".cache"), "")
-            assert str(ROOT) not in text and str(BUILD) not in text, path
-        elif path.suffix == ".so" or path.parent.name == "bin":
-            assert str(BUILD) not in run("readelf", "--dynamic", path), path
-
-
-@pytest.fixture(scope="module")
-def examples(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("with blank") / "examples"
-    return shutil.copytree(ROOT / "examples/embedding", folder)
+RELEASE = ROOT / "build-release"
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("archive")
-    run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", folder)
-    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(folder)
-    return next(folder.glob("SparseGrad-*/bin")).parent.rename(folder / "moved")
+    folder = tmp_path_factory.mktemp("prefix")
+    run("make", "install", f"PREFIX={folder}/first", cwd=ROOT)
+    return (folder / "first").rename(folder / "moved")
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +46,21 @@ def built(examples, prefix):
 
 def test_the_tree_stands_alone(prefix):
     assert_stands_alone(prefix)
+
+
+def test_the_installed_build_is_the_optimised_one(prefix):
+    commands = (RELEASE / "compile_commands.json").read_text()
+    assert "SGRAD_ASSERTIONS" not in commands and "-O0" not in commands
+    library = "lib/libSparseGradDialect.so"
+    notes = [run("readelf", "--notes", tree / library) for tree in (prefix, RELEASE)]
+    assert "Build ID" in notes[0] and notes[0] == notes[1]
+
+
+def test_the_archive_holds_the_same_tree(prefix, tmp_path):
+    run("cpack", "--config", RELEASE / "CPackConfig.cmake", "-B", tmp_path)
+    with tarfile.open(next(tmp_path.glob(f"SparseGrad-{VERSION}-*.tar.gz"))) as archive:
+        names = {name.partition("/")[2] for name in archive.getnames()}
+    assert names == {str(path.relative_to(prefix)) for path in prefix.rglob("*")}
 
 
 def test_cpp(examples, built):
@@ -155,7 +142,7 @@ def test_language_server(prefix):
 
 
 @pytest.fixture(scope="module")
-def checkout(tmp_path_factory):
+def repository(tmp_path_factory):
     """A git repository of the working tree, uncommitted changes included."""
     if not (ROOT / ".git").exists():
         pytest.skip("the sources are not a git checkout")
@@ -168,16 +155,11 @@ def checkout(tmp_path_factory):
     identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
     for words in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "Snapshot"]):
         run("git", *identity, *words, cwd=folder)
-    return folder
-
-
-@pytest.fixture
-def repository(checkout):
-    return checkout.as_uri()
+    return folder.as_uri()
 
 
 def test_fetch_content(examples, repository, tmp_path):
-    """Builds only the clients' own code; the wheel below builds the rest."""
+    """Builds only the clients' own code; pip below builds the rest."""
     (tmp_path / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.25)
         project(Host CXX C)
@@ -193,80 +175,15 @@ def test_fetch_content(examples, repository, tmp_path):
     )
 
 
-def install(folder, source, **options):
-    """The Python of a new environment, after `pip install source` in it."""
-    venv.create(folder, symlinks=True, with_pip=True)
-    python = folder / "bin/python"
-    # It borrows this interpreter's NumPy, SciPy and PyTorch.
-    packages = next(folder.glob("lib/python*/site-packages"))
-    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    run(folder / "bin/pip", "install", source, **options)
-    return python
-
-
 @pytest.fixture(scope="module")
-def python(checkout, tmp_path_factory):
-    return install(tmp_path_factory.mktemp("environment"), ".", cwd=checkout)
+def python(repository, prefix, tmp_path_factory):
+    """After `prefix`, whose build ccache then serves again."""
+    folder = tmp_path_factory.mktemp("environment")
+    return install(folder, f"git+{repository}", cwd=folder)
 
 
-def check_package(python, examples):
-    (package,) = python.parents[1].glob("lib/python*/site-packages/sparsegrad")
-    assert_stands_alone(package)
-    assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
-    cuda = "lib/libSparseGradCUDA.so"
-    assert (package / cuda).exists() == (BUILD / cuda).exists()
-    code = """
-import scipy.sparse, sparsegrad
-a = scipy.sparse.csr_array([[1, 2], [0, 3]])
-print(sparsegrad.compile("layer.mlir").layer(a, [[1, 0], [0, 1]], [[5], [-1]]).tolist())
-"""
-    assert run(python, "-c", code, cwd=examples) == "[[3.0], [0.0]]\n"
-
-
-def test_pip_installs_a_checkout(examples, python):
+def test_pip_installs_a_url(examples, python):
     check_package(python, examples)
-
-
-def test_pip_installs_a_url(examples, repository, tmp_path):
-    check_package(install(tmp_path, f"git+{repository}"), examples)
-
-
-@pytest.fixture(scope="module")
-def wheel_python(checkout, tmp_path_factory):
-    run("make", "wheel", cwd=checkout, env={"PYTHON": sys.executable})
-    (wheel,) = (checkout / "dist").glob("*manylinux*.whl")
-    return install(tmp_path_factory.mktemp("wheel"), wheel)
-
-
-def list_libraries(python, imports):
-    """The files that are mapped after those imports and a dense product."""
-    code = f"""
-import {imports}
-assert sparsegrad.matmul([[1.0] * 300] * 300, [[1.0] * 300] * 300)[0, 0] == 300
-print(open("/proc/self/maps").read())"""
-    lines = run(python, "-c", code).splitlines()
-    return {Path(line[line.index("/") :]) for line in lines if "/" in line}
-
-
-def test_the_wheel_brings_its_libraries(examples, wheel_python):
-    check_package(wheel_python, examples)
-    inside = {
-        path.name.split("-")[0]
-        for path in list_libraries(wheel_python, "sparsegrad")
-        if path.is_relative_to(wheel_python.parents[1])
-    }
-    assert {"libLLVM", "libMLIR", "libhwy"} <= inside
-    code = """from importlib.metadata import entry_points
-print(entry_points(group="torch_dynamo_backends")["sparsegrad"].value)"""
-    assert run(wheel_python, "-c", code) == "sparsegrad.torch:backend\n"
-
-
-@pytest.mark.parametrize("imports", ["torch, sparsegrad", "sparsegrad, torch"])
-def test_the_wheel_shares_pytorchs_openmp(wheel_python, imports):
-    pytest.importorskip("torch")
-    libraries = list_libraries(wheel_python, imports)
-    names = ("libgomp", "libomp", "libiomp")
-    assert len([path for path in libraries if path.name.startswith(names)]) == 1
 
 
 def test_the_runner_alone_brings_the_cuda_device():
@@ -277,13 +194,11 @@ def test_the_runner_alone_brings_the_cuda_device():
 
 
 def test_pytorch_example_learns(examples, python):
-    pytest.importorskip("torch")
     output = run(python, "from_pytorch.py", cwd=examples)
     assert float(output.split()[-1]) > 0.95
 
 
 def test_pytorch_example_repeats(examples, python):
-    torch = pytest.importorskip("torch")
     for name in ("first.pt", "second.pt"):
         flags = ["--steps=10", f"--save-gradients={name}"]
         run(python, "from_pytorch.py", *flags, cwd=examples)
@@ -292,7 +207,6 @@ def test_pytorch_example_repeats(examples, python):
 
 
 def test_two_processes_match_one(examples, python):
-    torch = pytest.importorskip("torch")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2"]

@@ -31,8 +31,13 @@ void registerGpuDialects(mlir::DialectRegistry &registry);
 mlir::FailureOr<GpuCode>
 compileForGpu(llvm::ArrayRef<mlir::func::FuncOp> kernels);
 
-/// The library of math functions, in `CUDA_HOME` or the build's toolkit.
+/// The library of math functions: the one in `CUDA_HOME`, or else a packaged
+/// one, or else that of the build's toolkit.
 std::string getLibdevicePath();
+
+/// Names the libdevice that a package manager installed, for this whole
+/// process.
+void setPackagedLibdevice(llvm::StringRef path);
 
 /// Links libdevice into an NVVM module, optimises it, and gives its PTX.
 llvm::Expected<std::string> emitPtx(llvm::Module &module);

@@ -17,7 +17,6 @@ from .._torch_private import get_storage, pytree
 from ._captured import Obstacles, list_doubtful_sizes
 from ._table import aten, find_rule
 
-
 _SQUEEZED = (
     "a squeeze has met a size of 1 that depends on data, which changes the rank that "
     "was traced; name the dimension to squeeze, or compile without fullgraph=True"
@@ -79,7 +78,9 @@ class Watcher(private.DispatchMode):
             return op(*args, **named)
         # The kernel of a custom op runs with autograd off.
         records = torch.is_grad_enabled() if op.namespace == "aten" else self.records
-        given = dict(zip([p.name for p in private.get_parameters(op)], args, strict=False))
+        given = dict(
+            zip([p.name for p in private.get_parameters(op)], args, strict=False)
+        )
         given |= named
         is_followed = records and any(x.requires_grad for x in list_tensors(given))
 

@@ -178,7 +178,9 @@ class Captured:
             for node in (*observers, module.graph.output_node())
             for source in node.all_input_nodes
         } | {
-            id(get_example(node)) for node in module.graph.nodes if node not in self.modes
+            id(get_example(node))
+            for node in module.graph.nodes
+            if node not in self.modes
         }
         self._detached = {
             id(get_example(node.args[0]))

@@ -33,9 +33,7 @@ class Compilation:
     fallbacks: list[Fallback] = field(default_factory=list)
 
 
-def _divide(
-    captured: Captured, compilation: Compilation
-) -> dict[Piece, _Function]:
+def _divide(captured: Captured, compilation: Compilation) -> dict[Piece, _Function]:
     functions: dict[Piece, _Function] = {}
 
     def split(piece: Piece, obstacles: Obstacles) -> list[Piece]:
@@ -76,9 +74,7 @@ def _restoring_modes(function: _Function) -> _Function:
     return run
 
 
-def _join(
-    captured: Captured, functions: dict[Piece, _Function]
-) -> _Function:
+def _join(captured: Captured, functions: dict[Piece, _Function]) -> _Function:
     """The captured graph, with a call in place of each piece's last node."""
     graph = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}

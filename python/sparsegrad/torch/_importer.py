@@ -17,7 +17,6 @@ from ._values import HALVES, Unsupported, Value, format_type
 _PRODUCTS = (aten.addmm, aten.baddbmm, aten.bmm, aten.mm)
 
 
-
 def get_traced(node: fx.Node) -> Any:
     return node.meta.get("val")
 
@@ -36,7 +35,10 @@ def is_free(node: fx.Node) -> bool:
 
 
 def _get_shape(traced: torch.Tensor) -> list[int | None]:
-    sizes = [size if isinstance(size, int) else private.get_formula(size) for size in traced.shape]
+    sizes = [
+        size if isinstance(size, int) else private.get_formula(size)
+        for size in traced.shape
+    ]
     return [int(n) if isinstance(n, int) or n.is_number else None for n in sizes]
 
 

@@ -90,9 +90,7 @@ def _find_line(x: Value, dim: int, indices: Value) -> Value | None:
     if indices.rank == 1:
         return indices
     sizes = zip(x.traced.shape, indices.traced.shape, strict=True)
-    if not all(
-        k == dim or is_known(m == n) for k, (m, n) in enumerate(sizes)
-    ):
+    if not all(k == dim or is_known(m == n) for k, (m, n) in enumerate(sizes)):
         return None
     if all(size == 1 for size in replace(indices.sizes, dim)):
         return indices.line[0] if indices.line else indices.flatten()
@@ -283,7 +281,9 @@ def _embedding(
 
 
 @rule(aten.index_fill)
-def _index_fill(b: Context, x: Value, dim: int, indices: Value, value: Operand) -> Value:
+def _index_fill(
+    b: Context, x: Value, dim: int, indices: Value, value: Operand
+) -> Value:
     """Unlike in an assignment, a slice that is listed twice gives its gradient once."""
     size, listed = x.size(dim), indices.flatten()
     counts = b.full([size], 0, "f32").op(

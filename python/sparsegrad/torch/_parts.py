@@ -11,10 +11,10 @@ import torch
 from torch import fx
 
 from .. import _torch
-from .._torch_private import get_storage
 from .._arrays import Type
 from .._program import Callee, Devices, Habits, Program
 from .._torch_gpu import check_seed_can_change
+from .._torch_private import get_storage
 from ._captured import SYMBOLIC, Obstacles, Piece
 from ._importer import Importer, get_traced, is_free
 from ._table import aten
@@ -40,7 +40,9 @@ def _describe(value: Value) -> Type:
 class Part:
     """One compiled function."""
 
-    def __init__(self, importer: Importer, results: list[Value], habits: Habits) -> None:
+    def __init__(
+        self, importer: Importer, results: list[Value], habits: Habits
+    ) -> None:
         b = importer.b
         source = b.native.finish([result.raw for result in results], [], True)
         cuda = importer.device.type == "cuda"
@@ -112,7 +114,9 @@ def _build_part(traced: Trace, importer: Importer, roots: dict[fx.Node, _Root]) 
         if root.viewers <= recording.changeable_results or order != sorted(order):
             changeable.add(len(importer.inputs) + k)
     curved = frozenset(places[k] for k in recording.curved if k in places)
-    return Part(importer, results, Habits(tuple(reaches), curved, frozenset(changeable)))
+    return Part(
+        importer, results, Habits(tuple(reaches), curved, frozenset(changeable))
+    )
 
 
 def _permute(x: torch.Tensor, order: list[int]) -> torch.Tensor:
@@ -206,8 +210,12 @@ def compile_piece(
         obstacles.left.update(piece.nodes)
     if obstacles:
         return None
-    for node, source in zip(graph.find_nodes(op="placeholder"), piece.inputs, strict=True):
-        node.meta["needs_gradient"] = piece.records and piece.captured.may_need_gradient(source)
+    for node, source in zip(
+        graph.find_nodes(op="placeholder"), piece.inputs, strict=True
+    ):
+        node.meta["needs_gradient"] = (
+            piece.records and piece.captured.may_need_gradient(source)
+        )
     roots = _find_roots(graph.output_node().args[0])
     part = _build_part(traced, importer, roots)
     return part, _add_effects(piece, traced, _link(traced, importer, part, list(roots)))

@@ -10,7 +10,16 @@ import torch
 
 from .._torch_private import symbolic_sqrt
 from ._softmax import match_softmax
-from ._table import RULES, Context, Rule, aten, get_element, get_stored_element, literal, rule
+from ._table import (
+    RULES,
+    Context,
+    Rule,
+    aten,
+    get_element,
+    get_stored_element,
+    literal,
+    rule,
+)
 from ._values import Operand, Unsupported, Value
 
 

@@ -214,8 +214,12 @@ class _Replay:
         # A change in place keeps the strides, but its pure form need not.
         if writer and get_order(x) != get_order(_unwrap(x)):
             if list(map(get_storage, list_tensors(outputs))).count(get_storage(x)) > 1:
-                self._obstacles.refuse(writer, "it changes a transposed result in place")
-            x = torch.empty_permuted(x.shape, get_order(x), dtype=x.dtype, device=x.device).copy_(x)
+                self._obstacles.refuse(
+                    writer, "it changes a transposed result in place"
+                )
+            x = torch.empty_permuted(
+                x.shape, get_order(x), dtype=x.dtype, device=x.device
+            ).copy_(x)
         return _unwrap(x.detach() if is_stopped else x)
 
 
@@ -242,7 +246,12 @@ def trace(piece: Piece, obstacles: Obstacles) -> Trace | None:
             return replay(*arguments)
 
     mode = private.find_fake_mode()
-    with keeping_modes(), torch.inference_mode(False), mode, private.python_dispatcher():
+    with (
+        keeping_modes(),
+        torch.inference_mode(False),
+        mode,
+        private.python_dispatcher(),
+    ):
         arguments = [
             _make_fake(
                 get_example(node),

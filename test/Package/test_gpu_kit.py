@@ -1,0 +1,24 @@
+"""Rehearses `make gpu-check` from its archive, with the host harness as the GPU."""
+
+import shutil
+import sys
+
+import pytest
+from support import BUILD, HAS_CUDA, ROOT, run
+
+
+@pytest.mark.skipif(not HAS_CUDA, reason="there is no CUDA Toolkit")
+def test_rehearsal(wheel, tmp_path):
+    # This interpreter may be too old for the stable ABI.
+    shutil.copy(wheel, tmp_path)
+    run(sys.executable, ROOT / "scripts/gpu_kit.py", tmp_path)
+    run("tar", "xf", ROOT / "build/gpu-check.tar.gz", cwd=tmp_path)
+    kit = tmp_path / "gpu-check"
+    options = f"ARGS=--rehearse '{BUILD}' --seconds 3000"
+    run("make", "gpu-check", options, cwd=kit, env={"PYTHON": sys.executable})
+
+    table = (kit / "build-gpu-check/results.txt").read_text()
+    assert "NOT FINISHED" not in table
+    stages = ["kernel tests", "program ", "backend, ", "random models", "step of GAT"]
+    positions = [table.index(f"\n{stage}") for stage in stages]
+    assert positions == sorted(positions)
