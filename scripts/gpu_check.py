@@ -1,45 +1,31 @@
-"""Builds the CUDA device alone, tests and times it on a GPU, and prints a table.
+"""Tests and times the kernels and the wheel on a GPU, and prints a table.
 
-Needs nvcc, CMake, PyTorch with NumPy, and the folder that `make gpu-kit` fills. The
-rows for the Python package also need Python's headers, SciPy and PyTorch Geometric.
+Needs nvcc, CMake, pytest, SciPy, PyTorch, PyTorch Geometric, and the folder that
+`make gpu-kit` fills.
 """
 
 import argparse
-import json
-import os
 import re
 import shutil
-import statistics
 import sys
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import zipfile
 from functools import partial
 from pathlib import Path
 
-from gpu_steps import BUILD, ROOT, CheckError, follow, run
+import gpu_timings as timings
+from gpu_steps import BUILD, CORES, PACKAGE, ROOT, Check, CheckError, Command, Steps
 
 try:
-    import numpy as np
     import torch
 except ImportError as error:
     sys.exit(f"error: {sys.executable} lacks {error.name}; name another in PYTHON")
 
 KIT = ROOT / "build-gpu-kit"
-TESTS = BUILD / "bin/sgrad-cuda-tests"
-WITH_TORCH = [sys.executable, str(ROOT / "test/CUDA/Check/with_torch.py")]
-
-# Relative to an array's largest magnitude. That of f16 is two roundings.
-TOLERANCE = {"float16": 2e-3, "float32": 2e-4, "float64": 1e-10}
-# Times as fast as the peer, in the geometric mean on an H100.
-TARGETS = {
-    "spmm": (1.2, "cuSPARSE"),
-    "training": (1.5, "cuSPARSE"),
-    "masked_matmul": (1.2, "cuSPARSE"),
-    "message passing": (3, "PyTorch Geometric"),
-    "half convolution from 64 channels": (3, "f32"),
-}
+KERNEL_TESTS = BUILD / "bin/sgrad-cuda-tests"
+BACKEND_TESTS = "test_backend.py", "test_backend_ops.py", "test_pyg.py::test_layer"
+MODELS = "GCN", "SAGE", "GIN", "GAT"
+MODELS_A_PROCESS = 8
 # These two can leave out the libraries' kernels. The others must see every write.
 OWN_KERNELS = ["--kernel-name", "kns=sgrad"]
 SANITIZERS = {
@@ -49,195 +35,182 @@ SANITIZERS = {
     "initcheck": [],
 }
 
-# A timing: its name, the target that it counts for, its ratio, and the notes.
-Timing = tuple[str, str, float, str]
 
+class Kit(Steps):
+    """In a rehearsal, `harness` is a build folder. Its harness runs the kernels, and
+    PyTorch's tensors stay on the CPU."""
 
-def show(check: str, result: str, notes: str) -> None:
-    print(f"{check:<46} {result:<13} {notes}\n", end="", flush=True)
+    def __init__(self, output: Path, seconds: float, harness: Path | None) -> None:
+        super().__init__(output, seconds)
+        self.harness = harness
+        self.device = f"--device={'cpu' if harness else 'cuda'}"
+        self.size = ["--nodes=500"] if harness else []
 
+    def python(self, script: str, *words: str) -> Command:
+        return [sys.executable, ROOT / script, *words]
 
-def attempt(name: str, check: Callable[[str], str]) -> bool:
-    """Shows the row of a check, and tells whether it did not fail."""
-    try:
-        show(name, "passed", check(name))
-    except CheckError as error:
-        show(name, error.result, str(error))
-        return error.result != "FAILED"
-    return True
+    def unpack(self, name: str) -> str:
+        """The machine need not have pip."""
+        if not (wheel := next(KIT.glob("*.whl"), None)):
+            raise CheckError(f"{KIT} is missing: `make gpu-kit` where LLVM is at hand")
+        shutil.rmtree(PACKAGE, ignore_errors=True)
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(PACKAGE)
+        self.run(name, [sys.executable, "-c", "import sparsegrad"], 0.1)
+        return wheel.name
 
+    def build(self, name: str) -> str:
+        start = time.monotonic()
+        major, minor = (9, 0) if self.harness else torch.cuda.get_device_capability()
+        flags = [f"-DSGRAD_GPU_KIT={KIT}", f"-DCMAKE_CUDA_ARCHITECTURES={major}{minor}"]
+        self.run("configure", ["cmake", "-S", ROOT, "-B", BUILD, *flags], 0.1)
+        self.run(name, ["cmake", "--build", BUILD, "--parallel", str(CORES)], 0.5)
+        return f"in {time.monotonic() - start:.0f} s"
 
-def attempt_all(checks: dict[str, Callable[[str], str]]) -> bool:
-    with ThreadPoolExecutor() as pool:
-        return all(list(pool.map(attempt, checks, checks.values())))
+    def test_kernels(self, sanitizer: Command, name: str) -> str:
+        tests = self.harness / "bin/sgrad-simt-tests" if self.harness else KERNEL_TESTS
+        output = self.run(name, [*sanitizer, tests], 0.3 if sanitizer else 0.2)
+        return " ".join(re.findall(r"PASSED +] (\d+ tests)", output))
 
+    def test_program(self, path: Path, name: str) -> str:
+        command = self.python("test/CUDA/Check/run_program.py", str(path))
+        if not self.harness:
+            return self.run(name, command, 0.1).strip()
+        # The harness hooks into the compiler, which a wheel does not export.
+        command = [
+            *command,
+            "--harness",
+            self.harness / "lib/libSparseGradSIMTKernels.so",
+        ]
+        return self.run(
+            name, command, 0.1, PYTHONPATH=str(self.harness / "python")
+        ).strip()
 
-def configure(architecture: str) -> None:
-    settings = {
-        "SGRAD_GPU_KIT": KIT,
-        "CMAKE_CUDA_ARCHITECTURES": architecture,
-        "Python_EXECUTABLE": sys.executable,
-    }
-    flags = [f"-D{key}={value}" for key, value in settings.items()]
-    run("configure", ["cmake", "-S", ROOT, "-B", BUILD, *flags], 60)
+    def test_with_torch(self, check: str, name: str) -> str:
+        self.run(name, self.python("test/CUDA/Check/with_torch.py", check), 0.15)
+        return ""
 
+    def pytest(self, tests: str, name: str, **variables: str) -> str:
+        command = [sys.executable, "-m", "pytest", "-v", f"test/Python/{tests}"]
+        # Where Inductor compiles beside them, idle threads must not spin.
+        variables["OMP_WAIT_POLICY"] = "passive"
+        output = self.run(name, [*command, self.device], 0.3, **variables)
+        return output.splitlines()[-1].strip("= ")
 
-def build(target: str, name: str) -> str:
-    start, jobs = time.monotonic(), str(len(os.sched_getaffinity(0)))
-    run(name, ["cmake", "--build", BUILD, "--parallel", jobs, "--target", target], 450)
-    return f"in {time.monotonic() - start:.0f} s"
+    def time_models(self, *models: str) -> Command:
+        return self.python("bench/cuda/models.py", self.device, *self.size, *models)
 
+    def test_model(self, model: str, name: str) -> str:
+        """This also fills both compilers' caches, so that the timing is quick."""
+        self.run(name, self.time_models(model), 0.3)
+        return "eager mode and Inductor agree"
 
-def check_kernels(sanitizer: list[str], name: str) -> str:
-    output = run(name, [*sanitizer, TESTS], 150 if sanitizer else 90)
-    return " ".join(re.findall(r"PASSED +] (\d+ tests)", output))
+    def check_kernels(self, is_built: bool) -> None:
+        checks: dict[str, Check] = {}
+        if is_built:
+            checks["kernel tests"] = partial(self.test_kernels, [])
+        for path in sorted(ROOT.glob("test/CUDA/Programs/*.mlir")):
+            checks[f"program {path.stem}"] = partial(self.test_program, path)
+        self.attempt_all(checks)
 
-
-def compare_results(output: str, folder: Path) -> float:
-    """The largest difference from the CPU's results."""
-    lines, largest = output.splitlines(), 0.0
-    if len(lines) != len(list(folder.iterdir())):
-        raise CheckError(f"gave {len(lines)} results, unlike the CPU")
-    for index, line in enumerate(lines):
-        expected = np.load(folder / f"result{index}.npy").ravel()
-        actual = np.array(line.split(), dtype=np.float64)
-        if actual.shape != expected.shape:
-            raise CheckError(f"result {index} has another size than on the CPU")
-        difference = np.abs(actual - expected).max() / np.abs(expected).max()
-        if not difference <= TOLERANCE[expected.dtype.name]:
-            raise CheckError(f"result {index} is off by {difference:.1e}")
-        largest = max(largest, float(difference))
-    return largest
-
-
-def check_program(stem: str, name: str) -> str:
-    output = run(name, [BUILD / f"bin/program-{stem}"], 60)
-    return f"within {compare_results(output, KIT / 'programs' / stem):.0e} of the CPU"
-
-
-def check_python(check: str, name: str) -> str:
-    return run(name, [*WITH_TORCH, check], 90).strip()
-
-
-def check_package(name: str) -> str:
-    checks = run(name, WITH_TORCH, 60).split()
-    if not attempt_all(
-        {
-            f"Python, {one.replace('_', ' ')}": partial(check_python, one)
-            for one in checks
+    def check_backend(self) -> None:
+        checks: dict[str, Check] = {
+            f"backend, {tests}": partial(self.pytest, tests) for tests in BACKEND_TESTS
         }
-    ):
-        raise CheckError("see the rows above")
-    return f"{len(checks)} checks"
-
-
-def time_products(name: str) -> Iterator[Timing]:
-    script, tool = ROOT / "bench/cuda/products.py", BUILD / "bin/sgrad-cuda-bench"
-    for one in map(json.loads, follow(name, [sys.executable, script, tool], 120)):
-        ms, ratio = one["ms"], one["cusparse_ms"] / one["ms"]
-        yield (
-            f"{one['product']}, {one['matrix']}, width {one['width']}",
-            one["product"],
-            ratio,
-            f"{ms:.3f} ms, {ratio:.2f}x cuSPARSE's {one['algorithm']}, "
-            f"{one['torch_ms'] / ms:.2f}x PyTorch; {one['entries']:,} entries",
-        )
-
-
-def time_layers(name: str) -> Iterator[Timing]:
-    for one in map(
-        json.loads, follow(name, [BUILD / "bin/sgrad-cuda-layers", "1000"], 30)
-    ):
-        ratio, notes = one["f32_ms"] / one["ms"], f"{one['ms']:.3f} ms"
-        notes += f", {ratio:.2f}x f32" if ratio else ""
-        notes += f", {one['gflops']:.0f} useful GFLOP/s" if one["gflops"] else ""
-        half = re.search(r"width (\d+), b?f16", one["name"])
-        counts = half and int(half[1]) >= 64
-        yield (
-            one["name"],
-            "half convolution from 64 channels" if counts else "",
-            ratio,
-            notes,
-        )
-
-
-def time_edges(name: str) -> Iterator[Timing]:
-    for one in map(
-        json.loads, follow(name, [sys.executable, ROOT / "bench/cuda/edges.py"], 60)
-    ):
-        ratio = one["pyg_ms"] / one["ms"]
-        notes = f"{one['ms']:.3f} ms, {ratio:.2f}x PyTorch Geometric; {one['edges']:,} edges"
-        yield one["name"], "message passing", ratio, notes
-
-
-def tabulate(timings: Callable[[str], Iterator[Timing]], name: str) -> str:
-    ratios = defaultdict(list)
-    for case, target, ratio, notes in timings(name):
-        show(case, "timed", notes)
-        ratios[target].append(ratio)
-    for target, (least, peer) in TARGETS.items():
-        if target in ratios:
-            mean = statistics.geometric_mean(ratios[target])
-            result = "target met" if mean >= least else "TARGET MISSED"
-            show(
-                target,
-                result,
-                f"{mean:.2f}x {peer} in the geometric mean; target {least}x",
+        for first in range(0, MODELS_A_PROCESS * CORES // 2, MODELS_A_PROCESS):
+            checks[f"random models from seed {first}"] = partial(
+                self.pytest,
+                "test_random_models.py",
+                SGRAD_FIRST=str(first),
+                SGRAD_PROGRAMS=str(MODELS_A_PROCESS),
             )
-    return ""
+        for model in MODELS:
+            checks[f"gradients of {model}"] = partial(self.test_model, model)
+        self.attempt_all(checks)
 
+    def check_package(self, name: str) -> str:
+        checks = self.run(
+            name, self.python("test/CUDA/Check/with_torch.py"), 0.1
+        ).split()
+        if self.harness:
+            self.show("Python package", "NOT RUN", "it needs PyTorch's CUDA tensors")
+        else:
+            self.attempt_all(
+                {f"Python, {one}": partial(self.test_with_torch, one) for one in checks}
+            )
+        return f"{len(checks)} checks"
 
-def check_everything(programs: list[str]) -> bool:
-    """The most telling checks come first. Each timing has the GPU to itself."""
-    checks: dict[str, Callable[[str], str]] = {
-        "kernel tests": partial(check_kernels, [])
-    }
-    checks |= {f"program {stem}": partial(check_program, stem) for stem in programs}
-    results = [
-        attempt_all(checks),
-        has_package := attempt(
-            "build for Python", partial(build, "package-for-python")
-        ),
-        has_package and attempt("Python package", check_package),
-        attempt("timing of layers", partial(tabulate, time_layers)),
-        has_package
-        and attempt("timing of message passing", partial(tabulate, time_edges)),
-        attempt("timing of products", partial(tabulate, time_products)),
-    ]
-    if not (tool := shutil.which("compute-sanitizer")):
-        show("sanitizers", "NOT RUN", "compute-sanitizer is not on the PATH")
-        return all(results)
-    # Some tests ask for more memory than there is.
-    command = [tool, "--error-exitcode=1", "--report-api-errors=no"]
-    checks = {
-        f"kernel tests, {name}": partial(
-            check_kernels, [*command, f"--tool={name}", *flags]
+    def time(self, is_built: bool) -> None:
+        """Each timing has the GPU to itself."""
+        edges = self.python("bench/cuda/edges.py", self.device, *self.size)
+        suites = {
+            "models": (self.time_models(), timings.read_model),
+            "message passing": (edges, timings.read_edges),
+        }
+        if is_built and not self.harness:
+            tool = str(BUILD / "bin/sgrad-cuda-bench")
+            suites |= {
+                "layers": (
+                    [BUILD / "bin/sgrad-cuda-layers", "1000"],
+                    timings.read_layer,
+                ),
+                "products": (
+                    self.python("bench/cuda/products.py", tool),
+                    timings.read_product,
+                ),
+            }
+        for name, (command, read) in suites.items():
+            self.attempt(
+                f"timing of {name}",
+                partial(timings.tabulate, self, command, 0.25, read),
+            )
+
+    def sanitize(self) -> None:
+        if self.harness or not (tool := shutil.which("compute-sanitizer")):
+            self.show("sanitizers", "NOT RUN", "they need compute-sanitizer and a GPU")
+            return
+        # Some tests ask for more memory than there is.
+        command = [tool, "--error-exitcode=1", "--report-api-errors=no"]
+        self.attempt_all(
+            {
+                f"kernel tests, {name}": partial(
+                    self.test_kernels, [*command, f"--tool={name}", *flags]
+                )
+                for name, flags in SANITIZERS.items()
+            }
         )
-        for name, flags in SANITIZERS.items()
-    }
-    return attempt_all(checks) and all(results)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--architecture", help="such as 90, to go on without a GPU")
-    architecture, start = parser.parse_args().architecture, time.monotonic()
-    programs = sorted(path.stem for path in KIT.glob("programs/*.o"))
-    try:
-        if torch.cuda.is_available():
-            print(torch.cuda.get_device_name(), flush=True)
-            architecture = "{}{}".format(*torch.cuda.get_device_capability())
-        if not architecture:
-            raise CheckError("gpu-check needs an NVIDIA GPU, and PyTorch finds none")
-        if not programs:
-            raise CheckError(f"{KIT} is missing: `make gpu-kit` where LLVM is at hand")
-        configure(architecture)
-        show("build", "passed", build("all", "build"))
-    except CheckError as error:
-        sys.exit(f"error: {error}")
-    passed = check_everything(programs)
-    print(f"Done in {time.monotonic() - start:.0f} s")
-    sys.exit(not passed)
+    parser.add_argument("--output", type=Path, default=BUILD, help="for the results")
+    # Half a minute is left of the nine that the whole check may take.
+    parser.add_argument("--seconds", type=float, default=510, help="the time limit")
+    parser.add_argument(
+        "--rehearse",
+        type=lambda text: Path(text).resolve(),
+        metavar="BUILD",
+        help="go without a GPU, on the harness of that build folder",
+    )
+    options, start = parser.parse_args(), time.monotonic()
+    if not options.rehearse and not torch.cuda.is_available():
+        sys.exit("error: gpu-check needs an NVIDIA GPU, and PyTorch finds none")
+
+    kit = Kit(options.output, options.seconds, options.rehearse)
+    gpu = "no GPU: a rehearsal" if options.rehearse else torch.cuda.get_device_name()
+    kit.show(gpu, "", f"PyTorch {torch.__version__}, {CORES} cores")
+    if not kit.attempt("wheel", kit.unpack):
+        sys.exit(1)
+    # The wheel has its own kernels, so much can go on without this build.
+    is_built = kit.attempt("build", kit.build)
+    kit.check_kernels(is_built)
+    kit.attempt("list of the Python package's checks", kit.check_package)
+    kit.check_backend()
+    kit.time(is_built)
+    if is_built:
+        kit.sanitize()
+    print(f"Done in {time.monotonic() - start:.0f} s; the table is in {kit.table}")
+    sys.exit(kit.has_failed)
 
 
 if __name__ == "__main__":

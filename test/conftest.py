@@ -1,6 +1,26 @@
 import os
 import tempfile
 
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help="where PyTorch makes the tests' tensors")
+
+
+def pytest_runtest_setup(item):
+    is_on_cpu = item.config.getoption("device") in (None, "cpu")
+    if item.get_closest_marker("cpu_only") and not is_on_cpu:
+        pytest.skip("it needs its tensors in host memory")
+
+
+def pytest_collection(session):
+    """Before the tests are imported, since some make tensors then."""
+    if device := session.config.getoption("device"):
+        import torch
+
+        torch.set_default_device(device)
+
 
 def pytest_configure(config):
     """Keeps the tests, and the processes that they start, out of the user's cache."""
