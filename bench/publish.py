@@ -2,7 +2,8 @@
 
 Each goes between the lines `<!-- bench: NAME -->` and `<!-- end -->`, where NAME is a
 table's key, `summary` or `headline`. A table without new results stays as it is, so the
-summaries are computed from the manual's tables.
+summaries are computed from the manual's tables. Those of the README must come from one
+processor.
 """
 
 import argparse
@@ -17,7 +18,8 @@ import chart
 from tables import AS_IT_COMES, Table, format_lines
 
 ROOT = Path(__file__).resolve().parent.parent
-MANUAL = ROOT / "docs/benchmarks.md"
+MANUAL = ROOT / "docs/benchmarks"
+CASES = MANUAL / "cases.md"
 BLOCK = re.compile(r"(<!-- bench: (\S+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
 CAPTION = "\n\nMeasured on {processor}, with {threads} threads and {rounds} rounds."
 
@@ -45,12 +47,15 @@ class Line:
             and re.search(self.cases, row["Case"])
         ]
 
+    def get_processor(self, blocks: dict[str, str]) -> str:
+        return str(re.findall(r"Measured on (.*), with", blocks[self.table])[0])
+
     def format(self, blocks: dict[str, str]) -> list[str]:
         ratios, plain = self.select(blocks), self.select(blocks, AS_IT_COMES)
         return [
             self.work,
             self.peer,
-            re.findall(r"Measured on (.*), with", blocks[self.table])[0],
+            self.get_processor(blocks),
             f"{statistics.geometric_mean(ratios):.2f}x",
             f"{min(ratios):.2f}x",
             f"{statistics.geometric_mean(plain):.2f}x" if plain else "",
@@ -61,6 +66,7 @@ PRODUCTS, TORCH = "MKL, PyTorch or MLIR's sparsifier", "PyTorch"
 KERNELS = "MKL or PyTorch"
 GRAPHS, VOXELS = "PyG or PyTorch", "spconv, PyTorch or Paddle"
 SUMMARY = [
+    Line("whole training steps", "eager or Inductor", "models", in_readme=True),
     Line("sparse x dense", PRODUCTS, "product", in_readme=True),
     *(
         Line("sparse x dense, both gradients", peer, "training", column, "", True)
@@ -136,25 +142,36 @@ def load(folder: Path) -> dict[str, str]:
     return {key: table.format() + caption for key, (table, caption) in tables.items()}
 
 
-def format_summary(blocks: dict[str, str], lines: list[Line]) -> str:
+def list_cells(blocks: dict[str, str], lines: list[Line]) -> list[list[str]]:
     head = ["Work", "Against the fastest of", "On", "Mean", "Worst", AS_IT_COMES]
     body = [line.format(blocks) for line in lines]
     width = len(head) if any(cells[-1] for cells in body) else len(head) - 1
-    return format_lines([cells[:width] for cells in (head, *body)], labels=3)
+    return [cells[:width] for cells in (head, *body)]
+
+
+def format_headline(blocks: dict[str, str], lines: list[Line]) -> str:
+    """The first line's table comes whole, above the others' means."""
+    steps, *others = lines = [line for line in lines if line.in_readme]
+    if len({line.get_processor(blocks) for line in lines}) > 1:
+        tables = ", ".join(dict.fromkeys(line.table for line in lines))
+        sys.exit(f"error: the README needs these tables from one processor: {tables}")
+    table, caption = blocks[steps.table].split("\n\n")
+    cells = [row[:2] + row[3:] for row in list_cells(blocks, others)]
+    return "\n\n".join([table, format_lines(cells, labels=2), caption])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--results", type=Path, default=ROOT / ".cache/benchmarks")
-    blocks = {m[2]: m[3].rstrip() for m in BLOCK.finditer(MANUAL.read_text())}
+    blocks = {m[2]: m[3].rstrip() for m in BLOCK.finditer(CASES.read_text())}
     results = load(parser.parse_args().results)
     for key in results.keys() - blocks.keys():
-        print(f"warning: {MANUAL.name} has no place for {key}", file=sys.stderr)
+        print(f"warning: {CASES.name} has no place for {key}", file=sys.stderr)
     blocks |= results
     lines = [line for line in SUMMARY if line.select(blocks)]
-    blocks["summary"] = format_summary(blocks, lines)
-    blocks["headline"] = format_summary(blocks, [li for li in lines if li.in_readme])
-    for page in (ROOT / "README.md", MANUAL):
+    blocks["summary"] = format_lines(list_cells(blocks, lines), labels=3)
+    blocks["headline"] = format_headline(blocks, lines)
+    for page in (ROOT / "README.md", MANUAL / "README.md", CASES):
         text = BLOCK.sub(lambda m: f"{m[1]}{blocks[m[2]]}\n{m[4]}", page.read_text())
         page.write_text(text)
     bars = [
@@ -162,7 +179,7 @@ def main() -> None:
         for line in lines
     ]
     title = "Geometric means, on the processors in the table"
-    (ROOT / "docs/benchmarks.svg").write_text(chart.draw(title, bars))
+    (MANUAL / "summary.svg").write_text(chart.draw(title, bars))
 
 
 if __name__ == "__main__":

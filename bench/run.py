@@ -1,7 +1,7 @@
 """Times SparseGrad beside its peers, checks that they agree, and prints ratios.
 
-A suite is a module in suites/ with a function `run(bench)`. docs/benchmarks.md
-explains the method, and publish.py copies the saved results into that page.
+A suite is a module in suites/ with a function `run(bench)`. docs/benchmarks
+explains the method, and publish.py copies the saved results into its pages.
 """
 
 import argparse

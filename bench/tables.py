@@ -74,7 +74,7 @@ def format_lines(lines: Sequence[Sequence[str]], labels: int = 1) -> str:
 class Table:
     """Rows of figures by case. A column with "vs" in its name holds ratios."""
 
-    # Names the table's place in docs/benchmarks.md.
+    # Names the table's place in docs/benchmarks/cases.md.
     key: str
     title: str
     # The peer that is PyTorch as a first script would call it, if there is one.

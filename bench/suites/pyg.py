@@ -214,7 +214,8 @@ def time_compiler(name: str) -> float:
         setattr(owner, attribute, timed)
 
     watch(Program, "compile")
-    watch(sparsegrad.torch._backend, "compile_graph")
+    watch(sparsegrad.torch._parts, "_build_part")
+    watch(sparsegrad.torch._importer.Importer, "add_all")
     model = sparsegrad.torch.compile(
         getattr(nn, name)(W, W, 3, **({"heads": 4} if name == "GAT" else {}))
     )
