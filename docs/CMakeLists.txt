@@ -10,7 +10,7 @@ sgrad_tablegen(Dialect/Ops.td ops.json --dump-json -DSGRAD_REFERENCE)
 add_custom_target(sgrad-reference ALL DEPENDS ${sgrad_generated})
 
 set(script -DFROM=${PROJECT_BINARY_DIR}/include/SparseGrad
-  -DTO=${CMAKE_CURRENT_SOURCE_DIR} -DPYTHON=${Python_EXECUTABLE}
+  -DTO=${CMAKE_CURRENT_SOURCE_DIR}/reference -DPYTHON=${Python_EXECUTABLE}
   -P ${PROJECT_SOURCE_DIR}/cmake/Reference.cmake)
 add_custom_target(sgrad-docs COMMAND ${CMAKE_COMMAND} ${script} DEPENDS sgrad-reference)
 add_test(NAME reference COMMAND ${CMAKE_COMMAND} -DCHECK=ON ${script})

@@ -38,7 +38,7 @@ dimension counts from the end, and a reduction is written `#sgrad.reduction<sum>
 **The gradient** says what each operand receives in the backward pass. In it, g is the
 cotangent, the gradient that arrives for the result, and y is the result unless an operand
 has that name. A loss with the reduction `mean` first divides g as it divided the loss. A
-sparse operand receives its gradient at its own entries only. [Gradients](gradients.md)
+sparse operand receives its gradient at its own entries only. [Gradients](../guide/gradients.md)
 has the general rules.
 
 **An example** shows the op alone, and each is run by the tests. To run one yourself, put

@@ -13,7 +13,7 @@ from harness import BIN, ROOT
 
 PAGES = [
     page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
     if "```console" in page.read_text()
 ]
 
@@ -47,8 +47,21 @@ def test_page(page, tmp_path):
             )
 
 
+def read_prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def list_anchors(page):
+    titles = re.findall(r"^#+ (.*)", read_prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", title).replace(" ", "-").lower() for title in titles]
+
+
 def test_links_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
-        for target in re.findall(r"\]\((?!http|#)([^)#\s]+)", prose):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*/*.md")]:
+        links = re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", read_prose(page))
+        for file, anchor in links:
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            assert not anchor or anchor in list_anchors(target), (
+                f"{page.name}: {anchor}"
+            )

@@ -97,7 +97,7 @@ def Sgrad_MixesPrecisions : Sgrad_Trait<"MixesPrecisions">;
 // `InferTypeOpInterface` through its shape rule.
 def Sgrad_DeclaresResultType : Sgrad_Trait<"DeclaresResultType">;
 
-// What docs/ops.md says of an op, beside its summary and description. These
+// What docs/reference/ops.md says of an op, beside its summary and description. These
 // fields do not reach the generated C++, so editing them rebuilds nothing.
 class Sgrad_Documented {
   // In terms of g, the cotangent of the result.

@@ -3,7 +3,7 @@
 #ifndef SPARSEGRAD_DIALECT_OPS_TD
 #define SPARSEGRAD_DIALECT_OPS_TD
 
-// docs/ops.md has a topic for each file, in this order, named by its title.
+// docs/reference/ops.md has a topic for each file, in this order, named by its title.
 include "SparseGrad/Dialect/Ops/SparseOps.td"
 include "SparseGrad/Dialect/Ops/ProductOps.td"
 include "SparseGrad/Dialect/Ops/ArithmeticOps.td"

@@ -28,7 +28,7 @@ def PreparePass : Sgrad_ModulePass<"prepare"> {
     ops on patterns, replaces layouts with blocks by plain ones, and rewrites
     rarely used ops such as `tensor.pad` as simpler ones, so that later passes know
     fewer ops. It runs before any folding, because upstream's folders ignore a
-    sparse encoding. See [IR from other front ends](upstream.md).
+    sparse encoding. See [IR from other front ends](../guide/upstream.md).
 
     ```mlir
     // Before
@@ -325,7 +325,7 @@ def FuseEdgesPass : Sgrad_FunctionPass<"fuse-edges"> {
     A scatter then becomes a loop over each node's edges, and scatters by the same
     indices share that loop. Matrix products and concatenations on the edges go
     into a loop over blocks of edges. Remarks in the category `edges` say what was
-    fused, and why a tensor is still stored. See [Graph layers](graph-layers.md).
+    fused, and why a tensor is still stored. See [Graph layers](../guide/graph-layers.md).
 
     ```mlir
     // Before
@@ -365,7 +365,7 @@ def UpdateInPlacePass : Sgrad_FunctionPass<"update-in-place"> {
     rows. Where such a tensor is combined with another in a way that leaves the
     other rows as they are, this pass computes just the rows that change, and
     writes them back. The tensor may first pass through elementwise ops, such as
-    a product with a learning rate. See [Updating in place](in-place.md).
+    a product with a learning rate. See [Updating in place](../guide/in-place.md).
 
     ```mlir
     // Before

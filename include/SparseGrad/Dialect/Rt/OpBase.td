@@ -3,7 +3,7 @@
 // Most sgrad_rt ops lower to one call of the runtime library. The op's record is
 // the only declaration of that call: scripts/generate_calls.py turns it into the
 // C entry point, the struct of arguments that the kernels take, and the signature
-// that the verifier and the lowering read. docs/adding-an-op.md has an example.
+// that the verifier and the lowering read. docs/internals/adding-an-op.md has an example.
 //
 //===----------------------------------------------------------------------===//
 
