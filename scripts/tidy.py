@@ -48,6 +48,18 @@ def select_commands(build: Path, pattern: str) -> dict[str, dict[str, str]]:
     return commands
 
 
+def select_changed(sources: list[str], base: str) -> set[str]:
+    """Those that differ from that commit's, and one that includes each such header."""
+    listing = ["git", "diff", "--name-only", "-z", base, "--"]
+    names = subprocess.check_output(listing, cwd=ROOT, text=True).split("\0")
+    selected = {str(ROOT / name) for name in names}.intersection(sources)
+    for header in (Path(name) for name in names if name.endswith((".h", ".cuh"))):
+        readers = [s for s in sources if f'{header.name}"' in Path(s).read_text()]
+        if selected.isdisjoint(readers):
+            selected.update(readers[:1])
+    return selected
+
+
 def join_sources(commands: dict[str, dict[str, str]], folder: Path) -> None:
     """Replaces the sources of each of `BATCHES` by one file that includes them."""
     for batch in BATCHES:
@@ -70,8 +82,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("pattern", nargs="?", default="", help="regex over paths")
+    parser.add_argument("--base", help="check only what changed since this commit")
     args = parser.parse_args()
     commands = select_commands(args.build, args.pattern)
+    if not commands:
+        parser.error(f"no source matches '{args.pattern}'")
+    if args.base:
+        commands = {s: commands[s] for s in select_changed(list(commands), args.base)}
     tool = shutil.which("clang-tidy-22") or "clang-tidy"
     headers = f"^{re.escape(str(ROOT))}/(include|lib|tools|test|python|examples|bench)/"
 
@@ -105,7 +122,7 @@ def main() -> int:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             clean = sum(pool.map(passes, commands))
     print(f"clang-tidy: {clean} of {len(commands)} sources are clean")
-    return 0 if 0 < clean == len(commands) else 1
+    return 0 if clean == len(commands) else 1
 
 
 if __name__ == "__main__":

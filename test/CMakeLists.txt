@@ -10,7 +10,7 @@ if(TARGET SparseGradIO)
   sgrad_add_pytest(tools Tools)
   # An interpreter built without a sanitizer cannot load a module built with one.
   if(TARGET SparseGradPython AND NOT SGRAD_SANITIZE)
-    sgrad_add_pytest(python Python)
+    add_subdirectory(Python)
   endif()
 endif()
 if(TARGET sgrad-opt)
@@ -21,13 +21,7 @@ if(TARGET sgrad-opt)
   get_filename_component(llvm_tools ${SGRAD_FILECHECK} DIRECTORY)
   add_test(NAME lit COMMAND ${SGRAD_LIT} --succinct --verbose
     -Dbuild=${PROJECT_BINARY_DIR} -Dllvm=${llvm_tools} ${CMAKE_CURRENT_SOURCE_DIR})
-  foreach(suite against_pytorch docs edges examples faults limits messages mutations
-      op_reference ops programs random_programs rewrites stored_programs unreached
-      upstream wild_programs
-      forward_mode halves layouts linalg_reductions loops rows sparse_linalg torch_mlir
-      updates native prints)
-    sgrad_add_pytest(${suite} Integration/test_${suite}.py)
-  endforeach()
+  add_subdirectory(Integration)
 endif()
 if(TARGET SparseGradCUDA)
   add_subdirectory(CUDA)

@@ -1,11 +1,16 @@
 """Describes tensors and programs, and runs them with sgrad-run."""
 
+import atexit
+import importlib
+import json
 import math
 import os
+import select
 import subprocess
 import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 import pytest
@@ -13,6 +18,8 @@ import scipy.sparse
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("SGRAD_BIN", ROOT / "build/bin"))
+IS_SANITIZED = "ASAN_OPTIONS" in os.environ
+TIMEOUT = 300
 ELEMENTS = {
     "float32": "f32",
     "float64": "f64",
@@ -24,6 +31,12 @@ ELEMENTS = {
 needs_harness = pytest.mark.skipif(
     not (BIN / "sgrad-run-simt").exists(), reason="the CUDA harness is not built"
 )
+
+
+def import_package():
+    if IS_SANITIZED:
+        pytest.skip("Python cannot load AddressSanitizer", allow_module_level=True)
+    return importlib.import_module("sparsegrad")
 
 
 def encoding(layout, sparse_rank, rank):
@@ -149,6 +162,44 @@ class Run:
         return self.outputs[name].data
 
 
+class Batch:
+    """A process that runs one command line of sgrad-run after another."""
+
+    def __init__(self, *arguments):
+        self.command, self.process = [BIN / "sgrad-run-batch", *arguments], None
+        atexit.register(self.close)
+
+    def run(self, command, folder):
+        if not self.process or self.process.poll() is not None:
+            self.process = subprocess.Popen(
+                self.command, stdin=PIPE, stdout=PIPE, text=True
+            )
+        files = folder / "stdout", folder / "stderr"
+        request = json.dumps([*map(str, [*files, *command])])
+        print(request, file=self.process.stdin, flush=True)
+        if not select.select([self.process.stdout], [], [], TIMEOUT)[0]:
+            self.process.kill()
+        status = int(self.process.stdout.readline() or self.process.wait())
+        return status, *(file.read_text(errors="replace") for file in files)
+
+    def close(self):
+        if self.process:
+            self.process.communicate()
+
+
+BATCHES = {False: Batch(), True: Batch(BIN.parent / "lib/libSparseGradSIMTKernels.so")}
+
+
+def execute(command, folder, cuda):
+    # LeakSanitizer reports at the exit, and MLIR's own flags outlast a run.
+    if not (IS_SANITIZED or any(str(word).startswith("--mlir") for word in command)):
+        return BATCHES[cuda].run(command, folder)
+    done = subprocess.run(
+        command, capture_output=True, text=True, errors="replace", timeout=TIMEOUT
+    )
+    return done.returncode, done.stdout, done.stderr
+
+
 def attempt(program, inputs=(), *flags, wrt=(), cotangents=(), tangents=(), cuda=False):
     """Runs @main of a text or a file. An input is a `Tensor`, a `Scalar`, an array
     or a literal."""
@@ -173,11 +224,9 @@ def attempt(program, inputs=(), *flags, wrt=(), cotangents=(), tangents=(), cuda
                 if isinstance(value, Tensor | Scalar | Vast):
                     value = value.save(folder / f"{flag}{i}")
                 command.append(f"--{flag}={value}")
-        done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=300
-        )
+        done = execute(command, folder, bool(cuda))
         outputs = {path.stem: load(path) for path in folder.glob("out/*")}
-    return Run(done.returncode, done.stdout, done.stderr, outputs)
+    return Run(*done, outputs)
 
 
 def run(program, *args, **options):

@@ -1,4 +1,4 @@
-"""The example of each op in docs/ops.md, made from its first row in the op table.
+"""The example of each op in docs/reference/ops.md, made from its first row in the op table.
 
 docs/op_reference.py prints them, and test_op_reference.py runs them.
 """

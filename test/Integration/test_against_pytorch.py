@@ -9,10 +9,10 @@ import os
 import numpy as np
 import oracle
 import pytest
+import torch
 from harness import Tensor, assert_close, run
 from op_table import SEED, Row, dense
 
-torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
 TRIALS = int(os.environ.get("SGRAD_TRIALS", 2))

@@ -1,4 +1,4 @@
-"""What lies within docs/limits.md works, and what lies beyond is refused by name."""
+"""What lies within docs/reference/limits.md works, and what lies beyond is refused by name."""
 
 import numpy as np
 from harness import (

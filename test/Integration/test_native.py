@@ -7,11 +7,13 @@ import subprocess
 import sys
 
 import pytest
-from harness import ROOT
+from harness import ROOT, import_package
 
-sparsegrad = pytest.importorskip("sparsegrad")
+sparsegrad = import_package()
 
-OPS = re.findall(r"^### `(sgrad\.\w+)`", (ROOT / "docs/ops.md").read_text(), re.M)
+OPS = re.findall(
+    r"^### `(sgrad\.\w+)`", (ROOT / "docs/reference/ops.md").read_text(), re.M
+)
 TYPES = [
     "tensor<2x2xf32>",
     "tensor<2x2xi64>",

@@ -1,4 +1,4 @@
-"""Runs each example of docs/ops.md as the page shows it, on its row's operands."""
+"""Runs each example of docs/reference/ops.md as the page shows it, on its row's operands."""
 
 import re
 
@@ -6,7 +6,7 @@ import pytest
 from harness import ROOT, Run, assert_same, run
 from op_examples import make_example
 
-PAGE = (ROOT / "docs/ops.md").read_text()
+PAGE = (ROOT / "docs/reference/ops.md").read_text()
 ENCODINGS, *EXAMPLES = re.findall(
     r"^```mlir\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL
 )

@@ -27,7 +27,7 @@ each_row = pytest.mark.parametrize("number", range(len(ROWS)), ids=get_ids(ROWS)
 
 
 def test_the_table_has_every_op():
-    reference = (ROOT / "docs/ops.md").read_text()
+    reference = (ROOT / "docs/reference/ops.md").read_text()
     documented = set(re.findall(r"^### `sgrad\.(\w+)`", reference, re.MULTILINE))
     tested_elsewhere = {"jvp", "print", "value_and_grad", "vjp"}
     tabled = {row.op for row in ROWS + ROWS_WITHOUT_GRADIENT}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import PREAMBLE, run
+from harness import PREAMBLE, import_package, run
 from programs import main
 
 HELPERS = """
@@ -85,7 +85,7 @@ def test_second_derivative(name):
 
 @each_body
 def test_a_pullback_does_not_repeat_the_function_s_prints(name, capfd):
-    sparsegrad = pytest.importorskip("sparsegrad")
+    sparsegrad = import_package()
     native = sparsegrad._native
 
     def pull_back(source, function):

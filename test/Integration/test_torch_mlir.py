@@ -1,13 +1,10 @@
-"""Models as the real torch-mlir exports them, beside PyTorch's gradients.
-
-These run only where `pip install torch torch-mlir` has been done.
-"""
+"""Models as the real torch-mlir exports them, beside PyTorch's gradients."""
 
 import pytest
+import torch
 from harness import Tensor, assert_close, run
+from torch_mlir import fx
 
-torch = pytest.importorskip("torch")
-fx = pytest.importorskip("torch_mlir.fx")
 F = torch.nn.functional
 
 torch.manual_seed(0)

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 from edge_programs import MANTISSAS, EdgeProgram, round_to
-from harness import PREAMBLE, Scalar, Tensor, needs_harness, run
+from harness import PREAMBLE, Scalar, Tensor, import_package, needs_harness, run
 from wild_programs import Program
 
 FIRST = int(os.environ.get("SGRAD_FIRST", 0))
@@ -69,10 +69,6 @@ def run_tool(program, *flags, differentiate=True, cuda=False):
     ).outputs
     results = [outputs[f"result{k}"] for k in range(len(program.results))]
     return results + [outputs[f"grad{i}"] for i in wrt]
-
-
-def import_package():
-    return pytest.importorskip("sparsegrad")
 
 
 def to_python(value):

@@ -17,7 +17,7 @@ def mlp(inputs, outputs=W):
 
 def make_graph(nodes, edges, dtype=torch.float64, seed=0):
     """Has repeated edges, repeated self loops, and isolated nodes."""
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator(torch.get_default_device()).manual_seed(seed)
 
     def floats(*shape, draw=torch.randn):
         return draw(*shape, generator=generator, dtype=dtype).requires_grad_()

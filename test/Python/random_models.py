@@ -112,7 +112,10 @@ class Model:
         for _ in range(rng.choice([1, 1, 2])):
             self.add_layer()
         earlier = self.nodes[1:-1] + self.edges[1:]
-        results = [self.nodes[-1], *rng.sample(earlier, min(len(earlier), rng.choice([0, 0, 1, 2])))]
+        results = [
+            self.nodes[-1],
+            *rng.sample(earlier, min(len(earlier), rng.choice([0, 0, 1, 2]))),
+        ]
         if rng.random() < 0.15:
             self.lines.append(f"state.lerp_({results[0].name}.detach()[:, 0], 0.25)")
         self.lines.append(f"return [{', '.join(y.name for y in results)}]")
@@ -121,7 +124,9 @@ class Model:
 
     def write(self, form, width, **names):
         y = f"y{len(self.lines)}"
-        self.lines.append((form if "{y}" in form else "{y} = " + form).format(y=y, **names))
+        self.lines.append(
+            (form if "{y}" in form else "{y} = " + form).format(y=y, **names)
+        )
         return Value(y, width)
 
     def add_weight(self, *shape):
@@ -139,7 +144,9 @@ class Model:
 
     def project(self, a, width):
         if self.rng.random() < 0.4:
-            return self.write("{a} @ {w}.T", width, a=a.name, w=self.add_weight(width, a.width))
+            return self.write(
+                "{a} @ {w}.T", width, a=a.name, w=self.add_weight(width, a.width)
+            )
         weight, bias = self.add_weight(width, a.width), self.add_weight(width)
         return self.write(f"F.linear({a.name}, {weight}, {bias})", width)
 
@@ -147,7 +154,9 @@ class Model:
         return self.rng.choice(["src", "dst"])
 
     def gather(self, a, end=None):
-        return self.write(self.rng.choice(GATHERS), a.width, a=a.name, i=end or self.pick_end())
+        return self.write(
+            self.rng.choice(GATHERS), a.width, a=a.name, i=end or self.pick_end()
+        )
 
     def scatter(self, a, end, form):
         zeros = f"{a.name}.new_zeros(n, {a.width})"
@@ -164,12 +173,22 @@ class Model:
         """A softmax over each node's edges as PyG spells it, or a near miss of that."""
         end = self.pick_end()
         spread = f"{end}[:, None].expand_as({a.name})"
-        top = "{z}.scatter_reduce(0, " + spread + ", {a}.detach(), 'amax', include_self=False)"
+        top = (
+            "{z}.scatter_reduce(0, "
+            + spread
+            + ", {a}.detach(), 'amax', include_self=False)"
+        )
         top = self.scatter(a, end, top)
-        powers = self.write(f"({a.name} - {top.name}.index_select(0, {end})).exp()", a.width)
+        powers = self.write(
+            f"({a.name} - {top.name}.index_select(0, {end})).exp()", a.width
+        )
         margin = self.rng.choice(["1e-16", "1e-16", "0.01"])
-        sums = self.scatter(powers, end, "{z}.scatter_add_(0, " + spread + ", {a}) + " + margin)
-        return self.write(f"{powers.name} / {sums.name}.index_select(0, {end})", a.width)
+        sums = self.scatter(
+            powers, end, "{z}.scatter_add_(0, " + spread + ", {a}) + " + margin
+        )
+        return self.write(
+            f"{powers.name} / {sums.name}.index_select(0, {end})", a.width
+        )
 
     def add_step(self, pool):
         rng, a = self.rng, pool[-1]
@@ -204,12 +223,18 @@ class Model:
             case "vector":
                 vector = self.write(rng.choice(VECTORS), 3)
                 if rng.random() < 0.4:
-                    vector = self.write(f"torch.cat([{a.name}, {vector.name}], 1)", a.width + 3)
-                y = self.write(f"{self.project(vector, a.width).name}.sin() * {a.name}", a.width)
+                    vector = self.write(
+                        f"torch.cat([{a.name}, {vector.name}], 1)", a.width + 3
+                    )
+                y = self.write(
+                    f"{self.project(vector, a.width).name}.sin() * {a.name}", a.width
+                )
             case "degree":
                 counts = f"x.new_ones(n).index_add(0, {self.pick_end()}, x.new_ones(len(src)))"
                 scale = self.write(f"{counts}.rsqrt()", 0).name
-                y = self.write(f"({scale}[src] * {scale}[dst])[:, None] * {a.name}", a.width)
+                y = self.write(
+                    f"({scale}[src] * {scale}[dst])[:, None] * {a.name}", a.width
+                )
         pool.append(y)
 
     def add_layer(self):

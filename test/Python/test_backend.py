@@ -4,10 +4,9 @@ import copy
 import inspect
 
 import pytest
-
-torch = pytest.importorskip("torch")
-import sparsegrad.torch  # noqa: E402
-from torch.testing import assert_close  # noqa: E402
+import sparsegrad.torch
+import torch
+from torch.testing import assert_close
 
 STRICT = {"fullgraph": True, "options": {"fallback": False}}
 
@@ -62,6 +61,7 @@ def test_floats_that_dynamo_makes_symbolic():
         assert_agree(compiled, scale, make_graph()[0], *numbers)
 
 
+@pytest.mark.cpu_only
 def test_work_on_the_graph_is_kept_and_is_never_stale():
     compiled = sparsegrad.torch.compile(layer, **STRICT)
     x, edges = make_graph()
@@ -86,6 +86,7 @@ def test_work_on_the_graph_is_kept_and_is_never_stale():
     assert count_kernels() == cold
 
 
+@pytest.mark.cpu_only
 def test_the_gradient_is_for_the_graph_of_the_forward_pass():
     x, edges = make_graph()
     expected = step(layer, x, edges)[1]

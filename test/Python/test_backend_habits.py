@@ -256,9 +256,12 @@ FALLBACKS = {
     "embedding_bag": lambda x: F.embedding_bag(SOURCE.view(2, 3), x.sin()) * 2,
     "max_norm": lambda x: F.embedding(SOURCE, x * 3, max_norm=1.0).exp(),
     "a mask beside gradients": lambda x: F.scaled_dot_product_attention(
-        *[x.sin()[None, None]] * 3, x[None, None, :, 0].clamp(max=0).detach()[..., None, :]
+        *[x.sin()[None, None]] * 3,
+        x[None, None, :, 0].clamp(max=0).detach()[..., None, :],
     ),
-    "an op without a derivative": lambda x: x * torch.igammac(x.exp().detach(), x.exp().data),
+    "an op without a derivative": lambda x: (
+        x * torch.igammac(x.exp().detach(), x.exp().data)
+    ),
     "an integer product": lambda x: x * ((x > 0).long() @ (x[:3] > 0).long()),
     "a change under no_grad": update_by_hand,
     "a change through data": lambda x: ((y := x * 2).data.clamp_(min=0), y * x)[1],
@@ -298,7 +301,9 @@ def test_a_function_with_its_own_gradient_has_a_second_derivative():
 
 def test_a_checkpoint_saves_nothing_and_repeats_its_draws():
     def model(x):
-        return checkpoint(lambda h: F.dropout(h.sin().exp()).cos(), x, use_reentrant=False)
+        return checkpoint(
+            lambda h: F.dropout(h.sin().exp()).cos(), x, use_reentrant=False
+        )
 
     def scenario(compiler):
         x, saved = make_leaf(), []
@@ -314,7 +319,9 @@ def test_a_checkpoint_saves_nothing_and_repeats_its_draws():
 def test_a_model_is_first_called_inside_a_checkpoint():
     def scenario(compiler):
         x, layer = make_leaf(), compiler(LAYERS["reads its argument"])
-        return torch.autograd.grad(checkpoint(layer, 2 * x, use_reentrant=False).sum(), x)
+        return torch.autograd.grad(
+            checkpoint(layer, 2 * x, use_reentrant=False).sum(), x
+        )
 
     assert_alike(scenario)
 
@@ -437,7 +444,9 @@ def test_a_softmax_of_nothing_but_minus_infinity_is_nan():
     def model(x):
         scores = x.masked_fill(torch.arange(4)[:, None] == 1, -torch.inf)
         edges, zeros = scores[TARGET, 0], torch.zeros(4, dtype=x.dtype)
-        top = zeros.scatter_reduce(0, TARGET, edges.detach(), "amax", include_self=False)
+        top = zeros.scatter_reduce(
+            0, TARGET, edges.detach(), "amax", include_self=False
+        )
         powers = (edges - top.index_select(0, TARGET)).exp()
         sums = zeros.scatter_add(0, TARGET, powers).index_select(0, TARGET)
         return scores.softmax(1), powers / sums
@@ -520,13 +529,19 @@ def test_every_private_name_is_there():
 
 
 def test_private_names_stand_in_one_module():
-    pattern = re.compile(r"^[^#\"\n]*\btorch(\.\w+)*\.(_[^_]|experimental)", re.MULTILINE)
+    pattern = re.compile(
+        r"^[^#\"\n]*\btorch(\.\w+)*\.(_[^_]|experimental)", re.MULTILINE
+    )
     for path in resources.files("sparsegrad").rglob("*.py"):
-        assert path.name == "_torch_private.py" or not pattern.search(path.read_text()), path
+        assert path.name == "_torch_private.py" or not pattern.search(
+            path.read_text()
+        ), path
 
 
 def test_other_versions_of_pytorch():
-    with pytest.raises(ImportError, match=r"PyTorch 2\.10 or later, but this is 2\.9\.1"):
+    with pytest.raises(
+        ImportError, match=r"PyTorch 2\.10 or later, but this is 2\.9\.1"
+    ):
         private.check_version("2.9.1+cpu")
     with pytest.warns(UserWarning, match=r"but this is 3\.0\.0a0"):
         private.check_version("3.0.0a0")

@@ -4,9 +4,8 @@ A case is an expression. The cases of a group are compiled as one graph.
 """
 
 import pytest
-
-torch = pytest.importorskip("torch")
-import sparsegrad.torch  # noqa: E402
+import sparsegrad.torch
+import torch
 
 GROUPS = {
     "functions": """

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sparsegrad
+import torch
 from sparsegrad import donate
 
 PROGRAM = """
@@ -78,7 +79,6 @@ def test_a_parameter_must_be_marked(add):
 
 
 def test_a_parameter_of_pytorch_is_updated_in_place(add):
-    torch = pytest.importorskip("torch")
     table = torch.nn.Parameter(torch.from_numpy(make_table()))
     loss = table.square().sum()
     with torch.no_grad():
@@ -90,7 +90,6 @@ def test_a_parameter_of_pytorch_is_updated_in_place(add):
 
 
 def test_a_call_that_autograd_records_overwrites_nothing(add):
-    torch = pytest.importorskip("torch")
     table = torch.from_numpy(make_table()).requires_grad_()
     add(donate(table), ROWS, ONES).square().sum().backward()
     assert (table.detach().numpy() == make_table()).all()
@@ -98,8 +97,6 @@ def test_a_call_that_autograd_records_overwrites_nothing(add):
 
 
 def test_a_donation_inside_a_compiled_model(add):
-    torch = pytest.importorskip("torch")
-
     def model(table, rows, updates):
         return add(donate(table + 1), rows, updates) * 2
 

@@ -3,11 +3,8 @@
 import numpy as np
 import pytest
 import scipy.sparse
-import sparsegrad
-
-torch = pytest.importorskip("torch")
-layers = pytest.importorskip("torch_geometric.nn")
-pytest.importorskip("sparsegrad.torch")
+import sparsegrad.torch
+import torch
 
 STRICT = {"fullgraph": True, "options": {"fallback": False}}
 A = scipy.sparse.random_array((9, 7), density=0.5, format="csr", dtype="f4", rng=0)
@@ -61,12 +58,16 @@ def test_products_follow_autocast_and_softmax_stays_wide():
 
 
 @each_dtype
-@pytest.mark.parametrize("kind", [layers.GCNConv, layers.GATConv])
+@pytest.mark.pyg
+@pytest.mark.parametrize("kind", ["GCNConv", "GATConv"])
 @pytest.mark.parametrize("autocast", [False, True])
 def test_compiled_layers_are_as_accurate_as_eager_ones(kind, dtype, autocast):
+    from torch_geometric import nn
+
     torch._dynamo.reset()
     torch.manual_seed(0)
-    layer, x, edges = kind(24, 16), torch.randn(60, 24), torch.randint(60, (2, 900))
+    layer = getattr(nn, kind)(24, 16)
+    x, edges = torch.randn(60, 24), torch.randint(60, (2, 900))
 
     def step(function, x):
         with torch.autocast("cpu", dtype, enabled=autocast):

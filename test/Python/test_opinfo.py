@@ -75,7 +75,9 @@ def refill(sample, numbers, share):
         if x.layout != torch.strided:
             return x.detach().clone().requires_grad_(x.requires_grad)
         # All of the storage, which `as_strided` can read.
-        flat = x.detach().as_strided([x.untyped_storage().nbytes() // x.itemsize], [1], 0)
+        flat = x.detach().as_strided(
+            [x.untyped_storage().nbytes() // x.itemsize], [1], 0
+        )
         flat = flat.clone()
         if numbers and x.is_floating_point():
             picks = torch.randint(len(numbers), flat.shape, generator=generator)
@@ -107,25 +109,37 @@ def describe(x):
     if not torch.is_tensor(x):
         return type(x)
     is_strided = x.layout == torch.strided and x.numel()
-    strides = [k for n, k in zip(x.shape, x.stride(), strict=True) if n > 1] if is_strided else None
+    strides = (
+        [k for n, k in zip(x.shape, x.stride(), strict=True) if n > 1]
+        if is_strided
+        else None
+    )
     return x.shape, x.dtype, x.requires_grad, strides
 
 
 def assert_near(ours, eager, wide, tolerance, is_gradient=False):
     """`wide` is eager's result in f32 for half types, which is as right as its own."""
-    if not (torch.is_tensor(eager) and (eager.is_floating_point() or eager.is_complex())):
-        if wide is None or not torch.equal(torch.as_tensor(ours), torch.as_tensor(wide)):
+    if not (
+        torch.is_tensor(eager) and (eager.is_floating_point() or eager.is_complex())
+    ):
+        if wide is None or not torch.equal(
+            torch.as_tensor(ours), torch.as_tensor(wide)
+        ):
             torch.testing.assert_close(ours, eager, equal_nan=True)
         return
     ours, eager = ours.detach().to_dense(), eager.detach().to_dense()
     tolerance = max(tolerance, TOLERANCES.get(eager.dtype, 1e-3))
     if wide is not None:
-        is_near = torch.isclose(ours.double(), wide.double(), tolerance, tolerance, True)
+        is_near = torch.isclose(
+            ours.double(), wide.double(), tolerance, tolerance, True
+        )
         ours = eager.where(is_near, ours)
     if is_gradient:
         # Where there is no derivative, any number will do.
         ours = ours.where(eager.isfinite(), eager)
-    torch.testing.assert_close(ours, eager, rtol=tolerance, atol=tolerance, equal_nan=True)
+    torch.testing.assert_close(
+        ours, eager, rtol=tolerance, atol=tolerance, equal_nan=True
+    )
 
 
 def widen(x):
@@ -137,7 +151,9 @@ def is_refused_by_dynamo(function, sample, is_symbolic):
     """With a backend that compiles nothing."""
     torch.compiler.reset()
     try:
-        optimize(function, lambda graph, _: graph.forward, {}, True, is_symbolic)(*sample)
+        optimize(function, lambda graph, _: graph.forward, {}, True, is_symbolic)(
+            *sample
+        )
     except Exception:
         return True
     return False
@@ -182,7 +198,9 @@ def check_sample(op, sample, dtype, is_symbolic):
             try:
                 results, found = observe(compiled, refill(sample, *filling))
             except Exception:
-                if is_refused_by_dynamo(function, refill(sample, *filling), is_symbolic):
+                if is_refused_by_dynamo(
+                    function, refill(sample, *filling), is_symbolic
+                ):
                     return "not handed over"
                 raise
             assert list(map(describe, results)) == list(map(describe, expected))
@@ -202,8 +220,12 @@ def check_sample(op, sample, dtype, is_symbolic):
                 for pair in zip(found, gradients, wide[1], strict=False):
                     assert_near(*pair, tolerance, is_gradient=True)
         except Exception as error:
-            shown = tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}", sample)
-            raise AssertionError(f"{shown}, {is_symbolic=}, on {name}: {error}") from error
+            shown = tree_map_only(
+                torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}", sample
+            )
+            raise AssertionError(
+                f"{shown}, {is_symbolic=}, on {name}: {error}"
+            ) from error
     if compilation.fallbacks:
         return "fell back"
     return "compiled" if compilation.parts else "not handed over"
@@ -224,8 +246,12 @@ def test_op(op, record_property):
             cases = [(dtype, s) for s in samples[1:]]
             cases += [(kind, s) for kind, some in others for s in (some[0], some[-1])]
         else:
-            cases = [(dtype, s) for s in rng.sample(samples, min(len(samples), int(SAMPLES)))]
-            cases += [(kind, some[0]) for kind, some in rng.sample(others, len(others[:1]))]
+            cases = [
+                (dtype, s) for s in rng.sample(samples, min(len(samples), int(SAMPLES)))
+            ]
+            cases += [
+                (kind, some[0]) for kind, some in rng.sample(others, len(others[:1]))
+            ]
         places += [
             check_sample(op, sample, kind, k % 3 == 0)
             for k, (kind, sample) in enumerate(cases)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import sparsegrad
+import torch
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
@@ -74,7 +75,6 @@ CASES = {
 @pytest.mark.parametrize("layout", ["coo", "csr", "pattern"])
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name, layout):
-    torch = pytest.importorskip("torch")
     leaves = [torch.tensor(x, requires_grad=True) for x in (A, Q, K, V)]
     if layout == "pattern":
         indices = np.argwhere(STORED)[::-1].T.copy()
@@ -120,7 +120,6 @@ def test_batches_and_heads():
 
 
 def test_dropout_follows_the_seed():
-    torch = pytest.importorskip("torch")
     mask, x = torch.ones(30, 30).to_sparse_csr(), torch.zeros(30, 1)
 
     def draw(seed):

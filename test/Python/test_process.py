@@ -78,8 +78,6 @@ def test_a_pool_of_forked_workers(threads):
 
 @pytest.mark.parametrize("parent", ["libgomp", "torch"])
 def test_a_first_import_after_a_fork(parent):
-    if parent == "torch":
-        pytest.importorskip("torch")
     start_threads = {
         "libgomp": """
             gomp = ctypes.CDLL("libgomp.so.1")
@@ -100,7 +98,6 @@ def test_a_first_import_after_a_fork(parent):
 
 
 def test_data_loader_workers():
-    pytest.importorskip("torch")
     run("""
         import torch
         module = sparsegrad.compile(TEXT, threads=2)

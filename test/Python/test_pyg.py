@@ -1,4 +1,4 @@
-"""Unmodified PyG layers beside eager. SGRAD_ALL_LAYERS=1 runs all, and not a sample."""
+"""Unmodified PyG layers beside eager. The first tier runs a sample."""
 
 import copy
 import os
@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
-torch = pytest.importorskip("torch")
-geometric = pytest.importorskip("torch_geometric")
-import sparsegrad.torch  # noqa: E402
-from pyg_layers import LAYERS, make_graph  # noqa: E402
-from torch.utils._pytree import tree_leaves  # noqa: E402
+import sparsegrad.torch
+import torch
+import torch_geometric as geometric
+from pyg_layers import LAYERS, make_graph
+from torch.utils._pytree import tree_leaves
 
 SAMPLE = """CGConv EdgeConv GATConv GCNConv GINEConv HypergraphConv PNAConv PPFConv
 RGATConv SAGEConv TransformerConv"""
@@ -33,7 +32,11 @@ def step(function, layer, arguments):
 
 
 @pytest.mark.parametrize(
-    "name", LAYERS if os.environ.get("SGRAD_ALL_LAYERS") else SAMPLE.split()
+    "name",
+    [
+        name if name in SAMPLE.split() else pytest.param(name, marks=pytest.mark.full)
+        for name in LAYERS
+    ],
 )
 def test_layer(name):
     torch._dynamo.reset()

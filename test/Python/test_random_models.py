@@ -16,7 +16,12 @@ FIRST = int(os.environ.get("SGRAD_FIRST", 0))
 COUNT = int(os.environ.get("SGRAD_PROGRAMS", 24))
 
 # The numbers of nodes and edges.
-GRAPHS = {"repeats": (9, 203), "hub": (61, 1103), "thin": (131, 37), "sorted": (43, 307)}
+GRAPHS = {
+    "repeats": (9, 203),
+    "hub": (61, 1103),
+    "thin": (131, 37),
+    "sorted": (43, 307),
+}
 TINY_GRAPHS = {"no edge": (7, 0), "one edge": (7, 1), "one node": (1, 11)}
 
 
@@ -68,7 +73,9 @@ def observe(function, floats, edges, dtype, order):
     seen |= {f"gradient of {name}": g for name, g in zip(sources, first, strict=True)}
     if order > 1:
         penalty = sum(g.sin().sum() for g in first[:2] if g is not None) + 0 * x.sum()
-        second = torch.autograd.grad(penalty, [x, pos, *weights], materialize_grads=True)
+        second = torch.autograd.grad(
+            penalty, [x, pos, *weights], materialize_grads=True
+        )
         seen |= {f"second derivative {k}": g for k, g in enumerate(second)}
     return {name: y if y is None else y.detach().double() for name, y in seen.items()}
 
@@ -123,7 +130,8 @@ def test_model(seed):
         # stay, since their differences are exact.
         for _ in range(8 if excess else 0):
             moved = [
-                t.double() * (1 + (k != 1) * 2 * epsilon * torch.randn(t.shape).double())
+                t.double()
+                * (1 + (k != 1) * 2 * epsilon * torch.randn(t.shape).double())
                 for k, t in enumerate(floats)
             ]
             drift = measure(observe(eager, moved, edges, torch.float64, order), exact)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sparsegrad
+import torch
 
 PROGRAM = """
 #Voxels = #sparse_tensor.encoding<{map = (n, d, h, w, c) -> (n: compressed(nonunique),
@@ -61,7 +62,6 @@ def test_a_rulebook_must_fit(layers):
 
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
 def test_gradients_pass_beside_a_rulebook(layers, mode):
-    torch = pytest.importorskip("torch")
     pattern = line(5, 0, 1)
 
     def there_and_back(values, kernel):

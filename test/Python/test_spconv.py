@@ -10,11 +10,9 @@ import weakref
 
 import numpy as np
 import pytest
-
-torch = pytest.importorskip("torch")
-
-import sparsegrad.spconv as spconv  # noqa: E402
-from spconv_support import (  # noqa: E402
+import sparsegrad.spconv as spconv
+import torch
+from spconv_support import (
     MODELS,
     ROOT,
     densely,
@@ -85,9 +83,9 @@ def test_a_network_matches_the_dense_one(name):
         close(actual, differentiate(model(*get_arguments(x)), model, x.features))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", MODELS)
 def test_a_checkpoint_of_spconv_gives_its_outputs(name):
-    pytest.importorskip("spconv.pytorch")
     (ours, shape), (theirs, _) = make_model(name), make_model(name, "spconv.pytorch")
     close(ours.state_dict(), theirs.state_dict())
     for parameter in theirs.parameters():

@@ -6,14 +6,12 @@ from functools import partial
 import numpy as np
 import pytest
 import sparsegrad
-
-torch = pytest.importorskip("torch")
-
-import sparsegrad.spconv as spconv  # noqa: E402
-import sparsegrad.torch  # noqa: E402
-from sparsegrad.torch._backend import optimize  # noqa: E402
-from sparsegrad.torch._division import Compilation, compile_captured  # noqa: E402
-from spconv_support import (  # noqa: E402
+import sparsegrad.spconv as spconv
+import sparsegrad.torch
+import torch
+from sparsegrad.torch._backend import optimize
+from sparsegrad.torch._division import Compilation, compile_captured
+from spconv_support import (
     differentiate,
     get_arguments,
     make_cloud,

@@ -4,12 +4,9 @@ from collections import OrderedDict
 
 import numpy as np
 import pytest
-
-torch = pytest.importorskip("torch")
-theirs = pytest.importorskip("spconv.pytorch")
-
-import sparsegrad.spconv as ours  # noqa: E402
-from spconv_support import get_arguments, make_cloud  # noqa: E402
+import sparsegrad.spconv as ours
+import torch
+from spconv_support import get_arguments, make_cloud
 
 nn = torch.nn
 
@@ -97,6 +94,7 @@ def pool_by_the_pairs(sp, x):
     return y.replace_feature(y.features.index_add(0, outputs[outputs >= 0], terms))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "model",
     [
@@ -109,6 +107,8 @@ def pool_by_the_pairs(sp, x):
     ],
 )
 def test_it_agrees_with_spconv(model):
+    import spconv.pytorch as theirs
+
     def run(library):
         torch.manual_seed(0)
         cloud = make_cloud([11, 12, 14], density=0.1, dtype=torch.float32)

@@ -4,12 +4,10 @@ import copy
 import itertools
 
 import pytest
-
-torch = pytest.importorskip("torch")
-
-import sparsegrad.spconv as spconv  # noqa: E402
-import sparsegrad.torch  # noqa: E402
-from spconv_support import differentiate, get_arguments  # noqa: E402
+import sparsegrad.spconv as spconv
+import sparsegrad.torch
+import torch
+from spconv_support import differentiate, get_arguments
 
 close = torch.testing.assert_close
 nn = torch.nn
@@ -164,10 +162,11 @@ def test_repeats_under_transforms():
         close(transform(function)(x.features), expected)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", [*LAYERS, "inverse", "dense", "add"])
 def test_repeats_agree_with_spconv(name):
-    theirs = pytest.importorskip("spconv.pytorch")
-    functional = pytest.importorskip("spconv.pytorch.functional")
+    import spconv.pytorch as theirs
+    from spconv.pytorch import functional
 
     def run(sp, add):
         torch.manual_seed(0)

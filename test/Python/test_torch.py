@@ -1,7 +1,7 @@
 import pytest
 import sparsegrad
+import torch
 
-torch = pytest.importorskip("torch")
 close = torch.testing.assert_close
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 

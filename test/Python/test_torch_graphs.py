@@ -6,9 +6,9 @@ import sys
 
 import numpy as np
 import pytest
-import sparsegrad
+import sparsegrad.torch
+import torch
 
-torch = pytest.importorskip("torch")
 close = torch.testing.assert_close
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -218,7 +218,6 @@ def test_another_process_runs_a_stored_graph(tmp_path):
 
 
 def test_a_graph_exported_by_an_earlier_release_finds_its_function():
-    pytest.importorskip("sparsegrad.torch")
     stored_key = "twice:5ac869c146d9d5281ea53d51"
     plain, other = (sparsegrad.compile(TWICE, tf32=on).twice for on in (False, True))
     [y] = torch.ops.sparsegrad.call(stored_key, [torch.ones(2)], [0])

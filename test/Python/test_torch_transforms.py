@@ -5,8 +5,8 @@ import sys
 
 import pytest
 import sparsegrad
+import torch
 
-torch = pytest.importorskip("torch")
 func = torch.func
 close = torch.testing.assert_close
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore::DeprecationWarning")

@@ -3,7 +3,10 @@
 #include "Driver.h"
 #include "GeneratedKernels.h"
 
+#include "llvm/Support/InitLLVM.h"
+
 int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
   simtRunGeneratedKernelsOnHost();
-  return sgrad::run::main(argc, argv);
+  return sgrad::run::runCommandLine(argc, argv);
 }

@@ -13,10 +13,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 import sparsegrad
-from sparsegrad import _native
-
-torch = pytest.importorskip("torch")
-_torch_gpu = pytest.importorskip("sparsegrad._torch_gpu")
+import torch
+from sparsegrad import _native, _torch_gpu
 
 LIBRARY = Path(os.environ["SGRAD_BIN"]).parent / "lib/libSparseGradSIMTKernels.so"
 cuda = ctypes.CDLL(str(LIBRARY), ctypes.RTLD_GLOBAL)

@@ -8,8 +8,6 @@
 #include "SparseGrad/IO/TensorFile.h"
 #include "SparseGrad/IO/Tool.h"
 
-#include "llvm/Support/InitLLVM.h"
-
 #include <chrono>
 #include <iostream>
 
@@ -111,8 +109,7 @@ static void execute(const Options &options) {
     io::writeTensors(options.outputDir, outputs, *host);
 }
 
-int main(int argc, char **argv) {
-  llvm::InitLLVM init(argc, argv);
+int runCommandLine(int argc, char **argv) {
   return io::runTool([&] { execute(parseCommandLine(argc, argv)); });
 }
 

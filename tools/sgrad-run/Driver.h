@@ -5,8 +5,8 @@
 
 namespace sgrad::run {
 
-/// Returns the exit status.
-int main(int argc, char **argv);
+/// Returns the exit status. A process may call it again.
+int runCommandLine(int argc, char **argv);
 
 } // namespace sgrad::run
 

@@ -9,6 +9,8 @@
 #include "mlir/Support/Timing.h"
 #include "llvm/Support/CommandLine.h"
 
+#include <mutex>
+
 namespace sgrad::run {
 
 namespace cl = llvm::cl;
@@ -56,9 +58,7 @@ static void parseCheckGrad(llvm::StringRef text, Options &options) {
   options.gradTolerance = tolerance;
 }
 
-Options parseCommandLine(int argc, char **argv) {
-  static cl::OptionCategory category("sgrad-run options");
-  cl::cat own(category);
+static void registerUpstreamOptions(cl::OptionCategory &category) {
   // LLVM's own options are hidden, and MLIR's are not.
   cl::HideUnrelatedOptions(category);
   // The shared LLVM has one of that name, for ThinLTO.
@@ -69,6 +69,13 @@ Options parseCommandLine(int argc, char **argv) {
   mlir::registerMLIRContextCLOptions();
   mlir::registerPassManagerCLOptions();
   mlir::registerDefaultTimingManagerCLOptions();
+}
+
+Options parseCommandLine(int argc, char **argv) {
+  static cl::OptionCategory category("sgrad-run options");
+  static std::once_flag registered;
+  std::call_once(registered, registerUpstreamOptions, category);
+  cl::cat own(category);
 
   static cl::opt<std::string> program(cl::Positional, cl::Required, own,
                                       cl::desc("<program.mlir>"));
@@ -127,6 +134,7 @@ Options parseCommandLine(int argc, char **argv) {
   static cl::opt<bool> profile("profile", own,
                                cl::desc("Print time and bytes by source line"));
 
+  cl::ResetAllOptionOccurrences();
   if (!cl::ParseCommandLineOptions(
           argc, argv, "Compiles a function and its gradient, and runs them\n",
           &llvm::errs()))

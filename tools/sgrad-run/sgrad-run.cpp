@@ -2,4 +2,9 @@
 
 #include "Driver.h"
 
-int main(int argc, char **argv) { return sgrad::run::main(argc, argv); }
+#include "llvm/Support/InitLLVM.h"
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  return sgrad::run::runCommandLine(argc, argv);
+}
