@@ -34,7 +34,7 @@ GROUPS = {
         k & 6 | m.logical_or(k) | x.logical_not() | torch.where(m[:, None], x, 0.5) | torch.where(m, k, 2.5)
         x.masked_fill(x < 0, -1) | (3 * x).long() | m.double() | k.int() | x.bool() | m.int() - 2
         torch.lerp(1e20 * p, x, 1.0) | torch.lerp(x, p, z + 0.5) | (x // z).detach() | (x // (1 / z)).detach()
-        torch.div(x, z, rounding_mode="trunc") | (0 * x + 0.1).bfloat16() == 0.1 | z.sign().float() ** 16777217
+        torch.div(x, z, rounding_mode="trunc") | (0 * x + 0.1).bfloat16() == 0.1
         x * len(x) | x / (len(x) ** 0.5) | x + len(x) // 2 | x * max(len(x), 3) | x * k.max().item()
     """,
     "shapes": """
@@ -147,3 +147,17 @@ def test_group(group):
                 equal_nan=True,
                 msg=lambda text, case=case: f"{case}: {text}",
             )
+
+
+def test_a_large_odd_exponent_keeps_the_sign():
+    """Before PyTorch 2.16, eager mode loses it in some elements."""
+    power = sparsegrad.torch.compile(lambda x: x**16777217, options={"fallback": False})
+    assert power(-torch.ones(100)).eq(-1).all()
+
+
+@pytest.mark.filterwarnings("ignore:SparseGrad")
+def test_unravel_index_takes_symbolic_sizes_of_64_bits():
+    unravel = sparsegrad.torch.compile(
+        lambda x, size: torch.stack(torch.unravel_index(x, (4, size))), dynamic=True
+    )
+    assert unravel(torch.tensor(2**41 + 17), 2**40 + 5).tolist() == [2, 7]

@@ -1,6 +1,6 @@
 """The Python package with device="cuda", and the harness as its GPUs.
 
-This PyTorch has no CUDA. So for its tests the harness takes host memory for the
+PyTorch finds no GPU here. So for its tests the harness takes host memory for the
 GPU's, and PyTorch's CPU allocator stands in for its CUDA one.
 """
 
@@ -14,6 +14,7 @@ import pytest
 import scipy.sparse
 import sparsegrad
 import torch
+import torch._dynamo  # It loads Triton, whose own LLVM must not meet the harness's.
 from sparsegrad import _native, _torch_gpu
 
 LIBRARY = Path(os.environ["SGRAD_BIN"]).parent / "lib/libSparseGradSIMTKernels.so"

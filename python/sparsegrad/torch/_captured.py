@@ -5,6 +5,7 @@ it stands, so it behaves exactly as in eager mode.
 """
 
 import operator
+import os
 import re
 import sysconfig
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ from .. import _torch_private as private
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 _DEVICE_TYPES = "cpu", "cuda"
-_LIBRARIES = sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")
+_LIBRARIES = *map(sysconfig.get_path, ["purelib", "stdlib"]), os.path.dirname(__file__)
 _GENERATED = re.compile(r"_(propagate|edge_updater)_\w{8}\.py$")
 _SWITCHES = re.compile("set_grad_enabled|inference_mode|autocast")
 # These see the links in autograd's graph that lead to their arguments.

@@ -141,6 +141,8 @@ class _Replay:
             watcher.is_active(x)
             if id(x) in self._inputs:
                 self._obstacles.left.add(node)
+        if node.target is torch.unravel_index:
+            self._obstacles.refuse(node, "PyTorch cuts its sizes to 32 bits in a trace")
         try:
             if spelling := _SPELLINGS.get(node.target):
                 args, named = fx.map_arg((node.args, node.kwargs), self._values.get)
