@@ -4,6 +4,7 @@
 
 #include "SparseGrad/Runtime/ForkGuard.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 namespace sgrad::python {
@@ -22,7 +23,7 @@ void GilRelease::acquire() {
 
 bool GilRelease::handleSignals() {
   // Only the main thread runs handlers.
-  if (gettid() != getpid())
+  if (syscall(SYS_gettid) != getpid())
     return false;
   acquire();
   bool raised = PyErr_CheckSignals() != 0;
