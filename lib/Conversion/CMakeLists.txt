@@ -5,9 +5,10 @@ sgrad_add_sources(SparseGradTransforms Conversion
   Exponential.cpp
   GpuKernels.cpp
   InterruptPolls.cpp
-  Ptx.cpp
   RuntimeCalls.cpp
   RuntimeTypes.cpp)
+# Alone, since LLVM's names for types and values clash with MLIR's.
+target_sources(SparseGradTransforms PRIVATE Ptx.cpp)
 
 if(CMAKE_CUDA_COMPILER)
   set_source_files_properties(Ptx.cpp TARGET_DIRECTORY SparseGradTransforms
