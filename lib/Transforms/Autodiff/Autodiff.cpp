@@ -4,9 +4,9 @@
 #include "ForwardSweep.h"
 #include "Frontend/Inline.h"
 #include "Frontend/Prepare.h"
-#include "Halves/Halves.h"
+#include "Lower/Halves.h"
 #include "PassSupport.h"
-#include "Sparse/SinkMasks.h"
+#include "Rewrite/SinkMasks.h"
 
 #include "SparseGrad/Dialect/Ops/ProgramOps.h"
 #include "SparseGrad/Dialect/Ops/SparseOps.h"

@@ -8,7 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "ForwardSweep.h"
-#include "Activity.h"
+#include "Autodiff/Reverse/Activity.h"
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"

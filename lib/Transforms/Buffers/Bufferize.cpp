@@ -9,7 +9,7 @@
 
 #include "Bufferize.h"
 #include "PassSupport.h"
-#include "Sparse/UpstreamOps.h"
+#include "Frontend/UpstreamOps.h"
 
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
 #include "SparseGrad/Dialect/Rt/PatternOps.h"

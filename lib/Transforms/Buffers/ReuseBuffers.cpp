@@ -1,6 +1,6 @@
 //===- ReuseBuffers.cpp - Elementwise ops in place ------------------------===//
 
-#include "Codegen/BufferAccesses.h"
+#include "Analysis/BufferAccesses.h"
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"

@@ -7,12 +7,12 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "BufferAccesses.h"
-#include "Epilogues.h"
-#include "LoopDependences.h"
+#include "Analysis/BufferAccesses.h"
+#include "Codegen/GPU/Epilogues.h"
+#include "Analysis/LoopDependences.h"
 #include "PassSupport.h"
-#include "RowFusion.h"
-#include "RowPrefetcher.h"
+#include "Codegen/CPU/RowFusion.h"
+#include "Codegen/CPU/RowPrefetcher.h"
 #include "TaskBuilder.h"
 
 #include "SparseGrad/Dialect/LinalgUtils.h"

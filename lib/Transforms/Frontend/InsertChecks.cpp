@@ -2,7 +2,7 @@
 
 #include "PassSupport.h"
 #include "Preconditions.h"
-#include "Sparse/UpstreamOps.h"
+#include "UpstreamOps.h"
 
 #include "SparseGrad/Dialect/LinalgUtils.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"

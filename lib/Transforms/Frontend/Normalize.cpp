@@ -1,6 +1,6 @@
 //===- Normalize.cpp - Rewrites upstream ops as fewer kinds ---------------===//
 
-#include "Halves/Halves.h"
+#include "Lower/Halves.h"
 #include "PassSupport.h"
 #include "Prepare.h"
 

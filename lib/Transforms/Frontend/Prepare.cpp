@@ -1,9 +1,9 @@
 //===- Prepare.cpp - Raises or refuses upstream ops -----------------------===//
 
 #include "Prepare.h"
-#include "Halves/Halves.h"
+#include "Lower/Halves.h"
 #include "PassSupport.h"
-#include "Sparse/SparseLinalg.h"
+#include "Frontend/SparseLinalg/SparseLinalg.h"
 
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 

@@ -6,8 +6,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Edges/EdgeValues.h"
-#include "Halves/Halves.h"
+#include "Analysis/EdgeValues.h"
+#include "Lower/Halves.h"
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"

@@ -1,7 +1,7 @@
 //===- FuseKernels.cpp - Folds neighbours into the tuned kernels ----------===//
 
 #include "Fusion/Neighbours.h"
-#include "Halves/Halves.h"
+#include "Lower/Halves.h"
 
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
 

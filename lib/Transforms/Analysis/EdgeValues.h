@@ -1,0 +1,71 @@
+//===- EdgeValues.h - Which tensors have a row per edge ---------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_TRANSFORMS_ANALYSIS_EDGEVALUES_H
+#define SPARSEGRAD_TRANSFORMS_ANALYSIS_EDGEVALUES_H
+
+#include "EqualSizes.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace sgrad {
+
+/// Builds what `op` yields in the iteration `indices`, where `read` gives its
+/// inputs' elements. `mapping` holds the output's argument, if that is used.
+Expr buildIteration(Emitter &b, mlir::linalg::GenericOp op, Exprs indices,
+                    llvm::function_ref<Expr(mlir::Value, Exprs)> read,
+                    mlir::IRMapping mapping = {});
+
+/// The gradient of a sum that keeps its dimensions is a sum of one term. This
+/// replaces such a reduction by a formula.
+void dropUnitReduction(mlir::linalg::GenericOp generic);
+
+/// Finds, in one block, the tensors that are computed row by row from gathered
+/// rows, and decides which of them are never stored. Such a *recomputed* tensor
+/// is evaluated again inside each kernel that reads it.
+class EdgeValues {
+public:
+  /// Where a recomputed tensor is evaluated: element by element in a kernel, or
+  /// as a whole for each block of edges, which suits matrix products too.
+  enum class Scope { Kernel, EdgeBlock };
+
+  /// Gives reshaped tensors their finest shape, which changes the block.
+  EdgeValues(mlir::Block &block, EqualSizes sizes, Scope scope = Scope::Kernel);
+
+  /// Whether `op` copies the rows that a list of indices picks.
+  static bool isRowGather(mlir::Operation *op);
+  /// The loop that runs over the edges, if each operand that varies along it
+  /// has a row for each edge.
+  std::optional<unsigned> findEdgeLoop(mlir::linalg::GenericOp op) const;
+  /// Whether the user can work on a few of the operand's rows at a time.
+  bool readsByRows(mlir::OpOperand &use) const;
+
+  bool isPerEdge(mlir::Value tensor) const { return perEdge.contains(tensor); }
+  /// The scatters that should reduce group by group.
+  bool isSegmented(mlir::Operation *op) const { return segmented.contains(op); }
+  bool isRecomputed(mlir::Value tensor) const;
+  /// Whether all of `op`'s users recompute it, so that it will be dead.
+  bool isAbsorbed(mlir::Operation *op) const { return recomputed.contains(op); }
+
+  /// Says, for each tensor with a row per edge that is stored, why.
+  void emitRemarks() const;
+
+private:
+  void propagate(mlir::Operation *op, const EqualSizes &sizes);
+  void refineShape(mlir::Operation *op, const EqualSizes &sizes);
+  void chooseScatters();
+  bool isCandidate(mlir::Operation *op) const;
+  void chooseRecomputed();
+  void limitRecomputation();
+  /// Null if `use` can evaluate its operand, or else why it cannot.
+  const char *findObstacle(mlir::OpOperand &use) const;
+
+  mlir::Block &block;
+  Scope scope;
+  llvm::DenseSet<mlir::Value> perEdge;
+  llvm::DenseSet<mlir::Operation *> segmented, recomputed, keepingRows;
+  llvm::DenseMap<mlir::Operation *, const char *> reasons;
+};
+
+} // namespace sgrad
+
+#endif // SPARSEGRAD_TRANSFORMS_ANALYSIS_EDGEVALUES_H

@@ -1,0 +1,143 @@
+//===- MergeLaunches.cpp - Independent kernels in one launch --------------===//
+
+#include "Analysis/BufferAccesses.h"
+#include "PassSupport.h"
+
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
+#include "SparseGrad/Dialect/Rt/SupportOps.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+#include <deque>
+
+using namespace mlir;
+
+namespace sgrad {
+
+#define GEN_PASS_DEF_MERGELAUNCHESPASS
+#include "SparseGrad/Transforms/Passes.h.inc"
+
+namespace {
+
+/// Kernels of which none writes what another touches.
+struct Launch {
+  bool conflictsWith(const BufferAccesses &others) const {
+    return llvm::any_of(others, [&](std::pair<Value, bool> access) {
+      auto [root, writes] = access;
+      return writes ? accesses.contains(root) : accesses.lookup(root);
+    });
+  }
+  void build(Operation *before) const;
+
+  SmallVector<rt::ParallelOp> kernels;
+  BufferAccesses accesses;
+};
+
+/// The launches of one block that have not been built yet, in their order.
+class Backlog {
+public:
+  void visit(Operation *op);
+
+private:
+  /// How many launches must come before an op with `accesses`.
+  size_t countNeeded(const BufferAccesses &accesses) const;
+  void add(rt::ParallelOp kernel, const BufferAccesses &accesses);
+  void flush(size_t count, Operation *before);
+
+  std::deque<Launch> launches;
+};
+
+} // namespace
+
+void Launch::build(Operation *before) const {
+  if (kernels.size() == 1)
+    return kernels.front()->moveBefore(before);
+  Emitter b(kernels.front()->getLoc(), before);
+  // Each kernel starts a warp, whose lanes may exchange values.
+  constexpr int64_t kWarpSize = 32;
+  Sizes firsts;
+  Expr tasks = 0, work = 0;
+  for (rt::ParallelOp kernel : kernels) {
+    firsts.push_back(ceilDiv(tasks, kWarpSize) * kWarpSize);
+    tasks = select(b.wrap(kernel.getTasks()) > 0,
+                   firsts.back() + b.wrap(kernel.getTasks()), tasks);
+    work = work + b.wrap(kernel.getWork());
+  }
+  Values operands = b.materializeIndices({tasks, work});
+  auto merged = rt::ParallelOp::create(b, operands[0], operands[1]);
+  Type index = b.getIndexType();
+  Block *body = b.createBlock(&merged.getRegion(), {}, {index, index},
+                              {b.getLoc(), b.getLoc()});
+  Sizes range = b.wrap(body->getArguments());
+  for (auto [kernel, first] :
+       llvm::zip_equal(llvm::to_vector(kernels), firsts)) {
+    Block *own = kernel.getBody();
+    Values bounds = b.materializeIndices(
+        {max(range[0] - first, 0),
+         min(range[1] - first, b.wrap(kernel.getTasks()))});
+    for (auto [argument, bound] : llvm::zip_equal(own->getArguments(), bounds))
+      argument.replaceAllUsesWith(bound);
+    body->getOperations().splice(body->end(), own->getOperations());
+    kernel.erase();
+  }
+}
+
+size_t Backlog::countNeeded(const BufferAccesses &accesses) const {
+  size_t count = launches.size();
+  while (count > 0 && !launches[count - 1].conflictsWith(accesses))
+    --count;
+  return count;
+}
+
+void Backlog::add(rt::ParallelOp kernel, const BufferAccesses &accesses) {
+  // These bound a kernel's parameters, and the time of this pass.
+  constexpr size_t kMaxKernels = 32, kMaxLaunches = 32;
+  if (launches.size() == kMaxLaunches)
+    flush(1, kernel);
+  size_t place = countNeeded(accesses);
+  while (place < launches.size() &&
+         launches[place].kernels.size() == kMaxKernels)
+    ++place;
+  if (place == launches.size())
+    launches.emplace_back();
+  launches[place].kernels.push_back(kernel);
+  for (auto [root, writes] : accesses)
+    launches[place].accesses[root] |= writes;
+}
+
+void Backlog::flush(size_t count, Operation *before) {
+  for (; count > 0; --count, launches.pop_front())
+    launches.front().build(before);
+}
+
+void Backlog::visit(Operation *op) {
+  if (isView(op) || isa<memref::AllocOp, memref::DimOp>(op))
+    return;
+  BufferAccesses accesses = getAccesses(op);
+  if (auto kernel = dyn_cast<rt::ParallelOp>(op);
+      kernel && llvm::all_of(accesses, [&](std::pair<Value, bool> access) {
+        return !access.second || isUnaliased(access.first, op);
+      }))
+    return add(kernel, accesses);
+  bool onlyReads = !op->hasTrait<OpTrait::IsTerminator>() &&
+                   (isMemoryEffectFree(op) || isa<memref::LoadOp>(op) ||
+                    (op->hasTrait<RuntimeCall>() && !isa<rt::OverwriteOp>(op)));
+  flush(onlyReads ? countNeeded(accesses) : launches.size(), op);
+}
+
+namespace {
+struct MergeLaunchesPass : impl::MergeLaunchesPassBase<MergeLaunchesPass> {
+  void runOnOperation() override {
+    llvm::SetVector<Block *> blocks;
+    getOperation().walk(
+        [&](rt::ParallelOp kernel) { blocks.insert(kernel->getBlock()); });
+    for (Block *block : blocks) {
+      Backlog backlog;
+      for (Operation &op : llvm::make_early_inc_range(*block))
+        backlog.visit(&op);
+    }
+  }
+};
+} // namespace
+
+} // namespace sgrad

@@ -1,0 +1,25 @@
+//===- NonZeros.h - Where a body may not give zero --------------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_TRANSFORMS_FRONTEND_SPARSELINALG_NONZEROS_H
+#define SPARSEGRAD_TRANSFORMS_FRONTEND_SPARSELINALG_NONZEROS_H
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace sgrad {
+
+/// Some of a list of sparse operands, with a bit for each.
+using OperandSet = unsigned;
+
+/// The search takes time exponential in their number.
+constexpr size_t kMaxSparseOperands = 12;
+
+/// The least sets of `sparse` operands that must all store an entry for `term`
+/// not to be zero: {a, b} and {c} for a * b + c. If one set is empty, `term`
+/// may be non-zero anywhere. `total`, if there is one, counts as zero.
+llvm::SmallVector<OperandSet>
+findNonZeros(mlir::linalg::LinalgOp op, mlir::Value term,
+             llvm::ArrayRef<mlir::OpOperand *> sparse, mlir::Value total);
+
+} // namespace sgrad
+
+#endif // SPARSEGRAD_TRANSFORMS_FRONTEND_SPARSELINALG_NONZEROS_H
