@@ -1,9 +1,9 @@
 //===- Prepare.cpp - Raises or refuses upstream ops -----------------------===//
 
 #include "Prepare.h"
+#include "Frontend/SparseLinalg/SparseLinalg.h"
 #include "Lower/Halves.h"
 #include "PassSupport.h"
-#include "Frontend/SparseLinalg/SparseLinalg.h"
 
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 

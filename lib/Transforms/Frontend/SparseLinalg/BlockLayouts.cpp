@@ -6,8 +6,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "PassSupport.h"
 #include "Frontend/Prepare.h"
+#include "PassSupport.h"
 #include "SparseNest.h"
 
 #include "SparseGrad/Dialect/Levels.h"

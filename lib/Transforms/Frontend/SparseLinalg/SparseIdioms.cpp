@@ -1,7 +1,7 @@
 //===- SparseIdioms.cpp - What surrounds upstream's sparse kernels --------===//
 
-#include "PassSupport.h"
 #include "Frontend/Prepare.h"
+#include "PassSupport.h"
 #include "SparseNest.h"
 
 #include "SparseGrad/Dialect/Levels.h"
