@@ -3,8 +3,6 @@
 #ifndef SPARSEGRAD_TRANSFORMS_TARGET_H
 #define SPARSEGRAD_TRANSFORMS_TARGET_H
 
-#include <cstdint>
-
 namespace sgrad {
 
 /// What the passes know about a device. Each asks for the property that it
@@ -19,20 +17,9 @@ struct Target {
   /// Whether host code may load and store the elements of a buffer.
   bool sharesHostMemory;
 
-  /// Whether a task is one element and neighbouring tasks run in lockstep, so
-  /// that they should touch neighbouring addresses. Otherwise a task is a row,
-  /// which one thread computes with vector instructions.
-  bool isSimt;
-
   /// Whether kernels go on while a range check has yet to fail, so that they
   /// must not trust an index.
   bool checksLate;
-
-  /// A long reduction is cut into chunks, whose results are reduced in turn.
-  /// This many tasks keep the device busy meanwhile.
-  int64_t reductionTasks;
-  /// Fewer terms than this do not repay a task.
-  int64_t minTermsPerTask;
 };
 
 } // namespace sgrad

@@ -6,16 +6,10 @@ namespace sgrad {
 
 static const Target kCpu{Target::KernelFormat::HostCode,
                          /*sharesHostMemory=*/true,
-                         /*isSimt=*/false,
-                         /*checksLate=*/false,
-                         /*reductionTasks=*/64,
-                         /*minTermsPerTask=*/8192};
+                         /*checksLate=*/false};
 static const Target kGpu{Target::KernelFormat::Ptx,
                          /*sharesHostMemory=*/false,
-                         /*isSimt=*/true,
-                         /*checksLate=*/true,
-                         /*reductionTasks=*/1 << 18,
-                         /*minTermsPerTask=*/16};
+                         /*checksLate=*/true};
 
 const Target &Target::get(bool cuda) { return cuda ? kGpu : kCpu; }
 

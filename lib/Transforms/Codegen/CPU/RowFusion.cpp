@@ -11,6 +11,7 @@
 #include "RowFusion.h"
 #include "Analysis/BufferAccesses.h"
 #include "PassSupport.h"
+#include "Policy.h"
 #include "RowPrefetcher.h"
 
 #include "SparseGrad/Dialect/LinalgUtils.h"
@@ -21,9 +22,6 @@
 using namespace mlir;
 
 namespace sgrad {
-
-/// The elements in a block of rows. Several blocks fit in a first-level cache.
-static constexpr int64_t kBlockElements = 1024;
 
 //===----------------------------------------------------------------------===//
 // Nests
@@ -187,13 +185,12 @@ bool RowGroup::canPass(Operation *op) const {
 }
 
 bool RowGroup::isWorthFusing() const {
-  // Apart, the elementwise ops on a few long rows can use every thread.
-  constexpr int64_t kMinRows = 64;
   if (members.size() < 2 || !leastDepth)
     return false;
   std::optional<SmallVector<int64_t>> rows = getConstantIntValues(
       ArrayRef(getNest(members.front()).sizes).take_front(depth));
-  return !rows || ShapedType::getNumElements(*rows) >= kMinRows;
+  return !rows ||
+         ShapedType::getNumElements(*rows) >= policy::cpu::kMinFusedRows;
 }
 
 /// Has the loads and stores in `blocks` use one view of each buffer, since a
@@ -220,9 +217,10 @@ void RowGroup::redirect(Emitter &b, Operation *kernel, Expr rowsPerBlock,
                          return blocks->isAncestor(user);
                        });
     Expr width = isTemporary ? product(Exprs(sizes).drop_front(depth)) : 0;
-    Expr fits = width * rowsPerBlock <= kBlockElements;
-    int64_t length =
-        (width * rowsPerBlock).getInteger().value_or(kBlockElements);
+    Expr fits = width * rowsPerBlock <= policy::cpu::kRowBlockElements;
+    int64_t length = (width * rowsPerBlock)
+                         .getInteger()
+                         .value_or(policy::cpu::kRowBlockElements);
     int64_t bytes = length * llvm::divideCeil(getBitWidth(element), 8);
     Value row;
     Expr shift = 0;
@@ -270,7 +268,7 @@ void RowGroup::fuse() {
     width = max(width, product(Exprs(sizes).drop_front(depth)));
     work = work + b.wrap(kernel.getWork());
   }
-  Expr rowsPerBlock = max(kBlockElements / width, 1);
+  Expr rowsPerBlock = max(policy::cpu::kRowBlockElements / width, 1);
   Values operands = b.materializeIndices({numRows, work});
   auto fused = rt::ParallelOp::create(b, operands[0], operands[1]);
   Type index = b.getIndexType();
@@ -295,8 +293,6 @@ void RowGroup::fuse() {
 }
 
 void fuseRows(Operation *root, RowNests nests) {
-  // These bound a kernel's size, and keep the search linear.
-  constexpr size_t kMaxMembers = 16, kMaxDistance = 400;
   // Erased only at the end, so that no new op has the address of a nest.
   SmallVector<Operation *> fused;
   for (rt::ParallelOp seed : collect<rt::ParallelOp>(root)) {
@@ -305,7 +301,8 @@ void fuseRows(Operation *root, RowNests nests) {
       continue;
     Operation *op = seed->getNextNode();
     for (size_t distance = 0;
-         distance < kMaxDistance && group.members.size() < kMaxMembers &&
+         distance < policy::cpu::kMaxFusionDistance &&
+         group.members.size() < policy::cpu::kMaxFusedNests &&
          (group.join(op) || group.canPass(op));
          ++distance)
       op = op->getNextNode();

@@ -2,6 +2,7 @@
 
 #include "RowPrefetcher.h"
 #include "PassSupport.h"
+#include "Policy.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
@@ -47,18 +48,17 @@ RowPrefetcher::RowPrefetcher(Emitter &b, linalg::LinalgOp op,
 }
 
 void RowPrefetcher::build(Emitter &b, Expr counter) const {
-  // The hardware follows a longer row by itself.
-  constexpr int64_t kLineBits = 512, kMaxLines = 4;
+  constexpr int64_t kLineBits = 512;
   for (const auto &[list, table, listLength, rowLength] : gathers) {
     int64_t line = kLineBits / getBitWidth(getElementType(table.row));
-    // A loop over short rows has short iterations.
-    int64_t distance =
-        rowLength.getInteger().value_or(INT64_MAX) <= line ? 32 : 8;
+    int64_t distance = rowLength.getInteger().value_or(INT64_MAX) <= line
+                           ? policy::cpu::kShortRowPrefetchDistance
+                           : policy::cpu::kPrefetchDistance;
     Value row = list.load(b, min(counter + distance, listLength - 1));
     Expr start = table.offset +
                  convert(b, b.wrap(row), b.getIndexType()) * table.strides[0];
-    int64_t end =
-        std::min(rowLength.getInteger().value_or(INT64_MAX), kMaxLines * line);
+    int64_t end = std::min(rowLength.getInteger().value_or(INT64_MAX),
+                           policy::cpu::kMaxPrefetchedLines * line);
     for (int64_t element = 0; element < end; element += line)
       memref::PrefetchOp::create(
           b, table.row, b.materialize(start + min(element, rowLength - 1)),

@@ -3,7 +3,7 @@
 #ifndef SPARSEGRAD_TRANSFORMS_CODEGEN_CPU_ROWPREFETCHER_H
 #define SPARSEGRAD_TRANSFORMS_CODEGEN_CPU_ROWPREFETCHER_H
 
-#include "Codegen/TaskBuilder.h"
+#include "Codegen/FlatBuffer.h"
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 

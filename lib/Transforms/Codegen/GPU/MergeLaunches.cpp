@@ -2,6 +2,7 @@
 
 #include "Analysis/BufferAccesses.h"
 #include "PassSupport.h"
+#include "Policy.h"
 
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
@@ -54,7 +55,7 @@ void Launch::build(Operation *before) const {
     return kernels.front()->moveBefore(before);
   Emitter b(kernels.front()->getLoc(), before);
   // Each kernel starts a warp, whose lanes may exchange values.
-  constexpr int64_t kWarpSize = 32;
+  using policy::gpu::kWarpSize;
   Sizes firsts;
   Expr tasks = 0, work = 0;
   for (rt::ParallelOp kernel : kernels) {
@@ -90,13 +91,11 @@ size_t Backlog::countNeeded(const BufferAccesses &accesses) const {
 }
 
 void Backlog::add(rt::ParallelOp kernel, const BufferAccesses &accesses) {
-  // These bound a kernel's parameters, and the time of this pass.
-  constexpr size_t kMaxKernels = 32, kMaxLaunches = 32;
-  if (launches.size() == kMaxLaunches)
+  if (launches.size() == policy::gpu::kMaxPendingLaunches)
     flush(1, kernel);
   size_t place = countNeeded(accesses);
   while (place < launches.size() &&
-         launches[place].kernels.size() == kMaxKernels)
+         launches[place].kernels.size() == policy::gpu::kMaxMergedKernels)
     ++place;
   if (place == launches.size())
     launches.emplace_back();

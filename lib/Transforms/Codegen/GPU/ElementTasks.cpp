@@ -1,25 +1,33 @@
-//===- WarpReduction.cpp - Long reductions on a GPU -----------------------===//
+//===- ElementTasks.cpp - Tasks of a GPU ----------------------------------===//
 //
-// An output's terms, counted through all reduced loops, are dealt out in turn
-// to the lanes of one or more groups, so neighbouring threads read neighbouring
-// terms. A group adds up its lanes by shuffles. If an output has several
-// groups, its *chunks*, a second kernel adds those up with one warp. The order
-// of the sum follows from the sizes alone.
+// In a reduction, an output's terms, counted through all reduced loops, are
+// dealt out in turn to the lanes of one or more groups, so neighbouring threads
+// read neighbouring terms. A group adds up its lanes by shuffles. If an output
+// has several groups, its *chunks*, a second kernel adds those up with one
+// warp. The order of the sum follows from the sizes alone.
 //
 //===----------------------------------------------------------------------===//
 
-#include "Codegen/TaskBuilder.h"
+#include "ElementTasks.h"
+#include "Policy.h"
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 
 namespace sgrad {
 
-static constexpr int64_t kWarpSize = 32;
+void ElementTasks::forEach(Exprs sizes, Expr cost,
+                           function_ref<void(Exprs)> body) {
+  Expr points = countPoints(sizes);
+  OpBuilder::InsertionGuard guard(b);
+  fold(enterKernel(points, points * cost), {}, {}, [&](Exprs task, ValueRange) {
+    body(delinearize(task[0], sizes));
+    return Values();
+  });
+}
 
 static void buildIf(Emitter &b, Expr condition, function_ref<void()> build) {
   if (condition.is(false))
@@ -34,19 +42,21 @@ static void buildIf(Emitter &b, Expr condition, function_ref<void()> build) {
 
 /// Gives each of a group's `lanes` the total of all of them, where this one
 /// takes every `step`th of `count` terms from `first` on.
-Value TaskBuilder::reduceInGroup(const ReductionNest &nest, Expr lanes,
-                                 Expr first, Expr step, Expr count,
-                                 function_ref<Value(Expr)> getTerm) {
+Value ElementTasks::reduceInGroup(const ReductionNest &nest, Expr lanes,
+                                  Expr first, Expr step, Expr count,
+                                  function_ref<Value(Expr)> getTerm) {
   // Counted, so that LLVM can unroll it and overlap the loads.
-  constexpr int kLoadsInFlight = 4;
   Value total = fold(ceilDiv(max(count - first, 0), step), nest.neutral,
                      [&](Exprs round, ValueRange sum) {
                        return Values{nest.combine(
                            sum[0], getTerm(first + round[0] * step))};
                      })
                     .front();
-  requestUnrolling(total.getDefiningOp(), kLoadsInFlight);
-  for (int64_t distance = 1; distance < kWarpSize; distance *= 2) {
+  IntegerAttr factor = b.getI32IntegerAttr(policy::gpu::kLoadsInFlight);
+  annotate(total.getDefiningOp(), {},
+           LLVM::LoopUnrollAttr::get(b.getContext(), {}, factor, {}, {}, {}, {},
+                                     {}));
+  for (int64_t distance = 1; distance < policy::gpu::kWarpSize; distance *= 2) {
     Expr exists = lanes > distance;
     if (exists.is(false))
       break;
@@ -61,21 +71,19 @@ Value TaskBuilder::reduceInGroup(const ReductionNest &nest, Expr lanes,
   return total;
 }
 
-void TaskBuilder::reduceInWarps(const ReductionNest &nest) {
-  // A second launch takes about as long as this many terms in one thread.
-  constexpr int64_t kMaxTermsAtOnce = 128;
-  constexpr int64_t kMaxChunks = 256 * kWarpSize;
+void ElementTasks::reduce(const ReductionNest &nest) {
+  using namespace policy::gpu;
   Expr outputs = countPoints(nest.parallel), terms = countPoints(nest.reduced);
-  Expr lanes = select(terms < 16, 1, select(terms < 256, 8, kWarpSize));
+  Expr lanes = select(terms < kMinTermsPerTask, 1,
+                      select(terms < kMinTermsForWarp, kGroupLanes, kWarpSize));
   // Neighbouring outputs then read neighbouring terms by themselves.
   if (nest.isAcrossRows)
-    lanes =
-        select(outputs >= kWarpSize && terms > kMaxTermsAtOnce * kWarpSize, 1,
-               select(outputs * lanes > target.reductionTasks, 1, lanes));
-  Expr wanted = ceilDiv(target.reductionTasks, max(outputs * lanes, 1));
-  Expr chunks = select(
-      terms <= kMaxTermsAtOnce * lanes, 1,
-      min(min(wanted, terms / (lanes * target.minTermsPerTask)), kMaxChunks));
+    lanes = select(outputs >= kWarpSize && terms > kMaxTermsAtOnce * kWarpSize,
+                   1, select(outputs * lanes > kReductionTasks, 1, lanes));
+  Expr wanted = ceilDiv(kReductionTasks, max(outputs * lanes, 1));
+  Expr chunks =
+      select(terms <= kMaxTermsAtOnce * lanes, 1,
+             min(min(wanted, terms / (lanes * kMinTermsPerTask)), kMaxChunks));
 
   Sizes sizes{select(chunks > 1, outputs, 0), chunks};
   FlatBuffer partials;
