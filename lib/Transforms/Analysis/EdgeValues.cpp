@@ -1,7 +1,9 @@
 //===- EdgeValues.cpp - Which tensors have a row per edge -----------------===//
 
 #include "EdgeValues.h"
+#include "Formulas.h"
 #include "PassSupport.h"
+#include "Policy.h"
 
 #include "SparseGrad/Dialect/Grouping.h"
 #include "SparseGrad/Dialect/LinalgUtils.h"
@@ -14,65 +16,8 @@ using namespace mlir;
 
 namespace sgrad {
 
-/// How many ops one kernel may evaluate again. Each use repeats them, so
-/// without a bound a long chain would cost time quadratic in its length.
-static constexpr size_t kMaxRecomputedOps = 64;
-
-Expr buildIteration(Emitter &b, linalg::GenericOp op, Exprs indices,
-                    function_ref<Expr(Value, Exprs)> read, IRMapping mapping) {
-  for (OpOperand *input : op.getDpsInputOperands()) {
-    BlockArgument argument = op.getMatchingBlockArgument(input);
-    if (op.isScalar(input)) {
-      mapping.map(argument, input->get());
-    } else if (!argument.use_empty()) {
-      Sizes at = evaluate(op.getMatchingIndexingMap(input), indices);
-      mapping.map(argument,
-                  b.materialize(read(input->get(), at), argument.getType()));
-    }
-  }
-  return b.wrap(inlineBody(b, op, indices, mapping).front());
-}
-
-/// `op`, if it computes each element of one result by itself, in order.
-static linalg::GenericOp asFormula(Operation *op) {
-  auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
-  bool isFormula = generic && generic.getNumResults() == 1 &&
-                   generic.getIndexingMapsArray().back().isIdentity() &&
-                   generic.getRegionOutputArgs().front().use_empty() &&
-                   generic.getBody()->getOps<scf::ForOp>().empty();
-  return isFormula ? generic : nullptr;
-}
-
-/// Whether `op` only renumbers the elements of its first operand.
-static bool isReindexing(Operation *op) {
-  if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
-    return slice.getDroppedDims().none();
-  return isa<rt::ViewOp, tensor::CastOp>(op);
-}
-
-bool EdgeValues::isRowGather(Operation *op) {
-  linalg::GenericOp generic = asFormula(op);
-  if (!generic || generic.getNumDpsInputs() != 1 || generic.getNumLoops() < 2)
-    return false;
-  Value yielded = generic.getBody()->getTerminator()->getOperand(0);
-  auto read = yielded.getDefiningOp<rt::ReadOp>();
-  AffineMap map = generic.getIndexingMapsArray().front();
-  if (!read || read.getIndices().size() != generic.getNumLoops() ||
-      map.getNumResults() != 1 || !map.isFunctionOfDim(0))
-    return false;
-  for (auto [dim, index] :
-       llvm::drop_begin(llvm::enumerate(read.getIndices()))) {
-    auto loop = index.getDefiningOp<linalg::IndexOp>();
-    if (!(loop && loop.getDim() == dim) && !matchPattern(index, m_Zero()))
-      return false;
-  }
-  return true;
-}
-
 /// Whether computing `op` again costs no more than reading its result.
-static bool isCheap(Operation *op) {
-  return matchFill(op) || EdgeValues::isRowGather(op);
-}
+static bool isCheap(Operation *op) { return matchFill(op) || isRowGather(op); }
 
 bool EdgeValues::isRecomputed(Value tensor) const {
   Operation *op = tensor.getDefiningOp();
@@ -111,46 +56,8 @@ bool EdgeValues::readsByRows(OpOperand &use) const {
   return keepingRows.contains(user) && recomputed.contains(user);
 }
 
-void dropUnitReduction(linalg::GenericOp generic) {
-  Operation *op = generic;
-  if (generic.getNumResults() != 1 || !generic.getNumReductionLoops())
-    return;
-  unsigned rank = generic.getNumParallelLoops();
-  SmallVector<int64_t> ranges = generic.getStaticLoopRanges();
-  Value output = generic.getOutputs().front();
-  Value initial = matchFill(output.getDefiningOp());
-  if (!initial ||
-      llvm::any_of(llvm::drop_begin(ranges, rank),
-                   [](int64_t size) { return size != 1; }) ||
-      generic.getIndexingMapsArray().back() !=
-          AffineMap::getMultiDimIdentityMap(ranges.size(), op->getContext())
-              .getMajorSubMap(rank))
-    return;
-  Emitter b(op);
-  Value result = b.generate(b.getSizes(output), [&](Exprs outer) {
-    Sizes indices = join({outer, Sizes(ranges.size() - rank, 0)});
-    IRMapping mapping;
-    mapping.map(generic.getRegionOutputArgs().front(), initial);
-    auto read = [&](Value tensor, Exprs at) { return b.at(tensor, at); };
-    return buildIteration(b, generic, indices, read, mapping);
-  });
-  replaceOp(op, b.cast(result, output.getType()));
-}
-
-EdgeValues::EdgeValues(Block &block, EqualSizes sizes, Scope scope)
-    : block(block), scope(scope) {
-  if (!block.getOps<rt::ScatterOp>().empty())
-    for (auto op :
-         llvm::make_early_inc_range(block.getOps<linalg::GenericOp>()))
-      dropUnitReduction(op);
-  for (Operation &op : llvm::make_early_inc_range(block)) {
-    sizes.learnFrom(&op);
-    propagate(&op, sizes);
-    refineShape(&op, sizes);
-  }
-  chooseScatters();
-  chooseRecomputed();
-  limitRecomputation();
+static bool movesElements(Operation *op) {
+  return isReindexing(op) || isa<tensor::InsertSliceOp>(op);
 }
 
 /// Whether row i of a reshape, a slice or an insertion comes from the operands'
@@ -167,73 +74,32 @@ static bool keepsRows(Operation *op, const EqualSizes &sizes) {
          slice.getStaticStrides().front() == 1;
 }
 
-void EdgeValues::propagate(Operation *op, const EqualSizes &sizes) {
-  bool isPerEdge = isRowGather(op);
-  if (linalg::GenericOp generic = asFormula(op)) {
-    for (OpOperand *input : generic.getDpsInputOperands())
-      isPerEdge |= perEdge.contains(input->get()) &&
-                   generic.getMatchingIndexingMap(input).isFunctionOfDim(0);
-  } else if (auto product = dyn_cast<rt::GemmOp>(op)) {
-    isPerEdge =
-        !product.getTransposeLhs() && perEdge.contains(product.getLhs());
-  } else if (isReindexing(op) || isa<tensor::InsertSliceOp>(op)) {
-    isPerEdge = llvm::any_of(op->getOperands(),
-                             [&](Value x) { return perEdge.contains(x); });
-    if (scope == Scope::EdgeBlock && keepsRows(op, sizes))
-      keepingRows.insert(op);
-  }
-  if (isPerEdge)
-    perEdge.insert(op->getResult(0));
+bool givesRowPerEdge(Operation *op, const DenseSet<Value> &perEdge) {
+  auto isPerEdge = [&](Value tensor) { return perEdge.contains(tensor); };
+  if (linalg::GenericOp generic = asFormula(op))
+    return isRowGather(op) ||
+           llvm::any_of(generic.getDpsInputOperands(), [&](OpOperand *input) {
+             return isPerEdge(input->get()) &&
+                    generic.getMatchingIndexingMap(input).isFunctionOfDim(0);
+           });
+  if (auto product = dyn_cast<rt::GemmOp>(op))
+    return !product.getTransposeLhs() && isPerEdge(product.getLhs());
+  return movesElements(op) && llvm::any_of(op->getOperands(), isPerEdge);
 }
 
-/// A loop over [heads x width] would divide its index to find the head. So an
-/// op that reads a flattened tensor works in the original shape instead, and
-/// its result is flattened.
-void EdgeValues::refineShape(Operation *op, const EqualSizes &equal) {
-  auto scatter = dyn_cast<rt::ScatterOp>(op);
-  linalg::GenericOp generic = asFormula(op);
-  Values operands;
-  if (scatter && scatter.getAxis() == 0)
-    operands = {scatter.getUpdates()};
-  else if (generic && !generic.hasIndexSemantics() &&
-           llvm::all_equal(generic.getIndexingMapsArray()))
-    operands = generic.getInputs();
-  Value fine;
-  for (Value operand : operands)
-    if (auto view = operand.getDefiningOp<rt::ViewOp>();
-        view && perEdge.contains(operand) &&
-        getRank(view.getX()) > getRank(fine ? fine : operand))
-      fine = view.getX();
-  if (!fine)
-    return;
-
-  Emitter b(op);
-  Operation *previous = op->getPrevNode();
-  Sizes sizes = b.getSizes(fine), coarse = b.getSizes(operands.front());
-  if (!equal.keepsRows(sizes, coarse))
-    return;
-  Value result;
-  if (scatter) {
-    coarse.front() = b.wrap(scatter.getSize());
-    result = b.scatter(scatter.getIndices(), fine, coarse.front(), 0,
-                       getCombinerOfKind(scatter.getKind()));
-  } else {
-    for (Value &operand : operands)
-      operand = b.view(operand, sizes);
-    result = b.map(operands, [&](Exprs in) {
-      IRMapping mapping;
-      for (auto [argument, element] :
-           llvm::zip(generic.getBody()->getArguments(), in))
-        mapping.map(argument, b.materialize(element));
-      return b.wrap(inlineBody(b, generic, {}, mapping).front());
-    });
+EdgeValues::EdgeValues(Block &block, EqualSizes sizes, Scope scope)
+    : block(block), scope(scope) {
+  for (Operation &op : block) {
+    sizes.learnFrom(&op);
+    if (givesRowPerEdge(&op, perEdge))
+      perEdge.insert(op.getResult(0));
+    if (scope == Scope::EdgeBlock && movesElements(&op) &&
+        keepsRows(&op, sizes))
+      keepingRows.insert(&op);
   }
-  result = b.cast(b.view(result, coarse), op->getResult(0).getType());
-  for (Operation *built = previous->getNextNode(); built != op;
-       built = built->getNextNode())
-    propagate(built, equal);
-  perEdge.erase(op->getResult(0));
-  replaceOp(op, result);
+  chooseScatters();
+  chooseRecomputed();
+  limitRecomputation();
 }
 
 /// Sorting costs more than one plain scatter. It pays if that spares storing
@@ -305,12 +171,11 @@ bool EdgeValues::isCandidate(Operation *op) const {
   linalg::GenericOp formula = asFormula(op);
   if (scope == Scope::Kernel)
     return formula || isReindexing(op);
-  // A few numbers for each edge are cheaper to store than to multiply again.
-  constexpr int64_t kMaxNarrow = 8;
   if (auto product = dyn_cast<rt::GemmOp>(op)) {
     auto type = cast<ShapedType>(product.getType());
     return !product.getTransposeLhs() && type.getRank() == 2 &&
-           (type.isDynamicDim(1) || type.getDimSize(1) > kMaxNarrow);
+           (type.isDynamicDim(1) ||
+            type.getDimSize(1) > policy::kMaxStoredWidth);
   }
   return formula ? findEdgeLoop(formula).has_value() : keepingRows.contains(op);
 }
@@ -337,7 +202,7 @@ void EdgeValues::limitRecomputation() {
     SmallPtrSet<Operation *, 4> ops{&op};
     for (Value operand : op.getOperands())
       ops.insert_range(evaluated.lookup(operand.getDefiningOp()));
-    if (ops.size() <= kMaxRecomputedOps || !asFormula(&op)) {
+    if (ops.size() <= policy::kMaxRecomputedOps || !asFormula(&op)) {
       evaluated[&op] = std::move(ops);
       continue;
     }
@@ -348,7 +213,7 @@ void EdgeValues::limitRecomputation() {
 
 /// Whether `op` is the gather that `move-to-nodes` keeps for very few edges.
 static bool isFewRows(Operation *op) {
-  return EdgeValues::isRowGather(op) && isa<scf::IfOp>(op->getParentOp()) &&
+  return isRowGather(op) && isa<scf::IfOp>(op->getParentOp()) &&
          llvm::all_of(op->getUsers(), llvm::IsaPred<scf::YieldOp>);
 }
 

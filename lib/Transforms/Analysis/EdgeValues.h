@@ -9,15 +9,10 @@
 
 namespace sgrad {
 
-/// Builds what `op` yields in the iteration `indices`, where `read` gives its
-/// inputs' elements. `mapping` holds the output's argument, if that is used.
-Expr buildIteration(Emitter &b, mlir::linalg::GenericOp op, Exprs indices,
-                    llvm::function_ref<Expr(mlir::Value, Exprs)> read,
-                    mlir::IRMapping mapping = {});
-
-/// The gradient of a sum that keeps its dimensions is a sum of one term. This
-/// replaces such a reduction by a formula.
-void dropUnitReduction(mlir::linalg::GenericOp generic);
+/// Whether the result of `op` has a row for each edge, given the tensors before
+/// it that do.
+bool givesRowPerEdge(mlir::Operation *op,
+                     const llvm::DenseSet<mlir::Value> &perEdge);
 
 /// Finds, in one block, the tensors that are computed row by row from gathered
 /// rows, and decides which of them are never stored. Such a *recomputed* tensor
@@ -28,11 +23,8 @@ public:
   /// as a whole for each block of edges, which suits matrix products too.
   enum class Scope { Kernel, EdgeBlock };
 
-  /// Gives reshaped tensors their finest shape, which changes the block.
   EdgeValues(mlir::Block &block, EqualSizes sizes, Scope scope = Scope::Kernel);
 
-  /// Whether `op` copies the rows that a list of indices picks.
-  static bool isRowGather(mlir::Operation *op);
   /// The loop that runs over the edges, if each operand that varies along it
   /// has a row for each edge.
   std::optional<unsigned> findEdgeLoop(mlir::linalg::GenericOp op) const;
@@ -50,8 +42,6 @@ public:
   void emitRemarks() const;
 
 private:
-  void propagate(mlir::Operation *op, const EqualSizes &sizes);
-  void refineShape(mlir::Operation *op, const EqualSizes &sizes);
   void chooseScatters();
   bool isCandidate(mlir::Operation *op) const;
   void chooseRecomputed();

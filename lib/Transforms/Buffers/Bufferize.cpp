@@ -8,8 +8,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "Bufferize.h"
-#include "PassSupport.h"
 #include "Frontend/UpstreamOps.h"
+#include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
 #include "SparseGrad/Dialect/Rt/PatternOps.h"

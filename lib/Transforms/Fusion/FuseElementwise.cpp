@@ -6,9 +6,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Analysis/EdgeValues.h"
+#include "Formulas.h"
 #include "Lower/Halves.h"
 #include "PassSupport.h"
+#include "Policy.h"
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
@@ -21,10 +22,6 @@ namespace sgrad {
 
 #define GEN_PASS_DEF_FUSEELEMENTWISEPASS
 #include "SparseGrad/Transforms/Passes.h.inc"
-
-/// Each fusion copies both bodies, so a bound keeps the pass linear. Beyond
-/// this many operands a loop runs out of registers and prefetch streams.
-static constexpr size_t kMaxBodyOps = 160, kMaxOperands = 24;
 
 /// A fill, a broadcast, a transpose or a widening: reading through it costs
 /// nothing.
@@ -69,9 +66,9 @@ static bool shouldFuse(GenericOp producer, GenericOp consumer, OpOperand *use) {
   return computesOnce && producer->getBlock() == block &&
          producer.getBody()->getOperations().size() +
                  consumer.getBody()->getOperations().size() <=
-             kMaxBodyOps &&
+             policy::kMaxFusedBodyOps &&
          producer->getNumOperands() + consumer->getNumOperands() <=
-             kMaxOperands &&
+             policy::kMaxFusedOperands &&
          llvm::all_of(producer->getUses(), [&](OpOperand &other) {
            return &other == use ||
                   consumer->isBeforeInBlock(

@@ -1,7 +1,7 @@
 //===- Decompose.cpp - Rewrites ops as kernels and linalg.generic ---------===//
 
-#include "PassSupport.h"
 #include "Frontend/UpstreamOps.h"
+#include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Decomposer.h"
 #include "SparseGrad/Dialect/Ops/ProductOps.h"

@@ -16,6 +16,7 @@
 
 #include "Lower/Halves.h"
 #include "PassSupport.h"
+#include "Policy.h"
 
 #include "SparseGrad/Dialect/Ops/ArithmeticOps.h"
 #include "SparseGrad/Dialect/Ops/ProductOps.h"
@@ -88,9 +89,7 @@ static bool joinsColumns(Operation *op) {
 
 /// Whether each row of `matrix` is a function of one node's row.
 bool NodeMover::isGathered(Value matrix) {
-  // Long enough for any layer, and short enough for the recursion in `getRows`.
-  constexpr int kMaxSteps = 64;
-  for (int step = 0; step < kMaxSteps; ++step) {
+  for (int step = 0; step < policy::kMaxStepsToNodes; ++step) {
     if (!matrix || !isDenseMatrix(matrix) || !getElementType(matrix).isFloat())
       return false;
     if (rows.contains(matrix))

@@ -22,3 +22,22 @@ func.func @layer(%x: !x, %source: !k {sgrad.keep}, %target: !k {sgrad.keep},
   %picked = sgrad.gather %y, %labels : (!x, !k) -> !x
   return %picked : !x
 }
+
+// So it does for a layer that takes its edges a block at a time.
+// CHECK-LABEL: @product
+// CHECK:       sgrad_rt.recall
+// CHECK:         sgrad_rt.group
+// CHECK:         sgrad_rt.keep
+// CHECK-NOT:   sgrad_rt.group
+// CHECK:       sgrad_rt.gemm
+// CHECK-NOT:   sgrad_rt.group
+func.func @product(%x: !x, %source: !k {sgrad.keep}, %target: !k {sgrad.keep},
+                   %w: tensor<8x16xf32>, %base: tensor<?x16xf32>) -> tensor<?x16xf32> {
+  %from = sgrad.gather %x, %source : (!x, !k) -> !x
+  %to = sgrad.gather %x, %target : (!x, !k) -> !x
+  %both = sgrad.mul %from, %to : (!x, !x) -> !x
+  %m = sgrad.matmul %both, %w : (!x, tensor<8x16xf32>) -> tensor<?x16xf32>
+  %y = sgrad.scatter_add %base, %target, %m
+      : (tensor<?x16xf32>, !k, tensor<?x16xf32>) -> tensor<?x16xf32>
+  return %y : tensor<?x16xf32>
+}

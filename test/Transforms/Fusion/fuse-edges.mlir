@@ -45,11 +45,13 @@ func.func @softmax(%a: tensor<9x9xf32, #CSR>) -> tensor<9x9xf32, #CSR> {
   return %y : tensor<9x9xf32, #CSR>
 }
 
-// A product on the edges takes a block of them at a time.
+// A product on the edges takes a block of them at a time, and one sort serves
+// all blocks.
 // CHECK-LABEL: @mlp(
+// CHECK:     sgrad_rt.group
 // CHECK:     scf.for
 // CHECK:       sgrad_rt.gemm {{.*}} -> tensor<?x16xf32>
-// CHECK:       sgrad_rt.group
+// CHECK-NOT:   sgrad_rt.group
 func.func @mlp(%x: !x, %source: !k, %target: !k, %w: tensor<8x16xf32>,
                %base: tensor<10x16xf32>) -> tensor<10x16xf32> {
   %from = sgrad.gather %x, %source : (!x, !k) -> !m

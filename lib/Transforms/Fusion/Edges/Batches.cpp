@@ -1,6 +1,7 @@
 //===- Batches.cpp - Ops that can share a loop ----------------------------===//
 
 #include "Batches.h"
+#include "Policy.h"
 
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 #include "llvm/ADT/SetVector.h"
@@ -39,8 +40,6 @@ static LogicalResult delay(const Batch &batch, Operation *target,
 DenseMap<Operation *, Batch>
 formBatches(Block &block, function_ref<bool(Operation *)> isMember,
             function_ref<bool(const Batch &, Operation *)> canJoin) {
-  // Trying every earlier batch would take quadratic time.
-  constexpr size_t kMaxTried = 4;
   SmallVector<Batch> batches;
   // The ops that share a batch, which must stay together.
   DenseSet<Operation *> pinned;
@@ -48,7 +47,8 @@ formBatches(Block &block, function_ref<bool(Operation *)> isMember,
     if (!isMember(op))
       continue;
     Batch joined;
-    for (size_t i = 1; i <= std::min(kMaxTried, batches.size()); ++i) {
+    for (size_t i = 1; i <= std::min(policy::kMaxTriedBatches, batches.size());
+         ++i) {
       Batch *batch = batches.end() - i;
       if (canJoin(*batch, op) && succeeded(delay(*batch, op, pinned))) {
         joined = std::move(*batch);

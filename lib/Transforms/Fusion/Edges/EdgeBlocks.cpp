@@ -9,9 +9,11 @@
 //===----------------------------------------------------------------------===//
 
 #include "EdgeBlocks.h"
-#include "Batches.h"
 #include "Analysis/EdgeValues.h"
+#include "Batches.h"
+#include "Formulas.h"
 #include "PassSupport.h"
+#include "Policy.h"
 
 #include "SparseGrad/Dialect/LinalgUtils.h"
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
@@ -48,12 +50,12 @@ public:
   BlockLoops(Block &block, const EqualSizes &sizes)
       : block(block), values(block, sizes, EdgeValues::Scope::EdgeBlock) {}
 
-  DenseSet<Operation *> build();
+  EdgeLoops build();
 
 private:
   bool isSink(Operation *op);
   Expr getBlockLength(Emitter &b, const Batch &sinks, Expr numEdges);
-  Operation *buildLoop(const Batch &sinks);
+  void buildLoop(const Batch &sinks);
 
   Block &block;
   EdgeValues values;
@@ -64,6 +66,7 @@ private:
   /// their loops cut the edges alike, and get the same bits from a product.
   DenseSet<Operation *> compared;
   Value comparedLength;
+  EdgeLoops loops;
 };
 
 } // namespace
@@ -217,7 +220,7 @@ bool BlockLoops::isSink(Operation *op) {
     if (values.isRecomputed(operand.get()) && values.readsByRows(operand))
       found.insert_range(sources.lookup(operand.get().getDefiningOp()));
   if (needsMemory(op) ? !found.empty() || values.isAbsorbed(op)
-                      : EdgeValues::isRowGather(op))
+                      : isRowGather(op))
     found.insert(op);
   if (found.empty())
     return false;
@@ -234,10 +237,7 @@ static bool findsExtremum(Operation *sink) {
          !isa_and_present<arith::AddFOp>(getCombiner(generic, 0));
 }
 
-/// Each block adds to totals that have a row for each node, so it must have a
-/// few edges for each node, and there cannot be very many blocks.
 Expr BlockLoops::getBlockLength(Emitter &b, const Batch &sinks, Expr numEdges) {
-  constexpr int64_t kEdgesPerNode = 4, kMinEdges = 2048, kMaxBlocks = 256;
   Expr nodes = 0;
   bool isCompared = false;
   for (Operation *sink : sinks) {
@@ -251,16 +251,16 @@ Expr BlockLoops::getBlockLength(Emitter &b, const Batch &sinks, Expr numEdges) {
       isCompared |= compared.contains(source);
     }
   }
-  Expr length = max(kEdgesPerNode * nodes, kMinEdges);
+  Expr length = max(policy::kBlockEdgesPerNode * nodes, policy::kMinBlockEdges);
   if (isCompared) {
     if (!comparedLength)
       comparedLength = b.materialize(length);
     length = b.wrap(comparedLength);
   }
-  return max(length, ceilDiv(numEdges, kMaxBlocks));
+  return max(length, ceilDiv(numEdges, policy::kMaxEdgeBlocks));
 }
 
-Operation *BlockLoops::buildLoop(const Batch &sinks) {
+void BlockLoops::buildLoop(const Batch &sinks) {
   Emitter b(sinks.back());
   Operation *product = *llvm::find_if(sources[sinks.back()], needsMemory);
   Expr numEdges = b.getSize(product->getOperand(0), 0);
@@ -269,7 +269,9 @@ Operation *BlockLoops::buildLoop(const Batch &sinks) {
   for (Operation *sink : sinks)
     llvm::append_range(totals, buildTotals(b, sink));
   Values bounds = b.materializeIndices({0, ceilDiv(numEdges, length), 1});
+  Value blockLength = b.materialize(length);
   auto loop = scf::ForOp::create(b, bounds[0], bounds[1], bounds[2], totals);
+  loops[loop] = blockLength;
 
   b.setInsertionPointToStart(loop.getBody());
   Expr begin = b.wrap(loop.getInductionVar()) * length;
@@ -284,10 +286,9 @@ Operation *BlockLoops::buildLoop(const Batch &sinks) {
     sink->replaceAllUsesWith(loop.getResults().slice(first, count));
   }
   scf::YieldOp::create(b, next);
-  return loop;
 }
 
-DenseSet<Operation *> BlockLoops::build() {
+EdgeLoops BlockLoops::build() {
   DenseMap<Operation *, Batch> batches = formBatches(
       block, [&](Operation *op) { return isSink(op); },
       [&](const Batch &batch, Operation *op) {
@@ -298,38 +299,81 @@ DenseSet<Operation *> BlockLoops::build() {
           });
         });
       });
-  DenseSet<Operation *> loops;
   for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block)))
     if (auto batch = batches.find(op); batch != batches.end())
-      loops.insert(buildLoop(batch->second));
+      buildLoop(batch->second);
   return loops;
 }
 
-/// Whether `block` works on edges: it reduces rows by node, or gathers them by
-/// two lists. An MLP on the rows of one lookup has no more rows than its batch,
-/// so computing them again would not pay.
+/// Whether `block` works on edges: it gathers rows by two lists, or reduces by
+/// one that it has not gathered by. An MLP on the rows of one lookup, whose
+/// gradient scatters by the same list, has no more rows than its batch. So
+/// computing them again would not pay.
 static bool hasEdges(Block &block) {
-  DenseSet<Value> lists;
+  DenseSet<Value> rowLists, readLists;
   for (Operation &op : block) {
-    if (getOrigin(&op) == getGradientOrigin(&op))
-      continue;
-    if (EdgeValues::isRowGather(&op))
-      lists.insert(op.getOperand(0));
-    if (isa<rt::ScatterOp>(op) || lists.size() > 1)
+    if (isRowGather(&op))
+      rowLists.insert(op.getOperand(0));
+    if (isa<linalg::GenericOp>(op) && !collect<rt::ReadOp>(&op).empty())
+      readLists.insert_range(op.getOperands());
+    auto scatter = dyn_cast<rt::ScatterOp>(op);
+    if (rowLists.size() > 1 ||
+        (scatter && !readLists.contains(scatter.getIndices())))
       return true;
   }
   return false;
 }
 
-DenseSet<Operation *> buildEdgeBlocks(Block &block, const EqualSizes &sizes) {
+EdgeLoops buildEdgeBlocks(Block &block, const EqualSizes &sizes) {
   if (!hasEdges(block) ||
       llvm::none_of(llvm::make_pointer_range(block), needsMemory))
-    return {};
-  DenseSet<Operation *> loops = BlockLoops(block, sizes).build();
+    return EdgeLoops();
+  EdgeLoops loops = BlockLoops(block, sizes).build();
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
     if (isOpTriviallyDead(&op))
       op.erase();
   return loops;
+}
+
+/// The key is the block and then the index, so each block's slots are a run.
+/// Indices outside the groups get one more group in their block.
+static void hoist(rt::GroupOp group, Value list, scf::ForOp loop,
+                  Value length) {
+  Emitter b(group);
+  b.setInsertionPoint(loop);
+  Expr size = b.wrap(group.getSize()), stride = size + 1;
+  Value keys = b.generate(b.getSizes(list), [&](Exprs i) {
+    Expr index = convert(b, b.at(list, i), b.getIndexType());
+    return convert(b,
+                   i[0] / b.wrap(length) * stride +
+                       select(index >= 0 && index < size, index, size),
+                   b.getI64Type());
+  });
+  auto whole = rt::GroupOp::create(
+      b, group->getResultTypes(), keys,
+      b.materialize(b.wrap(loop.getUpperBound()) * stride), /*sorted=*/false);
+
+  b.setInsertionPoint(group);
+  Expr block = b.wrap(loop.getInductionVar()), begin = block * b.wrap(length);
+  auto getRun = [&](Value all, Expr first, Expr count) {
+    Value run = b.generate(count, [&](Exprs i) {
+      return b.read(all, first + i[0]) - convert(b, begin, b.getI32Type());
+    });
+    return b.cast(run, all.getType());
+  };
+  replaceOp(group,
+            {getRun(whole.getOrder(), begin, b.getSize(group.getIndices(), 0)),
+             getRun(whole.getOffsets(), block * stride, stride)});
+}
+
+void hoistGroupings(scf::ForOp loop, Value length) {
+  for (auto group : llvm::to_vector(loop.getOps<rt::GroupOp>()))
+    if (auto slice = group.getIndices().getDefiningOp<tensor::ExtractSliceOp>();
+        slice && !loop.isDefinedOutsideOfLoop(slice) &&
+        loop.isDefinedOutsideOfLoop(slice.getSource()) &&
+        (loop.isDefinedOutsideOfLoop(group.getSize()) ||
+         getConstantIntValue(group.getSize())))
+      hoist(group, slice.getSource(), loop, length);
 }
 
 } // namespace sgrad

@@ -54,12 +54,13 @@ static bool sumsRows(linalg::GenericOp op) {
          !maps[1].isFunctionOfDim(maps[0].getDimPosition(0));
 }
 
-void sumByNodeFirst(Block &block, EqualSizes sizes) {
+bool sumByNodeFirst(Block &block, EqualSizes sizes) {
   if (block.getOps<rt::ScatterOp>().empty() ||
       llvm::none_of(block.getOps<linalg::GenericOp>(), sumsRows))
-    return;
+    return false;
   EdgeValues values(block, sizes);
   SmallVector<rt::ScatterOp> scatters = findFirstScatters(block, values);
+  bool isChanged = false;
   for (Operation &op : block) {
     sizes.learnFrom(&op);
     auto sum = dyn_cast<linalg::GenericOp>(op);
@@ -74,7 +75,9 @@ void sumByNodeFirst(Block &block, EqualSizes sizes) {
     Emitter b(sum);
     sum.setOperand(0, b.scatter(model.getIndices(), sum.getOperand(0),
                                 b.wrap(model.getSize())));
+    isChanged = true;
   }
+  return isChanged;
 }
 
 EdgeOrder::EdgeOrder(Block &block, const EdgeValues &values,

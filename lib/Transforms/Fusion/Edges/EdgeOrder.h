@@ -23,8 +23,8 @@ namespace sgrad {
 
 /// Has each sum of messages over all edges go by way of their sums by node.
 /// Those join the pass over each node's edges that computes the messages
-/// anyway.
-void sumByNodeFirst(mlir::Block &block, EqualSizes sizes);
+/// anyway. Returns whether there was one.
+bool sumByNodeFirst(mlir::Block &block, EqualSizes sizes);
 
 /// The groupings of one block, and the tensors whose rows are in their order.
 class EdgeOrder {

@@ -1,6 +1,7 @@
 //===- Evaluator.cpp - An element of a recomputed tensor ------------------===//
 
 #include "Evaluator.h"
+#include "Formulas.h"
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"

@@ -11,12 +11,15 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Analysis/EdgeValues.h"
 #include "Batches.h"
 #include "EdgeBlocks.h"
 #include "EdgeOrder.h"
-#include "Analysis/EdgeValues.h"
+#include "EdgeShapes.h"
 #include "Evaluator.h"
+#include "Formulas.h"
 #include "PassSupport.h"
+#include "Policy.h"
 #include "SegmentReduction.h"
 
 #include "SparseGrad/Dialect/LinalgUtils.h"
@@ -40,17 +43,14 @@ public:
   /// edges.
   BlockFuser(Block &block, const EqualSizes &outer, bool isEdgeBlock = false)
       : block(block), outer(outer), isEdgeBlock(isEdgeBlock),
-        edgeLoops(isEdgeBlock ? DenseSet<Operation *>()
-                              : prepare(block, outer)),
-        values(block, outer), order(block, values, sizes) {}
+        edgeLoops(prepare()), values(block, outer),
+        order(block, values, sizes) {}
 
   void run();
 
 private:
-  static DenseSet<Operation *> prepare(Block &block, const EqualSizes &sizes) {
-    sumByNodeFirst(block, sizes);
-    return buildEdgeBlocks(block, sizes);
-  }
+  /// The rewrites that come before the analysis.
+  EdgeLoops prepare();
   bool canJoin(const Batch &batch, Operation *op) const;
   void fuseInto(const Batch &scatters);
   void fuseInto(linalg::GenericOp op);
@@ -58,7 +58,7 @@ private:
   Block &block;
   const EqualSizes &outer;
   bool isEdgeBlock;
-  DenseSet<Operation *> edgeLoops;
+  EdgeLoops edgeLoops;
   EdgeValues values;
   EqualSizes sizes;
   EdgeOrder order;
@@ -77,14 +77,21 @@ static void remarkOnKernel(Operation *op, size_t numOps, const Twine &what) {
                          " other ops without storing their results");
 }
 
+EdgeLoops BlockFuser::prepare() {
+  refineEdgeShapes(block, outer);
+  if (isEdgeBlock)
+    return EdgeLoops();
+  if (sumByNodeFirst(block, outer))
+    refineEdgeShapes(block, outer);
+  return buildEdgeBlocks(block, outer);
+}
+
 bool BlockFuser::canJoin(const Batch &batch, Operation *op) const {
-  // Each output needs registers, or a row in the first-level cache.
-  constexpr size_t kMaxOutputs = 6;
   Emitter b(op);
   auto next = cast<rt::ScatterOp>(op), first = cast<rt::ScatterOp>(batch[0]);
   Sizes nextSizes = b.getSizes(next.getUpdates());
   Sizes firstSizes = b.getSizes(first.getUpdates());
-  return batch.size() < kMaxOutputs &&
+  return batch.size() < policy::kMaxReductionsInPass &&
          next.getIndices() == first.getIndices() &&
          sizes.areEqual(Exprs(nextSizes).drop_front(),
                         Exprs(firstSizes).drop_front());
@@ -200,6 +207,8 @@ void BlockFuser::run() {
       for (Region &region : op->getRegions())
         for (Block &nested : region)
           BlockFuser(nested, sizes, edgeLoops.contains(op)).run();
+    if (Value length = edgeLoops.lookup(op))
+      hoistGroupings(cast<scf::ForOp>(op), length);
   }
 }
 
@@ -207,7 +216,7 @@ namespace {
 struct FuseEdgesPass : impl::FuseEdgesPassBase<FuseEdgesPass> {
   void runOnOperation() override {
     if (llvm::none_of(collect(getOperation()), [](Operation *op) {
-          return isa<rt::ScatterOp>(op) || EdgeValues::isRowGather(op);
+          return isa<rt::ScatterOp>(op) || isRowGather(op);
         }))
       return markAllAnalysesPreserved();
     for (Block &block : getOperation())

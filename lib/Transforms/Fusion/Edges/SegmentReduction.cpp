@@ -1,6 +1,7 @@
 //===- SegmentReduction.cpp - Reduces slices group by group ---------------===//
 
 #include "SegmentReduction.h"
+#include "Policy.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -42,13 +43,9 @@ static Values reduceRanges(Emitter &b, Exprs sizes,
 }
 
 Values SegmentReduction::build(Emitter &b) const {
-  // A task adds at most two chunks of terms, which f32 sums accurately. Chunks
-  // are longer only where they would outnumber the groups, since each has a
-  // row.
-  constexpr int64_t kMinChunkSlots = 128, kFewChunks = 1 << 13;
   Expr numGroups = sizes.front();
-  Expr chunkSlots =
-      max(ceilDiv(numSlots, max(numGroups, kFewChunks)), kMinChunkSlots);
+  Expr chunkSlots = max(ceilDiv(numSlots, max(numGroups, policy::kFewChunks)),
+                        policy::kMinChunkEdges);
   Expr numChunks =
       select(numSlots > 2 * chunkSlots, ceilDiv(numSlots, chunkSlots), 0);
   // The first chunk that is not part of the own task of a group that starts at

@@ -12,8 +12,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Analysis/EdgeValues.h"
+#include "Formulas.h"
 #include "PassSupport.h"
+#include "Policy.h"
 #include "Updates.h"
 
 #include "SparseGrad/Dialect/Grouping.h"
@@ -178,7 +179,6 @@ static Value findNumber(Emitter &b, Value operand) {
 
 std::optional<Background>
 RowUpdater::describeGeneric(linalg::GenericOp op) const {
-  constexpr unsigned kMaxDepth = 64;
   auto isPlain = [](Operation &nested) {
     return isPure(&nested) && !nested.getNumRegions() &&
            !isa<linalg::IndexOp>(nested);
@@ -209,7 +209,7 @@ RowUpdater::describeGeneric(linalg::GenericOp op) const {
       continue;
     }
     auto loop = dyn_cast<AffineDimExpr>(map.getResult(source->rowDim));
-    if (!loop || source->depth == kMaxDepth ||
+    if (!loop || source->depth == policy::kMaxUpdateDepth ||
         (background.depth && background.rowDim != loop.getPosition()))
       return std::nullopt;
     background.rowDim = loop.getPosition();
@@ -385,8 +385,7 @@ bool RowUpdater::run(func::FuncOp function) {
     return false;
   for (Operation *op : ops) {
     if (!isa<rt::ScatterOp, tensor::DimOp>(op) &&
-        (EdgeValues::isRowGather(op) ||
-         llvm::any_of(op->getOperands(), [&](Value operand) {
+        (isRowGather(op) || llvm::any_of(op->getOperands(), [&](Value operand) {
            return gathered.contains(operand);
          })))
       gathered.insert_range(op->getResults());

@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "PassSupport.h"
+#include "Policy.h"
 #include "Updates.h"
 
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
@@ -22,9 +23,7 @@ namespace sgrad {
 #include "SparseGrad/Transforms/Passes.h.inc"
 
 bool isLongLived(Value tensor) {
-  // A chain this long repays updates in place, wherever it starts.
-  constexpr int kMaxSteps = 32;
-  for (int step = 0; step < kMaxSteps; ++step) {
+  for (int step = 0; step < policy::kLongUpdateChain; ++step) {
     Operation *op = tensor.getDefiningOp();
     if (!op)
       return isWritableArgument(tensor) ||

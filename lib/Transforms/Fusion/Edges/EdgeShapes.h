@@ -1,0 +1,16 @@
+//===- EdgeShapes.h - Shapes in which edge tensors fuse ---------*- C++ -*-===//
+
+#ifndef SPARSEGRAD_TRANSFORMS_FUSION_EDGES_EDGESHAPES_H
+#define SPARSEGRAD_TRANSFORMS_FUSION_EDGES_EDGESHAPES_H
+
+#include "Analysis/EqualSizes.h"
+
+namespace sgrad {
+
+/// Rewrites the ops on the edges of `block` so that kernels can evaluate them
+/// cheaply: without sums of one term, and with heads as a dimension.
+void refineEdgeShapes(mlir::Block &block, EqualSizes sizes);
+
+} // namespace sgrad
+
+#endif // SPARSEGRAD_TRANSFORMS_FUSION_EDGES_EDGESHAPES_H
