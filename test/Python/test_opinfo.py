@@ -2,7 +2,8 @@
 
 An op that is listed in opinfo_compiled.txt must be compiled. Some of its samples run in
 each type: on their own values, on ties and kinks, and on NaNs and infinities. Any other
-op must be left to PyTorch, and one sample of it runs.
+op must be left to PyTorch, and one sample of it runs. A question mark in that list
+marks an op that only some versions of PyTorch hand over in a form that compiles.
 
 SGRAD_SAMPLES is the number of f64 samples of a compiled op, or "all".
 """
@@ -39,6 +40,8 @@ REORDERED = re.compile(
 CASTS = {"char", "short", "int", "long"}
 # In f64 too, PyTorch takes the slope of this from f32.
 ROUGH = {"nn.functional.hardsigmoid"}
+# PyTorch 2.10 predicts other strides for this than it gives.
+MISJUDGED = {"nn.functional.max_unpool2d"}
 # Any of several equal elements may come first, and so get the gradient.
 UNSTABLE = re.compile(r"^(topk|(arg|m)?sort|(nan)?quantile)$")
 
@@ -203,6 +206,9 @@ def check_sample(op, sample, dtype, is_symbolic):
                 ):
                     return "not handed over"
                 raise
+            if op.name in MISJUDGED:
+                expected = [y.contiguous() for y in expected]
+                results = [y.contiguous() for y in results]
             assert list(map(describe, results)) == list(map(describe, expected))
             assert [g is None for g in found] == [g is None for g in gradients]
             sources = [part.callee.program.source for part in compilation.parts]
@@ -257,4 +263,5 @@ def test_op(op, record_property):
             for k, (kind, sample) in enumerate(cases)
         ]
     record_property("places", places)
-    assert (first == "compiled") == (op.full_name in COMPILED), f"it {first}"
+    if f"{op.full_name}?" not in COMPILED:
+        assert (first == "compiled") == (op.full_name in COMPILED), f"it {first}"

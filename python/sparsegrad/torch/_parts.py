@@ -15,7 +15,7 @@ from .._arrays import Type
 from .._program import Callee, Devices, Habits, Program
 from .._torch_gpu import check_seed_can_change
 from .._torch_private import get_storage
-from ._captured import SYMBOLIC, Obstacles, Piece
+from ._captured import SYMBOLIC, Obstacles, Piece, get_example
 from ._importer import Importer, get_traced, is_free
 from ._table import aten
 from ._trace import Trace, get_order, trace
@@ -195,6 +195,21 @@ def _add_effects(
     return run
 
 
+def _guard_dtypes(piece: Piece, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo mispredicts the dtypes of a few calls, such as `bincount` in 2.10."""
+    predicted = [
+        (k, example.dtype)
+        for k, node in enumerate(piece.inputs)
+        if node.op != "placeholder" and torch.is_tensor(example := get_example(node))
+    ]
+
+    def run(*arguments: Any) -> Any:
+        is_as_traced = all(arguments[k].dtype == dtype for k, dtype in predicted)
+        return (function if is_as_traced else piece.run_eagerly)(*arguments)
+
+    return run if predicted else function
+
+
 def compile_piece(
     piece: Piece, obstacles: Obstacles
 ) -> tuple[Part, Callable[..., Any]] | None:
@@ -218,4 +233,5 @@ def compile_piece(
         )
     roots = _find_roots(graph.output_node().args[0])
     part = _build_part(traced, importer, roots)
-    return part, _add_effects(piece, traced, _link(traced, importer, part, list(roots)))
+    function = _add_effects(piece, traced, _link(traced, importer, part, list(roots)))
+    return part, _guard_dtypes(piece, function)

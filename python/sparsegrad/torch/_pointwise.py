@@ -89,7 +89,7 @@ def power(b: Context, x: Value, exponent: Operand) -> Value:
 
 
 @cache
-def _passes_gradient_at_bound() -> bool:
+def passes_gradient_at_bound() -> bool:
     """Older versions of PyTorch give it all to the clamped tensor. Newer ones give it
     none beside a number, and half beside a tensor."""
     with torch.inference_mode(False), torch.enable_grad():
@@ -99,7 +99,7 @@ def _passes_gradient_at_bound() -> bool:
 
 @rule(aten.clamp)
 def _clamp(b: Context, x: Value, low: Operand | None, high: Operand | None) -> Value:
-    passes = _passes_gradient_at_bound()
+    passes = passes_gradient_at_bound()
     are_tensors = any(isinstance(y, Value) and y.shape is not None for y in (low, high))
     x = result = b.promote(x)
     for bound, extremum, beyond in ((low, "max", "l"), (high, "min", "g")):

@@ -21,6 +21,7 @@ from ._captured import (
     is_passable,
     keeping_modes,
 )
+from ._pointwise import passes_gradient_at_bound
 
 
 @dataclass
@@ -54,6 +55,18 @@ _SPELLINGS = {
     private.get_data: torch.Tensor.detach,
     torch.cosine_similarity: _cosine_similarity,
 }
+
+
+def _find_fault_of_trace(node: fx.Node) -> str | None:
+    """How the ATen ops that PyTorch gives for a call differ from the call."""
+    name = get_name(node)
+    if name == "unravel_index":
+        return "cuts its sizes to 32 bits"
+    if name in ("multi_margin_loss", "multilabel_margin_loss"):
+        with private.without_modes():
+            if passes_gradient_at_bound():
+                return "has another gradient on the margin"
+    return None
 
 
 def _unwrap(x: Any) -> Any:
@@ -141,8 +154,8 @@ class _Replay:
             watcher.is_active(x)
             if id(x) in self._inputs:
                 self._obstacles.left.add(node)
-        if node.target is torch.unravel_index:
-            self._obstacles.refuse(node, "PyTorch cuts its sizes to 32 bits in a trace")
+        if fault := _find_fault_of_trace(node):
+            self._obstacles.refuse(node, f"PyTorch's trace of it {fault}")
         try:
             if spelling := _SPELLINGS.get(node.target):
                 args, named = fx.map_arg((node.args, node.kwargs), self._values.get)
