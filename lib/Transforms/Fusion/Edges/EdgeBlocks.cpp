@@ -50,12 +50,12 @@ public:
   BlockLoops(Block &block, const EqualSizes &sizes)
       : block(block), values(block, sizes, EdgeValues::Scope::EdgeBlock) {}
 
-  EdgeLoops build();
+  DenseSet<Operation *> build();
 
 private:
   bool isSink(Operation *op);
   Expr getBlockLength(Emitter &b, const Batch &sinks, Expr numEdges);
-  void buildLoop(const Batch &sinks);
+  Operation *buildLoop(const Batch &sinks);
 
   Block &block;
   EdgeValues values;
@@ -66,7 +66,6 @@ private:
   /// their loops cut the edges alike, and get the same bits from a product.
   DenseSet<Operation *> compared;
   Value comparedLength;
-  EdgeLoops loops;
 };
 
 } // namespace
@@ -260,7 +259,7 @@ Expr BlockLoops::getBlockLength(Emitter &b, const Batch &sinks, Expr numEdges) {
   return max(length, ceilDiv(numEdges, policy::kMaxEdgeBlocks));
 }
 
-void BlockLoops::buildLoop(const Batch &sinks) {
+Operation *BlockLoops::buildLoop(const Batch &sinks) {
   Emitter b(sinks.back());
   Operation *product = *llvm::find_if(sources[sinks.back()], needsMemory);
   Expr numEdges = b.getSize(product->getOperand(0), 0);
@@ -269,9 +268,7 @@ void BlockLoops::buildLoop(const Batch &sinks) {
   for (Operation *sink : sinks)
     llvm::append_range(totals, buildTotals(b, sink));
   Values bounds = b.materializeIndices({0, ceilDiv(numEdges, length), 1});
-  Value blockLength = b.materialize(length);
   auto loop = scf::ForOp::create(b, bounds[0], bounds[1], bounds[2], totals);
-  loops[loop] = blockLength;
 
   b.setInsertionPointToStart(loop.getBody());
   Expr begin = b.wrap(loop.getInductionVar()) * length;
@@ -286,9 +283,10 @@ void BlockLoops::buildLoop(const Batch &sinks) {
     sink->replaceAllUsesWith(loop.getResults().slice(first, count));
   }
   scf::YieldOp::create(b, next);
+  return loop;
 }
 
-EdgeLoops BlockLoops::build() {
+DenseSet<Operation *> BlockLoops::build() {
   DenseMap<Operation *, Batch> batches = formBatches(
       block, [&](Operation *op) { return isSink(op); },
       [&](const Batch &batch, Operation *op) {
@@ -299,9 +297,10 @@ EdgeLoops BlockLoops::build() {
           });
         });
       });
+  DenseSet<Operation *> loops;
   for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block)))
     if (auto batch = batches.find(op); batch != batches.end())
-      buildLoop(batch->second);
+      loops.insert(buildLoop(batch->second));
   return loops;
 }
 
@@ -324,11 +323,11 @@ static bool hasEdges(Block &block) {
   return false;
 }
 
-EdgeLoops buildEdgeBlocks(Block &block, const EqualSizes &sizes) {
+DenseSet<Operation *> buildEdgeBlocks(Block &block, const EqualSizes &sizes) {
   if (!hasEdges(block) ||
       llvm::none_of(llvm::make_pointer_range(block), needsMemory))
-    return EdgeLoops();
-  EdgeLoops loops = BlockLoops(block, sizes).build();
+    return {};
+  DenseSet<Operation *> loops = BlockLoops(block, sizes).build();
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
     if (isOpTriviallyDead(&op))
       op.erase();
@@ -366,14 +365,19 @@ static void hoist(rt::GroupOp group, Value list, scf::ForOp loop,
              getRun(whole.getOffsets(), block * stride, stride)});
 }
 
-void hoistGroupings(scf::ForOp loop, Value length) {
-  for (auto group : llvm::to_vector(loop.getOps<rt::GroupOp>()))
-    if (auto slice = group.getIndices().getDefiningOp<tensor::ExtractSliceOp>();
-        slice && !loop.isDefinedOutsideOfLoop(slice) &&
-        loop.isDefinedOutsideOfLoop(slice.getSource()) &&
-        (loop.isDefinedOutsideOfLoop(group.getSize()) ||
-         getConstantIntValue(group.getSize())))
-      hoist(group, slice.getSource(), loop, length);
+void hoistGroupings(scf::ForOp loop) {
+  auto isInvariant = [&](Value value) {
+    return loop.isDefinedOutsideOfLoop(value) || getConstantIntValue(value);
+  };
+  for (auto group : llvm::to_vector(loop.getOps<rt::GroupOp>())) {
+    auto slice = group.getIndices().getDefiningOp<tensor::ExtractSliceOp>();
+    if (!slice || slice.getOffsets().empty())
+      continue;
+    auto begin = slice.getOffsets().front().getDefiningOp<arith::MulIOp>();
+    if (begin && begin.getLhs() == loop.getInductionVar() &&
+        isInvariant(slice.getSource()) && isInvariant(group.getSize()))
+      hoist(group, slice.getSource(), loop, begin.getRhs());
+  }
 }
 
 } // namespace sgrad

@@ -9,16 +9,14 @@
 
 namespace sgrad {
 
-/// Each loop over blocks of edges, with the number of edges in a block.
-using EdgeLoops = llvm::DenseMap<mlir::Operation *, mlir::Value>;
-
 /// Puts the matrix products on the edges of `block`, and the work around them,
-/// into loops over blocks of edges.
-EdgeLoops buildEdgeBlocks(mlir::Block &block, const EqualSizes &sizes);
+/// into loops over blocks of edges. Returns those loops.
+llvm::DenseSet<mlir::Operation *> buildEdgeBlocks(mlir::Block &block,
+                                                  const EqualSizes &sizes);
 
 /// Replaces the sorts of each block in one of those loops by a sort of the
 /// whole list before it, which other loops and later calls can share.
-void hoistGroupings(mlir::scf::ForOp loop, mlir::Value length);
+void hoistGroupings(mlir::scf::ForOp loop);
 
 } // namespace sgrad
 

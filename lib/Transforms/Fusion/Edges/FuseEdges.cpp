@@ -50,7 +50,7 @@ public:
 
 private:
   /// The rewrites that come before the analysis.
-  EdgeLoops prepare();
+  DenseSet<Operation *> prepare();
   bool canJoin(const Batch &batch, Operation *op) const;
   void fuseInto(const Batch &scatters);
   void fuseInto(linalg::GenericOp op);
@@ -58,7 +58,7 @@ private:
   Block &block;
   const EqualSizes &outer;
   bool isEdgeBlock;
-  EdgeLoops edgeLoops;
+  DenseSet<Operation *> edgeLoops;
   EdgeValues values;
   EqualSizes sizes;
   EdgeOrder order;
@@ -77,10 +77,10 @@ static void remarkOnKernel(Operation *op, size_t numOps, const Twine &what) {
                          " other ops without storing their results");
 }
 
-EdgeLoops BlockFuser::prepare() {
+DenseSet<Operation *> BlockFuser::prepare() {
   refineEdgeShapes(block, outer);
   if (isEdgeBlock)
-    return EdgeLoops();
+    return {};
   if (sumByNodeFirst(block, outer))
     refineEdgeShapes(block, outer);
   return buildEdgeBlocks(block, outer);
@@ -207,8 +207,8 @@ void BlockFuser::run() {
       for (Region &region : op->getRegions())
         for (Block &nested : region)
           BlockFuser(nested, sizes, edgeLoops.contains(op)).run();
-    if (Value length = edgeLoops.lookup(op))
-      hoistGroupings(cast<scf::ForOp>(op), length);
+    if (edgeLoops.contains(op))
+      hoistGroupings(cast<scf::ForOp>(op));
   }
 }
 
