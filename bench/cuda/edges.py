@@ -9,6 +9,7 @@ import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import sparsegrad
 import torch
@@ -36,13 +37,17 @@ def compare(name: str, ours: Callable[..., Tensor], nodes: int, device: str) -> 
         for shape in layers.list_shapes(name, nodes, edges)
     )
 
-    def step(layer: Callable[..., Tensor]) -> list[Tensor]:
-        y = layer(*ends, *leaves)
-        return [y.detach(), *torch.autograd.grad(y, leaves, cotangent.detach())]
+    def step(layer: Callable[..., Tensor], dtype: Any = torch.float32) -> list[Tensor]:
+        inputs = [leaf.to(dtype) for leaf in leaves]
+        y = layer(*ends, *inputs)
+        seed = cotangent.detach().to(dtype)
+        return [y.detach(), *torch.autograd.grad(y, inputs, seed)]
 
     sides = {"ms": ours, "pyg_ms": getattr(layers, name)}
-    # By the norm: rounding may move a maximum, and its gradient, to another edge.
-    for found, expected in zip(*map(step, sides.values()), strict=True):
+    # By the norm, and against f64: rounding may move a maximum, and its gradient, to
+    # another edge.
+    exact = step(sides["pyg_ms"], torch.float64)
+    for found, expected in zip(step(ours), exact, strict=True):
         if not (found - expected).norm() <= 5e-3 * expected.norm():
             sys.exit(f"error: {name} differs from PyTorch Geometric's")
     timers = {

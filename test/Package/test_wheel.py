@@ -31,7 +31,7 @@ def test_size_and_glibc(wheel, stable_wheel):
 
 def test_each_bundled_library_has_its_licence(wheel):
     with zipfile.ZipFile(wheel) as archive:
-        names = archive.namelist()
+        names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
     licences = {Path(name).name for name in names if ".dist-info/licenses/" in name}
     listed = re.findall(r"`(\S+\.txt)`", (ROOT / "licenses/README.md").read_text())
     assert licences == {"LICENSE", "README.md", *listed}
