@@ -1,6 +1,5 @@
 """Describes tensors and programs, and runs them with sgrad-run."""
 
-import atexit
 import importlib
 import json
 import math
@@ -18,7 +17,6 @@ import scipy.sparse
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("SGRAD_BIN", ROOT / "build/bin"))
-IS_SANITIZED = "ASAN_OPTIONS" in os.environ
 TIMEOUT = 300
 ELEMENTS = {
     "float32": "f32",
@@ -34,7 +32,7 @@ needs_harness = pytest.mark.skipif(
 
 
 def import_package():
-    if IS_SANITIZED:
+    if "ASAN_OPTIONS" in os.environ:
         pytest.skip("Python cannot load AddressSanitizer", allow_module_level=True)
     return importlib.import_module("sparsegrad")
 
@@ -167,7 +165,6 @@ class Batch:
 
     def __init__(self, *arguments):
         self.command, self.process = [BIN / "sgrad-run-batch", *arguments], None
-        atexit.register(self.close)
 
     def run(self, command, folder):
         if not self.process or self.process.poll() is not None:
@@ -183,16 +180,17 @@ class Batch:
         return status, *(file.read_text(errors="replace") for file in files)
 
     def close(self):
-        if self.process:
+        if self.process and self.process.poll() is None:
             self.process.communicate()
+            assert self.process.returncode == 0
 
 
 BATCHES = {False: Batch(), True: Batch(BIN.parent / "lib/libSparseGradSIMTKernels.so")}
 
 
 def execute(command, folder, cuda):
-    # LeakSanitizer reports at the exit, and MLIR's own flags outlast a run.
-    if not (IS_SANITIZED or any(str(word).startswith("--mlir") for word in command)):
+    # MLIR's own flags outlast a run.
+    if not any(str(word).startswith("--mlir") for word in command):
         return BATCHES[cuda].run(command, folder)
     done = subprocess.run(
         command, capture_output=True, text=True, errors="replace", timeout=TIMEOUT

@@ -36,6 +36,7 @@ int main(int argc, char **argv) {
     loadHarness(argv[1]);
   raw_fd_ostream answers(dup(STDOUT_FILENO), /*shouldClose=*/true,
                          /*unbuffered=*/true);
+  int errors = dup(STDERR_FILENO);
   for (std::string line; std::getline(std::cin, line);) {
     auto words = cantFail(json::parse<std::vector<std::string>>(line));
     if (!std::freopen(words[0].c_str(), "w", stdout) ||
@@ -48,4 +49,6 @@ int main(int argc, char **argv) {
     std::fflush(nullptr);
     answers << status << "\n";
   }
+  // LeakSanitizer reports at the exit.
+  dup2(errors, STDERR_FILENO);
 }

@@ -104,7 +104,7 @@ def test_model(seed):
     graphs = list(GRAPHS) if is_symbolic else [rng.choice(list(GRAPHS))]
     if rng.random() < 0.25:
         graphs = [rng.choice(list(TINY_GRAPHS))]
-    if graphs == ["no edge"] and "embedding" in model.source:
+    if graphs[0] in TINY_GRAPHS and "embedding" in model.source:
         # PyTorch itself cannot take the second derivative of an empty lookup.
         order = 1
     print(model.source, dtype, f"{order=} {is_symbolic=}")
