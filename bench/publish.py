@@ -1,9 +1,8 @@
 """Copies the results that run.py saved into the manual, its chart and the README.
 
 Each goes between the lines `<!-- bench: NAME -->` and `<!-- end -->`, where NAME is a
-table's key, `summary` or `headline`. A table without new results stays as it is, so the
-summaries are computed from the manual's tables. Those of the README must come from one
-processor.
+table's key, or `summary`. A table without new results stays as it is, so the summary is
+computed from the manual's tables.
 """
 
 import argparse
@@ -33,7 +32,6 @@ class Line:
     table: str
     column: str = "vs best"
     cases: str = ""
-    in_readme: bool = False
 
     def select(self, blocks: dict[str, str], column: str = "") -> list[float]:
         lines = re.findall(r"^\| (.*) \|$", blocks.get(self.table, ""), re.MULTILINE)
@@ -47,15 +45,12 @@ class Line:
             and re.search(self.cases, row["Case"])
         ]
 
-    def get_processor(self, blocks: dict[str, str]) -> str:
-        return str(re.findall(r"Measured on (.*), with", blocks[self.table])[0])
-
     def format(self, blocks: dict[str, str]) -> list[str]:
         ratios, plain = self.select(blocks), self.select(blocks, AS_IT_COMES)
         return [
             self.work,
             self.peer,
-            self.get_processor(blocks),
+            re.findall(r"Measured on (.*), with", blocks[self.table])[0],
             f"{statistics.geometric_mean(ratios):.2f}x",
             f"{min(ratios):.2f}x",
             f"{statistics.geometric_mean(plain):.2f}x" if plain else "",
@@ -66,32 +61,31 @@ PRODUCTS, TORCH = "MKL, PyTorch or MLIR's sparsifier", "PyTorch"
 KERNELS = "MKL or PyTorch"
 GRAPHS, VOXELS = "PyG or PyTorch", "spconv, PyTorch or Paddle"
 SUMMARY = [
-    Line("whole training steps", "eager or Inductor", "models", in_readme=True),
-    Line("sparse x dense", PRODUCTS, "product", in_readme=True),
+    Line("whole training steps", "eager or Inductor", "models"),
+    Line("sparse x dense", PRODUCTS, "product"),
     *(
-        Line("sparse x dense, both gradients", peer, "training", column, "", True)
+        Line("sparse x dense, both gradients", peer, "training", column)
         for peer, column in (
             ("the best separate kernels", "vs best kernels"),
             ("PyTorch autograd", "vs autograd"),
         )
     ),
-    Line("sparse x dense, new pattern", KERNELS, "new-pattern", in_readme=True),
+    Line("sparse x dense, new pattern", KERNELS, "new-pattern"),
     Line("sparse x vector", KERNELS, "spmv"),
     Line("sparse x vector, new pattern", KERNELS, "new-spmv"),
     Line("sparse x sparse", KERNELS, "spgemm"),
     Line("max aggregation", TORCH, "maximum", "vs reduce=amax"),
-    Line("90% pruned linear layer", "the dense layers", "pruned", in_readme=True),
+    Line("90% pruned linear layer", "the dense layers", "pruned"),
     Line("`masked_matmul`", TORCH, "sampled", "vs sampled_addmm"),
     Line("sparse `linalg`", "MLIR's sparsifier", "linalg", "vs sparsifier"),
     Line("GCN epoch, Cora", GRAPHS, "gcn", cases="cora"),
-    Line("GCN epoch, large graphs", GRAPHS, "gcn", cases="power-law", in_readme=True),
+    Line("GCN epoch, large graphs", GRAPHS, "gcn", cases="power-law"),
     Line("GAT layer, 8 heads of 8", "PyG", "attention"),
-    Line("GAT layer, 1 head of 64", "PyG", "one-head", in_readme=True),
+    Line("GAT layer, 1 head of 64", "PyG", "one-head"),
     Line(
         "PyG layers under `torch.compile`",
         "eager or Inductor",
         "pyg-layers",
-        in_readme=True,
     ),
     Line(
         "the same, with a new graph at each step",
@@ -99,13 +93,12 @@ SUMMARY = [
         "pyg-layers",
         "vs best, new graph",
     ),
-    Line("message passing, eight layers", TORCH, "edges", in_readme=True),
+    Line("message passing", TORCH, "edges"),
     *(
         Line(
             f"sparse convolution, {channels} channels",
             VOXELS,
             f"submanifold-{channels}",
-            in_readme=channels == 64,
         )
         for channels in (16, 64, 128)
     ),
@@ -116,11 +109,10 @@ SUMMARY = [
         "spconv models, training step",
         "spconv or PyTorch",
         "spconv-training",
-        in_readme=True,
     ),
     Line("bias, activation and loss", TORCH, "chains"),
     Line("single dense ops", TORCH, "single-ops"),
-    Line("dense convolution", TORCH, "dense-conv", in_readme=True),
+    Line("dense convolution", TORCH, "dense-conv"),
 ]
 
 
@@ -142,22 +134,11 @@ def load(folder: Path) -> dict[str, str]:
     return {key: table.format() + caption for key, (table, caption) in tables.items()}
 
 
-def list_cells(blocks: dict[str, str], lines: list[Line]) -> list[list[str]]:
+def format_summary(blocks: dict[str, str], lines: list[Line]) -> str:
     head = ["Work", "Against the fastest of", "On", "Mean", "Worst", AS_IT_COMES]
     body = [line.format(blocks) for line in lines]
     width = len(head) if any(cells[-1] for cells in body) else len(head) - 1
-    return [cells[:width] for cells in (head, *body)]
-
-
-def format_headline(blocks: dict[str, str], lines: list[Line]) -> str:
-    """The first line's table comes whole, above the others' means."""
-    steps, *others = lines = [line for line in lines if line.in_readme]
-    if len({line.get_processor(blocks) for line in lines}) > 1:
-        tables = ", ".join(dict.fromkeys(line.table for line in lines))
-        sys.exit(f"error: the README needs these tables from one processor: {tables}")
-    table, caption = blocks[steps.table].split("\n\n")
-    cells = [row[:2] + row[3:] for row in list_cells(blocks, others)]
-    return "\n\n".join([table, format_lines(cells, labels=2), caption])
+    return format_lines([cells[:width] for cells in (head, *body)], labels=3)
 
 
 def main() -> None:
@@ -169,8 +150,7 @@ def main() -> None:
         print(f"warning: {CASES.name} has no place for {key}", file=sys.stderr)
     blocks |= results
     lines = [line for line in SUMMARY if line.select(blocks)]
-    blocks["summary"] = format_lines(list_cells(blocks, lines), labels=3)
-    blocks["headline"] = format_headline(blocks, lines)
+    blocks["summary"] = format_summary(blocks, lines)
     for page in (ROOT / "README.md", MANUAL / "README.md", CASES):
         text = BLOCK.sub(lambda m: f"{m[1]}{blocks[m[2]]}\n{m[4]}", page.read_text())
         page.write_text(text)

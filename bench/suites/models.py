@@ -108,6 +108,17 @@ class MeshGraphNet(nn.Module):
         return self.head(x)
 
 
+class Whole(nn.Module):
+    """Where Inductor's graph breaks, Dynamo gives up a `forward` for all backends."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *arguments: Any) -> Any:
+        return self.model(*arguments)
+
+
 MODELS: dict[str, tuple[Callable[[], Any], Callable[[], list[Batch]]]] = {
     "GCN": (lambda: geometric.GCN(128, 128, 3, CLASSES), make_network),
     "GraphSAGE": (lambda: geometric.GraphSAGE(128, 128, 3, CLASSES), make_network),
@@ -154,11 +165,10 @@ def run(bench: Bench) -> None:
         torch.manual_seed(0)
         model, batches = make_model(), make_batches()
         compilers: dict[str, Callable[[Any], Any]] = {
-            OURS: sparsegrad.torch.compile,
+            OURS: lambda model: sparsegrad.torch.compile(Whole(model)),
             "eager": lambda model: model,
-            "Inductor": partial(
-                torch.compile, fullgraph=True, dynamic=len(batches) > 1
-            ),
+            # With `fullgraph`, that of PyTorch 2.10 fails on the self loops.
+            "Inductor": partial(torch.compile, dynamic=len(batches) > 1),
         }
         check = partial(verify, make_step(copy.deepcopy(model), batches)())
         sides = {
