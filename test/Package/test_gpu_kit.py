@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from itertools import pairwise
 
 import pytest
 from support import BUILD, HAS_CUDA, ROOT, run
@@ -19,6 +20,8 @@ def test_rehearsal(wheel, tmp_path):
 
     table = (kit / "build-gpu-check/results.txt").read_text()
     assert "NOT FINISHED" not in table
-    stages = ["kernel tests", "program ", "backend, ", "random models", "step of GAT"]
-    positions = [table.index(f"\n{stage}") for stage in stages]
-    assert positions == sorted(positions)
+    # The checks of one stage run at the same time, and end in any order.
+    stages = ["kernel tests", "program "], ["backend, ", "random models"], ["step of"]
+    for earlier, later in pairwise(stages):
+        ends = [table.rindex(f"\n{row}") for row in earlier]
+        assert max(ends) < min(table.index(f"\n{row}") for row in later)
