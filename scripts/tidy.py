@@ -53,8 +53,9 @@ def select_changed(sources: list[str], base: str) -> set[str]:
     listing = ["git", "diff", "--name-only", "-z", base, "--"]
     names = subprocess.check_output(listing, cwd=ROOT, text=True).split("\0")
     selected = {str(ROOT / name) for name in names}.intersection(sources)
+    texts = {source: Path(source).read_text() for source in sources}
     for header in (Path(name) for name in names if name.endswith((".h", ".cuh"))):
-        readers = [s for s in sources if f'{header.name}"' in Path(s).read_text()]
+        readers = [s for s in sources if f'{header.name}"' in texts[s]]
         if selected.isdisjoint(readers):
             selected.update(readers[:1])
     return selected

@@ -7,6 +7,8 @@ for the edges, the edges themselves, a `state` that it may change, and weights `
 import random
 from typing import NamedTuple
 
+import torch
+
 WIDTHS = 1, 2, 3, 5, 8, 16, 19, 32
 
 # In a form, a and b stand for values of one width, and c for a column.
@@ -92,6 +94,16 @@ REWIRINGS = [
     "attr = F.pad(attr, (0, 0, 0, n), value=0.5)",
     "order = src.argsort(stable=True)\nsrc, dst, attr = src[order], dst[order], attr[order]",
 ]
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, g):
+        return -g
 
 
 class Value(NamedTuple):

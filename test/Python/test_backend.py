@@ -6,6 +6,7 @@ import inspect
 import pytest
 import sparsegrad.torch
 import torch
+from random_models import Reverse
 from torch.testing import assert_close
 
 STRICT = {"fullgraph": True, "options": {"fallback": False}}
@@ -207,16 +208,6 @@ def test_a_second_derivative():
     x, edges = make_graph(4, 10, 2)
     compiled = sparsegrad.torch.compile(layer, **STRICT)
     assert torch.autograd.gradgradcheck(lambda x: compiled(x, edges), x)
-
-
-class Reverse(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(ctx, g):
-        return -g
 
 
 def behind_autograd(x):

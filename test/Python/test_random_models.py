@@ -9,7 +9,7 @@ import warnings
 import pytest
 import sparsegrad.torch
 import torch
-from random_models import Model
+from random_models import Model, Reverse
 from torch.utils.checkpoint import checkpoint
 
 FIRST = int(os.environ.get("SGRAD_FIRST", 0))
@@ -23,16 +23,6 @@ GRAPHS = {
     "sorted": (43, 307),
 }
 TINY_GRAPHS = {"no edge": (7, 0), "one edge": (7, 1), "one node": (1, 11)}
-
-
-class Reverse(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(ctx, g):
-        return -g
 
 
 def make_inputs(model, graph):
