@@ -48,6 +48,7 @@ def scalar(name: str) -> Kind:
 BUFFER = Kind("Buffer", "frame.getBuffer({})", "Buffer")
 SIZES = Kind("Shape", "frame.getRest({}).toShape()")
 VARIADIC = Kind("Descriptors", "frame.getRest({})", "std::vector<SgradBuffer>")
+BUFFERS = Kind("", "", "std::vector<Buffer>")
 TYPES = {
     "Sgrad_Pattern": handle("Pattern", "PatternRef"),
     "Sgrad_Rulebook": handle("Rulebook", "Ref<const Rulebook>"),
@@ -66,6 +67,7 @@ ATTRIBUTES = {
     "::mlir::DenseI64ArrayAttr": Kind("Shape", "toShape({})", parameter="List"),
     "::mlir::StringAttr": Kind("const char *", "{}", parameter="const char *"),
     "::mlir::ElementsAttr": Kind("const void *", "{}", parameter="const void *"),
+    "::mlir::FlatSymbolRefAttr": Kind("Entry", "{}", parameter="Entry"),
 }
 
 
@@ -170,7 +172,8 @@ class Call:
         if is_variadic or is_optional:
             record = self.records[record["baseType"]["def"]]
         if is_variadic and not self.family:
-            return Value(name, VARIADIC, is_variable=True)
+            kind = BUFFERS if "dims" in record else VARIADIC
+            return Value(name, kind, is_variable=True)
         if is_variadic:
             is_sizes = record["!name"] == "Index"
             return Value(name, SIZES, is_variable=True) if is_sizes else None
@@ -180,8 +183,8 @@ class Call:
             default = "{}" if is_optional else None
             shares = bool(record["sharesElement"])
             return Value(name, BUFFER, default, is_optional, record["dims"], shares)
-        kind = TYPES.get(record["!name"])
-        return Value(name, kind) if kind and not is_optional else None
+        known = TYPES.get(record["!name"])
+        return Value(name, known) if known and not is_optional else None
 
     def get_fields(self) -> list[tuple[Value, str]]:
         """Each field of the argument struct, and the C++ that fills it."""

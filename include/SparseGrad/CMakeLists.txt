@@ -1,7 +1,7 @@
 set(sgrad_op_families Activation Arithmetic Conv Loss Math Pooling Product
   Program Random Reduction Shape Sparse Voxel)
 list(TRANSFORM sgrad_op_families PREPEND Ops/)
-list(APPEND sgrad_op_families Rt/Kernel Rt/Pattern Rt/Support)
+list(APPEND sgrad_op_families Rt/Edge Rt/Kernel Rt/Pattern Rt/Support)
 
 foreach(family IN LISTS sgrad_op_families)
   set(stem Dialect/${family}Ops)

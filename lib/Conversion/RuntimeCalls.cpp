@@ -236,6 +236,8 @@ Value RuntimeCallBuilder::convertAttribute(Attribute attr) {
     return getInteger(b, integer.getValue().getZExtValue());
   if (auto real = dyn_cast<FloatAttr>(attr))
     return LLVM::ConstantOp::create(b, real);
+  if (auto function = dyn_cast<FlatSymbolRefAttr>(attr))
+    return LLVM::AddressOfOp::create(b, scratch.getType(), function);
   if (auto list = dyn_cast<DenseI64ArrayAttr>(attr)) {
     SmallVector<int64_t> counted{list.size()};
     llvm::append_range(counted, list.asArrayRef());

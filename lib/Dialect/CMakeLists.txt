@@ -20,6 +20,7 @@ sgrad_add_sources(SparseGradDialect Builders
   Ops/Ordering.cpp
   Ops/Scatter.cpp
   Ops/Softmax.cpp
+  RowForm.cpp
   SparseParts.cpp)
 # The verifier of runtime calls changes with their records.
 target_sources(SparseGradDialect PRIVATE Rt/Signature.cpp)
@@ -60,3 +61,4 @@ sgrad_add_sources(SparseGradOps RtOps
   Rt/KernelOps.cpp
   Rt/PatternOps.cpp
   Rt/SupportOps.cpp)
+target_sources(SparseGradOps PRIVATE Rt/EdgeOps.cpp)

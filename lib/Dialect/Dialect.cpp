@@ -86,6 +86,7 @@ void SgradDialect::initialize() {
 
 void rt::RtDialect::initialize() {
   addInterfaces<AlwaysInline>();
+  addEdgeOps();
   addKernelOps();
   addPatternOps();
   addSupportOps();
@@ -130,9 +131,14 @@ LogicalResult SgradDialect::verifyOperationAttribute(Operation *op,
   if (attr.getName() == kSafeAttr && isa<BoolAttr>(attr.getValue()) &&
       isa<SegmentSoftmaxGradOp, SegmentSoftmaxOp, SoftmaxGradOp, SoftmaxOp>(op))
     return success();
+  if (attr.getName() == kFirstWinsAttr && isa<BoolAttr>(attr.getValue()) &&
+      isa<MaxGradOp, MaxOp, MinGradOp, MinOp>(op))
+    return success();
   return op->emitError() << "unexpected attribute " << attr.getName()
                          << "; a loop takes '" << kCheckpointAttr
                          << "', a softmax takes '" << kSafeAttr << " = false"
+                         << "', an extremum takes '" << kFirstWinsAttr
+                         << " = true"
                          << "', and a function takes '" << kGradientAttr
                          << " = @function'";
 }

@@ -1,6 +1,7 @@
 //===- Emitter.cpp - Scalars, sizes and whole-tensor operations -----------===//
 
 #include "SparseGrad/Dialect/Emitter.h"
+#include "SparseGrad/Dialect/Rt/EdgeOps.h"
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
 #include "SparseGrad/Dialect/Rt/PatternOps.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
@@ -189,6 +190,10 @@ Expr Emitter::getSize(Value shaped, int64_t dim) {
     return wrap(emptyOp.getDynamicSize(dim));
   if (auto viewOp = dyn_cast_if_present<rt::ViewOp>(op))
     return wrap(viewOp.getSizes()[dim]);
+  if (auto edges = dyn_cast_if_present<rt::EdgesOp>(op))
+    return wrap(
+        edges.describeResults()[mlir::cast<OpResult>(shaped).getResultNumber()]
+            .dynamicSizes[type.getDynamicDimIndex(dim)]);
   if (auto scatter = dyn_cast_if_present<rt::ScatterOp>(op);
       scatter && dim == scatter.getAxis())
     return wrap(scatter.getSize());

@@ -31,6 +31,9 @@
 
 namespace sgrad::runtime {
 
+/// A symbol attribute: the entry point of that function.
+using Entry = decltype(SgradFunction::entry);
+
 /// A list attribute: its length, then its elements.
 using List = const int64_t *;
 
@@ -109,6 +112,10 @@ public:
     SGRAD_ASSERT(index >= 0 && index < count && "no such operand");
     return first[index];
   }
+  /// The element type and the rank of a result, whose descriptor follows these.
+  const SgradBuffer &getResult(int64_t index) const {
+    return first[count + index];
+  }
   /// For operands that are all of type `index`.
   Shape toShape() const {
     Shape sizes(count);
@@ -165,9 +172,10 @@ public:
     context.retain(descriptor.owner);
     *next++ = descriptor;
   }
-  void yield(const std::vector<SgradBuffer> &descriptors) {
-    for (const SgradBuffer &descriptor : descriptors)
-      yield(descriptor);
+  template <typename T>
+  void yield(const std::vector<T> &values) {
+    for (const T &value : values)
+      yield(value);
   }
   void yield(const Buffer &buffer) {
     SGRAD_ASSERT(buffer.getElement() == next->element &&

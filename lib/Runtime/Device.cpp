@@ -1,6 +1,6 @@
 //===- Device.cpp - Opening a device --------------------------------------===//
 
-#include "CPU/CPUDevice.h"
+#include "CPU/Device/CPUDevice.h"
 #include "CudaLoader.h"
 
 namespace sgrad::runtime {

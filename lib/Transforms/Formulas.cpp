@@ -19,23 +19,62 @@ linalg::GenericOp asFormula(Operation *op) {
   return isFormula ? generic : nullptr;
 }
 
-bool isRowGather(Operation *op) {
+/// The read that `op` yields, if that is of a row which its one input picks.
+static rt::ReadOp matchPickedRow(Operation *op) {
   linalg::GenericOp generic = asFormula(op);
-  if (!generic || generic.getNumDpsInputs() != 1 || generic.getNumLoops() < 2)
-    return false;
+  if (!generic || generic.getNumDpsInputs() != 1)
+    return nullptr;
   Value yielded = generic.getBody()->getTerminator()->getOperand(0);
   auto read = yielded.getDefiningOp<rt::ReadOp>();
   AffineMap map = generic.getIndexingMapsArray().front();
   if (!read || read.getIndices().size() != generic.getNumLoops() ||
       map.getNumResults() != 1 || !map.isFunctionOfDim(0))
-    return false;
+    return nullptr;
   for (auto [dim, index] :
        llvm::drop_begin(llvm::enumerate(read.getIndices()))) {
     auto loop = index.getDefiningOp<linalg::IndexOp>();
-    if (!(loop && loop.getDim() == dim) && !matchPattern(index, m_Zero()))
-      return false;
+    if (!(loop && loop.getDim() == dim) &&
+        !(matchPattern(index, m_Zero()) &&
+          generic.getStaticLoopRanges()[dim] == 1))
+      return nullptr;
   }
-  return true;
+  return read;
+}
+
+bool isRowGather(Operation *op) {
+  return matchPickedRow(op) && getRank(op->getResult(0)) > 1;
+}
+
+std::optional<Gather> Gather::match(Operation *op) {
+  rt::ReadOp read = matchPickedRow(op);
+  if (!read ||
+      !isa<AffineDimExpr>(
+          cast<linalg::GenericOp>(op).getIndexingMapsArray()[0].getResult(0)))
+    return std::nullopt;
+  Value index = read->getBlock()->getArgument(0);
+  auto row = read.getIndices().front().getDefiningOp<arith::IndexCastOp>();
+  auto guard = read.getGuard().getDefiningOp<arith::CmpIOp>();
+  auto tests = [&](arith::CmpIPredicate predicate, unsigned side) {
+    return guard && guard.getPredicate() == predicate &&
+           guard->getOperand(side) == index &&
+           matchPattern(guard->getOperand(1 - side), m_Zero());
+  };
+  // Folding moves the constant to the right.
+  bool isGuarded = tests(arith::CmpIPredicate::sle, 1) ||
+                   tests(arith::CmpIPredicate::sge, 0);
+  if (!row || row.getIn() != index ||
+      !(index.getType().isInteger(32) || index.getType().isInteger(64)) ||
+      !(isGuarded || matchPattern(read.getGuard(), m_One())))
+    return std::nullopt;
+  return Gather{read.getX(), op->getOperand(0), isGuarded};
+}
+
+Value Gather::build(Emitter &b) const {
+  return b.generate(
+      replaceAt(b.getSizes(table), 0, b.getSize(list, 0)), [&](Exprs i) {
+        Expr row = b.at(list, i[0]);
+        return b.read(table, replaceAt(i, 0, row), isGuarded ? row >= 0 : true);
+      });
 }
 
 bool isReindexing(Operation *op) {
@@ -57,6 +96,18 @@ Expr buildIteration(Emitter &b, linalg::GenericOp op, Exprs indices,
     }
   }
   return b.wrap(inlineBody(b, op, indices, mapping).front());
+}
+
+void eraseIfCopy(linalg::GenericOp op) {
+  Block *body = op.getBody();
+  if (op.getNumResults() != 1 || op.getNumDpsInputs() != 1 ||
+      !llvm::hasSingleElement(*body) ||
+      body->getTerminator()->getOperand(0) != body->getArgument(0))
+    return;
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  if (maps[0] == maps[1] && maps[0].isPermutation() &&
+      isa<TensorType>(op.getInputs()[0].getType()))
+    replaceOp(op, Emitter(op).cast(op.getInputs()[0], op.getType(0)));
 }
 
 void dropUnitReduction(linalg::GenericOp generic) {

@@ -40,6 +40,25 @@ void buildFrontPipeline(OpPassManager &passes, const PipelineOptions &options) {
   passes.addNestedPass<func::FuncOp>(createSimplifyPass());
 }
 
+static void addFusionPasses(OpPassManager &passes, bool cuda) {
+  OpPassManager &groups = passes.nest<func::FuncOp>();
+  groups.addPass(createTrimTapesPass());
+  groups.addPass(createUpdateInPlacePass());
+  groups.addPass(createFuseKernelsPass());
+  if (!cuda)
+    groups.addPass(createFuseCpuKernelsPass());
+  groups.addPass(createFuseEdgesPass());
+  groups.addPass(createScheduleEdgesPass({cuda}));
+  passes.addPass(createEmitEdgesPass());
+
+  OpPassManager &nests = passes.nest<func::FuncOp>();
+  nests.addPass(createNarrowHalvesPass({cuda}));
+  nests.addPass(createFuseElementwisePass());
+  nests.addPass(createHoistInvariantsPass());
+  nests.addPass(createSimplifyPass());
+  nests.addPass(createKeepGraphWorkPass());
+}
+
 static void buildTensorPipeline(OpPassManager &passes,
                                 const PipelineOptions &options) {
   buildFrontPipeline(passes, options);
@@ -50,21 +69,9 @@ static void buildTensorPipeline(OpPassManager &passes,
   passes.addNestedPass<func::FuncOp>(createDecomposePass());
   passes.addNestedPass<func::FuncOp>(createDropAssumptionsPass());
   passes.addPass(createSplitPatternsPass());
-  OpPassManager &functions = passes.nest<func::FuncOp>();
-  functions.addPass(createSimplifyPass());
-  if (options.optimize) {
-    functions.addPass(createTrimTapesPass());
-    functions.addPass(createUpdateInPlacePass());
-    functions.addPass(createFuseKernelsPass());
-    functions.addPass(createFuseEdgesPass());
-    if (!options.cuda)
-      functions.addPass(createFuseCpuKernelsPass());
-    functions.addPass(createNarrowHalvesPass({options.cuda}));
-    functions.addPass(createFuseElementwisePass());
-    functions.addPass(createHoistInvariantsPass());
-    functions.addPass(createSimplifyPass());
-    functions.addPass(createKeepGraphWorkPass());
-  }
+  passes.addNestedPass<func::FuncOp>(createSimplifyPass());
+  if (options.optimize)
+    addFusionPasses(passes, options.cuda);
   passes.addPass(createSplitBackwardPass());
 }
 

@@ -21,16 +21,29 @@ constexpr int64_t kFunctionCost = 16;
 /// Assumed for the loop over a node's edges, whose length is not known.
 constexpr int64_t kTypicalDegree = 16;
 
-/// The scalar operations in one iteration of `op`, with one for each operand.
-/// The runtime chooses a kernel's number of threads by it.
-inline int64_t estimateCost(mlir::linalg::LinalgOp op) {
-  int64_t cost = op->getNumOperands();
+/// Assumed for any other dynamic size but a number of rows.
+constexpr int64_t kTypicalWidth = 64;
+/// A byte that does not come from a near cache takes about as long as this many
+/// additions.
+constexpr int64_t kByteCost = 2;
+/// A matrix product does this many multiplications in the time of one addition.
+constexpr int64_t kProductsPerAddition = 2;
+
+/// The arithmetic in one iteration of `op`.
+inline int64_t estimateArithmetic(mlir::linalg::LinalgOp op) {
+  int64_t cost = -1; // The terminator is free.
   op.getBlock()->walk([&](mlir::Operation *nested) {
     cost += mlir::isa<mlir::math::MathDialect>(nested->getDialect())
                 ? kFunctionCost
                 : 1;
   });
   return cost;
+}
+
+/// The same with loads, stores and the loop. The runtime chooses a kernel's
+/// number of threads by it.
+inline int64_t estimateCost(mlir::linalg::LinalgOp op) {
+  return estimateArithmetic(op) + op->getNumOperands() + 1;
 }
 
 //===-- Elementwise ops and updates ---------------------------------------===//
@@ -67,13 +80,25 @@ constexpr int64_t kMinChunkEdges = 128;
 /// nodes and this.
 constexpr int64_t kFewChunks = 1 << 13;
 
-/// A block of edges adds to totals that have a row for each node, so it must
-/// have a few edges for each node.
-constexpr int64_t kBlockEdgesPerNode = 4;
-/// Fewer edges would not repay the calls that a block makes.
-constexpr int64_t kMinBlockEdges = 2048;
-/// The blocks' totals are added one after another, in their own precision.
-constexpr int64_t kMaxEdgeBlocks = 256;
+/// Rows that could be computed again are stored only while all such rows of a
+/// function take at most this fraction of the memory limit.
+constexpr int64_t kOptionalMemoryDivisor = 4;
+
+/// The weights of a tile's products, and their gradients, must stay in cache,
+/// and all its inputs are in memory at once.
+constexpr size_t kMaxTileProducts = 12, kMaxTileOps = 256;
+/// A dense layer with more weights, or with wider rows, is bound by its
+/// arithmetic and gains nothing from tiles.
+constexpr int64_t kMaxTileWeights = 1 << 16, kMaxTileWidth = 2048;
+/// A tile's rows are a multiple of this, which the products' own blocks divide.
+constexpr int64_t kTileStep = 48;
+/// A few tensors of this many bytes fit a core's second-level cache.
+constexpr int64_t kTileBytes = 96 << 10;
+/// Longer tiles save next to nothing on calls and on adding up weight
+/// gradients.
+constexpr int64_t kMaxTileRows = 240;
+/// Tiles are shortened until there are this many to share among threads.
+constexpr int64_t kMinTiles = 8;
 
 //===-- Reductions --------------------------------------------------------===//
 
@@ -136,6 +161,16 @@ constexpr int64_t kMaxTermsAtOnce = 128;
 constexpr int64_t kMaxChunks = 256 * kWarpSize;
 /// A sum's loop is unrolled this often, so that its loads overlap.
 constexpr int kLoadsInFlight = 4;
+
+/// A block of edges adds to totals that have a row for each node, so it must
+/// have a few edges for each node.
+constexpr int64_t kBlockEdgesPerNode = 4;
+/// Fewer edges would not repay the launches that a block makes.
+constexpr int64_t kMinBlockEdges = 2048;
+/// A block is longer where the memory limit has this many bytes for each edge.
+constexpr int64_t kLimitBytesPerBlockEdge = 1 << 16;
+/// The blocks' totals are added one after another, in their own precision.
+constexpr int64_t kMaxEdgeBlocks = 256;
 
 /// These bound a merged kernel's parameters, and the time to find its members.
 constexpr size_t kMaxMergedKernels = 32, kMaxPendingLaunches = 32;

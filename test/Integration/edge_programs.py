@@ -27,7 +27,9 @@ class EdgeProgram(Program):
     """For an `element` below f64, the inputs are exact in that type. No op then has a
     kink, at which the last bit would decide a gradient."""
 
-    def __init__(self, seed, element="f64"):
+    def __init__(self, seed, element="f64", is_large=False):
+        """A large one has a few products on many edges, whose rows fill the memory."""
+        self.is_large = is_large
         self.element, self.is_smooth = element, element != "f64"
         super().__init__(seed)
         if self.is_smooth:
@@ -35,19 +37,23 @@ class EdgeProgram(Program):
                 tensor.data[...] = round_to(element, tensor.data)
 
     def generate(self):
-        self.nodes = self.random.choice([1, 5, 5, 23, 23])
+        self.nodes = self.random.choice([1, 5, 5, 23, 23, 130])
         self.edges = self.random.choice([0, 1, 7, 23, 40, 40, 40, 700, 700, 4200])
         self.heads, self.width = self.random.choice(
             [(1, 1), (1, 3), (1, 3), (2, 4), (2, 4), (3, 8), (4, 16), (2, 0)]
         )
+        if self.is_large:
+            self.edges, self.heads, self.width = 30_000, 2, 8
         self.static = self.random.choice([0, 0.6, 1, 1])
         self.is_poisoned &= self.chance(0.5) and not self.is_smooth
         self.add_edges()
         self.messages = [self.random.choice([self.gathered, self.relative])()]
         steps = [self.mapped, self.combined, self.gated, self.linear] * 2
         steps += [self.gathered, self.relative, self.regrouped, self.weighted]
-        steps += [self.read_back, self.stopped]
-        for _ in range(self.random.choice([1, 1, 1, 2, 2, 2, 3, 4, 8])):
+        steps += [self.read_back, self.stopped, self.centred, self.shuffled, self.mlp]
+        if self.is_large:
+            self.messages.append(self.mlp())
+        for _ in range(self.random.choice([0, 1, 1, 1, 2, 2, 2, 3, 4, 8])):
             last, start = self.messages[-1], len(self.lines)
             new = self.random.choice(steps)()
             # Few messages should be dead code.
@@ -59,6 +65,8 @@ class EdgeProgram(Program):
         for _ in range(self.random.choice([0, 0, 0, 0, 1, 2])):
             other = self.reduced(self.messages[-1])
             total = self.apply("add", total, other)
+        if len(total.shape) == 2 and self.chance(0.3):
+            self.mlp(total)
 
     def choose_wrt(self, floats):
         count = self.random.choice([1, 1, 2, 2, 3, len(floats)])
@@ -138,7 +146,38 @@ class EdgeProgram(Program):
 
     def read_back(self):
         x = self.message()
-        return self.apply("sub", x, self.gathered(table=self.reduced(x)))
+        table = self.reduced(x)
+        if len(x.shape) == 2 and x.shape[1] == self.heads * self.width:
+            table = self.mlp(table) if self.chance(0.4) else table
+        return self.apply("sub", x, self.gathered(table=table))
+
+    def centred(self):
+        """As in batch norm, every row waits for a sum over all of them."""
+        x = self.message()
+        scale = self.constant(2.0 ** -(self.edges or 1).bit_length())
+        return self.apply("sub", x, self.apply("mul", self.total(x, 0), scale, [0]))
+
+    def shuffled(self):
+        """Through ops whose rows are not the edges."""
+        x = self.message()
+        x = x if len(x.shape) == 2 else self.regrouped(x)
+        shape = x.shape[::-1]
+        across = self.emit("transpose", [x], self.new_value(shape), eager.transpose)
+        across = self.map("tanh", across)
+        return self.emit(
+            "transpose", [across], self.new_value(x.shape), eager.transpose
+        )
+
+    def mlp(self, x=None):
+        """Of edges or of nodes, perhaps with a row norm and a residual."""
+        x = x or self.message()
+        x = x if len(x.shape) == 2 else self.regrouped(x)
+        y = self.layer(self.map("tanh", self.layer(x)))
+        if self.chance(0.5):
+            squares = self.total(self.map("square", y), 1)
+            padded = self.apply("add", squares, self.constant(1), units=[1])
+            y = self.apply("div", y, self.map("sqrt", padded))
+        return self.apply("add", x, y) if x.shape == y.shape and self.chance(0.5) else y
 
     def mapped(self):
         x = self.message()
@@ -267,7 +306,7 @@ class EdgeProgram(Program):
     def layer(self, x):
         width = self.heads * self.width
         weights = self.pick((x.shape[1], width), sparse=False)
-        result = self.new_value((self.edges, width))
+        result = self.new_value((x.shape[0], width))
         if self.chance(0.6):
             return self.emit("matmul", [x, weights], result, eager.matmul)
         bias = self.pick(result.shape[self.chance(0.8) :], sparse=False)

@@ -346,6 +346,10 @@ for rank, image in ((2, (5, 6)), (3, (3, 4, 3))):
         [dense(rank + 2), dense(rank + 2, "i64")],
         **pool,
     )
+    # Windows that do not overlap have a gradient of their own.
+    for apart in {}, {"padding": [1]}, {"stride": [3], "dilation": [2]}:
+        results = [dense(rank + 1), dense(rank + 1, "i64")]
+        row(f"max_pool{rank}d", [D(2, *image)], results, kernel_size=[2], **apart)
     places = draw.random.permutation(4**rank)[: 2**rank].reshape(1, *[2] * rank)
     row(
         f"max_unpool{rank}d", [D(*places.shape), Tensor(places)], output_size=[4] * rank
@@ -455,6 +459,11 @@ row_without_gradient("argmax", [K(3, 9, 4)], dense(2, "i64"), dim=0, keep_dims=T
 row_without_gradient("argsort", [D(4, 5)], dense(2, "i64"))
 row_without_gradient(
     "argsort", [K(3, 2, 9, 2)], dense(3, "i64"), dim=1, descending=True
+)
+for count in 0, 3, 70:
+    row_without_gradient("argsort", [K(9, 2, 70), index(count)], dense(2, "i64"))
+row_without_gradient(
+    "argsort", [D(300, 2), index(5)], dense(2, "i64"), dim=0, descending=True
 )
 row_without_gradient("cumsum", [K(9, 70)], dense(1, "i64"))
 row_without_gradient("broadcast", [K(9, 3), index(2)], Result((None, 3), element="i64"))

@@ -53,6 +53,18 @@ def test_a_tie_shares_the_gradient(cuda):
     ]
 
 
+@devices
+def test_the_first_of_a_tie_can_get_all_of_the_gradient(cuda):
+    body = """
+        %r = sgrad.max %x {dims = array<i64: 1>, sgrad.first_wins = true} : (!m) -> !v
+        %r"""
+    x = np.array([[1, 5, 5], [2, np.nan, np.nan], [-np.inf] * 3])
+    program, seed = main("(%x: !m) -> !v", body), np.array([1.0, 2, 3])
+    result = run(program, [x], wrt=[0], cotangents=[seed], cuda=cuda)
+    np.testing.assert_array_equal(result["result0"], [5, np.nan, -np.inf])
+    assert result["grad0"].tolist() == [[0, 1, 0], [0, 2, 0], [3, 0, 0]]
+
+
 def test_a_nan_that_no_update_reaches_passes_its_gradient_on():
     _, of_base, of_updates = differentiate(reduce("max"), [np.nan, 1], [1], [2])
     assert (of_base, of_updates) == ([1, 0], [1])
@@ -245,18 +257,18 @@ MLP = main(
 
 
 @devices
-def test_an_mlp_on_the_edges_goes_by_blocks(cuda):
-    random, edges = np.random.default_rng(0), 2_100 if cuda else 120_001
+def test_an_mlp_on_the_edges_is_computed_again_under_a_limit(cuda):
+    random, edges = np.random.default_rng(0), 5_000 if cuda else 120_001
+    # On the CPU that is half of one tensor of messages.
+    limit = "--memory-limit=15000000"
     x, w = random.normal(size=(100, 32)), random.normal(size=(32, 32)) / 8
     inputs = [x, *random.integers(100, size=(2, edges)), w]
     blocked, whole = (
-        run(MLP, inputs, "--benchmark=1", *flags, wrt=[0, 3], cotangents=[x], cuda=cuda)
-        for flags in ([], ["-O0"])
+        run(MLP, inputs, *flags, wrt=[0, 3], cotangents=[x], cuda=cuda)
+        for flags in ([limit, "--threads=2"], ["-O0"])
     )
     for name in ("result0", "grad0", "grad3"):
         assert_close(blocked[name], whole[name], 1e-12)
-    if not cuda:
-        assert get_peak(blocked) < edges * 32 * 8 / 2
 
 
 @pytest.mark.parametrize("edges", [2, 9])

@@ -138,7 +138,7 @@ KERNELS = {
     "batched SpGEMM": ("lik,jkl->jli", [CSF, CSF, None], "spgemm"),
     "sparse vector": ("ik,k->i", [CSR, levels("0c"), levels("0c")], "select_rows"),
     "TTV": ("ijk,k->ij", [CSF, None, DCSR], "scatter"),
-    "TTM": ("ijk,lk->ijl", [CSF, None, None], "group"),
+    "TTM": ("ijk,lk->ijl", [CSF, None, None], "spmm"),
     "MTTKRP": ("ikl,kj,lj->ij", [CSF, None, None, None], "group"),
     "MTTKRP of the last mode": ("kli,kj,lj->ij", [CSF, None, None, None], "group"),
 }

@@ -184,6 +184,24 @@ def test_a_step_allocates_no_table():
     assert 1 <= count_allocated(run(DESCENT, inputs, "--profile")) / table.nbytes < 2
 
 
+@devices
+@pytest.mark.parametrize("half", ["f16", "bf16"])
+def test_a_half_table_is_not_converted(half, cuda):
+    def narrow(program):
+        return program.replace("f64", half)
+
+    table, k = np.ones((20_000, 16), np.float32), np.arange(8)
+    expected = table.copy()
+    for program, others, factor in (
+        (DESCENT, [k, k.astype(np.int32), np.array(0.25, np.float32), 5], 2**-5),
+        (write_update("in a loop"), [k, table[:8]], 3),
+    ):
+        done = run(narrow(program), [table, *others], "--profile", cuda=cuda)
+        expected[:8] = factor
+        np.testing.assert_array_equal(done["result0"], expected)
+        assert count_allocated(done) < table.nbytes
+
+
 def test_a_bad_index_is_refused():
     inputs = [np.ones((40, 3)), np.array([1, 40]), np.ones((2, 3))]
     assert "index 40 is outside [0, 40)" in refusal(write_update("once"), inputs)

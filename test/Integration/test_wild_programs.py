@@ -1,6 +1,8 @@
 """Random programs against an independent reference, by every way of compiling them."""
 
+import itertools
 import os
+import time
 
 import numpy as np
 import pytest
@@ -93,9 +95,9 @@ def to_tensor(value):
     return Tensor(data, "coo", mask)
 
 
-def run_derivative(program, second=None, element="f64", optimize=True):
+def run_derivative(program, second=None, element="f64", **options):
     text = PREAMBLE + program.derivative(second).replace("f64", element)
-    module = import_package().compile(text, optimize=optimize)
+    module = import_package().compile(text, **options)
     seeds = program.cotangents + (program.directions if second else [])
     outputs = module.derivative(*map(to_python, program.inputs + seeds))
     return [to_tensor(value) for value in outputs]
@@ -152,7 +154,7 @@ def check_accuracy(program):
         return round_to(element, data, random.random(data.shape))
 
     optimised, plain = (
-        [tensor.data for tensor in run_derivative(program, None, element, optimize)]
+        [t.data for t in run_derivative(program, None, element, optimize=optimize)]
         for optimize in (True, False)
     )
     # Both sum in f64. A fused kernel adds up to 256 terms in f32, as PyTorch would.
@@ -197,6 +199,41 @@ def test_edges_in_process(seed, capfd):
         outputs = run_split(program) if way == "split" else run_derivative(program)
         Reference(program).check(outputs)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("seed", SEEDS[::5])
+def test_neither_memory_nor_threads_change_a_bit(seed):
+    """Under the least limit that will do, products are computed again."""
+    program = EdgeProgram(seed, is_large=True)
+    ample = run_derivative(program, threads=3)
+    for power in range(20, 32):
+        try:
+            tight = run_derivative(program, threads=1, memory_limit=2**power)
+            break
+        except import_package().Error as error:
+            assert "out of memory" in str(error)
+    for expected, actual in zip(ample, tight, strict=True):
+        np.testing.assert_array_equal(actual.data, expected.data, program.text)
+    Reference(program).check(tight)
+
+
+@pytest.mark.skipif("SGRAD_TIMES" not in os.environ, reason="`make soak` runs it")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_optimising_saves_time(seed):
+    program = EdgeProgram(seed, "f32", is_large=True)
+    text = PREAMBLE + program.derivative().replace("f64", "f32")
+    arguments = list(map(to_python, program.inputs + program.cotangents))
+    modules = [
+        import_package().compile(text, optimize=optimize, threads=1)
+        for optimize in (True, False)
+    ]
+    # The time of this thread alone, and the least of several, is steady under load.
+    best = [np.inf, np.inf]
+    for _, (k, module) in itertools.product(range(7), enumerate(modules)):
+        start = time.thread_time()
+        module.derivative(*arguments)
+        best[k] = min(best[k], time.thread_time() - start)
+    assert best[0] < 1.1 * best[1] + 2e-4, program.text
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -1,6 +1,6 @@
 //===- HarnessTest.cu - The harness catches what a GPU would not forgive --===//
 
-#include "CUDA/Launch.cuh"
+#include "CUDA/Device/Launch.cuh"
 #include "Harness.h"
 
 #include <gtest/gtest.h>

@@ -189,6 +189,11 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute,
   return cudaSuccess;
 }
 
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
+  *free = *total = size_t(16) << 30;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function,
                                              unsigned version,
                                              unsigned long long flags, void *) {

@@ -14,6 +14,7 @@
 namespace sgrad {
 
 class Decomposer;
+class Expr;
 class ReverseSweep;
 class ShapeRule;
 

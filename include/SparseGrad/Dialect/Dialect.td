@@ -82,8 +82,11 @@ def Rt_Dialect : Dialect {
     static constexpr llvm::StringLiteral kEntryPrefix = "sgrad.entry.";
     /// On a function that `sgrad_rt.launch` runs.
     static constexpr llvm::StringLiteral kKernelAttr = "sgrad_rt.kernel";
+    /// On a function that `sgrad_rt.tiles` calls.
+    static constexpr llvm::StringLiteral kTileAttr = "sgrad_rt.tile";
 
   private:
+    void addEdgeOps();
     void addKernelOps();
     void addPatternOps();
     void addSupportOps();

@@ -12,6 +12,9 @@ namespace sgrad {
 class Grouping {
 public:
   Grouping(Emitter &b, mlir::Value indices, Expr size);
+  /// From the results of a sort that has been built.
+  Grouping(mlir::Value indices, mlir::Value order, mlir::Value offsets)
+      : indices(indices), order(order), offsets(offsets) {}
 
   /// Whether `indices` are a pattern's first coordinates, which need no sort.
   static bool isSorted(mlir::Value indices);

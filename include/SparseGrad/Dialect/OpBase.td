@@ -131,12 +131,13 @@ class Sgrad_Op<string mnemonic, list<Trait> traits = []>
   code shapeRule = "";
   code decomposition = "";
   code methods = "";
+  code helpers = "";
 
   let arguments = !con(inputs, attrs);
   let results = !con(outputs, byproducts);
   let assemblyFormat =
       "operands attr-dict `:` functional-type(operands, results)";
-  let extraClassDefinition = methods # [{
+  let extraClassDefinition = methods # helpers # [{
     ::llvm::StringRef $cppClass::getOperandNames() {
       return "}] # !interleave(Sgrad_Names<inputs>.names, " ") # [{";
     }
@@ -251,6 +252,16 @@ class Sgrad_UnaryOp<string mnemonic, string what, code formula, string saved,
       return }] # derivative # [{;
     })};
   }];
+}
+
+// A unary op that `arith` or `math` has too. ScalarRules.cpp takes that op's
+// derivative from `derive`.
+class Sgrad_FunctionOp<string mnemonic, string what, code formula, string saved,
+                       code derivative, code keepsZero = "true">
+    : Sgrad_UnaryOp<mnemonic, what, formula, saved, derivative, keepsZero> {
+  let extraClassDeclaration = "static Expr derive(Expr x, Expr y, Expr g);";
+  let helpers = "Expr $cppClass::derive(Expr x, Expr y, Expr g) { return " #
+                derivative # "; }\n";
 }
 
 #endif // SPARSEGRAD_DIALECT_OPBASE_TD

@@ -48,6 +48,7 @@ private:
 };
 
 /// A set of coordinates: in range, in lexicographic order, without duplicates.
+/// Only the internal pattern of an edge list has repeats, in unsorted rows.
 ///
 /// A pattern has levels, not a layout. COO and CSR are the same pattern, and
 /// CSC is the pattern of the transpose. Each device derives its own subclass.

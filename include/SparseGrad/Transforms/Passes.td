@@ -318,20 +318,61 @@ def MoveToNodesPass : Sgrad_FunctionPass<"move-to-nodes"> {
 }
 
 def FuseEdgesPass : Sgrad_FunctionPass<"fuse-edges"> {
-  let summary = "Computes messages inside the kernels that reduce them";
+  let summary = "Groups the ops on edges, and those of dense layers";
   let description = [{
-    A tensor that is computed from gathered rows is not stored. Each scatter,
-    reduction or elementwise op that reads it computes it again from the node rows.
-    A scatter then becomes a loop over each node's edges, and scatters by the same
-    indices share that loop. Matrix products and concatenations on the edges go
-    into a loop over blocks of edges. Remarks in the category `edges` say what was
-    fused, and why a tensor is still stored. See [Graph layers](../guide/graph-layers.md).
+    Each group becomes an `sgrad_rt.edges`. A matrix product shares one with all ops
+    on the same rows, up to the next reduction over those rows. A cost estimate
+    chooses whether a later group loads such a group's values or computes them
+    again. Any other tensor that is computed from gathered rows is not stored: each
+    scatter or loop nest that reads it becomes a group that computes it. Remarks in
+    the category `edges` say why a tensor is still stored. See
+    [Edge programs](../internals/edges.md).
 
     ```mlir
     // Before
     %rows = linalg.generic ins(%source) { sgrad_rt.read %x }
     %messages = linalg.generic ins(%rows) { math.tanh }
     %y = sgrad_rt.scatter %target, %messages, %n
+    // After
+    %y = sgrad_rt.edges %count ins(%x at %source) outs(sum at %target [%n]) {
+    ^bb0(%rows):
+      %messages = linalg.generic ins(%rows) { math.tanh }
+      sgrad_rt.yield %messages
+    }
+    ```
+  }];
+}
+
+def ScheduleEdgesPass : Sgrad_FunctionPass<"schedule-edges"> {
+  let summary = "Chooses how each edge program runs";
+  let description = [{
+    On the CPU, a weighted sum of gathered rows becomes the hand-tuned sparse
+    product. Any other `sgrad_rt.edges` gets a schedule, which a remark names. A
+    result that only loops over a node's edges read is stored in their order.
+
+    ```mlir
+    // Before
+    %s = sgrad_rt.edges %count ins(%q at %target, %k at %source) outs(listed)
+    %m = sgrad_rt.edges %count ins(%s listed) outs(max at %target)
+    // After
+    %s = sgrad_rt.edges %count by_edge ins(...) outs(sorted by %target)
+    %m = sgrad_rt.edges %count by_node ins(%s sorted by %target) outs(max at %target)
+    ```
+  }];
+  let options = [cudaOption];
+}
+
+def EmitEdgesPass : Sgrad_ModulePass<"emit-edges"> {
+  let summary = "Builds each edge program as its schedule says";
+  let description = [{
+    `by_node` and `by_edge` become loop nests that evaluate each element of a message
+    where it is needed. `tiles` becomes a function that the CPU's threads call on a
+    few rows at a time, and `blocks` a loop over many. With `whole`, or with no
+    schedule, the region's ops run as they are.
+
+    ```mlir
+    // Before
+    %y = sgrad_rt.edges %count by_node ins(%x at %source) outs(sum at %target [%n])
     // After, in outline
     %order, %offsets = sgrad_rt.group %target, %n
     %y = linalg.generic { scf.for { sgrad_rt.read %x, math.tanh, arith.addf } }
@@ -400,9 +441,9 @@ def FuseKernelsPass : Sgrad_FunctionPass<"fuse-kernels"> {
 def FuseCpuKernelsPass : Sgrad_FunctionPass<"fuse-cpu-kernels"> {
   let summary = "Folds neighbouring ops into kernels that only the CPU has";
   let description = [{
-    A bias and a (leaky) ReLU join the dense product before them. The transposes
-    around a sparse product, which come of multiplying by a sparse matrix from the
-    right, become a flag. The kernel then transposes one band at a time, in cache.
+    The transposes around a sparse product, which come of multiplying by a sparse
+    matrix from the right, become a flag. The kernel then transposes one band at a
+    time, in cache. A dense product takes bf16 factors, and not their widened copies.
 
     ```mlir
     // Before
@@ -418,7 +459,7 @@ def FuseCpuKernelsPass : Sgrad_FunctionPass<"fuse-cpu-kernels"> {
 def NarrowHalvesPass : Sgrad_FunctionPass<"narrow-halves"> {
   let summary = "Lets kernels read and write f16 and bf16 themselves";
   let description = [{
-    Gathers, views and slices take the half tensor and not its widened copy. So do
+    Gathers, views, slices and updates take the half tensor and not its widened copy. So do
     sparse x dense products and, on a GPU, dense products and sparse convolutions.
     `sgrad-fuse-elementwise` then moves most other conversions into loop nests.
 

@@ -1,7 +1,6 @@
 //===- Ordering.cpp - argsort and cumsum ----------------------------------===//
 
 #include "OpSupport.h"
-#include "SparseGrad/Dialect/Grouping.h"
 #include "SparseGrad/Dialect/Ops/ReductionOps.h"
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
 
@@ -18,13 +17,22 @@ static Sizes getSizesAround(Exprs sizes, int64_t dim) {
 }
 
 void ArgsortOp::checkShapes(ShapeRule &rule) {
-  rule.getDim(getDim(), getX());
-  rule.yield(rule.getSizes(getX()), 0, IntegerType::get(getContext(), 64));
+  int64_t dim = rule.getDim(getDim(), getX());
+  Sizes sizes = rule.getSizes(getX());
+  if (getCount() && !rule.failed()) {
+    Expr count = rule.getScalar(getCount());
+    rule.require(count >= 0 && count <= sizes[dim],
+                 "cannot select {} elements from dimension {}, of size {}",
+                 {count, dim, sizes[dim]});
+    sizes[dim] = count;
+  }
+  rule.yield(sizes, 0, IntegerType::get(getContext(), 64));
 }
 
-/// An i64 whose low bits, read without a sign, are in the order of `x`.
+/// An i32 or an i64 whose low bits, read without a sign, are in the order of
+/// `x`.
 static Value getSortKey(Emitter &b, Expr x, bool descending) {
-  Type type = x.getValue().getType(), i64 = b.getI64Type();
+  Type type = x.getValue().getType();
   unsigned width = getBitWidth(type);
   Type integer = b.getIntegerType(width);
   auto constant = [&](const APInt &bits) {
@@ -46,49 +54,26 @@ static Value getSortKey(Emitter &b, Expr x, bool descending) {
   key = arith::SelectOp::create(b, b.materialize(x != x), ones, key);
   if (descending)
     key = arith::XOrIOp::create(b, key, ones);
-  return width == 64 ? key : arith::ExtUIOp::create(b, i64, key);
+  return width >= 32 ? key : arith::ExtUIOp::create(b, b.getI32Type(), key);
 }
 
-// A radix sort of all elements at once, whose last digit is the element's row.
 Values ArgsortOp::decompose(Decomposer &b) {
-  constexpr unsigned kDigitBits = 11;
-  constexpr int64_t kDigits = 1 << kDigitBits;
-  Type i64 = b.getI64Type();
-  Exprs sizes = b.getResultSizes();
-  Sizes around = getSizesAround(sizes, normalizeDim(getDim(), getX()));
-  Expr count = product(sizes), length = around[1], inner = around[2];
-  if (count.is(0))
-    return {b.empty(sizes, i64)};
-
-  Value keys = b.map(b.view(getX(), count), [&](Exprs in) {
+  int64_t dim = normalizeDim(getDim(), getX()), rank = getRank(getX());
+  // The sorted dimension goes last, and comes back afterwards.
+  auto order = llvm::to_vector(llvm::seq(rank));
+  std::swap(order[dim], order.back());
+  Value keys = b.map(b.transpose(getX(), order), [&](Exprs in) {
     return b.wrap(getSortKey(b, in[0], getDescending()));
   });
-  Value order =
-      b.generate(count, [&](Exprs i) { return convert(b, i[0], i64); });
-  auto sortBy = [&](Expr size, function_ref<Expr(Expr)> getDigit) {
-    Value digits = b.map(order, [&](Exprs in) { return getDigit(in[0]); });
-    order = Grouping(b, digits, size).sort(b, order);
-  };
-  for (unsigned shift = 0; shift < getBitWidth(getElementType(getX()));
-       shift += kDigitBits)
-    sortBy(kDigits, [&](Expr position) {
-      Value high = arith::ShRUIOp::create(
-          b, b.materialize(b.read(keys, position)), b.materialize(shift, i64));
-      return b.wrap(
-          arith::AndIOp::create(b, high, b.materialize(kDigits - 1, i64)));
-    });
-  if (Expr rows = around[0] * inner; !rows.is(1))
-    sortBy(rows, [&](Expr position) {
-      return like(position,
-                  position / (length * inner) * inner + position % inner);
-    });
-
-  Value sorted = b.view(order, {around[0], inner, length});
-  Value result = b.generate(around, [&](Exprs i) {
-    Expr position = b.at(sorted, {i[0], i[2], i[1]});
-    return like(position, position / inner % length);
-  });
-  return {b.view(result, sizes)};
+  Sizes sizes = b.getSizes(keys);
+  Expr rows = product(Exprs(sizes).drop_back()),
+       count = b.getResultSizes()[dim];
+  Value positions = rt::OrderOp::create(
+      b, getTensorType({rows, count}, b.getI64Type()),
+      b.view(keys, {rows, sizes.back()}), b.materialize(count),
+      getBitWidth(getElementType(getX())));
+  return {
+      b.transpose(b.view(positions, replaceAt(sizes, rank - 1, count)), order)};
 }
 
 void CumsumOp::checkShapes(ShapeRule &rule) {

@@ -106,27 +106,46 @@ static Values buildAvgPool(Decomposer &b, Op op, unsigned rank) {
   return {divideByWindows(b, op, window, sums)};
 }
 
-// A gather: each position sums the few windows that cover it.
+/// How many windows can span a position, along each dimension.
+static Sizes countOverlaps(const Window &window) {
+  Sizes overlaps;
+  for (unsigned dim : llvm::seq(window.rank))
+    overlaps.push_back(
+        ceilDiv(window.getSpan(dim, window.size[dim]), window.stride[dim]));
+  return overlaps;
+}
+
+/// A gather: each position sums a `term` for the few windows that span it. That
+/// takes the position, the window, and whether there is such a window.
+static Value sumOverWindows(Decomposer &b, const Window &window, Exprs counts,
+                            function_ref<Expr(Exprs, Exprs, Expr)> term) {
+  unsigned rank = window.rank;
+  return b.reduce(Combiner::Sum, b.getResultSizes(), countOverlaps(window),
+                  [&](Exprs i, Exprs back) {
+                    Sizes indices(i.drop_back(rank));
+                    Expr covers = true;
+                    for (unsigned dim : llvm::seq(rank)) {
+                      Expr position =
+                          i.take_back(rank)[dim] + window.padding[dim];
+                      Expr index = position / window.stride[dim] - back[dim];
+                      covers = covers && index >= 0 &&
+                               index < counts[indices.size()] &&
+                               position - index * window.stride[dim] <
+                                   window.getSpan(dim, window.size[dim]);
+                      indices.push_back(index);
+                    }
+                    return term(i, indices, covers);
+                  });
+}
+
 template <typename GradOp>
 static Value buildAvgPoolGrad(Decomposer &b, GradOp op, unsigned rank) {
   Window window = getPoolWindow(op, rank);
   Value shares = divideByWindows(b, op, window, op.getCotangent());
-  Sizes counts = b.getSizes(shares), overlaps;
-  for (unsigned dim : llvm::seq(rank))
-    overlaps.push_back(llvm::divideCeil(window.size[dim], window.stride[dim]));
-  return b.reduce(
-      Combiner::Sum, b.getResultSizes(), overlaps, [&](Exprs i, Exprs back) {
-        Sizes indices(i.drop_back(rank));
-        Expr covers = true;
-        for (unsigned dim : llvm::seq(rank)) {
-          Expr position = i.take_back(rank)[dim] + window.padding[dim];
-          Expr index = position / window.stride[dim] - back[dim];
-          covers = covers && index >= 0 && index < counts[indices.size()] &&
-                   position - index * window.stride[dim] < window.size[dim];
-          indices.push_back(index);
-        }
-        return b.read(shares, indices, covers);
-      });
+  return sumOverWindows(b, window, b.getSizes(shares),
+                        [&](Exprs, Exprs indices, Expr covers) {
+                          return b.read(shares, indices, covers);
+                        });
 }
 
 static void checkMaxPool(ShapeRule &rule, Operation *op, unsigned rank) {
@@ -135,25 +154,59 @@ static void checkMaxPool(ShapeRule &rule, Operation *op, unsigned rank) {
   rule.yield(sizes, 0, IntegerType::get(op->getContext(), 64));
 }
 
+/// `x` among as much -inf as its windows reach. Read through a guard instead,
+/// strided elements would not vectorise.
+static Value padWindows(Emitter &b, const Window &window, Value x,
+                        Exprs resultSizes) {
+  if (!window.ceilMode && llvm::all_equal(window.padding) && !window.padding[0])
+    return x;
+  Sizes extents = b.getSizes(x), sizes(resultSizes);
+  size_t first = sizes.size() - window.rank;
+  for (unsigned dim : llvm::seq(window.rank))
+    sizes[first + dim] = (sizes[first + dim] - 1) * window.stride[dim] +
+                         window.getSpan(dim, window.size[dim]);
+  return b.generate(sizes, [&](Exprs i) {
+    Sizes at(i);
+    Expr isInside = true;
+    for (unsigned dim : llvm::seq(window.rank)) {
+      Expr position = at[first + dim] = i[first + dim] - window.padding[dim];
+      isInside = isInside && position >= 0 && position < extents[first + dim];
+    }
+    return select(isInside, b.read(x, at, isInside), -INFINITY);
+  });
+}
+
 template <typename Op>
 static Values buildMaxPool(Decomposer &b, Op op, unsigned rank) {
   Window window = getPoolWindow(op, rank);
   Sizes sizes = b.getSizes(op.getX());
   Exprs extents = Exprs(sizes).take_back(rank);
+  Value padded = padWindows(b, window, op.getX(), b.getResultSizes());
   Values initial{b.materialize(-INFINITY, getElementType(op.getX())),
-                 b.materialize(-1, b.getI64Type())};
-  return b.scan(
-      b.getResultSizes(), toSizes(window.size), initial,
+                 b.materialize(-1, b.getI32Type())};
+  Sizes shape = toSizes(window.size);
+  // A vector holds twice as many numbers of taps as positions.
+  Values found = b.scan(
+      b.getResultSizes(), shape, initial,
       [&](Exprs i, Exprs taps, Exprs best) -> Sizes {
         auto [positions, isInside] =
             locate(window, i.take_back(rank), taps, extents);
-        Expr x =
-            b.read(op.getX(), join({i.drop_back(rank), positions}), isInside);
-        Expr wins = isInside && (x > best[0] || x != x || best[1] < 0);
+        for (auto [position, margin] : llvm::zip(positions, window.padding))
+          position = position + margin;
+        Expr x = b.read(padded, join({i.drop_back(rank), positions}));
+        Expr wins = x > best[0] || x != x || (isInside && best[1] < 0);
         return {select(wins, x, best[0]),
-                select(wins, like(best[1], linearize(positions, extents)),
-                       best[1])};
+                select(wins, like(best[1], linearize(taps, shape)), best[1])};
       });
+  Value indices = b.generate(b.getResultSizes(), [&](Exprs i) {
+    Expr tap = b.at(found[1], i);
+    Sizes positions = locate(window, i.take_back(rank),
+                             delinearize(max(tap, 0), shape), extents)
+                          .first;
+    return select(tap < 0, -1,
+                  convert(b, linearize(positions, extents), b.getI64Type()));
+  });
+  return {found[0], indices};
 }
 
 /// Turns positions within a channel into positions within a tensor of `sizes`.
@@ -174,10 +227,23 @@ static Value buildMaxPoolGrad(Decomposer &b, GradOp op, unsigned rank) {
   Exprs sizes = b.getResultSizes();
   // The positions are trusted if they come straight from the forward op.
   Operation *source = op.getIndices().getDefiningOp();
+  Window window = getPoolWindow(op, rank);
   if (!isa_and_present<MaxPool2dOp, MaxPool3dOp>(source) ||
-      source->getOperand(0) != op.getX())
+      source->getOperand(0) != op.getX() ||
+      getPoolWindow(source, rank).getTuple() != window.getTuple())
     b.checkIndices(op.getIndices(), "position", product(sizes.take_back(rank)),
                    -1);
+  // This gather vectorises only along rows of known length.
+  else if (product(countOverlaps(window)).is(1) && sizes.back().getInteger())
+    return sumOverWindows(
+        b, window, b.getSizes(op.getIndices()),
+        [&](Exprs i, Exprs indices, Expr covers) {
+          Expr winner = b.read(op.getIndices(), indices, covers);
+          return select(winner ==
+                            like(winner, linearize(i.take_back(rank),
+                                                   sizes.take_back(rank))),
+                        b.read(op.getCotangent(), indices, covers), 0);
+        });
   Value positions = flattenPositions(b, op.getIndices(), sizes, rank);
   Value updates = b.view(op.getCotangent(), b.getSizes(positions));
   return b.view(b.scatter(positions, updates, product(sizes)), sizes);

@@ -74,10 +74,36 @@ Values MeanOp::decompose(Decomposer &b) {
   return {b.map(sum, [&](Exprs in) { return in[0] / count; })};
 }
 
+/// The place of the element at `indices` among those that it is reduced with.
+static Expr getPlace(Emitter &b, const Axes &axes, Exprs sizes, Exprs indices) {
+  Sizes reduced = axes.getReduced(sizes);
+  // A vector holds twice as many of these.
+  bool isShort = product(reduced).getInteger().value_or(INT64_MAX) < INT32_MAX;
+  return convert(b, linearize(axes.getReduced(indices), reduced),
+                 b.getIntegerType(isShort ? 32 : 64));
+}
+
+/// The place of the first element that is a NaN or equals its `extremum`.
+static Value findFirst(Emitter &b, const Axes &axes, Value x, Value extremum) {
+  Sizes sizes = b.getSizes(x);
+  return axes.reduce(b, Combiner::Min, sizes, [&](Exprs i) {
+    Expr element = b.at(x, i);
+    return select(element == axes.at(b, extremum, i) || element != element,
+                  getPlace(b, axes, sizes, i), product(axes.getReduced(sizes)));
+  });
+}
+
 template <typename GradOp>
 static Value buildExtremumGrad(Emitter &b, GradOp op) {
   Axes axes(op);
   Sizes sizes = b.getSizes(op.getX());
+  if (op->getAttr(kFirstWinsAttr) == b.getBoolAttr(true)) {
+    Value first = findFirst(b, axes, op.getX(), op.getResult());
+    return b.generate(sizes, [&](Exprs i) {
+      return select(getPlace(b, axes, sizes, i) == axes.at(b, first, i),
+                    axes.at(b, op.getCotangent(), i), 0);
+    });
+  }
   auto isChosen = [&](Exprs i) {
     return b.at(op.getX(), i) == axes.at(b, op.getResult(), i);
   };
@@ -128,12 +154,10 @@ void ArgmaxOp::checkShapes(ShapeRule &rule) {
 Values ArgmaxOp::decompose(Decomposer &b) {
   int64_t dim = normalizeDim(getDim(), getX());
   Axes axes(getRank(getX()), ArrayRef(dim), getKeepDims());
-  Value largest = axes.reduce(b, Combiner::Max, getX());
-  return {axes.reduce(b, Combiner::Min, b.getSizes(getX()), [&](Exprs i) {
-    Expr x = b.at(getX(), i);
-    return select(x == axes.at(b, largest, i) || x != x,
-                  convert(b, i[dim], b.getI64Type()), INT64_MAX);
-  })};
+  Value first =
+      findFirst(b, axes, getX(), axes.reduce(b, Combiner::Max, getX()));
+  return {b.map(first,
+                [&](Exprs in) { return convert(b, in[0], b.getI64Type()); })};
 }
 
 void SgradDialect::addReductionOps() {

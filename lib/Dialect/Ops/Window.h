@@ -35,6 +35,8 @@ struct Window {
     return index * stride[dim] + tap * dilation[dim] - padding[dim];
   }
 
+  auto getTuple() const { return std::tie(size, stride, padding, dilation); }
+
   mlir::Operation *op;
   unsigned rank;
   llvm::SmallVector<int64_t> size, stride, padding, dilation;

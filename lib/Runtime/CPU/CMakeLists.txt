@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 target_sources(SparseGradRuntime PRIVATE ${sources})
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
@@ -16,7 +16,8 @@ target_compile_definitions(SparseGradRuntime PRIVATE
 target_compile_options(SparseGradRuntime PRIVATE -fno-semantic-interposition)
 # These are vectorised by hand, and -O3 would only triple their compile time.
 if(NOT SGRAD_SANITIZE)
-  set_source_files_properties(Attention.cpp DenseConvDepthwise.cpp DenseConvDirect.cpp
+  set_source_files_properties(
+    Products/Attention.cpp Conv/DenseConvDepthwise.cpp Conv/DenseConvDirect.cpp
     TARGET_DIRECTORY SparseGradRuntime
     PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 endif()

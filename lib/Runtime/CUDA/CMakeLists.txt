@@ -2,7 +2,7 @@
 
 # The host harness in test/SIMT compiles the same sources.
 add_library(SparseGradCUDASources INTERFACE)
-file(GLOB sources CONFIGURE_DEPENDS *.cu *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*.cu */*.cpp)
 target_sources(SparseGradCUDASources INTERFACE ${sources})
 target_include_directories(SparseGradCUDASources INTERFACE ..)
 target_link_libraries(SparseGradCUDASources INTERFACE SparseGradRuntime)
@@ -23,7 +23,7 @@ if(CMAKE_CUDA_ARCHITECTURES STREQUAL "80-real;90")
   list(FILTER sources INCLUDE REGEX "\\.cu$")
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS
     "--generate-code=arch=compute_80,code=[sm_80,sm_90,compute_80]")
-  set_source_files_properties(Primitives.cu PROPERTIES COMPILE_OPTIONS
+  set_source_files_properties(Device/Primitives.cu PROPERTIES COMPILE_OPTIONS
     "--generate-code=arch=compute_80,code=sm_80;--generate-code=arch=compute_90,code=[sm_90,compute_90]")
 endif()
 if(SGRAD_FORBID_SPILLS)

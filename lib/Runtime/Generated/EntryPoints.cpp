@@ -5,6 +5,7 @@
 #include "Generated/HostCalls.h"
 #include "SparseGrad/Runtime/Kernels/Attention.h"
 #include "SparseGrad/Runtime/Kernels/DenseConv.h"
+#include "SparseGrad/Runtime/Kernels/Edges.h"
 #include "SparseGrad/Runtime/Kernels/Indexing.h"
 #include "SparseGrad/Runtime/Kernels/Pattern.h"
 #include "SparseGrad/Runtime/Kernels/Product.h"
@@ -324,6 +325,20 @@ void sgrad_rt_generative_rulebook(
   frame.yield(kernels::generativeRulebook(context->device, args));
 }
 
+void sgrad_rt_graph(
+    Context *context, SgradBuffer *descriptors, int64_t count) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  GraphArgs args{
+      /*rows=*/frame.getBuffer(0),
+      /*columns=*/frame.getBuffer(1),
+      /*numRows=*/frame.getScalar<int64_t>(2),
+      /*numColumns=*/frame.getScalar<int64_t>(3)};
+  GraphResults results = kernels::graph(context->device, args);
+  frame.yield(results.pattern);
+  frame.yield(results.edges);
+}
+
 void sgrad_rt_group(
     Context *context, SgradBuffer *descriptors, int64_t count,
     int64_t sorted) {
@@ -379,31 +394,19 @@ void sgrad_rt_level_size(
   frame.yield(host::levelSize(*context, args));
 }
 
-void sgrad_rt_linear(
-    Context *context, SgradBuffer *descriptors, int64_t count,
-    int64_t transposeLhs,
-    int64_t transposeRhs,
-    int64_t relu,
-    double negativeSlope) {
-  Frame frame(*context, descriptors, count);
-  CostScope cost(*context);
-  LinearArgs args{
-      /*lhs=*/frame.getBuffer(0),
-      /*rhs=*/frame.getBuffer(1),
-      /*bias=*/frame.getBuffer(2),
-      /*transposeLhs=*/transposeLhs != 0,
-      /*transposeRhs=*/transposeRhs != 0,
-      /*relu=*/relu != 0,
-      /*negativeSlope=*/negativeSlope};
-  frame.yield(kernels::linear(context->device, args));
-}
-
 void sgrad_rt_load(
     Context *context, SgradBuffer *descriptors, int64_t count) {
   Frame frame(*context, descriptors, count);
   LoadArgs args{
       /*cell=*/frame.getBuffer(0)};
   frame.yield(host::load(*context, args));
+}
+
+void sgrad_rt_memory_limit(
+    Context *context, SgradBuffer *descriptors, int64_t count) {
+  Frame frame(*context, descriptors, count);
+  MemoryLimitArgs args{};
+  frame.yield(kernels::memoryLimit(context->device, args));
 }
 
 void sgrad_rt_multiply(
@@ -424,6 +427,18 @@ void sgrad_rt_num_entries(
   frame.yield(host::numEntries(*context, args));
 }
 
+void sgrad_rt_order(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t bits) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  OrderArgs args{
+      /*keys=*/frame.getBuffer(0),
+      /*count=*/frame.getScalar<int64_t>(1),
+      /*bits=*/bits};
+  frame.yield(kernels::order(context->device, args));
+}
+
 void sgrad_rt_overwrite(
     Context *context, SgradBuffer *descriptors, int64_t count,
     int64_t axis) {
@@ -435,6 +450,28 @@ void sgrad_rt_overwrite(
       /*slices=*/frame.getBuffer(2),
       /*axis=*/axis};
   frame.yield(kernels::overwrite(context->device, args));
+}
+
+void sgrad_rt_pack(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t transposed) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  PackArgs args{
+      /*matrix=*/frame.getBuffer(0),
+      /*transposed=*/transposed != 0};
+  frame.yield(kernels::pack(context->device, args));
+}
+
+void sgrad_rt_packed_gemm(
+    Context *context, SgradBuffer *descriptors, int64_t count) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  PackedGemmArgs args{
+      /*lhs=*/frame.getBuffer(0),
+      /*packed=*/frame.getBuffer(1),
+      /*columns=*/frame.getScalar<int64_t>(2)};
+  frame.yield(kernels::packedGemm(context->device, args));
 }
 
 void sgrad_rt_pairs(
@@ -736,6 +773,27 @@ void sgrad_rt_tape_length(
   TapeLengthArgs args{
       /*tape=*/frame.getTape(0)};
   frame.yield(host::tapeLength(*context, args));
+}
+
+void sgrad_rt_tiles(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    Entry body,
+    int64_t rowWork,
+    List sliced,
+    List combiners,
+    List scattered) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  TilesArgs args{
+      /*count=*/frame.getScalar<int64_t>(0),
+      /*tileRows=*/frame.getScalar<int64_t>(1),
+      /*values=*/frame.getRest(2),
+      /*body=*/body,
+      /*rowWork=*/rowWork,
+      /*sliced=*/toShape(sliced),
+      /*combiners=*/toShape(combiners),
+      /*scattered=*/toShape(scattered)};
+  frame.yield(host::tiles(*context, args));
 }
 
 void sgrad_rt_unbox(

@@ -155,6 +155,27 @@ struct TapeLengthArgs {
   Tape *tape;
 };
 
+/// Calls a function on each tile of some rows, on the CPU only.
+///
+/// `body` takes a tile's first row, its number of rows, and one of `values` for each
+/// flag in `sliced`. Where the flag is set, it sees only the tile's rows, or none of
+/// a tensor that has none. `row_work` estimates the scalar operations for one row.
+///
+/// Each result has a number in `combiners` and a flag in `scattered`. With -1 it
+/// collects the tiles' rows, unless it has none. Otherwise it combines the tiles'
+/// values by that `kind` of `scatter`, or scatters their rows if its flag is set. The
+/// rest of `values` are each result's sizes, followed by its indices if it scatters.
+struct TilesArgs {
+  int64_t count;
+  int64_t tileRows;
+  Descriptors values;
+  Entry body;
+  int64_t rowWork;
+  Shape sliced;
+  Shape combiners;
+  Shape scattered;
+};
+
 /// The tape that a box stands for.
 struct UnboxArgs {
   Buffer box;
@@ -209,6 +230,8 @@ PatternRef sites(Context &context, const SitesArgs &args);
 void store(Context &context, const StoreArgs &args);
 
 int64_t tapeLength(Context &context, const TapeLengthArgs &args);
+
+std::vector<Buffer> tiles(Context &context, const TilesArgs &args);
 
 Ref<Tape> unbox(Context &context, const UnboxArgs &args);
 

@@ -31,8 +31,14 @@ void EqualSizes::learnFrom(Operation *op) {
 }
 
 bool EqualSizes::areEqual(Expr lhs, Expr rhs) const {
+  auto getConstant = [](Expr size) {
+    return size.getValue() ? getConstantIntValue(size.getValue())
+                           : size.getInteger();
+  };
+  if (getConstant(lhs) && getConstant(rhs))
+    return getConstant(lhs) == getConstant(rhs);
   if (!lhs.getValue() || !rhs.getValue())
-    return lhs.getInteger() == rhs.getInteger();
+    return false;
   return classes.isEquivalent(getKey(lhs.getValue()), getKey(rhs.getValue()));
 }
 
@@ -50,6 +56,21 @@ bool EqualSizes::keepsRows(Exprs from, Exprs to) const {
   };
   return areEqual(from.front(), to.front()) ||
          (getStaticWidth(from) && getStaticWidth(from) == getStaticWidth(to));
+}
+
+void forEachBlock(Operation *function,
+                  function_ref<void(Block &, const EqualSizes &)> visit,
+                  const EqualSizes &outer) {
+  for (Region &region : function->getRegions())
+    for (Block &block : region) {
+      EqualSizes sizes = outer;
+      for (Operation &op : block) {
+        sizes.learnFrom(&op);
+        if (isa<scf::SCFDialect>(op.getDialect()))
+          forEachBlock(&op, visit, sizes);
+      }
+      visit(block, outer);
+    }
 }
 
 } // namespace sgrad

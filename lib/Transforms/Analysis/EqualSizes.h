@@ -30,6 +30,13 @@ private:
   llvm::EquivalenceClasses<Key> classes;
 };
 
+/// Calls `visit` on each block of `function` that works on whole tensors, inner
+/// ones first, with what is known on entering it.
+void forEachBlock(
+    mlir::Operation *function,
+    llvm::function_ref<void(mlir::Block &, const EqualSizes &)> visit,
+    const EqualSizes &outer = {});
+
 } // namespace sgrad
 
 #endif // SPARSEGRAD_TRANSFORMS_ANALYSIS_EQUALSIZES_H

@@ -8,6 +8,7 @@
 
 #include "PassSupport.h"
 
+#include "SparseGrad/Dialect/Rt/EdgeOps.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/IR/DialectResourceBlobManager.h"
@@ -107,10 +108,12 @@ void GraphWork::visit(Operation *op) {
   llvm::SetVector<Value> inputs;
   if (!isArgumentSize(op))
     inputs = getInputs(op);
-  // The function's text, which identifies the work, lacks a resource's data.
-  bool hasResource = isa_and_present<DenseResourceElementsAttr>(
-      op->getInherentAttr("value").value_or(nullptr));
-  if (hasResource || !(isCheck(op) || isMemoryEffectFree(op)) ||
+  // The function's text, which identifies the work, lacks a resource's data and
+  // a tile's body.
+  bool isHidden = isa<rt::TilesOp>(op) ||
+                  isa_and_present<DenseResourceElementsAttr>(
+                      op->getInherentAttr("value").value_or(nullptr));
+  if (isHidden || !(isCheck(op) || isMemoryEffectFree(op)) ||
       llvm::any_of(inputs, [&](Value input) {
         return getSource(input) == Source::Call;
       }))

@@ -2,6 +2,7 @@
 
 #include "PassSupport.h"
 
+#include "SparseGrad/Dialect/Rt/EdgeOps.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 using namespace mlir;
@@ -37,6 +38,9 @@ struct WrapEntryPointsPass
     auto getName = [&](StringRef name) { return ("sgrad.body." + name).str(); };
     module.walk(
         [&](func::CallOp call) { call.setCallee(getName(call.getCallee())); });
+    module.walk([](rt::TilesOp tiles) {
+      tiles.setBody((rt::RtDialect::kEntryPrefix + tiles.getBody()).str());
+    });
 
     for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
       if (function->hasAttr(rt::RtDialect::kKernelAttr))
@@ -45,7 +49,8 @@ struct WrapEntryPointsPass
       function.setName(getName(name));
       function.setPrivate();
       limitDepth(function);
-      if (!function->hasAttr(rt::RtDialect::kSignatureAttr))
+      if (!function->hasAttr(rt::RtDialect::kSignatureAttr) &&
+          !function->hasAttr(rt::RtDialect::kTileAttr))
         continue;
 
       Emitter b(function);
@@ -54,7 +59,8 @@ struct WrapEntryPointsPass
                                b.getFunctionType({}, {}));
       for (StringRef attr :
            {rt::RtDialect::kSignatureAttr, rt::RtDialect::kNamesAttr})
-        entry->setAttr(attr, function->removeAttr(attr));
+        if (Attribute value = function->removeAttr(attr))
+          entry->setAttr(attr, value);
       b.setInsertionPointToStart(entry.addEntryBlock());
       Values arguments =
           rt::ArgumentsOp::create(b, function.getArgumentTypes().drop_back(),

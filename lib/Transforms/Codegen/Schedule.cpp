@@ -6,6 +6,7 @@
 #include "Policy.h"
 
 #include "SparseGrad/Dialect/LinalgUtils.h"
+#include "SparseGrad/Dialect/RowForm.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 using namespace mlir;
@@ -32,6 +33,7 @@ private:
   bool isAcrossRows();
   bool isRowLoop();
   bool mayHaveShortRows();
+  bool isShortSumInTile();
   Schedule scheduleReduction(bool isDotOfRows);
 
   const LoopNest &nest;
@@ -134,11 +136,25 @@ Schedule Scheduler::scheduleReduction(bool isDotOfRows) {
           isAcrossRows()};
 }
 
+/// Whether the terms are the few rows of a tile, or one short row in it. Such a
+/// sum is as accurate as the tile's products, without f64.
+bool Scheduler::isShortSumInTile() {
+  if (reduced.size() != 1 ||
+      !op->getParentOfType<func::FuncOp>()->hasAttr(rt::RtDialect::kTileAttr))
+    return false;
+  std::optional<RowForm> form = getRowForm(op);
+  return reduced[0].size.getInteger().value_or(INT64_MAX) <=
+             policy::kShortDot ||
+         (form && form->combiner && reduced[0].first == form->loop &&
+          reduced[0].dim == form->loop);
+}
+
 Schedule Scheduler::forCpu() {
   bool isDotOfRows =
       gathersRowsAlong(reduced) ||
       (fillsVectors(reduced) && !nest.isIrregular && !isAcrossRows());
   Schedule schedule = scheduleReduction(isDotOfRows);
+  schedule.widensSum &= !isShortSumInTile();
   if (isRowLoop()) {
     schedule.kind = Schedule::Kind::RowLoop;
     schedule.keepsShortLoops = true;

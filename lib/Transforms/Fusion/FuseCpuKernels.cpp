@@ -1,6 +1,7 @@
 //===- FuseCpuKernels.cpp - Fusions that only the CPU's kernels offer -----===//
 
 #include "Fusion/Neighbours.h"
+#include "Lower/Halves.h"
 
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
 
@@ -34,22 +35,14 @@ static void absorbTransposes(Op op, ArrayRef<OpOperand *> operands,
   op.setByColumns(true);
 }
 
-static void fuseLinear(rt::GemmOp gemm) {
-  std::optional<Epilogue> epilogue = Epilogue::of(gemm);
-  Value bias = epilogue ? epilogue->getAddend() : Value();
-  if (!bias || getRank(bias) != 1)
-    return;
-  Emitter b(gemm);
-  auto linear = rt::LinearOp::create(
-      b, gemm.getType(), gemm.getLhs(), gemm.getRhs(), bias,
-      gemm.getTransposeLhs(), gemm.getTransposeRhs());
-  epilogue->replaceBy(linear);
-  epilogue = Epilogue::of(linear);
-  if (auto slope = epilogue ? epilogue->getReluSlope() : std::nullopt) {
-    linear.setRelu(true);
-    linear.setNegativeSlope(*slope);
-    epilogue->replaceBy(linear);
-  }
+/// The kernel multiplies pairs of bf16 where the processor can, and otherwise
+/// widens them itself.
+static void narrowFactors(rt::GemmOp op) {
+  Values factors{matchWidened(op.getLhs()), matchWidened(op.getRhs())};
+  if (llvm::all_of(factors, [](Value factor) {
+        return factor && getElementType(factor).isBF16();
+      }))
+    op->setOperands(factors);
 }
 
 namespace {
@@ -64,7 +57,7 @@ struct FuseCpuKernelsPass : impl::FuseCpuKernelsPassBase<FuseCpuKernelsPass> {
     for (rt::SpmmBackwardOp op : collect<rt::SpmmBackwardOp>(function))
       absorbTransposes(op, {&op.getXMutable(), &op.getCotangentMutable()},
                        op.getXGradient());
-    llvm::for_each(collect<rt::GemmOp>(function), fuseLinear);
+    llvm::for_each(collect<rt::GemmOp>(function), narrowFactors);
     eraseDeadOps(function);
   }
 };

@@ -110,18 +110,6 @@ static GenericOp fuseOneProducer(RewriterBase &rewriter, GenericOp consumer) {
   return nullptr;
 }
 
-/// Two transposes fuse into a copy, which a value does not need.
-static void eraseIfCopy(GenericOp op) {
-  if (!isFree(op) || op.getNumDpsInputs() != 1 ||
-      op.getBody()->getTerminator()->getOperand(0) !=
-          op.getBody()->getArgument(0))
-    return;
-  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
-  if (maps[0] == maps[1] && maps[0].isPermutation() &&
-      isa<TensorType>(op.getInputs()[0].getType()))
-    replaceOp(op, Emitter(op).cast(op.getInputs()[0], op.getType(0)));
-}
-
 namespace {
 struct FuseElementwisePass
     : impl::FuseElementwisePassBase<FuseElementwisePass> {
@@ -141,6 +129,7 @@ struct FuseElementwisePass
       op = tidy(rewriter, op);
       while (GenericOp fused = fuseOneProducer(rewriter, op))
         op = fused;
+      // Two transposes fuse into a copy.
       eraseIfCopy(op);
     }
     eraseDeadOps(function);

@@ -82,17 +82,20 @@ static void narrowPick(Operation *op) {
     use->set(wide);
 }
 
-/// Rounds the operand of a view, whose result was to be rounded.
-static void roundBefore(Operation *view) {
-  Operation *rounding = findRounding(view->getResult(0));
-  if (!rounding || !view->getOperand(0).hasOneUse())
+/// Rounds the floats that `op` moves, whose result was to be rounded. An update
+/// of a half table then converts only its slices.
+static void roundBefore(Operation *op) {
+  Operation *rounding = findRounding(op->getResult(0));
+  Value source = op->getOperand(0);
+  if (!rounding || !(source.hasOneUse() || matchWidened(source)))
     return;
-  Emitter b(view);
+  Emitter b(op);
   Value rounded = rounding->getResult(0);
-  view->setOperand(
-      0, convertElements(b, view->getOperand(0), getElementType(rounded)));
-  view->getResult(0).setType(rounded.getType());
-  replaceOp(rounding, view->getResult(0));
+  for (OpOperand &operand : op->getOpOperands())
+    if (getElementType(operand.get()).isFloat())
+      operand.set(convertElements(b, operand.get(), getElementType(rounded)));
+  op->getResult(0).setType(rounded.getType());
+  replaceOp(rounding, op->getResult(0));
 }
 
 /// Gives `op` the half tensors of which its `factors` are copies. If it
@@ -146,9 +149,9 @@ struct NarrowHalvesPass : impl::NarrowHalvesPassBase<NarrowHalvesPass> {
                              tensor::ExtractOp, tensor::ExtractSliceOp>),
         narrowPick);
     eraseDeadOps(function);
-    SmallVector<Operation *> views =
-        select(llvm::IsaPred<rt::ViewOp, tensor::CastOp>);
-    llvm::for_each(llvm::reverse(views), roundBefore);
+    SmallVector<Operation *> moves =
+        select(llvm::IsaPred<rt::OverwriteOp, rt::ViewOp, tensor::CastOp>);
+    llvm::for_each(llvm::reverse(moves), roundBefore);
     for (auto op : collect<linalg::GenericOp>(function)) {
       Value wide = matchConversion<arith::TruncFOp>(op);
       Value narrow = wide ? matchWidened(wide) : Value();

@@ -246,13 +246,15 @@ bool NodeMover::move(Operation *op) {
 }
 
 /// The ops whose results are reduced by node, directly or through other ops on
-/// the same edges.
+/// the same edges. Where all nodes have k edges, a reshape groups them.
 static DenseSet<Operation *> findEdgeOps(ArrayRef<Operation *> ops) {
   DenseSet<Operation *> found;
   for (Operation *op : llvm::reverse(ops)) {
     if (isa<ScatterAddOp, ScatterReduceOp>(op))
       found.insert(op->getOperands().back().getDefiningOp());
-    else if (isa<SegmentSoftmaxOp>(op))
+    else if (isa<SegmentSoftmaxOp>(op) ||
+             (isa<MaxOp, MeanOp, MinOp, SumOp>(op) &&
+              op->getOperand(0).getDefiningOp<ReshapeOp>()))
       found.insert(op->getOperand(0).getDefiningOp());
     else if (found.contains(op) && !isa<GatherOp>(op))
       for (Value operand : op->getOperands())

@@ -16,8 +16,9 @@ def _(x, dim=-1, keep_dims=False):
 
 
 @reference("argsort")
-def _(x, dim=-1, descending=False):
-    return np.argsort(-x if descending else x, dim, kind="stable")
+def _(x, count=None, dim=-1, descending=False):
+    order = np.argsort(-x if descending else x, dim, kind="stable")
+    return order if count is None else order.take(range(count), dim)
 
 
 @reference("cumsum")

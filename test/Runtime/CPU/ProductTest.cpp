@@ -2,6 +2,7 @@
 
 #include "SparseGrad/Runtime/Kernels/Product.h"
 #include "DeviceTest.h"
+#include "SparseGrad/Runtime/Kernels/Edges.h"
 
 #include <cstring>
 
@@ -138,26 +139,32 @@ TEST_F(CPUProductTest, TakesOperandsByColumns) {
   }
 }
 
-TEST_F(CPUProductTest, FusesADenseLayer) {
+TEST_F(CPUProductTest, MultipliesDenseFactorsInEveryForm) {
   std::vector<Shape> sizes = listShapes(3);
-  sizes.insert(sizes.end(), {{700, 19, 30}, {6, 9, 3000}, {1, 40, 7}});
+  sizes.insert(
+      sizes.end(),
+      {{70, 300, 30}, {6, 9, 700}, {1, 40, 7}, {9, 1, 3000}, {13, 70, 1027}});
   for (const Shape &size : sizes) {
     int64_t m = size[0], n = size[1], k = size[2];
-    Dense lhs = randomDense({m, k}), rhs = randomDense({n, k});
-    Dense bias = randomDense({n}), expected({m, n});
-    for (int64_t i = 0; i < m * n; ++i) {
-      expected[i] = bias[i % n];
+    Dense lhs = randomHalves({m, k}), rhs = randomHalves({n, k});
+    Dense expected({m, n});
+    for (int64_t i = 0; i < m * n; ++i)
       for (int64_t j = 0; j < k; ++j)
         expected[i] += lhs[i / n * k + j] * rhs[i % n * k + j];
-      expected[i] *= expected[i] > 0 ? 1 : 0.25;
-    }
-    for (SgradElement element : kFloats)
-      EXPECT_TRUE(
-          isClose(kernels::linear(*device,
-                                  {upload(lhs, element), upload(rhs, element),
-                                   upload(bias, element), false,
-                                   /*transposeRhs=*/true, /*relu=*/true, 0.25}),
-                  expected));
+    for (SgradElement element : {SGRAD_F32, SGRAD_F64, SGRAD_BF16})
+      for (bool flips : {false, true}) {
+        SCOPED_TRACE(formatShape({m, n, k, element, flips}));
+        Buffer left = upload(lhs, element);
+        Buffer right = upload(flips ? rhs : transpose(rhs), element);
+        Buffer packed = kernels::pack(*device, {right, flips});
+        EXPECT_TRUE(
+            isClose(kernels::packedGemm(*device, {left, packed, n}), expected));
+        EXPECT_TRUE(
+            isClose(kernels::gemm(*device,
+                                  {upload(transpose(lhs), element), right, true,
+                                   flips, /*widens=*/element == SGRAD_BF16}),
+                    expected));
+      }
   }
 }
 

@@ -149,6 +149,7 @@ cudaError_t cudaGetDevice(int *device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute,
                                    int device);
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total);
 cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function,
                                              unsigned version,
                                              unsigned long long flags, void *);

@@ -1,4 +1,5 @@
-// RUN: sgrad-opt %s --sgrad-tensor-pipeline | FileCheck %s
+// RUN: sgrad-opt %s --sgrad-tensor-pipeline=cuda | FileCheck %s
+// RUN: sgrad-opt %s --sgrad-tensor-pipeline | FileCheck %s --check-prefix=CPU
 
 !x = tensor<?x8xf32>
 !k = tensor<?xi64>
@@ -15,6 +16,10 @@
 // CHECK:       sgrad_rt.pop
 // CHECK-NOT:   sgrad_rt.{{group|recall}}
 // CHECK:       sgrad_rt.check_range %[[LABELS]]
+// CPU-LABEL:   @layer
+// CPU:         sgrad_rt.graph
+// CPU:         sgrad_rt.keep
+// CPU:         sgrad_rt.spmm
 func.func @layer(%x: !x, %source: !k {sgrad.keep}, %target: !k {sgrad.keep},
                  %labels: !k {sgrad.keep}) -> !x {
   %m = sgrad.gather %x, %source : (!x, !k) -> !x

@@ -15,7 +15,7 @@ def Sgrad_ReluOp : Sgrad_UnaryOp<"relu", "`max(x, 0)`",
   let gradient = "`x > 0 ? g : 0`";
 }
 
-def Sgrad_TanhOp : Sgrad_UnaryOp<"tanh", "Hyperbolic tangent",
+def Sgrad_TanhOp : Sgrad_FunctionOp<"tanh", "Hyperbolic tangent",
     "tanh(x)", "y", "g * (1 - y * y)">;
 
 def Sgrad_SigmoidOp : Sgrad_UnaryOp<"sigmoid", "`1 / (1 + exp(-x))`",

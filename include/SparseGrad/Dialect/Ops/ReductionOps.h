@@ -11,9 +11,13 @@
 
 namespace sgrad {
 
-/// A softmax's choice of zeros or NaN for nothing but -inf. It is no property
-/// of the op, since stored bytecode lists those by position.
+// These are no properties of their ops, since stored bytecode lists those by
+// position.
+
+/// A softmax's choice of zeros or NaN for nothing but -inf.
 constexpr llvm::StringLiteral kSafeAttr = "sgrad.safe";
+/// Whether the first of equal extrema gets all of the gradient.
+constexpr llvm::StringLiteral kFirstWinsAttr = "sgrad.first_wins";
 
 inline bool isSafeSoftmax(mlir::Operation *op) {
   auto safe = op->getAttrOfType<mlir::BoolAttr>(kSafeAttr);

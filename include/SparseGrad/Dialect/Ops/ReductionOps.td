@@ -40,7 +40,10 @@ class Sgrad_ExtremumOp<string mnemonic, string what>
     If any of the elements is NaN, so is the result. Reducing over no elements
     is an error.
   }];
-  let gradient = "The elements that equal the result share its g equally.";
+  let gradient = [{
+    The elements that equal the result share its g equally. With
+    `sgrad.first_wins = true`, the first of them, or the first NaN, gets it all.
+  }];
   let savesResult = true;
   let gradDecomposition = "";
 }
@@ -66,12 +69,13 @@ def Sgrad_ArgsortOp : Sgrad_Op<"argsort"> {
   let summary = "The positions that would sort x along `dim`";
   let description = [{
     The result holds i64. Equal elements keep their order, in either direction. A
-    NaN counts as the largest, and -0 equals 0.
+    NaN counts as the largest, and -0 equals 0. With `count`, it gives only the first
+    so many positions, which are selected without sorting the rest.
   }];
   let meanings = (ins
       "the dimension to sort":$dim,
       "puts the largest element first":$descending);
-  let inputs = (ins Sgrad_AnyDense:$x);
+  let inputs = (ins Sgrad_AnyDense:$x, Optional<Index>:$count);
   let attrs = (ins Sgrad_I64<"-1">:$dim, Sgrad_Bool<>:$descending);
   let outputs = (outs Sgrad_Indices:$result);
 }

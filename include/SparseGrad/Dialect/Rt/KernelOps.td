@@ -125,21 +125,11 @@ def Rt_GemmOp
                   [Rt_Rule, Rt_Widens, isMatrixProduct]> {
   let description = [{
     [B, N, K] times [B, K, M]. A flag swaps an operand's last two dimensions.
-    Only a GPU takes half types.
+    Of the half types the CPU takes only bf16, and then always `widens`.
   }];
   let arguments = (ins Rt_Floats<"B* _ _">:$lhs, Rt_Floats<"B* _ _">:$rhs,
       Sgrad_Bool<>:$transpose_lhs, Sgrad_Bool<>:$transpose_rhs);
   let results = (outs Rt_Floats<"B* _ _">:$result);
-}
-
-def Rt_LinearOp : Rt_KernelOp<"Product", "linear",
-    "`gemm` with a bias and an activation, on the CPU only", [isMatrixProduct]> {
-  let description = "`relu` and `negative_slope` are as for `spmm`.";
-  let arguments = (ins Rt_Floats<"B* _ _">:$lhs, Rt_Floats<"B* _ _">:$rhs,
-      Rt_Floats<"M">:$bias, Sgrad_Bool<>:$transpose_lhs,
-      Sgrad_Bool<>:$transpose_rhs, Sgrad_Bool<>:$relu,
-      Sgrad_F64<"0.0">:$negative_slope);
-  let results = (outs Rt_Floats<"B* _ M">:$result);
 }
 
 //===----------------------------------------------------------------------===//
@@ -302,6 +292,15 @@ def Rt_GroupOp : Rt_KernelOp<"Indexing", "group", "Groups positions by index"> {
   let arguments = (ins Rt_Indices<"_">:$indices, Index:$size,
                        Sgrad_Bool<>:$sorted);
   let results = (outs Rt_I32s<"_">:$order, Rt_I32s<"_">:$offsets);
+}
+
+def Rt_OrderOp : Rt_KernelOp<"Indexing", "order",
+    "The positions of each row's `count` smallest keys"> {
+  let description = [{
+    They come in a stable order. A key has `bits` bits, and no sign.
+  }];
+  let arguments = (ins Rt_Indices<"N _">:$keys, Index:$count, Sgrad_I64<"64">:$bits);
+  let results = (outs Rt_I64s<"N _">:$result);
 }
 
 def Rt_PrefixSumOp : Rt_KernelOp<"Indexing", "prefix_sum",

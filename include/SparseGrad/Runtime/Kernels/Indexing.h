@@ -28,6 +28,17 @@ struct GroupArgs {
   bool sorted = false;
 };
 
+/// The positions of each row's `count` smallest keys.
+///
+/// They come in a stable order. A key has `bits` bits, and no sign.
+struct OrderArgs {
+  static constexpr const char *kName = "order";
+  using Result = Buffer;
+  Buffer keys;
+  int64_t count;
+  int64_t bits = 64;
+};
+
 /// Replaces slices by index, in place.
 ///
 /// `base`, with slice i of `slices` along `axis` as its slice `indices[i]`. The
@@ -84,6 +95,10 @@ struct ScatterArgs {
 namespace kernels {
 
 inline GroupResults group(Device &device, const GroupArgs &args) {
+  return runKernel(device, args);
+}
+
+inline Buffer order(Device &device, const OrderArgs &args) {
   return runKernel(device, args);
 }
 

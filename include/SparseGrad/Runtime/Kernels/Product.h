@@ -12,7 +12,7 @@ namespace sgrad::runtime {
 /// Dense times dense.
 ///
 /// [B, N, K] times [B, K, M]. A flag swaps an operand's last two dimensions.
-/// Only a GPU takes half types.
+/// Of the half types the CPU takes only bf16, and then always `widens`.
 struct GemmArgs {
   static constexpr const char *kName = "gemm";
   using Result = Buffer;
@@ -21,21 +21,6 @@ struct GemmArgs {
   bool transposeLhs = false;
   bool transposeRhs = false;
   bool widens = false;
-};
-
-/// `gemm` with a bias and an activation, on the CPU only.
-///
-/// `relu` and `negative_slope` are as for `spmm`.
-struct LinearArgs {
-  static constexpr const char *kName = "linear";
-  using Result = Buffer;
-  Buffer lhs;
-  Buffer rhs;
-  Buffer bias;
-  bool transposeLhs = false;
-  bool transposeRhs = false;
-  bool relu = false;
-  double negativeSlope = 0.0;
 };
 
 /// Dot products of rows, at each entry.
@@ -136,10 +121,6 @@ struct SpmmBestArgs {
 namespace kernels {
 
 inline Buffer gemm(Device &device, const GemmArgs &args) {
-  return runKernel(device, args);
-}
-
-inline Buffer linear(Device &device, const LinearArgs &args) {
   return runKernel(device, args);
 }
 

@@ -3,6 +3,9 @@
 #include "Activity.h"
 #include "Rules.h"
 
+#include "SparseGrad/Dialect/Ops/ActivationOps.h"
+#include "SparseGrad/Dialect/Ops/MathOps.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/Support/MathExtras.h"
@@ -50,7 +53,7 @@ static const llvm::StringMap<Formula> &getFormulas() {
       RULE(arith::MulFOp, p.g * p.other()),
       RULE(arith::DivFOp, p.index == 0 ? p.g / p.b : -p.g * (p.y / p.b)),
       RULE(arith::RemFOp, p.index == 0 ? p.g : -p.g * ((p.a - p.y) / p.b)),
-      RULE(arith::NegFOp, -p.g),
+      RULE(arith::NegFOp, NegOp::derive(p.a, p.y, p.g)),
       RULE(arith::MaximumFOp, share(p, p.self() < p.other())),
       RULE(arith::MinimumFOp, share(p, p.self() > p.other())),
       RULE(arith::MaxNumFOp, share(p, p.self() != p.y)),
@@ -59,14 +62,14 @@ static const llvm::StringMap<Formula> &getFormulas() {
            p.index == 1 ? select(p.a, p.g, 0) : select(p.a, 0, p.g)),
       RULE(arith::ExtFOp, like(p.a, p.g)),
       RULE(arith::TruncFOp, like(p.a, p.g)),
-      RULE(math::AbsFOp, p.g * sign(p.a)),
-      RULE(math::AcosOp, -p.g / sqrt((1 - p.a) * (1 + p.a))),
+      RULE(math::AbsFOp, AbsOp::derive(p.a, p.y, p.g)),
+      RULE(math::AcosOp, AsinOp::derive(p.a, p.y, -p.g)),
       RULE(math::AcoshOp, p.g / sqrt((p.a - 1) * (p.a + 1))),
-      RULE(math::AsinOp, p.g / sqrt((1 - p.a) * (1 + p.a))),
-      RULE(math::AsinhOp, p.g / sqrt(p.a * p.a + 1)),
-      RULE(math::AtanOp, p.g / (p.a * p.a + 1)),
+      RULE(math::AsinOp, AsinOp::derive(p.a, p.y, p.g)),
+      RULE(math::AsinhOp, AsinhOp::derive(p.a, p.y, p.g)),
+      RULE(math::AtanOp, AtanOp::derive(p.a, p.y, p.g)),
       RULE(math::Atan2Op, turn(p)),
-      RULE(math::AtanhOp, p.g / ((1 - p.a) * (1 + p.a))),
+      RULE(math::AtanhOp, AtanhOp::derive(p.a, p.y, p.g)),
       RULE(math::CbrtOp, p.g / (3 * p.y * p.y)),
       RULE(math::ClampFOp, select(p.index == 0   ? p.a >= p.b && p.a <= p.c
                                   : p.index == 1 ? p.a < p.b
@@ -78,24 +81,24 @@ static const llvm::StringMap<Formula> &getFormulas() {
       RULE(math::CoshOp, p.g * sinh(p.a)),
       RULE(math::ErfOp, p.g * gaussian(p.a)),
       RULE(math::ErfcOp, -p.g * gaussian(p.a)),
-      RULE(math::ExpOp, p.g * p.y),
+      RULE(math::ExpOp, ExpOp::derive(p.a, p.y, p.g)),
       RULE(math::Exp2Op, p.g * p.y * numbers::ln2),
-      RULE(math::ExpM1Op, p.g * exp(p.a)),
+      RULE(math::ExpM1Op, Expm1Op::derive(p.a, p.y, p.g)),
       RULE(math::FmaOp, p.index == 2 ? p.g : p.g * p.other()),
-      RULE(math::LogOp, p.g / p.a),
+      RULE(math::LogOp, LogOp::derive(p.a, p.y, p.g)),
       RULE(math::Log10Op, p.g / (p.a * numbers::ln10)),
-      RULE(math::Log1pOp, p.g / (1 + p.a)),
+      RULE(math::Log1pOp, Log1pOp::derive(p.a, p.y, p.g)),
       RULE(math::Log2Op, p.g / (p.a * numbers::ln2)),
       RULE(math::PowFOp,
            p.index == 0
                ? select(p.b == 0, 0, p.g * p.b * pow(p.a, p.b - 1))
                : select(p.a == 0 && p.b >= 0, 0, p.g * p.y * log(p.a))),
-      RULE(math::RsqrtOp, -0.5 * p.g * (p.y * p.y * p.y)),
-      RULE(math::SinOp, p.g * cos(p.a)),
-      RULE(math::SinhOp, p.g * cosh(p.a)),
-      RULE(math::SqrtOp, p.g / (2 * p.y)),
-      RULE(math::TanOp, p.g * (1 + p.y * p.y)),
-      RULE(math::TanhOp, p.g * (1 - p.y * p.y)),
+      RULE(math::RsqrtOp, RsqrtOp::derive(p.a, p.y, p.g)),
+      RULE(math::SinOp, SinOp::derive(p.a, p.y, p.g)),
+      RULE(math::SinhOp, SinhOp::derive(p.a, p.y, p.g)),
+      RULE(math::SqrtOp, SqrtOp::derive(p.a, p.y, p.g)),
+      RULE(math::TanOp, TanOp::derive(p.a, p.y, p.g)),
+      RULE(math::TanhOp, TanhOp::derive(p.a, p.y, p.g)),
       RULE(math::CeilOp, like(p.g, 0)),
       RULE(math::FloorOp, like(p.g, 0)),
       RULE(math::RoundOp, like(p.g, 0)),

@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Lower/Halves.h"
 #include "PassSupport.h"
 #include "Policy.h"
 #include "Updates.h"
@@ -33,6 +34,8 @@ bool isLongLived(Value tensor) {
     else if (isa<rt::OverwriteOp, rt::ViewOp, tensor::CastOp,
                  tensor::ExtractSliceOp>(op))
       tensor = op->getOperand(0);
+    else if (Value narrow = matchWidened(tensor))
+      tensor = narrow;
     else
       return isa<scf::ForOp, scf::IfOp, scf::WhileOp>(op);
   }
