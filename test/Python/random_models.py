@@ -85,6 +85,37 @@ VECTORS = [
     "torch.add(pos[src], pos[dst], alpha=-1)",
     "0.5 * (pos.index_select(0, dst) - pos.index_select(0, src))",
 ]
+# On [2, width, nodes, neighbours]: a is such a tensor, b is the nodes' own rows in
+# that shape but with one neighbour, v has a number for each channel, and w is square.
+ON_NEIGHBOURS = [
+    "{a} - {b}",
+    "{b}.expand_as({a}) * {a}.cos()",
+    "{a} * {a}.mean((2, 3), keepdim=True).sigmoid()",
+    "{a} + {a}[:1].sin()",
+    "{a} + {a}.flip(3).tanh()",
+    "{a} * {a}[:, :1].sigmoid()",
+    "{a} + {v}[:, None, None]",
+    "F.leaky_relu({a}, 0.1)",
+    "torch.where({a} > {b}, {a}, 0.5)",
+    "F.conv2d({a}, {w}[:, :, None, None], {v})",
+    "F.conv2d(torch.cat([{a} - {b}, {b}.expand_as({a})], 1), torch.cat([{w}, {w}.T], 1)[:, :, None, None])",
+    "F.conv2d({a}, torch.stack([{w}, -{w}.T, {w}], 2)[:, :, None], padding=(0, 1))",
+    "F.conv1d({a}.flatten(2), {w}[:, :, None]).view_as({a})",
+    "F.batch_norm({a}, None, None, {v}, training=True, eps=0.05)",
+    "F.layer_norm({a}.movedim(1, 3), {v}.shape, {v}, eps=0.05).movedim(3, 1)",
+    "F.linear({a}.transpose(1, 3), {w}).relu().transpose(1, 3)",
+    "torch.cat([{a}, {b}], 3)[..., 1:]",
+    "F.max_pool2d({a}, (1, 3), 1, (0, 1))",
+    "F.avg_pool2d({a}, (1, 3), 1, (0, 1))",
+]
+OVER_NEIGHBOURS = [
+    "{a}.max(3).values",
+    "{a}.min(-1, keepdim=True).values[..., 0]",
+    "{a}.amax(3)",
+    "{a}.mean(3)",
+    "F.adaptive_max_pool2d({a}, (None, 2)).sum(3)",
+    "F.adaptive_avg_pool2d({a}, (None, 2))[..., 1]",
+]
 REWIRINGS = [
     "",
     "",
@@ -249,8 +280,35 @@ class Model:
                 )
         pool.append(y)
 
+    def add_neighbourhoods(self):
+        """A layer as point clouds have it, where each node has as many neighbours."""
+        rng, x, count = self.rng, self.nodes[-1], self.rng.choice([3, 4])
+        self.lines += [
+            f"near = (torch.arange(2 * n * {count}).view(2, n, -1).square() // 3) % n",
+            f"own = {x.name}.T[None, :, :, None].expand(2, -1, -1, -1)",
+        ]
+        rows = rng.choice(
+            [
+                "{a}[near]",
+                "{a}.index_select(0, near.flatten()).view(*near.shape, -1)",
+                "torch.stack([{a}, -{a}])[torch.arange(2).view(2, 1, 1), near]",
+            ]
+        )
+        layout = ".permute(0, 3, 1, 2)" + rng.choice(["", ".contiguous()"])
+        y = self.write(rows + layout, x.width, a=x.name)
+        for form in rng.choices(ON_NEIGHBOURS, k=rng.randint(1, 4)):
+            shapes = {"v": [x.width], "w": [x.width] * 2}
+            names = {
+                k: self.add_weight(*s) for k, s in shapes.items() if f"{{{k}}}" in form
+            }
+            y = self.write(form, x.width, a=y.name, b="own", **names)
+        form = rng.choice(OVER_NEIGHBOURS) + ".sum(0).T.asinh()"
+        self.nodes.append(self.write(form, x.width, a=y.name))
+
     def add_layer(self):
         rng = self.rng
+        if rng.random() < 0.25:
+            return self.add_neighbourhoods()
         if rng.random() < 0.5:
             self.edges.append(self.gather(self.nodes[-1], "dst"))
         self.edges.append(self.gather(self.nodes[-1], "src"))

@@ -36,6 +36,8 @@ UNSPECIFIED = re.compile(r"empty|^resize")
 REORDERED = re.compile(
     r"var_mean|(batch|layer|group|instance)_norm|margin_loss|interpolate|upsample|gelu"
 )
+# PyTorch may multiply padding by an infinity, and get NaN.
+PADDED = re.compile(r"conv\w*\dd")
 # An integer that is made of NaN or an infinity is unspecified.
 CASTS = {"char", "short", "int", "long"}
 # In f64 too, PyTorch takes the slope of this from f32.
@@ -217,6 +219,9 @@ def check_sample(op, sample, dtype, is_symbolic):
             if REORDERED.search(op.name) and not is_finite:
                 pairs = zip(results, expected, strict=True)
                 results = [ours.where(ours.isfinite(), eager) for ours, eager in pairs]
+            if PADDED.search(op.name):
+                pairs = zip(results, expected, strict=True)
+                results = [eager.where(eager.isnan(), ours) for ours, eager in pairs]
             if UNSTABLE.search(op.name) and (dtype != torch.float64 or not is_own):
                 results, found = results[: op.name != "argsort"], []
             tolerance = max(TOLERANCES.get(dtype, 0), 1e-7 * (op.name in ROUGH))

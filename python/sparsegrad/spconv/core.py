@@ -155,6 +155,13 @@ class SparseConvTensor(_HoldsSites):
         if may_repeat:
             is_hidden = _is_listed_again(samples * size + cells, batch * size)
             features = features.masked_fill(is_hidden[:, None], 0)
+        if channels_first and is_traced(features):
+            # Compiled code has no strides, so it would transpose the whole grid.
+            planes = torch.arange(channels, device=cells.device)[:, None] * size
+            places = planes + (samples * (channels * size) + cells)
+            result = features.new_zeros(batch * channels * size)
+            result = result.index_add(0, places.flatten(), features.T.flatten())
+            return result.view(batch, channels, *self.spatial_shape)
         if channels_first:
             result = features.new_zeros((batch, channels, size))
             result.mT.index_put_((samples, cells), features, may_repeat)

@@ -8,13 +8,16 @@ import torch
 from torch import fx
 
 from .. import _torch_private as private
-from . import _indexing, _pointwise, _random, _reductions, _shapes, _voxels  # noqa: F401
+from . import _indexing, _pointwise, _random, _reductions, _shapes, _voxels, _windows  # noqa: F401
 from ._captured import SYMBOLIC, Obstacles, find_place, get_example
+from ._rows import map_rows
 from ._table import Context, aten, find_rule, get_element, get_stored_element
 from ._values import HALVES, Unsupported, Value, format_type
 
 # Half types are kept in f32 between ops, and rounded only around these.
 _PRODUCTS = (aten.addmm, aten.baddbmm, aten.bmm, aten.mm)
+# These work on each element, but lack PyTorch's tag for that.
+_ON_ELEMENTS = (aten._to_copy, aten.hardswish, aten.leaky_relu, aten.native_dropout)
 
 
 def get_traced(node: fx.Node) -> Any:
@@ -165,12 +168,20 @@ class Importer:
         self.b.traced, self.b.num_results = next(iter(results), None), len(results)
         self.b.native.set_location(*find_place(node.meta["origin"]))
         packet = getattr(node.target, "overloadpacket", None)
-        try:
+
+        def apply(*operands: Any) -> Any:
             if packet in _PRODUCTS:
-                arguments = tuple(map(self.b.round, arguments))
-            built = rule(self.b, *arguments)
-            if packet in _PRODUCTS or packet is aten._to_copy:
-                built = self.b.round(built)
+                operands = tuple(map(self.b.round, operands))
+            result = rule(self.b, *operands)
+            rounds = packet in _PRODUCTS or packet is aten._to_copy
+            return self.b.round(result) if rounds else result
+
+        tags = getattr(node.target, "tags", ())
+        try:
+            if packet in _ON_ELEMENTS or torch.Tag.pointwise in tags:
+                built = map_rows(apply, arguments, self.b.traced.shape)
+            else:
+                built = apply(*arguments)
         except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
             # Such as a dimension of a tensor that has none.
             raise Unsupported("its rule does not cover these arguments") from error

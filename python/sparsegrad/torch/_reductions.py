@@ -5,11 +5,14 @@ from typing import Any
 
 from ._indexing import take_along
 from ._pointwise import absolute
+from ._rows import Rows
 from ._softmax import UNSAFE
 from ._table import RULES, Context, Rule, aten, literal, rule
 from ._values import Operand, Size, Unsupported, Value, product, replace
 
 Dims = int | list[int] | None
+
+FIRST_WINS: dict[str, Any] = {"sgrad.first_wins": True}
 
 
 def _list_dims(x: Value, dims: Dims) -> list[int]:
@@ -60,15 +63,19 @@ def _pick_extremum(
     positions = _find_extremum(x, dim, True, is_largest)
     if x.rank == 0:
         return [x, positions]
-    pair = [take_along(b, x, dim, positions), positions]
+    name = "max" if is_largest else "min"
+    if x.is_float:
+        positions = positions if keep else positions.squeeze(dim)
+        return [x.reduce(name, dim, keep, **FIRST_WINS), positions]
+    pair = [_extremum(name)(b, x, dim, True), positions]
     return pair if keep else [part.squeeze(dim) for part in pair]
 
 
 def _sort(
     b: Context, x: Value, dim: int, descending: bool, count: Size | None = None
 ) -> list[Value]:
-    order = x.op("sgrad.argsort", dim=dim, descending=descending)
-    order = order if count is None else order.slice(dim, 0, count)
+    counts = [] if count is None else [b.index(count)]
+    order = x.op("sgrad.argsort", *counts, dim=dim, descending=descending)
     return [take_along(b, x, dim, order), order]
 
 
@@ -127,7 +134,7 @@ def _list_columns(x: Value, least: int) -> list[Value]:
     return [column for part in origin.operands for column in _list_columns(part, least)]
 
 
-def _apply_linear(bias: Value, x: Value, weights: Value) -> Value:
+def apply_linear(bias: Value, x: Value, weights: Value) -> Value:
     """Wide parts are multiplied where they lie, since adding up their products moves
     fewer bytes than joining them."""
     width = weights.size(1)
@@ -158,7 +165,7 @@ def _add_product(
     b: Context, base: Value, x: Value, y: Value, beta: Operand, alpha: Operand
 ) -> Value:
     if (beta, alpha, x.rank, y.rank) == (1, 1, 2, 2):
-        return _apply_linear(base, x, y)
+        return apply_linear(base, x, y)
     result = x.op("sgrad.matmul", y) * alpha
     return result if literal(beta) == 0 else result + base * beta
 
@@ -192,6 +199,9 @@ def _layer_norm(
     bias: Value | None,
     eps: float,
 ) -> list[Value]:
+    if len(sizes) == 1 and (rows := Rows.find(x, -1)):
+        results = _layer_norm(b, rows.flatten(x), sizes, weight, bias, eps)
+        return list(map(rows.restore, results))
     result, *statistics = _standardize(x, list(range(-len(sizes), 0)), eps)
     return [_affine(result, weight, bias), *statistics]
 
@@ -233,15 +243,22 @@ def _batch_norm(
     weight = b.full([x.size(1)], 1, x.element) if weight is None else weight
     bias = b.full([x.size(1)], 0, x.element) if bias is None else bias
     options: dict[str, Any] = {"eps": literal(eps), "channel_dim": 1}
+    rows = Rows.find(x, 1)
+    x = rows.flatten(x) if rows else x
+    restore = rows.restore if rows else lambda y: y
     if not training:
         assert running_mean is not None and running_variance is not None
         statistics = running_mean, running_variance
         result = x.op(
             "sgrad.batch_norm_inference", weight, bias, *statistics, **options
         )
-        return [result, None, None, *statistics]
+        return [restore(result), None, None, *statistics]
     result, mean, variance = b.ops("sgrad.batch_norm", x, weight, bias, **options)
-    results: list[Value | None] = [result, mean, (variance + eps).op("sgrad.rsqrt")]
+    results: list[Value | None] = [
+        restore(result),
+        mean,
+        (variance + eps).op("sgrad.rsqrt"),
+    ]
     if running_mean is not None and running_variance is not None:
         count = b.promote(product(replace(x.sizes, 1)))
         for old, new in (

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._torch_private import is_known
 from ._indexing import overwrite
+from ._rows import join_rows
 from ._table import RULES, Context, aten, rule
 from ._values import Operand, Size, Unsupported, Value, product, replace
 
@@ -152,7 +153,9 @@ def _select_scatter(
 @rule(aten.cat.default)
 def _cat(b: Context, parts: list[Value], dim: int) -> Value:
     # An empty vector may stand beside tensors of any rank.
-    return b.concat([b.promote(x) for x in parts if x.rank == b.traced.ndim], dim)
+    parts = [b.promote(x) for x in parts if x.rank == b.traced.ndim]
+    joined = join_rows(parts, dim)
+    return b.concat(parts, dim) if joined is None else joined
 
 
 @rule(aten.constant_pad_nd)

@@ -172,6 +172,9 @@ class Value:
         shape = static(sizes)
         if shape == self.shape and shape.count(None) <= 1 and 0 not in shape:
             return self
+        origin = self.match("sgrad.reshape")
+        if origin and origin.operands[0].rank == 2 < self.rank and not self.line:
+            return origin.operands[0].reshape(sizes)
         result = self.b.sized("sgrad.reshape", [self], sizes, self.element)
         long = [dim for dim, size in enumerate(shape) if size != 1]
         if self.rank == 1 and self.shape != [1] and len(long) == 1:
@@ -185,16 +188,28 @@ class Value:
 
     def unsqueeze(self, dim: int) -> Value:
         dim %= self.rank + 1
+        source, order = self.split_transpose()
+        if self.rank > 2 and source is not self:
+            return source.unsqueeze(0).permute(
+                [k + 1 for k in order[:dim]] + [0] + [k + 1 for k in order[dim:]]
+            )
         return self.reshape([*self.sizes[:dim], 1, *self.sizes[dim:]])
 
     def squeeze(self, dim: int) -> Value:
         return self.reshape(replace(self.sizes, dim % self.rank))
 
     def permute(self, order: Sequence[int]) -> Value:
-        order = [dim % self.rank for dim in order]
-        return (
-            self if order == sorted(order) else self.op("sgrad.transpose", perm=order)
-        )
+        if list(order) == list(range(self.rank)):
+            return self
+        x, earlier = self.split_transpose()
+        order = [earlier[dim] for dim in order]
+        return x if order == sorted(order) else x.op("sgrad.transpose", perm=order)
+
+    def split_transpose(self) -> tuple[Value, list[int]]:
+        """A tensor, and the order in which `permute` makes this one of it."""
+        if origin := self.match("sgrad.transpose"):
+            return origin.operands[0], origin.attributes["perm"]
+        return self, list(range(self.rank))
 
     def expand(self, sizes: Sequence[Size]) -> Value:
         if self.shape is None:
@@ -220,12 +235,19 @@ class Value:
     def gather(self, dim: int, indices: Value) -> Value:
         return self.op("sgrad.gather", indices, dim=dim)
 
-    def reduce(self, name: str, dims: Any = None, keep: bool = False) -> Value:
+    def reduce(
+        self, name: str, dims: Any = None, keep: bool = False, **attributes: Any
+    ) -> Value:
         """Over all dimensions if `dims` is None or empty, as in ATen."""
         if self.rank == 0:
             return self
         dims = [dims] if isinstance(dims, int) else list(dims or range(self.rank))
-        return self.op(f"sgrad.{name}", dims=dims, keep_dims=keep)
+        # Only the smaller result is transposed.
+        x, order = self.split_transpose()
+        dims = [order[dim] for dim in dims]
+        kept = [dim for dim in order if keep or dim not in dims]
+        result = x.op(f"sgrad.{name}", dims=dims, keep_dims=keep, **attributes)
+        return result.permute([sorted(kept).index(dim) for dim in kept])
 
 
 Size: TypeAlias = int | Value
