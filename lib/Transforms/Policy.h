@@ -105,7 +105,7 @@ constexpr int64_t kMinTiles = 8;
 /// A reduction this short is unrolled, and is accurate in its own precision.
 constexpr int64_t kShortReduction = 32;
 /// With a partial sum in each lane of a vector, so is one of this length.
-constexpr int64_t kShortDot = 256;
+constexpr int64_t kShortDot = 1024;
 
 namespace cpu {
 

@@ -44,6 +44,17 @@ static void detachOutputs(GenericOp op) {
   }
 }
 
+/// Upstream spares a producer's result only if the producer's loops, as they
+/// are numbered, cover those of a reduction that its output does not.
+static void moveUnitLoopsLast(RewriterBase &rewriter, GenericOp op) {
+  SmallVector<int64_t> ranges = op.getStaticLoopRanges();
+  auto order = llvm::to_vector(llvm::seq(op.getNumLoops()));
+  std::stable_partition(order.begin(), order.end(),
+                        [&](unsigned loop) { return ranges[loop] != 1; });
+  if (op.getNumReductionLoops() && !llvm::is_sorted(order))
+    (void)linalg::interchangeGenericOp(rewriter, op, order);
+}
+
 static GenericOp tidy(RewriterBase &rewriter, GenericOp op) {
   rewriter.setInsertionPoint(op);
   return linalg::deduplicateOperandsAndRemoveDeadResults(rewriter, op,
@@ -51,13 +62,26 @@ static GenericOp tidy(RewriterBase &rewriter, GenericOp op) {
       .value_or(op);
 }
 
-static bool shouldFuse(GenericOp producer, GenericOp consumer, OpOperand *use) {
+/// Whether `op` reads each element of `input` once. A reduction that keeps its
+/// dimensions has loops of one iteration.
+static bool readsOnce(GenericOp op, OpOperand *input) {
+  AffineMap map = op.getMatchingIndexingMap(input);
+  return map.isProjectedPermutation() &&
+         llvm::all_of(
+             llvm::enumerate(op.getStaticLoopRanges()), [&](auto loop) {
+               return loop.value() == 1 || map.isFunctionOfDim(loop.index());
+             });
+}
+
+static bool shouldFuse(GenericOp producer, GenericOp consumer, OpOperand *use,
+                       bool mayKeepResults) {
   if (!linalg::areElementwiseOpsFusable(use))
     return false;
-  bool computesOnce = consumer.getMatchingIndexingMap(use).isPermutation();
+  bool computesOnce = readsOnce(consumer, use);
   bool keepsResults =
       !linalg::getPreservedProducerResults(producer, consumer, use).empty();
-  if (keepsResults && (!computesOnce || consumer.getNumReductionLoops() > 0))
+  if (keepsResults && (!mayKeepResults || consumer.getNumReductionLoops() > 0 ||
+                       !consumer.getMatchingIndexingMap(use).isPermutation()))
     return false;
   if (isFree(producer))
     return true;
@@ -77,7 +101,8 @@ static bool shouldFuse(GenericOp producer, GenericOp consumer, OpOperand *use) {
 }
 
 /// Returns the fused op, or null if no producer of `consumer` should be fused.
-static GenericOp fuseOneProducer(RewriterBase &rewriter, GenericOp consumer) {
+static GenericOp fuseOneProducer(RewriterBase &rewriter, GenericOp consumer,
+                                 bool mayKeepResults) {
   for (OpOperand *use : consumer.getDpsInputOperands()) {
     auto original = use->get().getDefiningOp<GenericOp>();
     if (!original)
@@ -90,7 +115,7 @@ static GenericOp fuseOneProducer(RewriterBase &rewriter, GenericOp consumer) {
       use->set(producer.getResult(0));
     }
     FailureOr<linalg::ElementwiseOpFusionResult> fused = failure();
-    if (shouldFuse(producer, consumer, use))
+    if (shouldFuse(producer, consumer, use, mayKeepResults))
       fused = linalg::fuseElementwiseOps(rewriter, use);
     if (failed(fused)) {
       if (producer != original)
@@ -124,14 +149,18 @@ struct FuseElementwisePass
     llvm::for_each(collect<GenericOp>(function), dropUnitReduction);
     // A fusion erases only the op in hand and earlier ones.
     IRRewriter rewriter(function);
-    for (GenericOp op : collect<GenericOp>(function)) {
-      detachOutputs(op);
-      op = tidy(rewriter, op);
-      while (GenericOp fused = fuseOneProducer(rewriter, op))
-        op = fused;
-      // Two transposes fuse into a copy.
-      eraseIfCopy(op);
-    }
+    // Fusions that spare a tensor go first. Once `square(d)` is a second result
+    // of the op that gives `d`, its sum can no longer take it in.
+    for (bool mayKeepResults : {false, true})
+      for (GenericOp op : collect<GenericOp>(function)) {
+        detachOutputs(op);
+        moveUnitLoopsLast(rewriter, op);
+        op = tidy(rewriter, op);
+        while (GenericOp fused = fuseOneProducer(rewriter, op, mayKeepResults))
+          op = fused;
+        // Two transposes fuse into a copy.
+        eraseIfCopy(op);
+      }
     eraseDeadOps(function);
   }
 };

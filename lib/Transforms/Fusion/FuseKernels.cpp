@@ -1,5 +1,6 @@
 //===- FuseKernels.cpp - Folds neighbours into the tuned kernels ----------===//
 
+#include "Formulas.h"
 #include "Fusion/Neighbours.h"
 #include "Lower/Halves.h"
 
@@ -101,6 +102,9 @@ namespace {
 struct FuseKernelsPass : impl::FuseKernelsPassBase<FuseKernelsPass> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
+    // The gradient of a sum is a copy, which would hide its operand from every
+    // fusion.
+    llvm::for_each(collect<linalg::GenericOp>(function), eraseIfCopy);
     llvm::for_each(collect<rt::GemmOp>(function), foldTransposes);
     llvm::for_each(collect<rt::SddmmOp>(function), fuseBackward);
     for (rt::SpmmOp spmm : collect<rt::SpmmOp>(function))

@@ -158,7 +158,9 @@ class Value:
                 return self.to("i64").to(element)
             return self.op("arith.index_cast", type=kind)
         if (element[0] == "f" or element in HALVES) and self.shape is not None:
-            return self.op("sgrad.cast", type=kind)
+            # A product then finds the transpose, and need not build it.
+            x, order = self.split_transpose()
+            return x.op("sgrad.cast", type=format_type(x.shape, element)).permute(order)
         widens = int(source[1:]) < int(element[1:])
         name = {
             "ff": "extf" if widens else "truncf",

@@ -87,8 +87,8 @@ void multiplyTiles(CPUDevice &device, const SerialProducts<T> &products,
                    args.transposeLhs};
   MatrixRef<T> rhs{args.rhs.getData<T>(), args.rhs.getSize(-1),
                    args.transposeRhs};
-  Tiling tile =
-      device.runsTile() ? Tiling{m, n, k} : chooseTiling(batches, m, n, k);
+  Lookahead *lookahead = device.getLookahead();
+  Tiling tile = lookahead ? Tiling{m, n, k} : chooseTiling(batches, m, n, k);
   int64_t down = divideCeil(m, tile.rows), across = divideCeil(n, tile.columns);
   int64_t layers = divideCeil(k, tile.depth);
   Array<T> partials;
@@ -110,7 +110,7 @@ void multiplyTiles(CPUDevice &device, const SerialProducts<T> &products,
     int64_t columns = std::min(tile.columns, n - column);
     T *to = out + layer * size + (batch * m + row) * n + column;
     products.multiply(rows, columns, std::min(tile.depth, k - inner), a, b, to,
-                      n, /*accumulate=*/false);
+                      n, lookahead);
   });
   if (partials)
     sumPartials(device, partials.getBuffer(), result);
@@ -173,7 +173,7 @@ static Buffer packedGemm(CPUDevice &device, const PackedGemmArgs &args) {
     int64_t k = lhs.getSize(1);
     products.multiplyPacked(m, n, k, {getData(products, lhs), k},
                             getData(products, args.packed),
-                            getData(products, result));
+                            getData(products, result), device.getLookahead());
   });
   return result;
 }

@@ -3,6 +3,8 @@
 #ifndef SPARSEGRAD_RUNTIME_CPU_DENSE_GEMM_H
 #define SPARSEGRAD_RUNTIME_CPU_DENSE_GEMM_H
 
+#include "CPU/Device/Lookahead.h"
+
 #include <cstdint>
 #include <tuple>
 
@@ -29,17 +31,16 @@ inline int64_t getPackedSize(int64_t k, int64_t n) {
 }
 
 /// Products of `lhs` [m, k] and `rhs` [k, n] on the calling thread alone. No
-/// size is zero.
+/// size is zero, and `lookahead` may be null.
 template <typename T>
 struct SerialProducts {
-  /// Sets or adds to `out` [m, n].
   void (*multiply)(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
                    MatrixRef<T> rhs, T *out, int64_t outStride,
-                   bool accumulate);
+                   Lookahead *lookahead);
   /// Copies `rhs` in the order in which `multiplyPacked` reads it.
   void (*pack)(int64_t n, int64_t k, MatrixRef<T> rhs, T *packed);
   void (*multiplyPacked)(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
-                         const T *packed, T *out);
+                         const T *packed, T *out, Lookahead *lookahead);
 };
 
 struct SerialKernels {
@@ -55,14 +56,6 @@ const SerialKernels &chooseSerialKernels();
 template <typename T>
 const SerialProducts<T> &getSerialProducts() {
   return std::get<SerialProducts<T>>(chooseSerialKernels().plain);
-}
-
-template <typename T>
-void serialGemm(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
-                MatrixRef<T> rhs, T *out, int64_t outStride,
-                bool accumulate = false) {
-  getSerialProducts<T>().multiply(m, n, k, lhs, rhs, out, outStride,
-                                  accumulate);
 }
 
 } // namespace sgrad::runtime::cpu

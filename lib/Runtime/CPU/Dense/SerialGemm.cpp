@@ -66,8 +66,10 @@ HWY_INLINE V addProducts(V lhs, V rhs, V sums) {
   } else {
 #if HWY_TARGET == HWY_AVX3
     // Highway has no target with this instruction before version 1.1.
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(lhs.raw), "v"(rhs.raw));
-    return sums;
+    // GCC would keep the sums in memory if the operand were a member.
+    auto raw = sums.raw;
+    asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(lhs.raw), "v"(rhs.raw));
+    return V{raw};
 #else
     const hn::DFromV<V> d;
     const hn::RebindToUnsigned<decltype(d)> du;
@@ -121,9 +123,11 @@ struct Tile {
       at += step;
       right += kWidth;
     };
-    // NOLINTNEXTLINE(bugprone-infinite-loop): addTerm advances `at`.
-    for (const int64_t end = (depth - depth % kChains) * step; at != end;) {
-      SGRAD_UNROLL for (int chain = 0; chain < kChains; ++chain) addTerm(chain);
+#pragma GCC unroll 2
+    for (int64_t count = depth / kChains; count > 0; --count) {
+      addTerm(0);
+      if constexpr (kChains > 1)
+        addTerm(1);
     }
     if (depth % kChains)
       addTerm(0);
@@ -194,9 +198,11 @@ void packBlock(int64_t n, int64_t depth, MatrixRef<T> rhs, T *panels) {
 
 template <bool kPairs, typename T>
 void multiplyBlock(int64_t m, int64_t n, int64_t depth, MatrixRef<T> lhs,
-                   const T *panels, T *out, int64_t outStride,
-                   bool accumulate) {
+                   const T *panels, T *out, int64_t outStride, bool accumulate,
+                   Lookahead *lookahead) {
   using Widest = Tile<T, kMaxVectors, kPairs>;
+  // About what memory delivers to one core while it multiplies a panel.
+  const int64_t bytesAhead = depth * kMaxVectors * 16;
   for (int64_t top = 0; top < m; top += kPackedRows) {
     int64_t height = std::min(kPackedRows, m - top);
     MatrixRef<T> left = lhs.from(top, 0);
@@ -207,11 +213,14 @@ void multiplyBlock(int64_t m, int64_t n, int64_t depth, MatrixRef<T> lhs,
       left = {packed, height, true};
     }
     for (int64_t i = 0; i < height; i += Widest::kRows)
-      for (int64_t j = 0; j < n; j += Widest::kWidth)
+      for (int64_t j = 0; j < n; j += Widest::kWidth) {
+        if (lookahead)
+          lookahead->prefetch(bytesAhead);
         Widest::multiply(
             left.from(i, 0), std::min<int64_t>(Widest::kRows, height - i),
             panels + j * depth, depth, std::min(Widest::kWidth, n - j),
             out + (top + i) * outStride + j, outStride, accumulate);
+      }
   }
 }
 
@@ -247,18 +256,19 @@ void multiplyVector(int64_t m, int64_t depth, MatrixRef<T> matrix, const T *x,
 
 template <typename T, bool kPairs = false>
 void multiply(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
-              MatrixRef<T> rhs, T *out, int64_t outStride, bool accumulate) {
+              MatrixRef<T> rhs, T *out, int64_t outStride,
+              Lookahead *lookahead) {
   if (!kPairs && m == 1 && n > 1)
     return multiply<T>(n, 1, k, {rhs.data, rhs.stride, !rhs.transposed},
                        {lhs.data, lhs.stride, !lhs.transposed}, out, 1,
-                       accumulate);
+                       lookahead);
   if (kPairs || n > 1)
     return forEachBlock<T>(
         n, k, [&](int64_t inner, int64_t depth, int64_t column, int64_t width) {
           T *panels = getScratch<T>();
           packBlock(width, depth, rhs.from(inner, column), panels);
           multiplyBlock<kPairs>(m, width, depth, lhs.from(0, inner), panels,
-                                out + column, outStride, accumulate || inner);
+                                out + column, outStride, inner, lookahead);
         });
   constexpr int64_t kVectorDepth = 2048;
   const int64_t step = divideCeil(k, divideCeil(k, kVectorDepth));
@@ -267,8 +277,7 @@ void multiply(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
     T x[kVectorDepth];
     for (int64_t i = 0; i < depth; ++i)
       x[i] = *rhs.from(inner + i, 0).data;
-    multiplyVector(m, depth, lhs.from(0, inner), x, out, outStride,
-                   accumulate || inner);
+    multiplyVector(m, depth, lhs.from(0, inner), x, out, outStride, inner);
   }
 }
 
@@ -288,13 +297,13 @@ void packBlocks(int64_t n, int64_t k, MatrixRef<T> rhs, T *packed) {
 
 template <typename T, bool kPairs = false>
 void multiplyPacked(int64_t m, int64_t n, int64_t k, MatrixRef<T> lhs,
-                    const T *packed, T *out) {
+                    const T *packed, T *out, Lookahead *lookahead) {
   if (n == 1)
     return multiplyVector(m, k, lhs, packed, out, 1, /*accumulate=*/false);
   forEachBlock<T>(
       n, k, [&](int64_t inner, int64_t depth, int64_t column, int64_t width) {
         multiplyBlock<kPairs>(m, width, depth, lhs.from(0, inner), packed,
-                              out + column, n, inner);
+                              out + column, n, inner, lookahead);
         packed += getPackedSize(depth, width);
       });
 }

@@ -8,6 +8,7 @@
 #define SPARSEGRAD_RUNTIME_CPU_DEVICE_CPUDEVICE_H
 
 #include "Array.h"
+#include "Lookahead.h"
 #include "MemoryPool.h"
 #include "Parallel.h"
 #include "Shapes.h"
@@ -22,9 +23,9 @@ public:
   ~CPUDevice() override;
 
   int getNumThreads() const;
-  /// Whether this is one thread's device for a tile, which no kernel need
+  /// Null unless this is one thread's device for a tile, which no kernel need
   /// divide.
-  virtual bool runsTile() const { return false; }
+  virtual Lookahead *getLookahead() { return nullptr; }
   int64_t getMemoryLimit() const { return pool->limit; }
 
   /// See `cpu::parallelFor`.

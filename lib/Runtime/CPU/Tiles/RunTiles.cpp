@@ -19,7 +19,7 @@ public:
   explicit TileDevice(CPUDevice &parent)
       : CPUDevice({DeviceKind::CPU, /*threads=*/1}), parent(parent) {}
 
-  bool runsTile() const override { return true; }
+  Lookahead *getLookahead() override { return &lookahead; }
 
   Buffer allocate(SgradElement element, const Shape &shape) override {
     size_t number = allocated.size();
@@ -69,6 +69,7 @@ private:
   }
 
   CPUDevice &parent;
+  Lookahead lookahead;
   std::vector<Block> blocks;
   std::vector<std::pair<void *, int64_t>> allocated;
   std::vector<void *> reserved;
@@ -86,13 +87,15 @@ public:
     arguments.insert(arguments.end(), job.operands.begin(), job.operands.end());
   }
 
-  void run(const TilePlace &place, int64_t numRows) {
+  /// This thread's next tile will probably start at `nextRow`.
+  void run(const TilePlace &place, int64_t numRows, int64_t nextRow) {
     *arguments[0].values.getData<int64_t>() = place.row;
     *arguments[1].values.getData<int64_t>() = numRows;
     for (size_t i = 0; i < job.operands.size(); ++i)
       if (job.sliced[i])
         arguments[2 + i].values =
             slice(job.operands[i].values, place.row, numRows);
+    lookAhead(place.row, nextRow);
     reserveResults(place, numRows);
     context.results.clear();
     job.body(&context);
@@ -101,6 +104,23 @@ public:
   }
 
 private:
+  void lookAhead(int64_t ownRow, int64_t nextRow) {
+    Lookahead &lookahead = *device.getLookahead();
+    lookahead.clear();
+    auto add = [&](const Buffer &whole, int64_t row) {
+      if (row >= job.count)
+        return;
+      Buffer rows = slice(whole, row, std::min(job.tileRows, job.count - row));
+      lookahead.add(rows.getData(), rows.getBytes());
+    };
+    for (const TileResult &result : job.results)
+      if (!result.combiner)
+        add(result.buffer, ownRow);
+    for (size_t i = 0; i < job.operands.size(); ++i)
+      if (job.sliced[i])
+        add(job.operands[i].values, nextRow);
+  }
+
   /// Tiles of one size allocate alike, since none branches on its data. So the
   /// last tile shows which buffers will be results, and those need no copy.
   void reserveResults(const TilePlace &place, int64_t numRows) {
@@ -176,10 +196,12 @@ static void runTiles(CPUDevice &device, const RunTilesArgs &job) {
       for (int64_t task; (task = next++) < tasks;) {
         int64_t row = waveRow + task * taskRows;
         const int64_t begin = row, end = std::min(job.count, row + taskRows);
-        do
-          workers[thread].run({row, waveRow, task, row == begin},
-                              std::min(job.tileRows, end - row));
-        while ((row += job.tileRows) < end);
+        do {
+          int64_t numRows = std::min(job.tileRows, end - row);
+          workers[thread].run({row, waveRow, task, row == begin}, numRows,
+                              row + numRows < end ? row + numRows
+                                                  : begin + threads * taskRows);
+        } while ((row += job.tileRows) < end);
       }
     };
     device.forEach(threads, double(waveRows) * job.rowWork / threads, work);

@@ -15,6 +15,8 @@
 #include "RowPrefetcher.h"
 
 #include "SparseGrad/Dialect/LinalgUtils.h"
+#include "SparseGrad/Dialect/Rt/EdgeOps.h"
+#include "SparseGrad/Dialect/Rt/KernelOps.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -136,13 +138,18 @@ private:
 
 } // namespace
 
+static bool isInTile(Operation *kernel) {
+  return kernel->getParentOp()->hasAttr(rt::RtDialect::kTileAttr);
+}
+
 bool RowGroup::join(Operation *kernel) {
   if (!nests.contains(kernel))
     return false;
   const RowNest &nest = getNest(kernel);
   unsigned newDepth = std::min(depth, nest.depth);
   unsigned least = std::max(leastDepth, nest.reduces ? nest.depth : 0);
-  bool sharesRows = members.empty();
+  // Within a tile, all nests have the same rows.
+  bool sharesRows = members.empty() || isInTile(kernel);
   BufferAccesses accesses = getAccesses(kernel);
   for (auto [root, writes] : accesses) {
     if (writes && !isUnaliased(root, kernel))
@@ -193,6 +200,25 @@ bool RowGroup::isWorthFusing() const {
          ShapedType::getNumElements(*rows) >= policy::cpu::kMinFusedRows;
 }
 
+/// Has each loop of a block first prefetch its share of the next block of
+/// `buffer`, whose rows have `width` elements.
+static void prefetchNextBlock(Emitter &b, Value buffer, Expr width,
+                              scf::ForOp blocks) {
+  constexpr int64_t kLineBits = 512;
+  auto loops = llvm::to_vector(blocks.getOps<scf::ForOp>());
+  int64_t line = kLineBits / std::max(getBitWidth(getElementType(buffer)), 8u);
+  int64_t lines = policy::cpu::kRowBlockElements / line;
+  b.setInsertionPointToStart(blocks.getBody());
+  Expr next =
+      (b.wrap(blocks.getInductionVar()) + b.wrap(blocks.getStep())) * width;
+  for (int64_t k = 0; k < lines; ++k) {
+    b.setInsertionPoint(loops[k * loops.size() / lines]);
+    memref::PrefetchOp::create(b, buffer, b.materialize(next + k * line),
+                               /*isWrite=*/false, /*localityHint=*/3,
+                               /*isDataCache=*/true);
+  }
+}
+
 /// Has the loads and stores in `blocks` use one view of each buffer, since a
 /// kernel's parameters must not alias, or else a block on the stack.
 void RowGroup::redirect(Emitter &b, Operation *kernel, Expr rowsPerBlock,
@@ -206,6 +232,12 @@ void RowGroup::redirect(Emitter &b, Operation *kernel, Expr rowsPerBlock,
     if (isa<memref::LoadOp, memref::PrefetchOp, memref::StoreOp>(op))
       accesses[getRoot(getMemref(op).get())].push_back(op);
 
+  // Of a norm's many loops, the first would wait for memory and the others
+  // leave it idle. A tile that has products lets those prefetch.
+  bool prefetches = isInTile(kernel) && !blocks.getOps<scf::ForOp>().empty() &&
+                    llvm::none_of(*kernel->getBlock(), [](Operation &op) {
+                      return isa<rt::GemmOp, rt::PackedGemmOp>(op);
+                    });
   for (auto &[root, ops] : accesses) {
     b.setInsertionPoint(kernel);
     Type element = getElementType(root);
@@ -226,6 +258,9 @@ void RowGroup::redirect(Emitter &b, Operation *kernel, Expr rowsPerBlock,
     Expr shift = 0;
     if (!isTemporary || fits.is(false) || bytes > stackBytes) {
       row = FlatBuffer::flatten(b, root);
+      if (prefetches && use.depth >= depth)
+        prefetchNextBlock(b, row, product(Exprs(sizes).drop_front(depth)),
+                          blocks);
     } else {
       stackBytes -= bytes;
       // Rows that are longer than a block stay in memory.

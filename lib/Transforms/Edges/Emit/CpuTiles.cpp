@@ -68,6 +68,20 @@ static Expr chooseTileRows(rt::EdgesOp op, Expr count) {
   return max(steps, 1) * policy::kTileStep;
 }
 
+/// Moves each sum over the rows behind the loop nests that follow it. It would
+/// keep them from sharing a kernel that goes row by row.
+static void delayTotals(Block &body) {
+  Operation *barrier = body.getTerminator();
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body))) {
+    std::optional<RowForm> form = getRowForm(&op);
+    if (isa<rt::GemmOp, rt::PackedGemmOp>(op))
+      barrier = &op;
+    else if (form && form->combiner &&
+             llvm::all_of(op.getUsers(), llvm::IsaPred<func::ReturnOp>))
+      op.moveBefore(barrier);
+  }
+}
+
 Values emitTiles(rt::EdgesOp op, OutlinedFunctions &bodies) {
   Emitter b(op);
   int64_t work = 1;
@@ -84,6 +98,7 @@ Values emitTiles(rt::EdgesOp op, OutlinedFunctions &bodies) {
       b, op,
       b.createBlock(&body, {}, {index, index}, {b.getLoc(), b.getLoc()}));
   func::ReturnOp::create(b, tiler.build());
+  delayTotals(body.front());
   Values values = tiler.sliced.takeVector();
   SmallVector<int64_t> sliced(values.size(), true), combiners, scattered;
   auto [function, shared] = bodies.outline(body, op.getLoc());

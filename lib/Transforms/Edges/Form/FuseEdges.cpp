@@ -164,8 +164,6 @@ static void fuseBlock(Block &block, const EqualSizes &outer) {
 namespace {
 struct FuseEdgesPass : impl::FuseEdgesPassBase<FuseEdgesPass> {
   void runOnOperation() override {
-    // The gradient of a sum is a copy, which a group would store again.
-    llvm::for_each(collect<linalg::GenericOp>(getOperation()), eraseIfCopy);
     forEachBlock(getOperation(), fuseBlock);
     eraseDeadOps(getOperation());
   }
