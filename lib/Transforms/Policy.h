@@ -90,6 +90,8 @@ constexpr size_t kMaxTileProducts = 12, kMaxTileOps = 256;
 /// A dense layer with more weights, or with wider rows, is bound by its
 /// arithmetic and gains nothing from tiles.
 constexpr int64_t kMaxTileWeights = 1 << 16, kMaxTileWidth = 2048;
+/// With no row this wide, a tile has too little work to repay its calls.
+constexpr int64_t kMinTileWidth = 32;
 /// A tile's rows are a multiple of this, which the products' own blocks divide.
 constexpr int64_t kTileStep = 48;
 /// A few tensors of this many bytes fit a core's second-level cache.

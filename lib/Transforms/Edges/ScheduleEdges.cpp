@@ -95,11 +95,21 @@ static bool hasOnlyFormulas(rt::EdgesOp op, Operation *sink) {
                       });
 }
 
-/// Whether `op` only combines stored rows, so that a sort would spare it
-/// nothing.
+/// Whether some edge program has `list` as one of two ends.
+static bool isEndOfGraph(Value list) {
+  return llvm::any_of(list.getUsers(), [&](Operation *user) {
+    auto op = dyn_cast<rt::EdgesOp>(user);
+    return op && llvm::is_contained(op.getLists(), list) &&
+           !llvm::all_equal(op.getLists());
+  });
+}
+
+/// Whether `op` only combines stored rows, and too few bytes to repay a sort.
+/// Unsorted, each thread would read past the other threads' rows.
 static bool isPlainScatter(rt::EdgesOp op) {
   Side side = op.describeResults().front().side;
   return side.isNode() && !Grouping::isSorted(side.list) &&
+         !(isWide(op.getResult(0)) && isEndOfGraph(side.list)) &&
          op.getLists().size() == op.getNumResults() &&
          llvm::all_of(op.getBody()->without_terminator(),
                       [](Operation &nested) {

@@ -85,6 +85,11 @@ static bool shouldFuse(GenericOp producer, GenericOp consumer, OpOperand *use,
     return false;
   if (isFree(producer))
     return true;
+  // A function vectorises better across short rows than along one, so it joins
+  // a reduction only if it has found no other place.
+  if (!mayKeepResults && consumer.getNumReductionLoops() > 0 &&
+      policy::estimateArithmetic(producer) >= policy::kFunctionCost)
+    return false;
 
   Block *block = consumer->getBlock();
   return computesOnce && producer->getBlock() == block &&

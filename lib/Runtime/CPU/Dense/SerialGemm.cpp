@@ -202,7 +202,9 @@ void multiplyBlock(int64_t m, int64_t n, int64_t depth, MatrixRef<T> lhs,
                    Lookahead *lookahead) {
   using Widest = Tile<T, kMaxVectors, kPairs>;
   // About what memory delivers to one core while it multiplies a panel.
-  const int64_t bytesAhead = depth * kMaxVectors * 16;
+  const int64_t bytesAhead =
+      16 * depth *
+      divideCeil(std::min(n, Widest::kWidth), kLanes<typename Widest::D>);
   for (int64_t top = 0; top < m; top += kPackedRows) {
     int64_t height = std::min(kPackedRows, m - top);
     MatrixRef<T> left = lhs.from(top, 0);

@@ -57,6 +57,41 @@ struct Runs {
   std::vector<std::pair<uint64_t, int64_t>> bounds;
 };
 
+/// Applies those of `count` updates whose index is among the `owned` from
+/// `first` on.
+template <typename Total, typename Index, typename T, typename Combine>
+void applyRun(const Index *indices, int64_t count, int64_t first,
+              uint64_t owned, int64_t inner, const T *updates, Total *totals,
+              Combine combine) {
+  if (inner == 1) {
+    for (int64_t i = 0; i < count; ++i)
+      if (uint64_t slice = uint64_t(indices[i]) - first; slice < owned)
+        totals[slice] = combine(totals[slice], updates[i]);
+    return;
+  }
+  // Listed first, they need no branch, and their rows can be prefetched.
+  int32_t picks[Runs::kLength];
+  int64_t numPicks = 0;
+  for (int32_t i = 0; i < count; ++i) {
+    picks[numPicks] = i;
+    numPicks += uint64_t(indices[i]) - first < owned;
+  }
+  auto prefetch = [inner](const auto *row) {
+    constexpr int64_t kLine = 64 / sizeof(*row), kMaxLines = 8;
+    for (int64_t j = 0; j < std::min(inner, kMaxLines * kLine); j += kLine)
+      __builtin_prefetch(row + j);
+  };
+  constexpr int64_t kAhead = 8;
+  for (int64_t k = 0; k < numPicks; ++k) {
+    int64_t i = picks[k], later = picks[std::min(k + kAhead, numPicks - 1)];
+    prefetch(updates + later * inner);
+    prefetch(totals + (indices[later] - first) * inner);
+    Total *__restrict total = totals + (indices[i] - first) * inner;
+    for (int64_t j = 0; j < inner; ++j)
+      total[j] = combine(total[j], updates[i * inner + j]);
+  }
+}
+
 template <typename Total, typename Index, typename T, typename Combine>
 void combineSlices(CPUDevice &device, Extents extents, const Index *indices,
                    const T *updates, T *result, Total initial,
@@ -91,23 +126,11 @@ void combineSlices(CPUDevice &device, Extents extents, const Index *indices,
       T *out = result + (block * size + first) * inner;
       Total *totals = wide ? wide.data() : reinterpret_cast<Total *>(out);
       std::fill_n(totals, owned * inner, initial);
-      auto apply = [&](int64_t i, int64_t last) {
-        const T *in = updates + (block * count + i) * inner;
-        for (; i < last; ++i, in += inner) {
-          uint64_t slice = uint64_t(indices[i]) - first;
-          if (slice >= owned)
-            continue;
-          Total *__restrict total = totals + slice * inner;
-          if (inner == 1)
-            *total = combine(*total, *in);
-          else
-            for (int64_t j = 0; j < inner; ++j)
-              total[j] = combine(total[j], in[j]);
-        }
-      };
       for (int64_t i = 0; i < count; i += Runs::kLength)
         if (runs.reaches(i / Runs::kLength, first, int64_t(owned)))
-          apply(i, std::min(count, i + Runs::kLength));
+          applyRun(indices + i, std::min(count - i, Runs::kLength), first,
+                   owned, inner, updates + (block * count + i) * inner, totals,
+                   combine);
       if (wide)
         std::copy_n(totals, owned * inner, out);
     }

@@ -248,7 +248,12 @@ bool Clusters::isWorthTiles(const Batch &cluster) const {
     });
   return (llvm::any_of(cluster, llvm::IsaPred<rt::GemmOp>) ||
           isNorm(cluster)) &&
-         llvm::count_if(cluster, std::not_fn(isReindexing)) > 1;
+         llvm::count_if(cluster, std::not_fn(isReindexing)) > 1 &&
+         llvm::any_of(cluster, [&](Operation *op) {
+           return llvm::any_of(getRowTensors(op, *getForm(op)), [](Value rows) {
+             return estimateWidth(rows) >= policy::kMinTileWidth;
+           });
+         });
 }
 
 } // namespace sgrad
