@@ -43,7 +43,7 @@ class EdgeProgram(Program):
             [(1, 1), (1, 3), (1, 3), (2, 4), (2, 4), (3, 8), (4, 16), (2, 0)]
         )
         if self.is_large:
-            self.edges, self.heads, self.width = 30_000, 2, 8
+            self.edges, self.heads, self.width = 30_000, self.random.choice([2, 4]), 8
         self.static = self.random.choice([0, 0.6, 1, 1])
         self.is_poisoned &= self.chance(0.5) and not self.is_smooth
         self.add_edges()

@@ -1,7 +1,7 @@
 """The table from ATen ops to their rules, and what a rule can ask."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -15,6 +15,7 @@ aten = torch.ops.aten
 # with their defaults. It gives a `Value`, or a list for an op with several results.
 Rule = Callable[..., Any]
 _Rule = TypeVar("_Rule", bound=Rule)
+_T = TypeVar("_T")
 
 # By overload, or by packet for all overloads that have no row of their own.
 RULES: dict[Any, Rule] = {}
@@ -85,11 +86,11 @@ class Context(Emitter):
     def stored_element(self) -> str:
         return get_stored_element(self.traced)
 
-    def round(self, x: Any) -> Any:
+    def round(self, x: _T) -> _T:
         """A tensor of floats, rounded if the result is of a half type. A product of
         such factors runs in that type."""
         if isinstance(x, Value) and x.shape is not None and x.is_float:
-            return x.to(self.stored_element).to(self.element)
+            return cast(_T, x.to(self.stored_element).to(self.element))
         return x
 
     def require(self, condition: Value, message: str) -> None:

@@ -31,7 +31,8 @@ public:
     int64_t done = 0;
     for (int64_t end = std::min(bytes, range.bytes); done < end; done += kLine)
       __builtin_prefetch(range.data + done, /*rw=*/0, /*locality=*/2);
-    if ((range.bytes -= done) > 0)
+    range.bytes -= done;
+    if (range.bytes > 0)
       range.data += done;
     else
       ++current;

@@ -157,7 +157,8 @@ private:
         continue;
       // Until a node is a hub, this counts its edges downwards.
       int32_t &number = hubNumbers[indices[edge]];
-      if (number <= 0 && --number < -kMaxTerms) {
+      number -= number <= 0;
+      if (number < -kMaxTerms) {
         hubs.push_back(indices[edge]);
         number = int32_t(hubs.size());
       }

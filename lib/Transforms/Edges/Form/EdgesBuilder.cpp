@@ -137,7 +137,8 @@ Value EdgesBuilder::getRows(Value tensor) {
   return rows[tensor] = result;
 }
 
-void EdgesBuilder::addOptional(ArrayRef<Value> tensors, Filter fallback) {
+void EdgesBuilder::addOptional(ArrayRef<Value> tensors,
+                               const Filter &fallback) {
   auto branch = scf::IfOp::create(b, TypeRange(ValueRange(tensors)),
                                   outside.materialize(true),
                                   /*withElseRegion=*/true);

@@ -27,7 +27,7 @@ public:
 
   /// Takes `tensors` as optional inputs, in a branch whose other side computes
   /// them as `fallback` says. Its condition is left to the caller.
-  void addOptional(llvm::ArrayRef<mlir::Value> tensors, Filter fallback);
+  void addOptional(llvm::ArrayRef<mlir::Value> tensors, const Filter &fallback);
   /// Makes the results of `op`, which works row by row, results of the program.
   void addResults(mlir::Operation *op);
   /// Replaces those results for the users that `shouldReplace` accepts.

@@ -194,7 +194,7 @@ static void budgetMemory(Block &block) {
   }
 }
 
-void formTileGroups(Block &block, EqualSizes sizes) {
+void formTileGroups(Block &block, const EqualSizes &sizes) {
   if (llvm::none_of(block, [](Operation &op) {
         auto generic = dyn_cast<linalg::GenericOp>(op);
         return isa<rt::GemmOp, tensor::InsertSliceOp>(op) ||

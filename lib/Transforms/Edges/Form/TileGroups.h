@@ -8,7 +8,7 @@
 namespace sgrad {
 
 /// Makes an `sgrad_rt.edges` of each cluster of `block` that is worth tiles.
-void formTileGroups(mlir::Block &block, EqualSizes sizes);
+void formTileGroups(mlir::Block &block, const EqualSizes &sizes);
 
 } // namespace sgrad
 
