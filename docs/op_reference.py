@@ -165,7 +165,7 @@ def format_op(op: Op, example: str) -> str:
 
 def format_page(ops: list[Op]) -> str:
     # The tests are not type-checked, so they are imported out of mypy's sight.
-    sys.path.insert(0, str(ROOT / "test/Integration"))
+    sys.path.insert(0, str(ROOT / "test/Integration/Support"))
     examples = importlib.import_module("op_examples")
     index, sections = ["| Topic | Ops |", "|---|---|"], []
     for file, title in read_topics().items():

@@ -96,7 +96,7 @@ def _convolution(
         rows = Rows.find(x, 1) or (Rows.along(x, 1) if x.rank == 3 else None)
         if rows:
             return _multiply_rows(b, rows, x, weight, bias)
-    x, weight, bias = map(b.round, (x, weight, bias))
+    x, weight, bias = b.round(x), b.round(weight), b.round(bias)
     if x.rank > 3:
         return b.round(_convolve(x, weight, bias, groups, options))
     options = {k: [int(not k.endswith("padding")), *v] for k, v in options.items()}

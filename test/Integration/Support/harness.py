@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 BIN = Path(os.environ.get("SGRAD_BIN", ROOT / "build/bin"))
 TIMEOUT = 300
 ELEMENTS = {
