@@ -74,11 +74,28 @@ def make_step(model: Any, batches: list[Batch]) -> Callable[[], list[torch.Tenso
     return step
 
 
+def verify_in_f64(model: Any, batch: Batch) -> None:
+    """Many batch norms in a row make f32's rounding as large as the results."""
+    import sparsegrad.torch
+
+    wide = [tuple(x.double() if x.is_floating_point() else x for x in batch)]
+    eager, ours = (copy.deepcopy(model).double() for _ in range(2))
+    compiled = sparsegrad.torch.compile(Whole(ours))
+    verify(make_step(eager, wide)(), make_step(compiled, wide)())
+
+
 def compare(
-    bench: Bench, table: Table, case: str, model: Any, batches: list[Batch]
+    bench: Bench,
+    table: Table,
+    case: str,
+    model: Any,
+    batches: list[Batch],
+    is_deep: bool,
 ) -> None:
     import sparsegrad.torch
 
+    if is_deep:
+        verify_in_f64(model, batches[0])
     torch.compiler.reset()
     devices = sparsegrad.torch._parts._DEVICES
     devices.clear()
@@ -93,13 +110,13 @@ def compare(
         name: make_step(compiler(copy.deepcopy(model)), batches)
         for name, compiler in compilers.items()
     }
-    # Through 30 layers, rounding changes which neighbours are nearest.
-    count = 1 if table.key == "models-scaled" else None
-    expected = make_step(copy.deepcopy(model), batches)()[:count]
-    sides = {
-        name: bench.peer(step, lambda found: verify(expected, found[:count]))
-        for name, step in steps.items()
-    }
+    expected = make_step(copy.deepcopy(model), batches)()
+    # In bf16, eager mode's own gradients are about this far from those in f32.
+    tolerance = 0.1 if isinstance(model, networks.HalfSage) else 2e-2
+    check = (
+        (lambda _: None) if is_deep else partial(verify, expected, tolerance=tolerance)
+    )
+    sides = {name: bench.peer(step, check) for name, step in steps.items()}
     row = table.rows[case] = bench.make_row(bench.alternate(sides))
     our_bytes = measure_peak(steps[OURS]) + devices[False].open().peak_bytes
     row["vs eager, memory"] = Figure(measure_peak(steps["eager"]) / our_bytes)
@@ -115,7 +132,8 @@ def run(bench: Bench) -> None:
         if bench.wants(table, case):
             make_model, make_batches = MODELS[case.split(": ")[0]]
             torch.manual_seed(0)
-            compare(bench, table, case, make_model(depth), make_batches(scale))
+            model, batches = make_model(depth), make_batches(scale)
+            compare(bench, table, case, model, batches, is_deep=depth > DEPTH)
 
     # Without the instructions, PyTorch emulates bf16 very slowly.
     has_bf16 = torch.cpu._is_avx512_bf16_supported()

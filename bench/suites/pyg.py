@@ -59,12 +59,14 @@ def compile_apart(model: Any, backend: str) -> Any:
     return torch.compile(call, backend=backend, fullgraph=True)
 
 
-def verify(expected: Sequence[Any], found: Sequence[Any]) -> None:
+def verify(
+    expected: Sequence[Any], found: Sequence[Any], tolerance: float = 2e-2
+) -> None:
     """By the norm: rounding may move a maximum, and its gradient, to another edge."""
     for k, (ours, theirs) in enumerate(zip(expected, found, strict=True)):
         # The bias of a softmax's keys has the gradient 0, and so only noise.
         scale = max(ours.norm(), 1e-3 * expected[-1].norm())
-        if not (ours - theirs).norm() <= 2e-2 * scale:
+        if not (ours - theirs).norm() <= tolerance * scale:
             raise BenchError(f"output {k} differs from a peer's")
 
 
