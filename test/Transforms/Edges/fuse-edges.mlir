@@ -49,6 +49,15 @@ func.func @large(%x: tensor<900x512xf32>, %w: tensor<512x512xf32>, %rows: !m, %v
   return %1, %2 : tensor<900x512xf32>, !m
 }
 
+// So does a layer whose rows are too narrow to repay a tile's calls.
+// CHECK-LABEL: @narrow(
+// CHECK-NOT: sgrad_rt.edges
+func.func @narrow(%x: tensor<9000x16xf32>, %w: tensor<16x16xf32>) -> tensor<9000x16xf32> {
+  %0 = sgrad.matmul %x, %w : (tensor<9000x16xf32>, tensor<16x16xf32>) -> tensor<9000x16xf32>
+  %1 = sgrad.tanh %0 : (tensor<9000x16xf32>) -> tensor<9000x16xf32>
+  return %1 : tensor<9000x16xf32>
+}
+
 // A sum over all rows ends a group. A narrow product is then computed again.
 // CHECK-LABEL: @centred(
 // CHECK:      sgrad_rt.edges

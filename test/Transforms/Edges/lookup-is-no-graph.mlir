@@ -8,15 +8,15 @@
 // RUN: sgrad-opt %t.mlir --strip-debuginfo --sgrad-fuse-edges --sgrad-schedule-edges=cuda \
 // RUN:   | FileCheck %s
 
-!x = tensor<9000x16xf32>
+!x = tensor<9000x32xf32>
 !k = tensor<9000xi64>
-!w = tensor<16x16xf32>
+!w = tensor<32x32xf32>
 
 // CHECK-LABEL: @main_vjp(
 // CHECK:       sgrad_rt.edges %{{.*}} whole
 // CHECK-NOT:   {{blocks|optional}}
-func.func @main(%table: tensor<50x16xf32>, %ids: !k, %w: !w) -> !x {
-  %rows = sgrad.gather %table, %ids : (tensor<50x16xf32>, !k) -> !x
+func.func @main(%table: tensor<50x32xf32>, %ids: !k, %w: !w) -> !x {
+  %rows = sgrad.gather %table, %ids : (tensor<50x32xf32>, !k) -> !x
   %r = sgrad.tanh %rows : (!x) -> !x
   %h = sgrad.matmul %r, %w : (!x, !w) -> !x
   %m = sgrad.tanh %h : (!x) -> !x

@@ -54,6 +54,20 @@ func.func @attention(%x: !x, %source: !k, %target: !k) -> !x {
   return %y : !x
 }
 
+// Stored rows repay a sort by one end of a graph, but not by any other list.
+// CHECK-LABEL: @stored_rows(
+// CHECK: sgrad_rt.edges %{{.*}} by_edge
+// CHECK: sgrad_rt.edges %{{.*}} by_node
+// CHECK: sgrad_rt.edges %{{.*}} whole
+func.func @stored_rows(%x: !x, %source: !k, %target: !k, %kinds: !k) -> (!m, !x, !x) {
+  %from = sgrad.gather %x, %source : (!x, !k) -> !m
+  %to = sgrad.gather %x, %target : (!x, !k) -> !m
+  %m = sgrad.mul %from, %to : (!m, !m) -> !m
+  %y = sgrad.scatter_add %x, %target, %m : (!x, !k, !m) -> !x
+  %z = sgrad.scatter_add %x, %kinds, %m : (!x, !k, !m) -> !x
+  return %m, %y, %z : !m, !x, !x
+}
+
 // CHECK-LABEL: @products(
 // CPU-COUNT-2: sgrad_rt.edges %{{.*}} tiles
 // GPU:         sgrad_rt.edges %{{.*}} blocks

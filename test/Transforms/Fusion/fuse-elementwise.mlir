@@ -69,3 +69,16 @@ func.func @kept_dimension(%x: !x, %g: tensor<64x1xf32>) -> !x {
   %y, %dx = sgrad.vjp @row_sums(%x), %g {wrt = array<i64: 0>} : (!x, tensor<64x1xf32>) -> (tensor<64x1xf32>, !x)
   return %dx : !x
 }
+
+// The squares are not stored beside the differences, although the sum keeps its dimension.
+// CHECK-LABEL: @spread
+// CHECK:      arith.subf
+// CHECK-NEXT: linalg.yield %{{[^,]*}} : f32
+// CHECK:      arith.mulf
+// CHECK-NEXT: arith.addf %out
+func.func @spread(%x: !x, %y: !x) -> (!x, tensor<64x1xf32>) {
+  %d = sgrad.sub %x, %y : (!x, !x) -> !x
+  %squares = sgrad.square %d : (!x) -> !x
+  %sums = sgrad.sum %squares {dims = array<i64: 1>, keep_dims = true} : (!x) -> tensor<64x1xf32>
+  return %d, %sums : !x, tensor<64x1xf32>
+}
