@@ -54,8 +54,8 @@ Value Tiler::gather(const rt::EdgesInput &input) {
         table = narrow ? narrow : input.tensor;
   Value list = load(input.side.list, /*isOptional=*/false);
   Emitter outside(op);
-  Sizes sizes{count};
-  for (Expr size : llvm::drop_begin(outside.getSizes(table)))
+  Sizes sizes{count}, tableSizes = outside.getSizes(table);
+  for (Expr size : llvm::drop_begin(tableSizes))
     sizes.push_back(size.getValue() ? b.wrap(size.getValue()) : size);
   return b.generate(sizes, [&](Exprs i) {
     // The prefetcher looks for a `read` of the list.
