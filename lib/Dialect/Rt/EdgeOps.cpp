@@ -120,10 +120,6 @@ static StringRef getPreposition(Side::Kind kind) {
   return kind == Side::Sorted ? "by" : kind == Side::GuardedNode ? "at" : "";
 }
 
-static bool combines(const Side &side) {
-  return side.kind == Side::Shared || side.isNode();
-}
-
 static void printSide(OpAsmPrinter &p, const Side &side) {
   p << kSides[side.kind];
   if (StringRef word = getPreposition(side.kind); !word.empty())
@@ -146,7 +142,7 @@ void EdgesOp::print(OpAsmPrinter &p) {
   p.printNewline();
   p << "    outs(";
   llvm::interleaveComma(describeResults(), p, [&](const EdgesResult &result) {
-    if (combines(result.side))
+    if (result.side.combines())
       p << getKindName(result.side.combiner) << ' ';
     printSide(p, result.side);
     if (!result.dynamicSizes.empty())

@@ -13,6 +13,13 @@ using namespace mlir;
 
 namespace sgrad {
 
+RankedTensorType getRowsType(Value tensor) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  SmallVector<int64_t> shape(type.getShape());
+  shape.front() = ShapedType::kDynamic;
+  return type.clone(shape);
+}
+
 static int64_t estimatePoints(ArrayRef<int64_t> shape) {
   // Sums of such estimates must not overflow.
   constexpr double kMaxPoints = 1LL << 32;
@@ -63,6 +70,14 @@ int64_t estimateRowWork(Operation *op, const RowForm &form) {
 bool isBlank(Operation *op) {
   return isa_and_present<tensor::EmptyOp>(op) ||
          (isa_and_present<linalg::GenericOp>(op) && matchFill(op));
+}
+
+Values getRowOperands(const RowForm &form) {
+  Values tensors;
+  for (OpOperand *operand : form.operands)
+    if (!isBlank(operand->get().getDefiningOp()))
+      tensors.push_back(operand->get());
+  return tensors;
 }
 
 bool areEnds(const DenseSet<Value> &gathered, const DenseSet<Value> &reduced) {

@@ -7,6 +7,9 @@
 
 namespace sgrad {
 
+/// The type of some rows of `tensor`.
+mlir::RankedTensorType getRowsType(mlir::Value tensor);
+
 /// The elements in a row, with a typical number for each dynamic size.
 int64_t estimateWidth(mlir::Value tensor);
 int64_t estimateRowBytes(mlir::Value tensor);
@@ -17,6 +20,8 @@ int64_t estimateRowWork(mlir::Operation *op, const RowForm &form);
 
 /// Whether `op` makes a tensor of nothing, or of one number.
 bool isBlank(mlir::Operation *op);
+/// The operands of which `form` reads rows, but for blank ones.
+Values getRowOperands(const RowForm &form);
 
 /// Whether ops that gather by the lists `gathered`, and reduce by `reduced`,
 /// work on the edges of a graph. An MLP on the rows of one lookup does not: its

@@ -1,5 +1,4 @@
-//===- SparseProducts.h - Edge programs that are sparse products -*- C++
-//-*-===//
+//===- SparseProducts.h - Weighted sums as sparse products ------*- C++ -*-===//
 
 #ifndef SPARSEGRAD_TRANSFORMS_EDGES_SPARSEPRODUCTS_H
 #define SPARSEGRAD_TRANSFORMS_EDGES_SPARSEPRODUCTS_H

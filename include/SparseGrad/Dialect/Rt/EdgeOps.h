@@ -15,11 +15,13 @@ struct Side {
 
   bool isNode() const { return kind == Node || kind == GuardedNode; }
   bool hasList() const { return kind == Sorted || isNode(); }
+  /// Whether a result on this side combines the rows of several edges.
+  bool combines() const { return kind == Shared || isNode(); }
 
   Kind kind;
   /// The node at one end of each edge, if `hasList`.
   mlir::Value list = {};
-  /// Of a result that is shared or has a row for each node.
+  /// Of a result that `combines`.
   Combiner combiner = Combiner::Sum;
 };
 

@@ -111,9 +111,8 @@ Values emitTiles(rt::EdgesOp op, OutlinedFunctions &bodies) {
   for (auto [result, value] :
        llvm::zip_equal(op.describeResults(), op.getResults())) {
     bool isNode = result.side.isNode();
-    combiners.push_back(isNode || result.side.kind == rt::Side::Shared
-                            ? int64_t(result.side.combiner)
-                            : -1);
+    combiners.push_back(result.side.combines() ? int64_t(result.side.combiner)
+                                               : -1);
     scattered.push_back(isNode);
     llvm::append_range(values, b.materializeIndices(b.getSizes(value)));
     if (isNode)

@@ -87,7 +87,7 @@ Grouping BlockTiler::getGroups(Value list, Value numNodes) {
 Value BlockTiler::advance(const rt::EdgesResult &result, Value value,
                           Value total) {
   const rt::Side &side = result.side;
-  if (!side.isNode() && side.kind != rt::Side::Shared)
+  if (!side.combines())
     return insert(value, total, side.kind == rt::Side::Optional);
   Sizes sizes =
       b.getSizes(loop.getTiedLoopInit(cast<BlockArgument>(total))->get());
@@ -143,7 +143,7 @@ Values emitBlocks(rt::EdgesOp op, Value &sharedLength) {
     Sizes sizes = b.getSizes(value);
     Type element = getElementType(value);
     totals.push_back(
-        b.cast(result.side.isNode() || result.side.kind == rt::Side::Shared
+        b.cast(result.side.combines()
                    ? b.fill(sizes, element, getNeutral(result.side.combiner))
                    : b.empty(sizes, element),
                result.type));

@@ -1,6 +1,7 @@
 //===- Tiler.cpp - An edge program on a run of edges ----------------------===//
 
 #include "Tiler.h"
+#include "Edges/Rows.h"
 #include "Lower/Halves.h"
 #include "PassSupport.h"
 
@@ -12,13 +13,6 @@
 using namespace mlir;
 
 namespace sgrad {
-
-RankedTensorType getRowsType(Value tensor) {
-  auto type = cast<RankedTensorType>(tensor.getType());
-  SmallVector<int64_t> shape(type.getShape());
-  shape.front() = ShapedType::kDynamic;
-  return type.clone(shape);
-}
 
 Tiler::Tiler(Emitter &b, rt::EdgesOp op, Expr begin, Expr count)
     : b(b), op(op), begin(begin), count(count), inputs(op.describeInputs()) {

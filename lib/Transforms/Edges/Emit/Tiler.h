@@ -39,9 +39,6 @@ private:
   llvm::DenseMap<mlir::Value, mlir::Value> rows;
 };
 
-/// The type of some rows of `tensor`.
-mlir::RankedTensorType getRowsType(mlir::Value tensor);
-
 } // namespace sgrad
 
 #endif // SPARSEGRAD_TRANSFORMS_EDGES_EMIT_TILER_H

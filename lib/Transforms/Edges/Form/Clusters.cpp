@@ -19,10 +19,7 @@ namespace sgrad {
 /// The tensors of `op` that have a row for each of its rows, but for blank
 /// ones.
 static Values getRowTensors(Operation *op, const RowForm &form) {
-  Values tensors;
-  for (OpOperand *operand : form.operands)
-    if (!isBlank(operand->get().getDefiningOp()))
-      tensors.push_back(operand->get());
+  Values tensors = getRowOperands(form);
   if (!form.combiner)
     llvm::append_range(tensors, op->getResults());
   return tensors;

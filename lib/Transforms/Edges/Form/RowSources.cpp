@@ -52,11 +52,7 @@ RowSources::RowSources(const Clusters &clusters, ArrayRef<Operation *> members)
 }
 
 Values RowSources::getOperands(Operation *op) const {
-  Values tensors;
-  for (OpOperand *operand : clusters.getForm(op)->operands)
-    if (!isBlank(operand->get().getDefiningOp()))
-      tensors.push_back(operand->get());
-  return tensors;
+  return getRowOperands(*clusters.getForm(op));
 }
 
 bool RowSources::canCompute(Value tensor) const {

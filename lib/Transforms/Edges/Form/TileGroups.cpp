@@ -178,12 +178,10 @@ static void budgetMemory(Block &block) {
       Sizes sizes = b.getSizes(result);
       sizes.front() = select(fits, sizes.front(), 0);
       rt::EdgesResult &stored = results[result.getResultNumber()];
-      SmallVector<int64_t> shape(stored.type.getShape());
       if (!stored.type.isDynamicDim(0))
         stored.dynamicSizes.insert(stored.dynamicSizes.begin(), Value());
-      shape.front() = ShapedType::kDynamic;
       stored.dynamicSizes.front() = b.materialize(sizes.front());
-      stored.type = stored.type.clone(shape);
+      stored.type = getRowsType(result);
       stored.side.kind = rt::Side::Optional;
       isStored[result] = b.materialize(fits);
       remarkOnStored(op, op.getYielded()[result.getResultNumber()],
