@@ -59,6 +59,18 @@ def test_check_grad_finds_a_wrong_gradient(run):
     assert "grad0 is 1, but finite differences give 2" in message
 
 
+def test_check_grad_accepts_a_kink_against_the_curvature(run):
+    # To the left, the curvature raises the slope. To the right, the kink does.
+    program = """
+    func.func @main(%x: tensor<f64>) -> tensor<f64> {
+      %kink = sgrad.relu %x : (tensor<f64>) -> tensor<f64>
+      %curve = sgrad.square %x : (tensor<f64>) -> tensor<f64>
+      %y = sgrad.sub %kink, %curve : (tensor<f64>, tensor<f64>) -> tensor<f64>
+      return %y : tensor<f64>
+    }"""
+    assert "agrees" in run(program, "--input=-1e-6", "--check-grad")
+
+
 def test_check_grad_takes_a_tolerance(run):
     # The gradient is 1, and the slope is 1.01.
     program = """

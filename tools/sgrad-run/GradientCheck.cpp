@@ -2,7 +2,7 @@
 //
 // The objective is the sum of each result times its cotangent. A gradient
 // passes if it lies between the objective's slopes to the left and to the
-// right, give or take their rounding, which also admits either side of a kink.
+// right, give or take their errors, which also admits either side of a kink.
 //
 //===----------------------------------------------------------------------===//
 
@@ -105,6 +105,8 @@ public:
           slope.error +
           (tolerance ? *tolerance * largest
                      : std::sqrt(getEpsilon(values)) * std::abs(slope.value));
+      if (std::abs(value - slope.value) > allowed)
+        allowed += getBend(program.wrt[gradient], position);
       if (!(std::abs(value - slope.value) <= allowed))
         fail("element ", position, " of ", name, " is ", value,
              ", but finite differences give ", slope.value, " +- ", allowed);
@@ -153,7 +155,7 @@ private:
     return change;
   }
 
-  Estimate getSlope(int64_t parameter, int64_t position, int side) const {
+  Estimate getSlope(int64_t parameter, int64_t position, double side) const {
     Tensors moved = arguments;
     const Buffer &source = arguments[parameter].values;
     Buffer copy = host.allocate(source.getElement(), source.getShape());
@@ -177,6 +179,16 @@ private:
     Estimate right = getSlope(parameter, position, 1);
     return {(left.value + right.value) / 2,
             std::abs(right.value - left.value) / 2 + left.error + right.error};
+  }
+
+  /// How far curvature moves the slope on the smoother side. Without a kink the
+  /// two sides move apart, but one kink can put both beyond the gradient.
+  double getBend(int64_t parameter, int64_t position) const {
+    auto onSide = [&](double side) {
+      return std::abs(getSlope(parameter, position, 2 * side).value -
+                      getSlope(parameter, position, side).value);
+    };
+    return 2 * std::fmin(onSide(-1), onSide(1));
   }
 
   const Program &program;
