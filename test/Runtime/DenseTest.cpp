@@ -15,6 +15,47 @@ namespace {
 
 using DenseTest = DeviceTest;
 
+TEST_F(DenseTest, MultipliesBySegments) {
+  std::vector<Shape> sizes = listShapes(3);
+  sizes.insert(sizes.end(), {{70, 65, 17}, {150, 3, 130}, {1500, 5, 3}});
+  constexpr int64_t kGroups = 5;
+  for (const Shape &size : sizes)
+    for (bool isSorted : {false, true}) {
+      int64_t m = size[0], k = size[1], n = size[2];
+      // One group has most rows, and one has none.
+      Shape groups(m);
+      for (int64_t &group : groups)
+        group = random() % 3 ? 3 : int64_t(random() % 3) * 2;
+      if (isSorted)
+        std::sort(groups.begin(), groups.end());
+      Dense x = randomDense({m, k}), g = randomDense({m, n});
+      Dense matrices = randomDense({kGroups, k, n});
+      Dense y({m, n}), back({m, k}), sums({kGroups, k, n});
+      for (int64_t row = 0; row < m; ++row)
+        for (int64_t i = 0; i < k * n; ++i) {
+          int64_t at = groups[row] * k * n + i;
+          y[row * n + i % n] += x[row * k + i / n] * matrices[at];
+          back[row * k + i / n] += g[row * n + i % n] * matrices[at];
+          sums[at] += x[row * k + i / n] * g[row * n + i % n];
+        }
+      auto [order, offsets] =
+          kernels::group(*device, {uploadIndices(groups), kGroups});
+      for (SgradElement element : kFloats) {
+        Buffer left = upload(x, element), right = upload(g, element);
+        Buffer weights = upload(matrices, element);
+        EXPECT_TRUE(isClose(
+            kernels::segmentGemm(*device, {left, weights, order, offsets}), y));
+        EXPECT_TRUE(
+            isClose(kernels::segmentGemm(
+                        *device, {right, weights, order, offsets, true}),
+                    back));
+        EXPECT_TRUE(isClose(
+            kernels::segmentOuter(*device, {left, right, order, offsets}),
+            sums));
+      }
+    }
+}
+
 TEST_F(DenseTest, MultipliesMatrices) {
   std::vector<Shape> sizes = listShapes(4);
   sizes.insert(sizes.end(), {{1, 5, 7, 3},

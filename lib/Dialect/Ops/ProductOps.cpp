@@ -152,6 +152,24 @@ Values AddmmOp::decompose(Decomposer &b) {
   })};
 }
 
+void SegmentMatmulOp::checkShapes(ShapeRule &rule) {
+  rule.match(getX(), "N K");
+  rule.match(getWeights(), "_ K M");
+  rule.match(getIndices(), "N");
+  rule.yield(rule.get("N M"));
+}
+
+Values SegmentMatmulOp::decompose(Decomposer &b) {
+  Expr count = b.getSize(getWeights(), 0);
+  b.checkIndices(getIndices(), "'sgrad.segment_matmul' op index", count);
+  Type list = RankedTensorType::get(ShapedType::kDynamic, b.getI32Type());
+  auto groups =
+      rt::GroupOp::create(b, list, list, getIndices(), b.materialize(count));
+  return {rt::SegmentGemmOp::create(
+      b, getTensorType(b.getResultSizes(), getElementType(getX())), getX(),
+      getWeights(), groups.getOrder(), groups.getOffsets())};
+}
+
 //===----------------------------------------------------------------------===//
 // Aggregation
 //===----------------------------------------------------------------------===//

@@ -84,6 +84,26 @@ LogicalResult GemmOp::buildVjp(ReverseSweep &sweep) {
   return success();
 }
 
+LogicalResult SegmentGemmOp::buildVjp(ReverseSweep &sweep) {
+  Value g = sweep.lookup(*this), lhs = getRows(), rhs = g;
+  pull<SegmentGemmOp>(sweep, getRows(), g, getMatrices(), getOrder(),
+                      getOffsets(), !getTransposed());
+  if (getTransposed())
+    std::swap(lhs, rhs);
+  pull<SegmentOuterOp>(sweep, getMatrices(), lhs, rhs, getOrder(),
+                       getOffsets());
+  return success();
+}
+
+LogicalResult SegmentOuterOp::buildVjp(ReverseSweep &sweep) {
+  Value g = sweep.lookup(*this);
+  pull<SegmentGemmOp>(sweep, getLhs(), getRhs(), g, getOrder(), getOffsets(),
+                      true);
+  pull<SegmentGemmOp>(sweep, getRhs(), getLhs(), g, getOrder(), getOffsets(),
+                      false);
+  return success();
+}
+
 LogicalResult SparseConvOp::buildVjp(ReverseSweep &sweep) {
   Value g = sweep.lookup(*this), input = getX(), output = g;
   pull<SparseConvOp>(sweep, getX(), getRulebook(), g, getKernel(), getGroups(),

@@ -618,6 +618,32 @@ void sgrad_rt_sddmm(
   frame.yield(kernels::sddmm(context->device, args));
 }
 
+void sgrad_rt_segment_gemm(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t transposed) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  SegmentGemmArgs args{
+      /*rows=*/frame.getBuffer(0),
+      /*matrices=*/frame.getBuffer(1),
+      /*order=*/frame.getBuffer(2),
+      /*offsets=*/frame.getBuffer(3),
+      /*transposed=*/transposed != 0};
+  frame.yield(kernels::segmentGemm(context->device, args));
+}
+
+void sgrad_rt_segment_outer(
+    Context *context, SgradBuffer *descriptors, int64_t count) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  SegmentOuterArgs args{
+      /*lhs=*/frame.getBuffer(0),
+      /*rhs=*/frame.getBuffer(1),
+      /*order=*/frame.getBuffer(2),
+      /*offsets=*/frame.getBuffer(3)};
+  frame.yield(kernels::segmentOuter(context->device, args));
+}
+
 void sgrad_rt_select_rows(
     Context *context, SgradBuffer *descriptors, int64_t count) {
   Frame frame(*context, descriptors, count);

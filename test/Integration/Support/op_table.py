@@ -309,6 +309,9 @@ row(
     [segments.dense(2, 6), segments.indices(3, 6, dtype=np.int32), index(3)],
     dim=1,
 )
+row("segment_matmul", [segments.dense(6, 2), segments.dense(5, 2, 3), TARGETS])
+SORTED = Tensor(np.array([0, 0, 2, 2], np.int32))
+row("segment_matmul", [segments.dense(4, 3), segments.dense(3, 3, 1), SORTED])
 
 # Losses.
 PROBABILITY = {"low": 0.05, "high": 0.95}

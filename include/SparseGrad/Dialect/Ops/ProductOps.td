@@ -49,6 +49,21 @@ def Sgrad_AddmmOp : Sgrad_OpWithGrad<"addmm"> {
   let attrs = (ins Sgrad_F64<"1.0">:$alpha, Sgrad_F64<"1.0">:$beta);
 }
 
+def Sgrad_SegmentMatmulOp : Sgrad_OpWithGrad<"segment_matmul"> {
+  let summary = "Multiplies each row by the matrix that its index names";
+  let description = [{
+    x is [N, K], `weights` is [S, K, M], and `indices` has an element in [0, S)
+    for each row, in any order. Row i of the result is `x[i]` times
+    `weights[indices[i]]`. With the types of a graph's nodes or edges, this is a
+    linear layer for each type. The rows of one type share one matrix product.
+  }];
+  let gradient = [{
+    `x[i]` gets `g[i]` times the transpose of its matrix. A matrix gets
+    `matmul(transpose(x), g)` over its own rows, and zeros if it has none.
+  }];
+  let inputs = (ins Sgrad_Dense:$x, Sgrad_Dense:$weights, Sgrad_Indices:$indices);
+}
+
 def Sgrad_AggregateOp : Sgrad_OpWithGrad<"aggregate"> {
   let summary = "Combines the features of each row's neighbours";
   let description = [{

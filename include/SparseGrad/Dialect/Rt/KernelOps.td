@@ -132,6 +132,22 @@ def Rt_GemmOp
   let results = (outs Rt_Floats<"B* _ _">:$result);
 }
 
+// `order` and `offsets` are the results of a `group`, with a group for each
+// matrix.
+def Rt_SegmentGemmOp : Rt_KernelOp<"Product", "segment_gemm",
+    "Each row times its group's matrix, or the transpose of that", [Rt_Rule]> {
+  let arguments = (ins Rt_Floats<"N _">:$rows, Rt_Floats<"_ _ _">:$matrices,
+      Rt_I32s<"_">:$order, Rt_I32s<"_">:$offsets, Sgrad_Bool<>:$transposed);
+  let results = (outs Rt_Floats<"N _">:$result);
+}
+
+def Rt_SegmentOuterOp : Rt_KernelOp<"Product", "segment_outer",
+    "For each group, the sum of its rows' outer products", [Rt_Rule]> {
+  let arguments = (ins Rt_Floats<"N K">:$lhs, Rt_Floats<"N M">:$rhs,
+      Rt_I32s<"_">:$order, Rt_I32s<"_">:$offsets);
+  let results = (outs Rt_Floats<"_ K M">:$result);
+}
+
 //===----------------------------------------------------------------------===//
 // Attention
 //===----------------------------------------------------------------------===//

@@ -38,6 +38,27 @@ struct SddmmArgs {
   bool widens = false;
 };
 
+/// Each row times its group's matrix, or the transpose of that.
+struct SegmentGemmArgs {
+  static constexpr const char *kName = "segment_gemm";
+  using Result = Buffer;
+  Buffer rows;
+  Buffer matrices;
+  Buffer order;
+  Buffer offsets;
+  bool transposed = false;
+};
+
+/// For each group, the sum of its rows' outer products.
+struct SegmentOuterArgs {
+  static constexpr const char *kName = "segment_outer";
+  using Result = Buffer;
+  Buffer lhs;
+  Buffer rhs;
+  Buffer order;
+  Buffer offsets;
+};
+
 /// Sparse times sparse, at the entries of any pattern `mask`.
 ///
 /// `rank` is that of the patterns, for the gradient's sake.
@@ -125,6 +146,14 @@ inline Buffer gemm(Device &device, const GemmArgs &args) {
 }
 
 inline Buffer sddmm(Device &device, const SddmmArgs &args) {
+  return runKernel(device, args);
+}
+
+inline Buffer segmentGemm(Device &device, const SegmentGemmArgs &args) {
+  return runKernel(device, args);
+}
+
+inline Buffer segmentOuter(Device &device, const SegmentOuterArgs &args) {
   return runKernel(device, args);
 }
 

@@ -35,6 +35,11 @@ def _(addend, x, y, alpha=1, beta=1):
     return product + beta * densify(addend) if beta else product
 
 
+@reference("segment_matmul")
+def _(x, weights, indices):
+    return np.einsum("nk,nkm->nm", x, weights[indices])
+
+
 @reference("aggregate")
 def _(a, x, kind="sum"):
     if x.ndim < a.data.ndim:
