@@ -72,7 +72,7 @@ static void buildTensorPipeline(OpPassManager &passes,
   passes.addNestedPass<func::FuncOp>(createSimplifyPass());
   if (options.optimize)
     addFusionPasses(passes, options.cuda);
-  passes.addPass(createSplitBackwardPass());
+  passes.addPass(createSplitBackwardPass({/*recomputes=*/options.optimize}));
 }
 
 void buildPipeline(OpPassManager &passes, const PipelineOptions &options) {

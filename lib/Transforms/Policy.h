@@ -52,6 +52,10 @@ inline int64_t estimateCost(mlir::linalg::LinalgOp op) {
 constexpr size_t kMaxFusedBodyOps = 160;
 /// With more operands, a loop runs out of registers and prefetch streams.
 constexpr size_t kMaxFusedOperands = 24;
+/// A tensor whose elements cost no more than this is computed again in the
+/// backward pass. That is a few times the cost of storing and loading it, and
+/// covers a GELU after a norm, or attention with heads of width 32.
+constexpr int64_t kMaxRecomputedArithmetic = 3 * kFunctionCost;
 /// A chain of this many updates repays working in place, wherever it starts.
 constexpr int kLongUpdateChain = 32;
 /// The rows of an update are followed through this many ops, which bounds the

@@ -2,6 +2,8 @@
 
 #include "PassSupport.h"
 
+#include "SparseGrad/Dialect/Ops/ActivationOps.h"
+#include "SparseGrad/Dialect/Ops/RandomOps.h"
 #include "SparseGrad/Dialect/Rt/PatternOps.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
@@ -36,6 +38,27 @@ static LogicalResult erasePassingCheck(rt::CheckOp op,
     return failure();
   rewriter.eraseOp(op);
   return success();
+}
+
+/// Where dropout follows a ReLU, its result tells the ReLU's gradient as much
+/// as the ReLU's own, which then need not be stored.
+static LogicalResult maskByDropout(ReluGradOp op, PatternRewriter &rewriter) {
+  auto backward = op.getCotangent().getDefiningOp<DropoutOp>();
+  OpOperand &relu = op->getOpOperand(1);
+  if (!backward || !relu.get().getDefiningOp<ReluOp>())
+    return failure();
+  for (Operation *user : relu.get().getUsers()) {
+    auto forward = dyn_cast<DropoutOp>(user);
+    if (forward && forward != backward && forward.getP() == backward.getP() &&
+        llvm::equal(forward->getOperands().drop_front(),
+                    backward->getOperands().drop_front()) &&
+        forward.getType() == relu.get().getType() &&
+        forward->getBlock() == op->getBlock() && forward->isBeforeInBlock(op)) {
+      rewriter.modifyOpInPlace(op, [&] { relu.set(forward); });
+      return success();
+    }
+  }
+  return failure();
 }
 
 /// Erases the checks of `block` that repeat one of `passed`, or each other.
@@ -108,6 +131,7 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
     set.add<FoldKeepingSizes>(context);
     set.add(resolveSize);
     set.add(erasePassingCheck);
+    set.add(maskByDropout);
     patterns = std::move(set);
     return success();
   }

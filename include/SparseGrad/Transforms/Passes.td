@@ -517,8 +517,9 @@ def SplitBackwardPass : Sgrad_ModulePass<"split-backward"> {
   let summary = "Cuts a vjp function into a forward and a backward one";
   let description = [{
     The cut is at `sgrad_rt.suspend`, and comes after fusion. So the forward
-    function saves exactly what the whole would have held at that point: node
-    features, groupings and tapes, but no messages.
+    function saves at most what the whole would have held at that point: node
+    features, groupings and tapes, but no messages. With `recomputes`, it saves
+    no activation that is a cheap function of tensors that it saves anyway.
 
     ```mlir
     // Before
@@ -528,6 +529,10 @@ def SplitBackwardPass : Sgrad_ModulePass<"split-backward"> {
     func.func @f_backward(%saved, %dy) { %dx = ...; return %dx }
     ```
   }];
+  let options = [
+    Option<"recomputes", "recomputes", "bool", "false",
+           "Compute cheap activations again in the backward function">
+  ];
 }
 
 def HoistInvariantsPass : Sgrad_FunctionPass<"hoist-invariants"> {

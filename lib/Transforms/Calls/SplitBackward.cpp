@@ -6,9 +6,12 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "LiveValues.h"
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
+
+#include "mlir/Pass/PassManager.h"
 
 using namespace mlir;
 
@@ -16,53 +19,6 @@ namespace sgrad {
 
 #define GEN_PASS_DEF_SPLITBACKWARDPASS
 #include "SparseGrad/Transforms/Passes.h.inc"
-
-namespace {
-
-/// What the ops after a `suspend` need of those before it.
-struct LiveValues {
-  LiveValues(rt::SuspendOp suspend, ValueRange arguments);
-
-  /// The forward ops that the backward function runs again, last first.
-  SmallVector<Operation *> repeated;
-  /// Tensors and scalars, and what must cross in a box.
-  Values saved, handles;
-};
-
-} // namespace
-
-/// Whether `op` costs next to nothing. A view must not be saved in any case:
-/// the host would not know it for the argument that it is part of.
-static bool isWorthRepeating(Operation *op, const DenseSet<Value> &needed) {
-  if (auto dim = dyn_cast<tensor::DimOp>(op))
-    return needed.contains(dim.getSource());
-  auto isScalar = [](Type type) { return type.isIntOrIndexOrFloat(); };
-  return isa<arith::ConstantOp, rt::ConstantOp, rt::PopOp, rt::ViewOp,
-             tensor::CastOp, tensor::EmptyOp, tensor::ExtractSliceOp>(op) ||
-         matchFill(op) ||
-         (isa<arith::ArithDialect>(op->getDialect()) &&
-          llvm::all_of(op->getResultTypes(), isScalar));
-}
-
-LiveValues::LiveValues(rt::SuspendOp suspend, ValueRange arguments) {
-  DenseSet<Value> needed;
-  auto isNeeded = [&](Value value) { return needed.contains(value); };
-  auto save = [&](ValueRange values) {
-    for (Value value : llvm::make_filter_range(values, isNeeded))
-      (isHandle(value.getType()) ? handles : saved).push_back(value);
-  };
-  for (Operation &op : llvm::reverse(*suspend->getBlock())) {
-    if (suspend->isBeforeInBlock(&op)) {
-      needed.insert_range(getInputs(&op));
-    } else if (!isWorthRepeating(&op, needed)) {
-      save(op.getResults());
-    } else if (llvm::any_of(op.getResults(), isNeeded)) {
-      repeated.push_back(&op);
-      needed.insert_range(getInputs(&op));
-    }
-  }
-  save(arguments);
-}
 
 /// A tensor of which the backward pass needs only a size must not be saved.
 static void takeSizesEarly(rt::SuspendOp suspend, unsigned numArguments) {
@@ -103,7 +59,7 @@ static SmallVector<Type> concatTypes(TypeRange first, TypeRange second) {
   return types;
 }
 
-static void splitAt(rt::SuspendOp suspend) {
+static void splitAt(rt::SuspendOp suspend, bool recomputes) {
   auto forward = cast<func::FuncOp>(suspend->getParentOp());
   Block &body = forward.front();
   FunctionType whole = getHostType(forward);
@@ -113,7 +69,8 @@ static void splitAt(rt::SuspendOp suspend) {
   // From here on, the terminator has only the gradients.
   body.getTerminator()->eraseOperands(0, suspend.getValues().size());
   takeSizesEarly(suspend, numParts);
-  LiveValues live(suspend, body.getArguments().take_front(numParts));
+  LiveValues live(suspend, body.getArguments().take_front(numParts),
+                  recomputes);
 
   Emitter b(suspend.getLoc(), suspend);
   auto tape = b.getType<TapeType>(ArrayRef<Type>());
@@ -138,10 +95,8 @@ static void splitAt(rt::SuspendOp suspend) {
                     b, tape, TypeRange(live.handles),
                     rt::UnboxOp::create(b, tape, mapping.lookup(saved.back())))
                     .getValues());
-  for (Operation *op : llvm::reverse(live.repeated))
-    b.clone(*op, mapping);
   for (Operation *op = suspend->getNextNode(); op; op = op->getNextNode())
-    b.clone(*op, mapping);
+    live.cloneWithSources(b, op, mapping);
 
   while (suspend->getNextNode())
     body.back().erase();
@@ -168,6 +123,8 @@ static void splitAt(rt::SuspendOp suspend) {
 
 namespace {
 struct SplitBackwardPass : impl::SplitBackwardPassBase<SplitBackwardPass> {
+  using Base::Base;
+
   void runOnOperation() override {
     SmallVector<rt::SuspendOp> cuts = collect<rt::SuspendOp>(getOperation());
     if (cuts.empty())
@@ -177,8 +134,16 @@ struct SplitBackwardPass : impl::SplitBackwardPassBase<SplitBackwardPass> {
         suspend.emitOpError("must be directly in an entry point");
         return signalPassFailure();
       }
-      splitAt(suspend);
+      splitAt(suspend, recomputes);
     }
+    if (!recomputes)
+      return;
+    // The forward nests drop what is no longer saved, and the backward ones
+    // take it in.
+    OpPassManager fusion(ModuleOp::getOperationName());
+    fusion.addNestedPass<func::FuncOp>(createFuseElementwisePass());
+    if (failed(runPipeline(fusion, getOperation())))
+      signalPassFailure();
   }
 };
 } // namespace
