@@ -108,7 +108,8 @@ Values SegmentReduction::build(Emitter &b) const {
     const Output &output = outputs[k];
     results.push_back(
         b.generate(replaceAt(sizes, 0, output.numRows), [&](Exprs i) {
-          Expr isGroup = i[0] < numGroups;
+          // A needless guard would keep the row's loads in the inner loop.
+          Expr isGroup = output.numRows == numGroups || i[0] < numGroups;
           Expr first = getFirstChunk(groups.getBegin(b, i[0], isGroup));
           Expr isLong =
               first * chunkSlots < groups.getBegin(b, i[0] + 1, isGroup);
