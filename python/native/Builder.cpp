@@ -10,12 +10,14 @@
 
 #include "SparseGrad/Dialect/Dialect.h"
 #include "SparseGrad/InitAll.h"
+#include "SparseGrad/Parser.h"
 #include "SparseGrad/Runtime/Error.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/IR/Verifier.h"
@@ -52,10 +54,14 @@ public:
   addOp(const std::string &name, const std::vector<Value> &operands,
         const std::map<std::string, AttributeValue> &attributes,
         const std::optional<std::string> &type);
+  std::vector<Value> addCall(const nb::bytes &source, const std::string &file,
+                             const std::string &name,
+                             const std::vector<Value> &operands);
   nb::bytes finish(const std::vector<Value> &results,
                    const std::vector<std::string> &names, bool withLocations);
 
 private:
+  func::FuncOp link(StringRef source, StringRef file, StringRef name);
   Type getType(const std::string &text) {
     Type type = parseType(text, &context);
     require(type != nullptr);
@@ -74,6 +80,9 @@ private:
   ImplicitLocOpBuilder b;
   OwningOpRef<ModuleOp> module;
   func::FuncOp function;
+  /// The other programs that the module holds, with the prefix of their
+  /// symbols.
+  llvm::StringMap<std::string> prefixes;
 };
 
 } // namespace
@@ -176,6 +185,55 @@ FunctionBuilder::addOp(const std::string &name,
   return {results.begin(), results.end()};
 }
 
+/// Copies a program into the module, once, with all its symbols private.
+func::FuncOp FunctionBuilder::link(StringRef source, StringRef file,
+                                   StringRef name) {
+  auto [entry, isNew] = prefixes.try_emplace(
+      source, "linked" + std::to_string(prefixes.size()) + ".");
+  const std::string &prefix = entry->second;
+  if (isNew) {
+    llvm::SourceMgr sources;
+    OwningOpRef<ModuleOp> other = parseProgram(source, file, sources, &context);
+    if (!other)
+      return nullptr;
+    for (auto symbol : other->getOps<SymbolOpInterface>()) {
+      StringAttr renamed = b.getStringAttr(prefix + symbol.getName());
+      if (failed(symbol.replaceAllSymbolUses(renamed, *other)))
+        return nullptr;
+      symbol.setName(renamed);
+      symbol.setPrivate();
+    }
+    module->getBody()->getOperations().splice(
+        module->end(), other->getBody()->getOperations());
+  }
+  return module->lookupSymbol<func::FuncOp>(prefix + name.str());
+}
+
+std::vector<Value>
+FunctionBuilder::addCall(const nb::bytes &source, const std::string &file,
+                         const std::string &name,
+                         const std::vector<Value> &operands) {
+  func::FuncOp callee;
+  runOnDeepStack(
+      [&] { callee = link({source.c_str(), source.size()}, file, name); });
+  require(bool(callee));
+  SmallVector<Value> arguments;
+  for (auto [operand, type] :
+       llvm::zip_equal(operands, callee.getArgumentTypes())) {
+    const char *cast = type.isIndex() ? "arith.index_cast"
+                       : sparse_tensor::getSparseTensorEncoding(type)
+                           ? "sgrad.convert"
+                           : "tensor.cast";
+    std::string text;
+    llvm::raw_string_ostream(text) << type;
+    arguments.push_back(operand.getType() == type
+                            ? operand
+                            : addOp(cast, {operand}, {}, text)[0]);
+  }
+  ResultRange results = func::CallOp::create(b, callee, arguments).getResults();
+  return {results.begin(), results.end()};
+}
+
 nb::bytes FunctionBuilder::finish(const std::vector<Value> &results,
                                   const std::vector<std::string> &names,
                                   bool withLocations) {
@@ -226,6 +284,7 @@ void bindBuilder(nb::module_ &module) {
       .def("constant", &FunctionBuilder::addConstant)
       .def("op", &FunctionBuilder::addOp, nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none())
+      .def("call", &FunctionBuilder::addCall)
       .def("finish", &FunctionBuilder::finish);
 }
 

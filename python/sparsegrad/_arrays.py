@@ -79,9 +79,9 @@ def is_torch(value: object) -> bool:
 
 
 def import_torch_modes() -> ModuleType:
-    from . import _torch_modes
+    from ._bridge import modes
 
-    return _torch_modes
+    return modes
 
 
 def is_dynamo_tracing() -> bool:

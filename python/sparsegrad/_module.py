@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +22,7 @@ from ._arrays import (
 )
 from ._pattern import Sparse, is_sparse, split, to_scipy, wrap_result
 from ._program import CALLEES, Callee, Devices, Entry, Positions, Program
+from ._values import Emitter, Value
 
 
 class Function:
@@ -111,7 +112,7 @@ class Function:
     def _find_gpu(self, tensors: list[Any]) -> int:
         if not tensors:
             return self._callee.devices.open().gpu
-        from ._torch_gpu import find_gpu
+        from ._bridge.gpu import find_gpu
 
         return find_gpu(tensors)
 
@@ -167,16 +168,16 @@ class Function:
 
 @cache
 def _import_torch() -> Any:
-    from . import _torch
+    from ._bridge import autograd
 
-    return _torch
+    return autograd
 
 
 def import_torch_graphs() -> Any:
     """Not cached, since Dynamo traces it."""
-    from . import _torch_graphs
+    from ._bridge import graphs
 
-    return _torch_graphs
+    return graphs
 
 
 class Module:
@@ -256,6 +257,16 @@ def compile(
             late_checks,
         )
     )
+
+
+def compile_rule(
+    rule: Callable[..., Sequence[Value]], types: Sequence[str], cuda: bool
+) -> Function:
+    """A function of what `rule` builds from parameters of these types."""
+    b = Emitter(rule.__name__)
+    results = rule(*(b.parameter(kind, f"x{i}") for i, kind in enumerate(types)))
+    source = b.native.finish([result.raw for result in results], [], False)
+    return compile(source, device="cuda" if cuda else "cpu")[rule.__name__]
 
 
 def synchronize(gpu: int | None = None) -> None:

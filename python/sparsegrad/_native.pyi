@@ -152,6 +152,10 @@ class Builder:
         /,
     ) -> list[Value]:
         """Without a `type`, the results' are inferred."""
+    def call(
+        self, source: bytes, file: str, function: str, operands: list[Value], /
+    ) -> list[Value]:
+        """Links the program `source`, and converts `operands` to its parameters."""
     def finish(
         self, results: list[Value], names: list[str], with_locations: bool, /
     ) -> bytes:

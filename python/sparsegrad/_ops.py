@@ -15,6 +15,7 @@ from ._arrays import (
 )
 from ._module import Function, compile, import_torch_graphs
 from ._pattern import Sparse, check_choice, is_sparse
+from ._values import format_sparse, format_type
 
 Reduction = Literal["sum", "mean", "max", "min"]
 # The layout, the number of sparse dimensions, and the rank.
@@ -88,7 +89,7 @@ def attention(
     elif seed is None and is_torch(value):
         import torch
 
-        from ._torch_gpu import check_seed_can_change
+        from ._bridge.gpu import check_seed_can_change
 
         if not is_dynamo_tracing():
             check_seed_can_change("attention with dropout")
@@ -140,7 +141,7 @@ def _apply(
         op, [v for i, v in enumerate(listed) if i != _MASKS.get(op)]
     )
     recipe = op, forms, result, element, cuda
-    if is_dynamo_tracing():
+    if is_dynamo_tracing() and not any(map(is_sparse, listed)):
         graphs = import_torch_graphs()
         attributes = tuple((k, graphs.specialize(v)) for k, v in attributes)
         key = _find_key(*recipe, attributes)
@@ -176,18 +177,8 @@ def _find_key(*recipe: Any) -> str:
 def _format_type(form: _Form, element: str) -> str:
     layout, count, rank = form
     if layout == "dense":
-        return f"tensor<{'?x' * rank}{element}>"
-    if layout != "coo":
-        levels = ["dense"] * (count - 1) + ["compressed"]
-    else:
-        levels = ["compressed"] + ["singleton"] * (count - 1)
-        levels[:-1] = [f"{level}(nonunique)" for level in levels[:-1]]
-    levels += ["dense"] * (rank - count)
-    dims = [f"d{dim}" for dim in range(rank)]
-    order = [dims[1], dims[0], *dims[2:]] if layout == "csc" else dims
-    stored = ", ".join(map("{}: {}".format, order, levels))
-    encoding = f"#sparse_tensor.encoding<{{map = ({', '.join(dims)}) -> ({stored})}}>"
-    return f"tensor<{'?x' * rank}{element}, {encoding}>"
+        return format_type([None] * rank, element)
+    return format_sparse(layout, count, [None] * rank, element)
 
 
 def _format_attribute(value: bool | int | float | str) -> str:
@@ -205,6 +196,7 @@ def _compile(
     cuda: bool,
     attributes: _Attributes,
 ) -> Function:
+    """Exported graphs name a function by a hash of its text, so that must not change."""
     types = [_format_type(form, element) for form in forms]
     results = [_format_type(result, element)]
     if op == "attention":

@@ -24,6 +24,8 @@ from ._program import get_planning_devices
 
 Duplicates = Literal["sum", "refuse", "merge"]
 Layout = Literal["coo", "csr", "csc"]
+# The order in which a pattern's entries are listed. The first two have no duplicates.
+BY_ROW, BY_COLUMN, UNSORTED = range(3)
 # By (the GPU, by column).
 _Plans = dict[tuple[int, bool], _native.Plan]
 
@@ -32,7 +34,7 @@ def _get_planning_device(indices: Any) -> _native.Device:
     """On a GPU it works in the stream in which the indices become ready."""
     if get_gpu(indices) == CPU:
         return get_planning_devices(False).open()
-    from ._torch_gpu import open_current
+    from ._bridge.gpu import open_current
 
     return open_current(get_planning_devices(True), get_gpu(indices))
 
@@ -80,6 +82,7 @@ class Pattern:
     # What stands for the pattern in a traced graph, and what the tracer knows of it.
     _token: Any
     _num_stored: int
+    _listing: int
 
     @between_graphs
     def __init__(self, array: Any, *, duplicates: Duplicates = "sum") -> None:
@@ -174,6 +177,7 @@ class Pattern:
         # The token holds a twin, since a cycle would put off freeing the plan.
         self._token = _tokens.issue(self._wrap(plan, by_column))
         self._num_stored = plan.num_stored
+        self._listing = int(by_column) if plan.is_canonical else UNSORTED
         return self
 
     @staticmethod

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from . import _native
 from ._arrays import Type
+from ._progress import showing_progress
 
 Positions = tuple[int, ...]
 
@@ -39,14 +40,15 @@ class Program:
         return hashlib.sha256(text).hexdigest()[:24]
 
     def compile(self, derivative: _native.Derivative | None = None) -> _native.Engine:
-        return _native.Engine.compile(
-            self.source,
-            self.name,
-            self.cuda,
-            self.optimize,
-            self.check_finite,
-            derivative,
-        )
+        with showing_progress("generating code"):
+            return _native.Engine.compile(
+                self.source,
+                self.name,
+                self.cuda,
+                self.optimize,
+                self.check_finite,
+                derivative,
+            )
 
 
 class Devices:

@@ -84,6 +84,7 @@ LAYERS = {
     "GINConv": (lambda: nn.GINConv(mlp(W), train_eps=True), PLAIN),
     "GINEConv": (lambda: nn.GINEConv(mlp(W), edge_dim=EDGE), WITH_ATTR),
     "GMMConv": (lambda: nn.GMMConv(W, W, EDGE, 2), WITH_ATTR),
+    "GPSConv": (lambda: nn.GPSConv(W, nn.GCNConv(W, W), heads=2), PLAIN),
     "GatedGraphConv": (lambda: nn.GatedGraphConv(W, 2), WEIGHTED),
     "GeneralConv": (
         lambda: nn.GeneralConv(W, W, EDGE, attention=True, heads=2, l2_normalize=True),
@@ -91,6 +92,11 @@ LAYERS = {
     ),
     "GraphConv": (lambda: nn.GraphConv(W, W), WEIGHTED),
     "HANConv": (lambda: nn.HANConv(W, W, META, heads=2), "x_dict edge_dict"),
+    "HEATConv": (
+        lambda: nn.HEATConv(W, W, 2, 2, 3, EDGE, 3),
+        "x edges node_type type attr",
+    ),
+    "HGTConv": (lambda: nn.HGTConv(W, W, META, heads=2), "x_dict edge_dict"),
     "HeteroConv": (
         lambda: nn.HeteroConv({META[1][0]: nn.SAGEConv(W, W)}),
         "x_dict edge_dict",
@@ -112,6 +118,10 @@ LAYERS = {
     "PointNetConv": (lambda: nn.PointNetConv(mlp(W + 3), mlp(W)), "x pos edges"),
     "PointTransformerConv": (lambda: nn.PointTransformerConv(W, W), "x pos edges"),
     "RGATConv": (lambda: nn.RGATConv(W, W, 2), TYPED),
+    "RGCNConv": (
+        lambda: nn.Sequential("x, e, t", [(nn.RGCNConv(W, W, 2), "x, e, t -> x")]),
+        TYPED,
+    ),
     "ResGatedGraphConv": (lambda: nn.ResGatedGraphConv(W, W), PLAIN),
     "SAGEConv": (
         lambda: nn.SAGEConv(W, W, aggr=["mean", "max"], normalize=True),

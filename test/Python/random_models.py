@@ -1,7 +1,8 @@
 """Writes random message-passing models as Python source.
 
 A model takes features `x` and far-off coordinates `pos` for the nodes, features `attr`
-for the edges, the edges themselves, a `state` that it may change, and weights `w`.
+for the edges, the edges themselves, also as a matrix `adj`, a `state` that it may change,
+and weights `w`.
 """
 
 import random
@@ -57,11 +58,48 @@ STOPS = [
 # Lines that end a compiled function in one way or another.
 BREAKS = [
     "{y} = ({a}.square() + 1.5).lgamma().tanh()",
-    "{y} = Reverse.apply({a})",
-    "{y} = checkpoint(torch.sin, {a}, use_reentrant=False)",
     "{y} = {a} * 1\n{y}.data.clamp_(max=0.5)",
     "{y} = {a} * 1\n{y}.diagonal().mul_(2)",
     "torch._dynamo.graph_break()\n{y} = {a}.sin()",
+]
+# These have graphs of their own inside.
+SUBGRAPHS = [
+    "Reverse.apply({a})",
+    "checkpoint(torch.sin, {a}, use_reentrant=False)",
+    "checkpoint(lambda h: (h * {b}).tanh(), {a}, use_reentrant=False)",
+]
+# Each row takes the matrix of its type t from w, or nearly so.
+TYPED = [
+    "torch.bmm({a}[:, None], {w}[{t}])[:, 0]",
+    "({w}.index_select(0, {t}) @ {a}[:, :, None]).squeeze(2)",
+    "({a}.unsqueeze(1) @ {w}[{t} - 3].mT).squeeze(1)",
+    "torch.einsum('ei,eio->eo', {a}, {w}[{t}])",
+    "torch.bmm(torch.stack([{a}, {a}.cos()], 1), {w}[{t}]).mean(1)",
+    "torch.bmm({a}[:, None], {w}[{t}].tanh())[:, 0]",
+    "torch.bmm({a}[:, None], {w}.transpose(0, 1)[:, {t}].transpose(0, 1))[:, 0]",
+]
+# On the nodes. The backward pass computes some of their steps again.
+BLOCKS = [
+    "F.gelu(F.batch_norm({a}, None, None, {v}, {v}, True, eps=0.05) if n > 1 else {a}) @ {w}",
+    "({a}.sigmoid() * {b}).relu() @ {w} + {a} @ {w}.T",
+    "({a} @ {w}).tanh().exp().sin().erf() @ {w}",
+    "({a} @ {b}.T).softmax(1) @ {a}",
+    "F.scaled_dot_product_attention({a}[None, None], {b}[None, None], {a}[None, None], pos[:, 0] <= pos[:, :1])[0, 0]",
+    "F.embedding_bag(src, {a}, torch.arange(n) * len(src) // n, mode='mean') + {a}",
+]
+# Sparse matrices, with the weight v for each edge. `adj` is an argument in CSR.
+MATRICES = [
+    "adj",
+    "adj.to_sparse_coo() * 0.5",
+    "adj.t().to_sparse_csr()",
+    "torch.sparse_coo_tensor(torch.stack([dst, src]), {v}, (n, n))",
+    "torch.sparse_coo_tensor(torch.stack([dst, src]), {v}, (n, n)).coalesce().t()",
+    "torch.sparse.softmax(torch.sparse_coo_tensor(torch.stack([dst, src]), {v}, (n, n)), 1)",
+    "torch.sparse.sampled_addmm(adj, {a}, {a}.T.cos())",
+]
+PRODUCTS = [
+    "torch.sparse.mm({m}, {a}).asinh()",
+    "torch.sparse.addmm({a}, {m}, {a}.tanh(), beta=0.5).asinh()",
 ]
 GATHERS = [
     "{a}[{i}]",
@@ -124,6 +162,9 @@ REWIRINGS = [
     "loops = torch.arange(n)\nsrc, dst = torch.cat([src, loops]), torch.cat([dst, loops])\n"
     "attr = F.pad(attr, (0, 0, 0, n), value=0.5)",
     "order = src.argsort(stable=True)\nsrc, dst, attr = src[order], dst[order], attr[order]",
+    "pairs, slots = (src * n + dst).unique(return_inverse=True)\n"
+    "src, dst = pairs // n, pairs % n\n"
+    "attr = attr.new_zeros(len(pairs), attr.size(1)).index_add(0, slots, attr)",
 ]
 
 
@@ -149,6 +190,8 @@ class Model:
         self.weight_shapes = []
         # Whether all of it must be compiled.
         self.is_whole = True
+        # Whether PyTorch can take its second derivative.
+        self.is_smooth = True
         self.lines = ["n, src, dst = len(x), edges[0], edges[1]", rng.choice(REWIRINGS)]
         self.nodes = [Value("x", self.node_width)]
         self.edges = [Value("attr", self.edge_width)]
@@ -163,7 +206,7 @@ class Model:
             self.lines.append(f"state.lerp_({results[0].name}.detach()[:, 0], 0.25)")
         self.lines.append(f"return [{', '.join(y.name for y in results)}]")
         body = "\n".join(self.lines).replace("\n", "\n    ")
-        self.source = f"def model(x, pos, attr, edges, state, w):\n    {body}\n"
+        self.source = f"def model(x, pos, attr, edges, adj, state, w):\n    {body}\n"
 
     def write(self, form, width, **names):
         y = f"y{len(self.lines)}"
@@ -236,8 +279,11 @@ class Model:
     def add_step(self, pool):
         rng, a = self.rng, pool[-1]
         kinds = {"each": 10, "column": 2, "linear": 4, "join": 2, "stop": 2, "break": 1}
+        kinds |= {"subgraph": 1, "typed": 2}
         if pool is self.edges:
             kinds |= {"gate": 3, "softmax": 2, "vector": 2, "degree": 1}
+        else:
+            kinds |= {"block": 8}
         match rng.choices(list(kinds), list(kinds.values()))[0]:
             case "each":
                 y = self.combine(pool, a, rng.choice(ELEMENTWISE), a.width)
@@ -257,6 +303,20 @@ class Model:
             case "break":
                 self.is_whole = False
                 y = self.write(rng.choice(BREAKS), a.width, a=a.name)
+            case "subgraph":
+                y = self.combine(pool, a, rng.choice(SUBGRAPHS), a.width)
+            case "typed":
+                types = "(src + dst)" if pool is self.edges else "torch.arange(n)"
+                weights = self.add_weight(3, a.width, a.width)
+                names = {"a": a.name, "w": weights, "t": f"({types}.square() % 3)"}
+                y = self.write(rng.choice(TYPED), a.width, **names)
+            case "block":
+                form = rng.choice(BLOCKS)
+                self.is_smooth &= "attention" not in form and "bag" not in form
+                names = {"a": a.name, "b": self.pick(pool, a.width).name}
+                names["v"] = self.add_weight(a.width)
+                names["w"] = self.add_weight(a.width, a.width)
+                y = self.write(form, a.width, **names)
             case "gate":
                 gate = self.gather(self.pick(self.nodes, 1))
                 y = self.write(f"{a.name} * {gate.name}", a.width)
@@ -305,8 +365,18 @@ class Model:
         form = rng.choice(OVER_NEIGHBOURS) + ".sum(0).T.asinh()"
         self.nodes.append(self.write(form, x.width, a=y.name))
 
+    def add_sparse_layer(self):
+        rng, x = self.rng, self.nodes[-1]
+        self.is_smooth = False
+        weights = f"{self.pick(self.edges).name}[:, 0].tanh()"
+        matrix = self.write(rng.choice(MATRICES), 0, v=weights, a=x.name)
+        y = self.write(rng.choice(PRODUCTS), x.width, m=matrix.name, a=x.name)
+        self.nodes.append(y)
+
     def add_layer(self):
         rng = self.rng
+        if rng.random() < 0.2:
+            return self.add_sparse_layer()
         if rng.random() < 0.25:
             return self.add_neighbourhoods()
         if rng.random() < 0.5:

@@ -1,13 +1,17 @@
 """The torch.compile backend: modes, mutation, fallbacks, kept graphs and errors."""
 
 import copy
+import gc
 import inspect
+import io
+import sys
 
 import pytest
 import sparsegrad.torch
 import torch
 from random_models import Reverse
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 STRICT = {"fullgraph": True, "options": {"fallback": False}}
 
@@ -225,7 +229,6 @@ def in_bytes(x):
     [
         (lambda x: x.exp().lgamma().lgamma().sin(), "aten.lgamma", 2),
         (lambda x: x.sin().cummax(0)[0].t().reshape(-1).cos(), "aten.cummax", 2),
-        (lambda x: Reverse.apply(x.sin()).cos(), "its own gradient", 2),
         (in_bytes, "uint8", 2),
         (behind_autograd, "in place", 2),
     ],
@@ -274,3 +277,197 @@ def test_a_sparse_embedding_gets_a_sparse_gradient():
     )
     assert ours.is_sparse
     assert_close(ours.coalesce(), theirs.coalesce())
+
+
+class Clip(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, scale):
+        ctx.save_for_backward(x, scale)
+        return x.tanh() * scale
+
+    @staticmethod
+    def backward(ctx, g):
+        x, scale = ctx.saved_tensors
+        return (g * scale * x.cos()).clamp(-0.5, 0.5), None
+
+
+def branch(x, edges):
+    operands = x, x.exp()
+    return torch.cond(x.sum() > 0, lambda x, y: layer(x, edges), torch.mul, operands)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, edges: Clip.apply(layer(x, edges), x.detach() + 2).sin(),
+        lambda x, edges: Reverse.apply(x.sin()).cos(),
+        lambda x, edges: checkpoint(layer, x.sin(), edges, use_reentrant=False).cos(),
+        branch,
+    ],
+    ids=["function", "reversal", "checkpoint", "cond"],
+)
+def test_subgraphs_are_compiled(function):
+    compiled = sparsegrad.torch.compile(function, **STRICT)
+    x, edges = make_graph()
+    for sign in 1, -1:
+        assert_agree(compiled, function, (sign * x).detach().requires_grad_(), edges)
+    explanation = sparsegrad.torch.explain(function, x, edges)
+    assert not explanation.fallbacks and explanation.num_functions > 2
+
+
+def test_a_checkpoint_draws_the_same_numbers_again():
+    def drop(x):
+        return checkpoint(torch.dropout, x, 0.5, True, use_reentrant=False)
+
+    x = torch.ones(1000, requires_grad=True)
+    y = sparsegrad.torch.compile(drop, **STRICT)(x)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+def test_explain_lists_what_dynamo_kept():
+    @torch.compiler.disable
+    def hidden(x, edges):
+        return x[edges[0]].erf()
+
+    def model(x, edges):
+        return hidden(x.sin(), edges).cos()
+
+    explanation = sparsegrad.torch.explain(model, *make_graph())
+    names = [line.split()[1] for line in explanation.fallbacks]
+    assert names == ["aten.index.Tensor", "aten.erf.default"]
+    assert explanation.num_ops == 2 and len(explanation.breaks) == 1
+    compiled = sparsegrad.torch.compile(model)
+    with pytest.warns(UserWarning, match="aten.index.*did not hand") as caught:
+        compiled(*make_graph())
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            compiled(*make_graph())
+    assert len(caught) == 1
+
+
+def test_sizes_that_were_equal_by_chance_may_differ_later():
+    compiled = sparsegrad.torch.compile(layer, **STRICT)
+    assert_agree(compiled, layer, *make_graph(9, 9))
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        assert_agree(compiled, layer, *make_graph(9, 40))
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_attention_with_a_mask(is_causal):
+    def attend(x, mask):
+        x = x.view(2, 1, -1, 5)
+        return torch.nn.functional.scaled_dot_product_attention(
+            x, x.cos(), x.sin(), None if is_causal else mask, is_causal=is_causal
+        )
+
+    mask = torch.rand(2, 1, 7, 7) < 0.5
+    mask[0, 0, 3] = False
+    compiled = sparsegrad.torch.compile(attend, **STRICT)
+    assert_agree(compiled, attend, make_graph(14)[0], mask)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_embedding_bag(mode):
+    def look_up(table, indices, offsets):
+        weights = table[indices, 0] if mode == "sum" else None
+        return torch.nn.functional.embedding_bag(
+            *(indices, table.round(), offsets),
+            mode=mode,
+            per_sample_weights=weights,
+            padding_idx=2,
+        ) + torch.nn.functional.embedding_bag(indices.view(4, -1), table, mode=mode)
+
+    table, (indices, _) = make_graph()
+    compiled = sparsegrad.torch.compile(look_up, **STRICT)
+    assert_agree(compiled, look_up, table, indices, torch.tensor([0, 7, 7, 30]))
+
+
+def test_distinct_values():
+    def count(edges):
+        options = {"return_inverse": True, "return_counts": True}
+        return (
+            edges.unique(**options),
+            edges.unique(dim=1, **options),
+            edges[0].unique_consecutive(**options),
+            edges[1].bincount(minlength=4),
+        )
+
+    compiled = sparsegrad.torch.compile(count, **STRICT)
+    for sizes in (9, 40), (3, 500), (1000, 5), (9, 0):
+        edges = make_graph(*sizes)[1]
+        assert_close(compiled(edges), count(edges))
+
+
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_a_call_frees_what_it_saved_without_a_backward_pass(is_checkpointed):
+    compiled, (x, edges) = sparsegrad.torch.compile(layer, **STRICT), make_graph()
+
+    def count_nodes():
+        gc.collect()
+        return sum(type(each).__name__ == "Passes" for each in gc.get_objects())
+
+    before = count_nodes()
+    if is_checkpointed:
+        # Its second forward pass is never differentiated.
+        checkpoint(compiled, x * 1, edges, use_reentrant=False).sum().backward()
+    else:
+        compiled(x * 1, edges)
+    assert count_nodes() == before
+
+
+def test_a_hook_may_copy_what_is_saved():
+    compiled, arguments = sparsegrad.torch.compile(layer, **STRICT), make_graph()
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda x: x.detach().clone(), lambda x: x
+    ):
+        assert_agree(compiled, layer, *arguments)
+
+
+@pytest.mark.cpu_only
+def test_a_relu_before_dropout_is_not_saved():
+    def block(x, w):
+        return torch.nn.functional.dropout((x @ w).relu(), 0.5) @ w
+
+    x, w = torch.randn(500, 8, requires_grad=True), torch.eye(8, requires_grad=True)
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: saved.append(t.detach()) or saved[-1], lambda t: t
+    ):
+        y = sparsegrad.torch.compile(block, **STRICT)(x, w)
+    rows = {t.data_ptr() for t in saved if t.shape == x.shape and t.dtype == x.dtype}
+    assert len(rows - {x.data_ptr()}) == 1
+    assert_close(torch.autograd.grad(y.sum(), x)[0], 2.0 * (y > 0))
+
+
+def test_a_long_compilation_shows_on_a_terminal_alone(monkeypatch):
+    monkeypatch.setattr(sparsegrad._progress, "_PATIENCE", 0.001)
+    for is_terminal in True, False:
+        torch._dynamo.reset()
+        monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
+        stream.isatty = lambda answer=is_terminal: answer
+        sparsegrad.torch.compile(layer)(*make_graph())
+        shown = stream.getvalue()
+        assert ("SparseGrad: tracing the model, " in shown) == is_terminal
+        # The last line is erased.
+        assert not shown.rstrip("\r").rpartition("\r")[2].strip()
+
+
+def test_a_checkpoint_around_batch_norm():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = torch.nn.BatchNorm1d(5).double()
+
+        def forward(self, x):
+            return checkpoint(self.norm, x, use_reentrant=False).sin()
+
+    eager, model = Model(), Model()
+    assert_agree(sparsegrad.torch.compile(model), eager, make_graph()[0])
+    assert_close(model.state_dict(), eager.state_dict())
+
+
+@pytest.mark.parametrize("backend", ["eager", "sparsegrad"])
+def test_a_compiled_module_inside_another(backend):
+    inner, x = torch.nn.Linear(5, 5).double(), make_graph()[0]
+    outer = torch.nn.Sequential(sparsegrad.torch.compile(inner), torch.nn.Tanh())
+    compiled = torch.compile(outer, backend=backend, fullgraph=True)
+    assert_agree(compiled, lambda x: inner(x).tanh(), x)

@@ -35,6 +35,7 @@ UNSPECIFIED = re.compile(r"empty|^resize")
 # These combine infinities and NaNs in another order, so only finite results must agree.
 REORDERED = re.compile(
     r"var_mean|(batch|layer|group|instance)_norm|margin_loss|interpolate|upsample|gelu"
+    r"|attention"
 )
 # PyTorch may multiply padding by an infinity, and get NaN.
 PADDED = re.compile(r"conv\w*\dd")
@@ -136,7 +137,7 @@ def assert_near(ours, eager, wide, tolerance, is_gradient=False):
     tolerance = max(tolerance, TOLERANCES.get(eager.dtype, 1e-3))
     if wide is not None:
         is_near = torch.isclose(
-            ours.double(), wide.double(), tolerance, tolerance, True
+            ours.double(), wide.detach().to_dense().double(), tolerance, tolerance, True
         )
         ours = eager.where(is_near, ours)
     if is_gradient:

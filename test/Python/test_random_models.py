@@ -49,7 +49,9 @@ def observe(function, floats, edges, dtype, order):
     state = torch.ones(len(x), dtype=dtype)
     for t in x, pos, attr:
         torch._dynamo.mark_static(t, 1)
-    results = function(x, pos, attr, edges, state, weights)
+    weighted = edges, edges.sum(0).cos().float().to(dtype), (len(x), len(x))
+    adj = torch.sparse_coo_tensor(*weighted, check_invariants=True).to_sparse_csr()
+    results = function(x, pos, attr, edges, adj, state, weights)
     seen = {f"result {k}": y for k, y in enumerate(results)} | {"state": state}
     # A third result is not part of the loss.
     waves = [torch.arange(y.numel()).view(y.shape).sin().to(dtype) for y in results[:2]]
@@ -89,7 +91,7 @@ def test_model(seed):
     exec(model.source, scope := scope | {"torch": torch})
     eager, rng = scope["model"], model.rng
     dtype = rng.choice([torch.float32, torch.float64])
-    order = 2 if rng.random() < 0.25 else 1
+    order = 2 if rng.random() < 0.3 and model.is_smooth else 1
     is_symbolic = rng.random() < 0.6
     graphs = list(GRAPHS) if is_symbolic else [rng.choice(list(GRAPHS))]
     if rng.random() < 0.25:

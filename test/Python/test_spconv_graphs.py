@@ -118,3 +118,48 @@ def test_a_network_is_exported(tmp_path):
     named = {file.stem: np.load(file) for file in tmp_path.glob("*.npy")}
     named |= {"features": other.features.detach(), "sites": other.indices}
     close(main(**named), model(*get_arguments(other)))
+
+
+def with_features(x, features):
+    """How detection frameworks tell spconv 2 from spconv 1."""
+    assert "replace_feature" in x.__dir__()
+    return x.replace_feature(features)
+
+
+class Detector(torch.nn.Module):
+    def __init__(self, grid):
+        super().__init__()
+        self.grid = grid
+        self.first = spconv.SubMConv3d(2, 2, 3, indice_key="first")
+        self.norm = torch.nn.BatchNorm1d(2)
+        self.down = spconv.SparseConv3d(2, 4, 3, stride=2)
+
+    def forward(self, batch):
+        features, sites = batch["features"], batch["sites"]
+        grid = (sites[:, 1:].amax(0) + 1).tolist() if self.grid is None else self.grid
+        x = spconv.SparseConvTensor(features, sites, grid, sites[:, 0].max().item() + 1)
+        y = self.first(x)
+        y = with_features(y, (self.norm(y.features) + x.features).relu())
+        batch.update(levels={"first": y}, dense=self.down(y).dense())
+        return batch
+
+
+@pytest.mark.parametrize("grid", [np.array([9, 9, 9]), None], ids=["NumPy", "computed"])
+def test_a_detector_is_one_graph(grid):
+    torch.compiler.reset()
+    model = Detector(grid)
+    compiled = sparsegrad.torch.compile(
+        model, fullgraph=True, options={"fallback": False}
+    )
+    for count in 40, 70:
+        sites = torch.randint(9, (count, 4), dtype=torch.int32)
+        sites[:, 0] %= 2
+        batch = {"features": torch.randn(count, 2), "sites": sites}
+        found, expected = compiled(dict(batch)), model(dict(batch))
+        torch.testing.assert_close(found["dense"], expected["dense"])
+        torch.testing.assert_close(
+            *(each["levels"]["first"].features for each in (found, expected))
+        )
+    if grid is None:
+        with pytest.raises(sparsegrad.Error):
+            compiled({"features": batch["features"], "sites": sites % 2})

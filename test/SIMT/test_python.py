@@ -15,7 +15,8 @@ import scipy.sparse
 import sparsegrad
 import torch
 import torch._dynamo  # It loads Triton, whose own LLVM must not meet the harness's.
-from sparsegrad import _native, _torch_gpu
+from sparsegrad import _native
+from sparsegrad._bridge import gpu as bridge
 
 LIBRARY = Path(os.environ["SGRAD_BIN"]).parent / "lib/libSparseGradSIMTKernels.so"
 cuda = ctypes.CDLL(str(LIBRARY), ctypes.RTLD_GLOBAL)
@@ -147,7 +148,7 @@ def test_a_pattern_is_planned_in_the_stream_that_makes_its_indices(monkeypatch):
     stream = make_stream()
     current = SimpleNamespace(cuda_stream=stream.value)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda gpu: current)
-    monkeypatch.setattr(_torch_gpu, "_get_allocator", lambda: None)
+    monkeypatch.setattr(bridge, "_get_allocator", lambda: None)
     monkeypatch.setattr("sparsegrad._pattern.get_gpu", lambda indices: 0)
     text = "func.func @f(%k: tensor<2x3xi64>) -> tensor<2x3xi64> { return %k : tensor<2x3xi64> }"
     copy = sparsegrad.compile(text, device="cuda").f
@@ -164,7 +165,7 @@ def torch_on_harness(monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda gpu: stream)
     monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor, gpu: tensor)
-    monkeypatch.setattr(_torch_gpu, "_get_allocator", lambda: allocator)
+    monkeypatch.setattr(bridge, "_get_allocator", lambda: allocator)
     cuda.simtShareHostMemory(True)
     yield
     cuda.simtShareHostMemory(False)
@@ -189,5 +190,5 @@ def test_a_csr_result_does_not_pass_through_the_host(torch_on_harness):
     squash, plan = build().squash, sparsegrad.Pattern(a)._plan(0, False)
     torch.testing.assert_close(squash(a).to_dense(), a.to_dense().tanh())
     waits = cuda.simtCountWaits()
-    offsets = _torch_gpu.to_tensor(_torch_gpu.in_current_stream(plan).offsets(False))
+    offsets = bridge.to_tensor(bridge.in_current_stream(plan).offsets(False))
     assert cuda.simtCountWaits() == waits and offsets.equal(a.crow_indices())

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .. import _torch_private as private
+from .._bridge import private
 
 
 def _infer(

@@ -1,12 +1,43 @@
-"""A layer's work, on sites that have been found."""
+"""Runs a layer on sites that have been found.
+
+All sizes are dynamic, and a convolution is given its rulebook, so a whole network needs
+only a few functions.
+"""
+
+from functools import cache
+from itertools import compress
+from typing import Any
 
 import torch
 
 from .._arrays import get_float_element
-from ._programs import compile_convolution, compile_pool
-from ._repeats import combine
+from .._module import Function, compile_rule
+from .._values import Value, format_type
+from ._layer_rule import Route, apply_layer, find_route
+from ._site_rules import format_coo, format_voxels
 from ._sites import Sites
 from ._window import Window
+
+
+@cache
+def _compile(
+    action: str,
+    window: Window | None,
+    groups: int,
+    are_given: tuple[bool, ...],
+    element: str,
+    cuda: bool,
+) -> Function:
+    matrix = format_coo(2, "f32")
+    types = [format_voxels(0, "f32"), "!sgrad.rulebook", matrix, matrix, matrix]
+    types += [format_type([None] * rank, element) for rank in (2, 5, 1)]
+
+    def layer(*given: Value) -> list[Value]:
+        stream = iter(given)
+        values: list[Any] = [next(stream) if flag else None for flag in are_given]
+        return [apply_layer(action, window, groups, Route(*values[:5]), *values[5:])]
+
+    return compile_rule(layer, list(compress(types, are_given)), cuda)
 
 
 def run_layer(
@@ -18,27 +49,11 @@ def run_layer(
     features: torch.Tensor,
     weight: torch.Tensor | None,
     bias: torch.Tensor | None,
-) -> torch.Tensor:
-    """Takes `features` at `sources` to rows at `targets`.
-
-    `action` is "convolve", "invert", "mean" or "max". `window` leads from the sources
-    to the targets, or with "invert" from the targets to the sources.
-    """
-    if window.kind == "submanifold" and sources.has_repeats:
-        sites, unfold, fold = sources.unfold(window)
-        rows = combine(unfold, features)
-        rows = run_layer(action, window, groups, sites, sites, rows, weight, None)
-        rows = combine(fold, rows)
-        return rows if bias is None else rows + bias
+) -> Any:
+    """Takes `features` at `sources` to rows at `targets`."""
+    arguments = *find_route(action, window, sources, targets), features, weight, bias
+    are_given = tuple(x is not None for x in arguments)
     element = get_float_element(features.dtype)
-    x = sources.store(features, action)
-    if weight is None:
-        values = compile_pool(window, action, element, features.is_cuda)(x)
-    else:
-        reverse, biases = action == "invert", [] if bias is None else [bias]
-        rulebook, _ = (targets if reverse else sources).search(window)
-        convolve = compile_convolution(
-            groups, reverse, bool(biases), element, features.is_cuda
-        )
-        values = convolve(x, weight, rulebook, *biases)
-    return targets.relist(values)  # type: ignore[no-any-return, unused-ignore]
+    pooled = window if weight is None else None
+    layer = _compile(action, pooled, groups, are_given, element, features.is_cuda)
+    return layer(*compress(arguments, are_given))

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from .._arrays import get_autocast_dtype
+from .._bridge import private
 from ._eager import run_layer
 from ._window import Sizes, Window, expand, lift
 from .core import ConvAlgo, IndiceData, SparseConvTensor, is_traced
@@ -107,7 +108,9 @@ class WindowLayer(SparseModule):
         y = x.shadow_copy()
         if window.kind != "submanifold" and not window.is_pointwise():
             y.spatial_shape = window.get_output_shape(x.spatial_shape)
-            if any(size < 1 for size in y.spatial_shape):
+            # Compiled code checks a shape that a tracer does not know.
+            holds = private.is_known if is_traced(x.features) else bool
+            if any(holds(size < 1) for size in y.spatial_shape):
                 raise ValueError(
                     f"{self._describe()} would take the spatial shape {x.spatial_shape} "
                     f"to {y.spatial_shape}"

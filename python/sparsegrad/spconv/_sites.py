@@ -2,52 +2,67 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import cache
 from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 
-from .. import _torch_private as private
 from .._arrays import get_gpu
+from .._bridge import private
+from .._bridge.gpu import in_current_stream, to_tensor
+from .._module import Function, compile_rule
 from .._native import Error, Rulebook
 from .._pattern import Pattern, Sparse
-from .._torch_gpu import in_current_stream, to_tensor
-from ._programs import compile_pairs, compile_search
-from ._repeats import combine, select, unfold
+from .._values import Value
+from . import _site_rules
+from ._site_rules import format_voxels
 from ._window import Window, lift
 
 # By the `id` of a tensor of indices. That is a hint only: contents are compared.
 _known: "WeakValueDictionary[int, Sites]" = WeakValueDictionary()
 
 
-class _Permute(torch.autograd.Function):
-    """Unlike that of `index_select`, its gradient is a gather too."""
+@cache
+def _compile_search(window: Window, cuda: bool) -> Function:
+    def search(pattern: Value) -> list[Value]:
+        return _site_rules.Sites(pattern).search(window)
 
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(rows: torch.Tensor, order: torch.Tensor, _: torch.Tensor) -> Any:
-        return rows.index_select(0, order)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], _: torch.Tensor) -> None:
-        _, ctx.order, ctx.inverse = inputs
-
-    @staticmethod
-    def backward(ctx: Any, cotangent: torch.Tensor) -> tuple[Any, ...]:
-        return _permute(cotangent, ctx.inverse, ctx.order), None, None
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: torch.Tensor, *_: None) -> Any:
-        return _permute(tangent, ctx.order, ctx.inverse)
+    return compile_rule(search, [format_voxels(0, "f32")], cuda)
 
 
-_permute: Any = _Permute.apply
+@cache
+def _compile_pairs(window: Window, cuda: bool) -> Function:
+    def pairs(pattern: Value) -> list[Value]:
+        rulebook = _site_rules.Sites(pattern).get_rulebook(window)
+        return [rulebook.op("sgrad.rulebook_pairs")]
+
+    return compile_rule(pairs, [format_voxels(0, "f32")], cuda)
+
+
+@cache
+def _compile_unfolding(window: Window, cuda: bool) -> Function:
+    """Its first argument only makes the results `Sparse`."""
+
+    def unfold(_: Value, indices: Value, *grid: Value) -> list[Value]:
+        sites, *matrices = _site_rules.ListedSites(indices, grid).unfold(window)
+        return [sites.pattern, *matrices]
+
+    rank = len(window.size) + 1
+    types = [format_voxels(0, "f32"), f"tensor<?x{rank}xi64>", *["index"] * rank]
+    return compile_rule(unfold, types, cuda)
+
+
+def _select(targets: torch.Tensor, sources: torch.Tensor, *shape: int) -> Sparse:
+    """A matrix that takes the rows `sources` to `targets`. Nothing reads its values."""
+    indices = torch.stack([targets, sources])
+    pattern = Pattern.from_indices(indices, shape, duplicates="merge")
+    return Sparse(pattern, targets.new_empty(len(targets), dtype=torch.float32))
 
 
 class Sites:
-    """`grid` is the batch size and then the spatial shape."""
+    """`grid` is the batch size and then the spatial shape. `_site_rules` explains the
+    matrices."""
 
     def __init__(
         self, indices: torch.Tensor, grid: tuple[int, ...], pattern: Pattern
@@ -56,24 +71,23 @@ class Sites:
         self.grid = grid
         self._indices = indices
         self._searches: dict[Window, tuple[Rulebook, Sites | None]] = {}
+        self._unfoldings: dict[Window, tuple[Sites, Sparse, Sparse]] = {}
         plan = pattern._plan(get_gpu(indices), False)
-        self._pattern = Pattern._wrap(plan.merged(), False)
-        self._unfoldings: dict[Window, tuple[Sites, Pattern, Pattern]] = {}
-        self.has_repeats = plan.num_stored < len(indices)
-        # The first listed row of each stored one, and the stored row of each listed one.
-        self._orders: tuple[torch.Tensor, ...] = ()
-        if not plan.is_canonical:
-            positions = to_tensor(plan.positions(False))
+        nothing = indices.new_empty((plan.num_stored, 0), dtype=torch.float32)
+        self.pattern = Sparse(Pattern._wrap(plan.merged(), False), nothing)
+        self.is_listed = not plan.is_canonical
+        self.may_repeat = plan.num_stored < len(indices)
+        if self.is_listed:
+            # Each row's site, and each site's first row.
+            self._positions = positions = to_tensor(plan.positions(False))
             rows = torch.arange(len(positions), device=positions.device)
-            firsts = rows[: plan.num_stored].scatter_reduce(
+            self._firsts = firsts = rows[: plan.num_stored].scatter_reduce(
                 0, positions, rows, "amin", include_self=False
             )
-            self._orders = firsts, positions
-        if self.has_repeats:
-            shape = len(firsts), len(rows)
-            self._merge = select(positions, rows, shape)
-            self._pick = select(positions[firsts], firsts, shape)
-            self._repeat = select(rows, positions, shape[::-1])
+            self.pick = self.merge = _select(positions, rows, len(firsts), len(rows))
+            self.repeat = _select(rows, positions, len(rows), len(firsts))
+            if self.may_repeat:
+                self.pick = _select(positions[firsts], firsts, len(firsts), len(rows))
 
     @staticmethod
     def find(indices: torch.Tensor, grid: Sequence[int]) -> "Sites":
@@ -94,7 +108,9 @@ class Sites:
         """Whether both have the same sites, in whatever order."""
         return self is other or (
             self.grid == other.grid
-            and np.array_equal(self._pattern.indices, other._pattern.indices)
+            and np.array_equal(
+                self.pattern.pattern.indices, other.pattern.pattern.indices
+            )
         )
 
     def copy_indices(self) -> torch.Tensor:
@@ -111,49 +127,44 @@ class Sites:
         rulebook, outputs = self._searches[window]
         return rulebook, outputs or self
 
+    def get_rulebook(self, window: Window) -> Rulebook:
+        return self.search(window)[0]
+
     def _search(self, window: Window) -> "tuple[Rulebook, Sites | None]":
         own = self._indices
-        nothing = own.new_empty((self._pattern.num_entries, 0), dtype=torch.float32)
-        found, rulebook = compile_search(window, own.is_cuda)(
-            Sparse(self._pattern, nothing)
-        )
+        found, rulebook = _compile_search(window, own.is_cuda)(self.pattern)
         if window.kind == "submanifold":
             # Naming `self` would be a cycle, which puts off freeing the rulebooks.
             return rulebook, None
         grid = (self.grid[0], *window.get_output_shape(self.grid[1:]))
         if max(grid) - 1 > torch.iinfo(own.dtype).max:
             raise ValueError(f"indices of {own.dtype} cannot span the grid {grid}")
-        plan = in_current_stream(found.pattern._plan(get_gpu(own), False))
-        samples, *axes = to_tensor(plan.indices(False)).to(own.dtype)
-        indices = torch.stack([samples, *axes[4 - len(grid) :]], 1)
-        return rulebook, Sites(indices, grid, found.pattern)
+        return rulebook, self._list(found.pattern, grid)
 
-    def unfold(self, window: Window) -> "tuple[Sites, Pattern, Pattern]":
-        """Distinct sites for a submanifold window, and the matrices that take rows there
-        and back."""
-        if window not in self._unfoldings:
-            with private.without_interpreters():
-                firsts, positions = self._orders
-                pairs = self._list_stored_pairs(window)
-                found = unfold(self._indices, self.grid[0], firsts, positions, pairs)
-                grid = found.batch_size, *self.grid[1:]
-                sites = Sites(found.indices, grid, _plan(found.indices, grid))
-            self._unfoldings[window] = sites, found.unfold, found.fold
-        return self._unfoldings[window]
-
-    def _list_stored_pairs(self, window: Window) -> Any:
+    def _list(self, pattern: Pattern, grid: tuple[int, ...]) -> "Sites":
         own = self._indices
-        return compile_pairs(own.is_cuda)(self.search(window)[0], own.new_empty(0))
+        plan = in_current_stream(pattern._plan(get_gpu(own), False))
+        samples, *axes = to_tensor(plan.indices(False)).to(own.dtype)
+        return Sites(torch.stack([samples, *axes[4 - len(grid) :]], 1), grid, pattern)
+
+    def unfold(self, window: Window) -> "tuple[Sites, Sparse, Sparse]":
+        if window not in self._unfoldings:
+            unfold = _compile_unfolding(window, self._indices.is_cuda)
+            with private.without_interpreters():
+                found, before, after = unfold(self.pattern, self._indices, *self.grid)
+                sites = self._list(found.pattern, (found.shape[0], *self.grid[1:]))
+            self._unfoldings[window] = sites, before, after
+        return self._unfoldings[window]
 
     def list_pairs(self, window: Window) -> torch.Tensor:
         """As `IndiceData.indice_pairs`."""
         own, num_taps = self._indices, math.prod(window.size)
-        taps, inputs, outputs = self._list_stored_pairs(window)
+        taps, inputs, outputs = _compile_pairs(window, own.is_cuda)(self.pattern)
         # The output row of each tap and input row.
         table = taps.new_full((num_taps, len(own)), -1)
-        orders = self.search(window)[1]._orders
-        table[taps, inputs] = orders[0][outputs] if orders else outputs
-        table = table[:, self._orders[1]] if self._orders else table
+        targets = self.search(window)[1]
+        table[taps, inputs] = targets._firsts[outputs] if targets.is_listed else outputs
+        table = table[:, self._positions] if self.is_listed else table
         inputs = (table < 0).argsort(stable=True)
         outputs = table.gather(1, inputs)
         pairs = torch.stack([inputs.where(outputs >= 0, -1), outputs]).int()
@@ -162,21 +173,6 @@ class Sites:
             pairs[:, centre] = torch.arange(len(own), device=own.device)
             pairs[:, centre + 1 :] = pairs[:, :centre].flip(0, 1)
         return pairs
-
-    def store(self, features: torch.Tensor, action: str) -> Sparse:
-        """From rows in the order of the indices, for a layer that does `action`."""
-        if self.has_repeats:
-            matrix = self._pick if action == "mean" else self._merge
-            features = combine(matrix, features, "max" if action == "max" else "sum")
-        elif self._orders:
-            features = _permute(features, *self._orders)
-        return Sparse(self._pattern, features)
-
-    def relist(self, values: torch.Tensor) -> Any:
-        """To rows in the order of the indices."""
-        if self.has_repeats:
-            return combine(self._repeat, values)
-        return _permute(values, *self._orders[::-1]) if self._orders else values
 
 
 def _plan(indices: torch.Tensor, grid: Sequence[int]) -> Pattern:

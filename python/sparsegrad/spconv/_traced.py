@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .. import _torch_private as private
+from .._bridge import private
 from . import _batch_norm  # noqa: F401
 from ._eager import run_layer
 from ._sites import Sites

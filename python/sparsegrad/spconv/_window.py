@@ -7,11 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 Sizes = int | Sequence[int]
 
-VOXELS = (
-    "#sparse_tensor.encoding<{map = (n, d, h, w, c) -> (n: compressed(nonunique), "
-    "d: singleton(nonunique), h: singleton(nonunique), w: singleton, c: dense)}>"
-)
-
 
 def expand(name: str, value: Any, ndim: int, least: int) -> list[int]:
     """One number for each dimension."""

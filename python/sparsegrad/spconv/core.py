@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from .. import _torch_private as private
 from .._arrays import is_dynamo_tracing
-from .._torch_modes import find_tracer
+from .._bridge import private
+from .._bridge.modes import find_tracer
 from ._sites import Sites
 from ._window import Window
 
@@ -151,7 +151,7 @@ class SparseConvTensor(_HoldsSites):
         features, batch, size = self.features, self.batch_size, self.spatial_size
         channels = features.shape[1]
         # Assignment would leave the winner to chance, and give the losers a gradient.
-        may_repeat = is_traced(features) or self._get_sites().has_repeats
+        may_repeat = is_traced(features) or self._get_sites().may_repeat
         if may_repeat:
             is_hidden = _is_listed_again(samples * size + cells, batch * size)
             features = features.masked_fill(is_hidden[:, None], 0)
@@ -179,6 +179,10 @@ class SparseConvTensor(_HoldsSites):
     def __iadd__(self, other: "SparseConvTensor | torch.Tensor") -> "SparseConvTensor":
         self._features += self._align(other)
         return self
+
+    def __dir__(self) -> list[str]:
+        """Detection frameworks ask this for spconv's version. Dynamo can trace it."""
+        return [*vars(self), *_MEMBERS]
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self.features.shape}]"
@@ -246,6 +250,9 @@ class SparseConvTensor(_HoldsSites):
         for dim, size in enumerate(self.spatial_shape[1:], 2):
             cells = cells * size + self.indices[:, dim]
         return cells
+
+
+_MEMBERS = tuple(dir(SparseConvTensor))
 
 
 def _is_listed_again(keys: torch.Tensor, bound: int) -> torch.Tensor:

@@ -4,11 +4,14 @@ from typing import Any
 
 import torch
 
-from .. import _torch_graphs  # noqa: F401 (defines the ops that a stored graph calls)
-from .. import _torch_private as private
-from ._backend import backend, optimize
+from .._bridge import (
+    graphs,  # noqa: F401 (defines the ops that a stored graph calls)
+    private,
+)
+from ._backend import backend, optimize, read_options
 from ._explain import Explanation, Profile, explain, profile
 from ._export import export
+from ._models import CompiledModule, watch_first_call
 
 __all__ = [
     "Explanation",
@@ -33,5 +36,10 @@ def compile(
     options: dict[str, Any] | None = None,
 ) -> Any:
     """`torch.compile(model, backend="sparsegrad")`, with the settings that graph models
-    need: sizes are symbolic from the first call, and may depend on data."""
-    return optimize(model, backend, {"options": options}, fullgraph, dynamic)
+    need: sizes are symbolic from the first call, and may depend on data. A module's
+    other public methods are compiled too, when they are called."""
+    may_fall_back = read_options(options)
+    compiled = optimize(model, backend, {"options": options}, fullgraph, dynamic)
+    if isinstance(compiled, private.OptimizedModule):
+        return CompiledModule(compiled._orig_mod, compiled.dynamo_ctx, may_fall_back)
+    return watch_first_call(compiled, may_fall_back)

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from .. import _torch_private as private
-from .._torch_private import get_storage, pytree
+from .._bridge import private
+from .._bridge.private import get_storage, pytree
 from ._captured import Obstacles, list_doubtful_sizes
 from ._table import aten, find_rule
 

@@ -1,19 +1,30 @@
 """The torch.compile backend, and the settings that Dynamo gets with it."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from torch import fx
 
-from .. import _torch_private as private
+from .._bridge import private
 from .._native import Error
 from ._captured import guesses_a_rank
 from ._division import Compilation, compile_captured
+from ._dynamo import mark_as_ours
 
 # A function is traced this often with its floats as constants, which is enough for
 # training, evaluation and `no_grad`. After that they are taken to change.
 _TRACES_WITH_FIXED_FLOATS = 3
+
+
+def read_options(options: dict[str, Any] | None) -> bool:
+    """Whether an op may fall back to PyTorch."""
+    options = dict(options or {})
+    may_fall_back = options.pop("fallback", True)
+    if options:
+        raise ValueError(f"the only option is 'fallback', but got {list(options)}")
+    return bool(may_fall_back)
 
 
 def backend(
@@ -28,10 +39,7 @@ def backend(
     An op that cannot be compiled runs in PyTorch, with a warning. With
     `options={"fallback": False}` it is an error. `mode` makes no difference.
     """
-    options = dict(options or {})
-    may_fall_back = options.pop("fallback", True)
-    if options:
-        raise ValueError(f"the only option is 'fallback', but got {list(options)}")
+    may_fall_back = read_options(options)
     compilation = Compilation()
     function = compile_captured(captured, inputs, compilation)
     if compilation.fallbacks and not may_fall_back:
@@ -41,6 +49,9 @@ def backend(
     }.values():
         warnings.warn(f"SparseGrad: {fallback}", stacklevel=1)
     return function
+
+
+mark_as_ours(backend)
 
 
 class _WithSettings:
@@ -58,6 +69,7 @@ class _WithSettings:
         self._function, self._named, self._flags = function, named, flags
         self._fixes_floats = True
         self.__name__ = "sparsegrad"
+        mark_as_ours(self)
         self.backend_ctx_ctor = self._patch_settings
         _WithSettings.num_made += 1
 
@@ -81,15 +93,21 @@ class _WithSettings:
             self._fixes_floats = False
         return self._function(captured, inputs, **self._named)
 
-    def _patch_settings(self) -> Any:
+    @contextmanager
+    def _patch_settings(self) -> Iterator[None]:
         config = private.dynamo.config
-        return config.patch(
-            capture_dynamic_output_shape_ops=True,
-            capture_scalar_outputs=True,
-            specialize_float=self._fixes_floats,
-            # Dynamo counts by the code, which models of other widths have in common.
-            recompile_limit=config.recompile_limit * max(self.num_made, 1),
-        )
+        with (
+            config.patch(
+                capture_dynamic_output_shape_ops=True,
+                capture_scalar_outputs=True,
+                specialize_float=self._fixes_floats,
+                # Dynamo counts by the code, which models of other widths share.
+                recompile_limit=config.recompile_limit * max(self.num_made, 1),
+            ),
+            # Sizes that are equal in the first call need not stay so.
+            private.fx_config.patch(use_duck_shape=False),
+        ):
+            yield
 
 
 def optimize(

@@ -8,7 +8,7 @@ import operator
 import os
 import re
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,12 +16,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from .. import _torch_private as private
+from .._bridge import private
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 _DEVICE_TYPES = "cpu", "cuda"
-_LIBRARIES = *map(sysconfig.get_path, ["purelib", "stdlib"]), os.path.dirname(__file__)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_LIBRARIES = *map(sysconfig.get_path, ["purelib", "stdlib"]), _PACKAGE
 _GENERATED = re.compile(r"_(propagate|edge_updater)_\w{8}\.py$")
 _SWITCHES = re.compile("set_grad_enabled|inference_mode|autocast")
 # These see the links in autograd's graph that lead to their arguments.
@@ -32,9 +33,13 @@ _TRANSPARENT = (
     "_operator.",
     "math.",
     "builtins.",
+    "sparsegrad.torch.",
     # Its wrappers take the place of torch.index_select and torch.select.
     "torch_geometric.hash_tensor.",
 )
+
+# A key of `GraphModule.meta`.
+IS_CHECKPOINTED = "sparsegrad_is_checkpointed"
 
 Place = tuple[str, int]
 
@@ -54,8 +59,12 @@ def _get_module(node: fx.Node) -> str:
 
 
 def find_place(node: fx.Node) -> Place:
+    trace = node.meta.get("stack_trace") or ""
+    return choose_place(re.findall(r'File "(.*)", line (\d+)', trace))
+
+
+def choose_place(frames: Sequence[tuple[str, Any]]) -> Place:
     """The innermost line of the user's own code, or else of any."""
-    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
     # PyG writes `propagate` to a file with a random name, which would spoil the cache.
     frames = [frame for frame in frames if not _GENERATED.search(frame[0])]
     own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)]
@@ -65,7 +74,18 @@ def find_place(node: fx.Node) -> Place:
 
 def is_passable(node: fx.Node) -> bool:
     """Whether its value can enter or leave a compiled function."""
-    return isinstance(get_example(node), (torch.Tensor, int, float, *SYMBOLIC))
+    example = get_example(node)
+    is_sparse = hasattr(example, "entries")
+    return isinstance(example, (torch.Tensor, int, float, *SYMBOLIC)) and not is_sparse
+
+
+def as_target(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A graph can call only what has a module and a name."""
+
+    def compiled(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    return compiled
 
 
 def list_doubtful_sizes(x: torch.Tensor, dim: Any = None) -> list[torch.SymInt]:
@@ -162,7 +182,10 @@ def keeping_modes() -> Iterator[None]:
 class Captured:
     def __init__(self, module: fx.GraphModule) -> None:
         self.module = module
-        self.has_switches = False
+        # The nodes that only join compiled code to PyTorch.
+        self.glue: set[fx.Node] = set()
+        # As a checkpoint does, whose arguments nobody may change afterwards.
+        self.caller_saves_arguments = bool(module.meta.get(IS_CHECKPOINTED))
         # For each node that calls something and is no switch, in their order.
         self.modes: dict[fx.Node, Modes] = {}
         with keeping_modes():
@@ -170,7 +193,6 @@ class Captured:
             for node in module.graph.nodes:
                 if node.op == "call_function" and _SWITCHES.search(get_name(node)):
                     values[node] = evaluate(node, values)
-                    self.has_switches = True
                 elif node.op.startswith("call"):
                     self.modes[node] = Modes.get()
         observers = [node for node in self.modes if _OBSERVERS.search(get_name(node))]
@@ -200,26 +222,11 @@ class Captured:
             x.requires_grad or (id(x) in self._detached and x.is_floating_point())
         )
 
-    def find_whole_obstacle(self, inputs: Sequence[Any]) -> str | None:
-        """Why none of the graph can be compiled, if so."""
-        plain = torch.Tensor, torch.nn.Parameter, private.FakeTensor
-        for x in filter(torch.is_tensor, inputs):
-            if type(x) not in plain or x.layout != torch.strided:
-                return f"it takes a {type(x).__name__} that is no plain tensor"
-        for node in self.modes:
-            if (
-                _get_module(node).startswith(private.TRANSFORM_MODULES)
-                and node.target is not private.get_data
-            ):
-                return f"it calls {get_name(node)}"
-        return None
-
     def find_obstacles(self) -> Obstacles:
         """Those that show without tracing."""
         obstacles, last = Obstacles(), None
         for node, modes in self.modes.items():
-            if node.target is torch.ops.sparsegrad.call:
-                # It is compiled already.
+            if node in self.glue:
                 obstacles.left.add(node)
             elif _OBSERVERS.search(get_name(node)):
                 obstacles.refuse(node, "it works on autograd's graph")
@@ -232,6 +239,21 @@ class Captured:
                 obstacles.cuts.add(node)
             last = modes
         return obstacles
+
+
+def find_whole_obstacle(module: fx.GraphModule, inputs: Sequence[Any]) -> str | None:
+    """Why none of the graph can be compiled, if so."""
+    plain = torch.Tensor, torch.nn.Parameter, private.FakeTensor
+    for x in filter(torch.is_tensor, inputs):
+        if type(x) not in plain or x.layout != torch.strided:
+            return f"it takes a {type(x).__name__} that is no plain tensor"
+    for node in module.graph.nodes:
+        if (
+            _get_module(node).startswith(private.TRANSFORM_MODULES)
+            and node.target is not private.get_data
+        ):
+            return f"it calls {get_name(node)}"
+    return None
 
 
 def _is_opaque(node: fx.Node) -> bool:

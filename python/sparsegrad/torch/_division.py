@@ -7,20 +7,29 @@ and each smaller piece is tried in its turn.
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from torch import fx
 
+from .._progress import showing_progress
 from ._captured import (
     Captured,
     Fallback,
     Modes,
     Obstacles,
     Piece,
+    Place,
+    as_target,
+    choose_place,
     find_place,
+    find_whole_obstacle,
+    get_name,
 )
+from ._index_types import strip_index_types, take_off
 from ._parts import Part, compile_piece
-from ._subgraphs import restore_subgraphs
+from ._sparse import assemble
+from ._subgraphs import compile_subgraphs
 
 _Function = Callable[..., Any]
 
@@ -31,6 +40,10 @@ class Compilation:
 
     parts: list[Part] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
+    # The calls that belong in PyTorch, such as views.
+    left: list[tuple[Place, str]] = field(default_factory=list)
+    # Where Dynamo ended a graph, and why.
+    breaks: list[tuple[Place, str]] = field(default_factory=list)
 
 
 def _divide(captured: Captured, compilation: Compilation) -> dict[Piece, _Function]:
@@ -38,6 +51,11 @@ def _divide(captured: Captured, compilation: Compilation) -> dict[Piece, _Functi
 
     def split(piece: Piece, obstacles: Obstacles) -> list[Piece]:
         compilation.fallbacks += obstacles.refused.values()
+        compilation.left += [
+            (find_place(node), get_name(node))
+            for node in sorted(obstacles.left)
+            if "stack_trace" in node.meta
+        ]
         return piece.split(obstacles)[::-1]
 
     pending = split(Piece(captured, list(captured.modes)), captured.find_obstacles())
@@ -51,27 +69,14 @@ def _divide(captured: Captured, compilation: Compilation) -> dict[Piece, _Functi
     return functions
 
 
-def _as_target(function: _Function) -> _Function:
-    """A graph can call only what has a module and a name."""
-
-    def compiled(*arguments: Any) -> Any:
-        return function(*arguments)
-
-    return compiled
-
-
-def _restoring_modes(function: _Function) -> _Function:
+def run_graph(function: _Function, *arguments: Any) -> Any:
     """In a graph, no `with` statement switches a mode back after an exception."""
-
-    def run(*arguments: Any) -> Any:
-        modes = Modes.get()
-        try:
-            return function(*arguments)
-        except BaseException:
-            modes.set()
-            raise
-
-    return run
+    modes = Modes.get()
+    try:
+        return function(*arguments)
+    except BaseException:
+        modes.set()
+        raise
 
 
 def _join(captured: Captured, functions: dict[Piece, _Function]) -> _Function:
@@ -84,20 +89,52 @@ def _join(captured: Captured, functions: dict[Piece, _Function]) -> _Function:
             copies[node] = graph.node_copy(node, copies.__getitem__)
         elif node is piece.nodes[-1]:
             arguments = tuple(map(copies.__getitem__, piece.inputs))
-            results = graph.call_function(_as_target(functions[piece]), arguments)
+            results = graph.call_function(as_target(functions[piece]), arguments)
             for k, output in enumerate(piece.outputs):
                 copies[output] = graph.call_function(operator.getitem, (results, k))
-    whole: _Function = fx.GraphModule(captured.module, graph).forward
-    return _restoring_modes(whole) if captured.has_switches else whole
+    return fx.GraphModule(captured.module, graph).forward  # type: ignore[no-any-return]
+
+
+def delay_assembly(graph: fx.Graph) -> list[fx.Node]:
+    """Makes each real sparse tensor just before its first use, if it has one."""
+    delayed = []
+    for tensor in graph.find_nodes(op="call_function", target=assemble):
+        for node in tensor, *tensor.all_input_nodes:
+            if node.users:
+                min(node.users).prepend(node)
+                delayed.append(node)
+            else:
+                graph.erase_node(node)
+    return delayed
+
+
+def _compile(
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    compilation: Compilation,
+    is_whole: bool,
+) -> _Function:
+    reason = find_whole_obstacle(module, list(map(take_off, inputs)))
+    glue = None if reason else strip_index_types(module, is_whole)
+    if glue is None:
+        place = find_place(module.graph.output_node().prev)
+        reason = reason or "it makes an EdgeIndex or an Index whose size varies"
+        compilation.fallbacks.append(Fallback("a whole graph", place, reason))
+        return module.forward  # type: ignore[no-any-return]
+    glue += delay_assembly(module.graph)
+    captured = Captured(module)
+    captured.glue.update(glue)
+    compile_subgraphs(captured, lambda inner: _compile(inner, (), compilation, False))
+    module.recompile()
+    return _join(captured, _divide(captured, compilation))
 
 
 def compile_captured(
     module: fx.GraphModule, inputs: Sequence[Any], compilation: Compilation
 ) -> _Function:
-    restore_subgraphs(module)
-    captured = Captured(module)
-    if reason := captured.find_whole_obstacle(inputs):
-        place = find_place(module.graph.output_node().prev)
-        compilation.fallbacks.append(Fallback("a whole graph", place, reason))
-        return module.forward  # type: ignore[no-any-return]
-    return _join(captured, _divide(captured, compilation))
+    if (end := getattr(module, "compile_subgraph_reason", None)) and end.graph_break:
+        place = choose_place([(f.filename, f.lineno) for f in end.user_stack])
+        compilation.breaks.append((place, end.reason.strip().partition("\n")[0]))
+    with showing_progress("tracing the model"):
+        function = _compile(module, inputs, compilation, True)
+    return as_target(partial(run_graph, function))

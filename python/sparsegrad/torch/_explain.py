@@ -9,6 +9,7 @@ from typing import Any
 from .. import _native
 from ._backend import call_afresh
 from ._division import Compilation, compile_captured
+from ._unseen import Witness
 
 
 def _drop_column(site: str) -> str:
@@ -23,7 +24,11 @@ class Explanation:
     num_ops: int
     fused: list[str]
     stored: list[str]
+    # What runs in PyTorch because we cannot compile it, or Dynamo did not hand it over.
     fallbacks: list[str]
+    # What belongs in PyTorch: views, sizes, and the calls around compiled code.
+    left: list[str]
+    breaks: list[str]
 
     def __repr__(self) -> str:
         lines = [
@@ -34,6 +39,8 @@ class Explanation:
             "Fused": self.fused,
             "Stored for each edge": self.stored,
             "Left to PyTorch": self.fallbacks,
+            "Around compiled code, in PyTorch": self.left,
+            "Dynamo ended a graph": self.breaks,
         }
         for title, findings in sections.items():
             lines += [f"{title}:" + ("" if findings else " nothing")]
@@ -45,9 +52,9 @@ def explain(model: Any, /, *args: Any, **named: Any) -> Explanation:
     """Calls `model` once, and says what was fused and what fell back to PyTorch. If
     autograd records the call, that covers the backward pass too."""
     compilation = Compilation()
-    call_afresh(
-        model, partial(compile_captured, compilation=compilation), False, *args, **named
-    )
+    backend = partial(compile_captured, compilation=compilation)
+    with Witness() as witness:
+        call_afresh(model, backend, False, *args, **named)
     remarks: dict[bool, list[str]] = {True: [], False: []}
     for callee in (part.callee for part in compilation.parts):
         wrt = callee.splits[0] if callee.splits else None
@@ -61,7 +68,11 @@ def explain(model: Any, /, *args: Any, **named: Any) -> Explanation:
         sum(part.num_ops for part in compilation.parts),
         remarks[True],
         remarks[False],
-        list(map(str, compilation.fallbacks)),
+        list(map(str, [*compilation.fallbacks, *witness.seen])),
+        *(
+            [f"{file}:{line}: {text}" for (file, line), text in findings]
+            for findings in (compilation.left, compilation.breaks)
+        ),
     )
 
 

@@ -13,16 +13,17 @@ import numpy as np
 import torch
 from torch import fx
 
-from .. import _torch_private as private
+from .._bridge import private
+from .._bridge.private import pytree
 from .._native import Error
-from .._torch_private import pytree
+from .._values import Unsupported, Value, format_type
 from ._backend import call_afresh
-from ._captured import Captured, Obstacles, Piece, get_example
+from ._captured import Captured, Obstacles, Piece, find_whole_obstacle, get_example
+from ._division import delay_assembly
 from ._importer import Importer
-from ._parts import draw_seed
+from ._table import draw_seed
 from ._trace import Trace, trace
 from ._training import Variable, write_training
-from ._values import Unsupported, Value, format_type
 
 
 @dataclass
@@ -59,9 +60,11 @@ def _capture(model: Any, args: Sequence[Any]) -> tuple[_Capture, Any]:
     captures = []
 
     def keep(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        captured = Captured(module)
-        if reason := captured.find_whole_obstacle(inputs):
+        if reason := find_whole_obstacle(module, inputs):
             raise Unsupported(reason)
+        if delay_assembly(module.graph):
+            raise Unsupported("it needs a whole sparse tensor, as a result for example")
+        captured = Captured(module)
         _check(captured.find_obstacles())
         _fix_all_but_counts(module)
         piece, obstacles = Piece(captured, list(captured.modes)), Obstacles()
@@ -89,7 +92,7 @@ def _capture(model: Any, args: Sequence[Any]) -> tuple[_Capture, Any]:
 
         return run
 
-    with private.fx_config.patch(use_duck_shape=False), torch.random.fork_rng([]):
+    with torch.random.fork_rng([]):
         try:
             returned = call_afresh(model, keep, True, *args)
         except private.BackendFailed as error:
@@ -149,6 +152,8 @@ def _write(model: Any, args: Sequence[Any], folder: Path) -> Path:
     _check(obstacles)
     if obstacles:
         raise Unsupported("it computes a number that cannot be compiled")
+    if set(importer.b.derived) - {importer.b.seed}:
+        raise Unsupported("it takes a Pattern")
 
     inputs, outputs = graph.find_nodes(op="placeholder"), graph.output_node().args[0]
     sources = {

@@ -7,12 +7,22 @@ from typing import Any
 import torch
 from torch import fx
 
-from .. import _torch_private as private
-from . import _indexing, _pointwise, _random, _reductions, _shapes, _voxels, _windows  # noqa: F401
+from .._bridge import private
+from .._values import HALVES, Unsupported, Value, format_type
+from . import (  # noqa: F401
+    _distinct,
+    _indexing,
+    _own,
+    _pointwise,
+    _random,
+    _reductions,
+    _shapes,
+    _voxels,
+    _windows,
+)
 from ._captured import SYMBOLIC, Obstacles, find_place, get_example
 from ._rows import map_rows
 from ._table import Context, aten, find_rule, get_element, get_stored_element
-from ._values import HALVES, Unsupported, Value, format_type
 
 # Half types are kept in f32 between ops, and rounded only around these.
 _PRODUCTS = (aten.addmm, aten.baddbmm, aten.bmm, aten.mm)
@@ -63,11 +73,11 @@ class Importer:
         get_name: Callable[[fx.Node], str],
         obstacles: Obstacles,
     ) -> None:
-        self.b = Context(name)
         devices = (getattr(get_traced(node), "device", None) for node in graph.nodes)
         self.device = next(
             (d for d in devices if d and d.type == "cuda"), torch.device("cpu")
         )
+        self.b = Context(name, self.device)
         self.num_ops = 0
         self._graph, self._get_name, self._obstacles = graph, get_name, obstacles
         self._values: dict[fx.Node, Any] = {}
@@ -75,7 +85,7 @@ class Importer:
 
     @property
     def inputs(self) -> list[fx.Node | None]:
-        """For each parameter its node, or None for the seed."""
+        """For each parameter its node, or None for one that is derived."""
         return [self._sources.get(parameter) for parameter in self.b.parameters]
 
     def add_all(self) -> None:
@@ -89,7 +99,8 @@ class Importer:
             self._values[node] = self._build(node)
         except Unsupported as reason:
             origin = node.meta["origin"]
-            if isinstance(get_example(origin), SYMBOLIC):
+            is_own = origin.target is torch.ops.sparsegrad.call
+            if is_own or isinstance(get_example(origin), SYMBOLIC):
                 self._obstacles.left.add(origin)
             else:
                 self._obstacles.refuse(origin, str(reason), node.target)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .._torch_private import is_known
+from .._bridge.private import is_known
+from .._values import Operand, Size, Unsupported, Value, product, replace
 from ._table import RULES, Context, aten, rule
-from ._values import Operand, Size, Unsupported, Value, product, replace
 
 _LIST = "#sparse_tensor.encoding<{map = (i) -> (i: compressed)}>"
 _KINDS = {"add": "sum", "amax": "max", "amin": "min", "multiply": "prod"}
@@ -311,7 +311,7 @@ def _masked_select(b: Context, x: Value, mask: Value) -> Value:
 
 
 @rule(aten.repeat_interleave.Tensor)
-def _repeat_positions(b: Context, counts: Value, total: Size | None) -> Value:
+def repeat_positions(b: Context, counts: Value, total: Size | None) -> Value:
     """Position i, `counts[i]` times: a count of the runs that have ended."""
     b.require(
         b.concat([counts, b.full([1], 0, counts.element)], 0)

@@ -10,25 +10,18 @@ from weakref import WeakValueDictionary
 import torch
 from torch import fx
 
-from .. import _torch
 from .._arrays import Type
+from .._bridge import autograd
+from .._bridge.private import get_storage
 from .._program import Callee, Devices, Habits, Program
-from .._torch_gpu import check_seed_can_change
-from .._torch_private import get_storage
-from ._captured import SYMBOLIC, Obstacles, Piece, get_example
+from .._values import Value, format_type
+from ._captured import SYMBOLIC, Obstacles, Piece, as_target, get_example
 from ._importer import Importer, get_traced, is_free
 from ._table import aten
 from ._trace import Trace, get_order, trace
-from ._values import Value, format_type
 
 # All parts share one pool of memory, for as long as any of them lives.
 _DEVICES: WeakValueDictionary[bool, Devices] = WeakValueDictionary()
-
-
-def draw_seed() -> int:
-    """From PyTorch's generator, so that `torch.manual_seed` governs it."""
-    check_seed_can_change("a compiled random op")
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
 
 
 def _describe(value: Value) -> Type:
@@ -55,11 +48,17 @@ class Part:
             list(map(_describe, results)),
             habits,
         )
+        self._derived = [i for i, node in enumerate(importer.inputs) if node is None]
         self.num_ops = importer.num_ops
         self.__name__ = "compiled"
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        return _torch.call(self.callee, list(arguments), [None] * len(arguments), False)
+        arrays = list(arguments)
+        plans: list[Any] = [None] * len(arguments)
+        for i in self._derived:
+            if type(pattern := arrays[i]) is tuple:
+                plans[i], arrays[i] = pattern
+        return autograd.call(self.callee, arrays, plans, False)
 
 
 @dataclass
@@ -144,13 +143,19 @@ def _link(
         copy(node)
     assert part.callee.habits
     reached = frozenset().union(*part.callee.habits.reaches)
-    arguments = []
+    arguments: dict[Value, fx.Node] = {}
     for i, node in enumerate(importer.inputs):
-        argument = graph.call_function(draw_seed) if node is None else copy(node)
-        if node and i not in reached and node.meta["needs_gradient"]:
-            argument = graph.call_method("detach", (argument,))
-        arguments.append(argument)
-    results = graph.call_function(part, tuple(arguments))
+        parameter = importer.b.parameters[i]
+        if node is None:
+            make, sources = importer.b.derived[parameter]
+            passed = tuple(map(arguments.__getitem__, sources))
+            argument = graph.call_function(as_target(make), passed)
+        elif i not in reached and node.meta["needs_gradient"]:
+            argument = graph.call_method("detach", (copy(node),))
+        else:
+            argument = copy(node)
+        arguments[parameter] = argument
+    results = graph.call_function(part, tuple(arguments.values()))
     for k, node in enumerate(roots):
         result = graph.call_function(operator.getitem, (results, k))
         if not torch.is_tensor(get_traced(node)):
@@ -196,7 +201,8 @@ def _add_effects(
 
 
 def _guard_dtypes(piece: Piece, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Dynamo mispredicts the dtypes of a few calls, such as `bincount` in 2.10."""
+    """Dynamo mispredicts the dtypes of a few calls, such as `bincount` in 2.10, and
+    takes a sparse result of an `autograd.Function` for a dense one."""
     predicted = [
         (k, example.dtype)
         for k, node in enumerate(piece.inputs)
@@ -204,7 +210,10 @@ def _guard_dtypes(piece: Piece, function: Callable[..., Any]) -> Callable[..., A
     ]
 
     def run(*arguments: Any) -> Any:
-        is_as_traced = all(arguments[k].dtype == dtype for k, dtype in predicted)
+        is_as_traced = all(
+            arguments[k].dtype == dtype and arguments[k].layout == torch.strided
+            for k, dtype in predicted
+        )
         return (function if is_as_traced else piece.run_eagerly)(*arguments)
 
     return run if predicted else function
@@ -221,6 +230,11 @@ def compile_piece(
     graph = traced.module.graph
     importer = Importer("forward", graph, operator.attrgetter("name"), obstacles)
     importer.add_all()
+    roots = _find_roots(graph.output_node().args[0])
+    for node in roots:
+        # Only a call of its own can give PyTorch a pattern.
+        if not obstacles and ("pattern", importer.read(node)) in importer.b.shared:
+            obstacles.left.add(node.all_input_nodes[0].meta["origin"])
     if not importer.num_ops:
         obstacles.left.update(piece.nodes)
     if obstacles:
@@ -231,7 +245,10 @@ def compile_piece(
         node.meta["needs_gradient"] = (
             piece.records and piece.captured.may_need_gradient(source)
         )
-    roots = _find_roots(graph.output_node().args[0])
+    if piece.captured.caller_saves_arguments:
+        traced.recording.changeable_inputs -= {
+            k for k, node in enumerate(piece.inputs) if node.op == "placeholder"
+        }
     part = _build_part(traced, importer, roots)
     function = _add_effects(piece, traced, _link(traced, importer, part, list(roots)))
     return part, _guard_dtypes(piece, function)

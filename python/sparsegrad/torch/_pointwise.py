@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from .._torch_private import symbolic_sqrt
+from .._bridge.private import symbolic_sqrt
+from .._values import Operand, Unsupported, Value
 from ._softmax import match_softmax
 from ._table import (
     RULES,
@@ -20,7 +21,6 @@ from ._table import (
     literal,
     rule,
 )
-from ._values import Operand, Unsupported, Value
 
 
 def _unary(name: str) -> Rule:

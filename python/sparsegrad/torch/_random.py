@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .._values import Operand, Size, Unsupported, Value
 from ._table import RULES, Context, aten, literal, rule
-from ._values import Operand, Size, Unsupported, Value
 
 
 def _draw(

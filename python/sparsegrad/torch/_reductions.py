@@ -3,16 +3,19 @@
 import math
 from typing import Any
 
+from .._bridge.private import get_hint, is_known
+from .._values import Operand, Size, Unsupported, Value, product, replace
 from ._indexing import take_along
 from ._pointwise import absolute
 from ._rows import Rows
 from ._softmax import UNSAFE
 from ._table import RULES, Context, Rule, aten, literal, rule
-from ._values import Operand, Size, Unsupported, Value, product, replace
 
 Dims = int | list[int] | None
 
 FIRST_WINS: dict[str, Any] = {"sgrad.first_wins": True}
+# For each head of attention. We store them, and PyTorch does not.
+_MOST_SCORES = 256 * 256
 
 
 def _list_dims(x: Value, dims: Dims) -> list[int]:
@@ -146,6 +149,58 @@ def apply_linear(bias: Value, x: Value, weights: Value) -> Value:
         end = begin + part.size(1)
         bias, begin = bias.op("sgrad.addmm", part, weights.slice(0, begin, end)), end
     return bias
+
+
+def _find_lookup(x: Value) -> tuple[Value, Value] | None:
+    """A table and indices, if `x` is a matrix of that table for each index."""
+    if origin := x.match("sgrad.gather"):
+        table, indices = origin.operands
+        return (table, indices) if origin.attributes["dim"] % x.rank == 0 else None
+    source, order = x.split_transpose()
+    if source is not x and order[0] == 0 and (found := _find_lookup(source)):
+        return found[0].permute(order), found[1]
+    if (origin := x.match("sgrad.cast")) and (
+        found := _find_lookup(origin.operands[0])
+    ):
+        return found[0].to(x.element), found[1]
+    return None
+
+
+@rule(aten.bmm.default)
+def _batched_product(b: Context, x: Value, y: Value) -> Value:
+    """Vectors that each look up their matrix make a product by segments."""
+    if x.size(1) == 1 and (found := _find_lookup(y)):
+        return x.squeeze(1).op("sgrad.segment_matmul", *found).unsqueeze(1)
+    if y.size(2) == 1 and (found := _find_lookup(x.permute([0, 2, 1]))):
+        return y.squeeze(2).op("sgrad.segment_matmul", *found).unsqueeze(2)
+    return x.op("sgrad.matmul", y)
+
+
+@rule(aten._scaled_dot_product_flash_attention_for_cpu.default)
+def _attention(
+    b: Context,
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout: float,
+    is_causal: bool,
+    mask: Value | None,
+    scale: Operand | None,
+) -> list[Value | None]:
+    queries, keys = query.traced.shape, key.traced.shape
+    # A length that depends on data is that of a padded batch of small graphs.
+    if (get_hint(queries[2] * keys[2]) or 0) > _MOST_SCORES:
+        raise Unsupported("its own kernel needs less memory for such long sequences")
+    if not all(is_known(queries[k] == keys[k]) for k in (0, 1)):
+        raise Unsupported("its heads share their keys")
+    factor = b.promote(query.size(3)).op("sgrad.rsqrt") if scale is None else scale
+    scores = query.op("sgrad.matmul", key.permute([0, 1, 3, 2])) * factor
+    if mask is not None:
+        scores += mask
+    if is_causal:
+        is_seen = b.iota(key.size(2)) <= b.iota(query.size(2)).unsqueeze(1)
+        scores = b.where(is_seen, scores, -math.inf)
+    return [scores.op("sgrad.softmax", dim=3).op("sgrad.matmul", value), None]
 
 
 @rule(aten.linalg_cross)
@@ -337,7 +392,6 @@ RULES.update(
         aten.binary_cross_entropy: lambda b, x, target, weight, reduction: _loss(
             "binary_cross_entropy", x, target, weight, reduction=reduction
         ),
-        aten.bmm.default: lambda b, x, y: x.op("sgrad.matmul", y),
         aten.cumsum.default: lambda b, x, dim, dtype: b.promote(x).op(
             "sgrad.cumsum", dim=dim
         ),

@@ -12,8 +12,8 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .._torch_private import is_known
-from ._values import Size, Value, product, static
+from .._bridge.private import is_known
+from .._values import Size, Value, product, static
 
 
 class Rows(NamedTuple):

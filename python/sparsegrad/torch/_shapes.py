@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from .._torch_private import is_known
+from .._bridge.private import is_known
+from .._values import Operand, Size, Unsupported, Value, drop_dim, product, replace
 from ._indexing import overwrite
 from ._rows import join_rows
 from ._table import RULES, Context, aten, rule
-from ._values import Operand, Size, Unsupported, Value, product, replace
 
 # What ATen passes for the open end of a slice.
 _END = 2**63 - 1
@@ -39,7 +39,9 @@ def _squeeze(b: Context, x: Value, dims: int | list[int] | None = None) -> Value
         range(x.rank) if dims is None else [dims] if isinstance(dims, int) else dims
     )
     gone = {dim % x.rank for dim in listed if x.shape[dim] == 1}
-    return x.reshape([size for dim, size in enumerate(x.sizes) if dim not in gone])
+    for dim in sorted(gone, reverse=True):
+        x = x.squeeze(dim)
+    return x
 
 
 @rule(aten.transpose.int)
@@ -91,6 +93,9 @@ def _slice(
 @rule(aten.select.int)
 def _select(b: Context, x: Value, dim: int, position: Size) -> Value:
     dim %= x.rank
+    source, order = x.split_transpose()
+    if x.rank > 2 and source is not x:
+        return _select(b, source, order[dim], position).permute(drop_dim(order, dim))
     # Picked before the gather, a tower's linear layer can still move to the nodes.
     for name in ("sgrad.concat", "sgrad.gather"):
         if (origin := x.match(name)) and (
@@ -194,8 +199,8 @@ def _flip(b: Context, x: Value, dims: list[int]) -> Value:
 def _arange(b: Context, begin: Operand, end: Operand, step: Operand) -> Value:
     size = b.traced.shape[0]
     if not isinstance(size, int):
-        if not isinstance(step, int) or any(
-            isinstance(x, Value) and x.is_float for x in (begin, end)
+        if isinstance(step, float) or any(
+            isinstance(x, Value) and x.is_float for x in (begin, end, step)
         ):
             raise Unsupported("its length depends on a fraction")
         span = end if begin == 0 else end - begin

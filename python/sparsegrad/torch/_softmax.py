@@ -6,7 +6,7 @@
 As one op, it has a gradient of two passes over the edges instead of five.
 """
 
-from ._values import Value
+from .._values import Value
 
 # The sum is at least 1, and adding less than this to it changes nothing in f64.
 _NEGLIGIBLE = 2.0**-53

@@ -6,8 +6,9 @@ from typing import Any, TypeVar, cast
 import torch
 
 from .._arrays import DTYPE_NAMES
-from .._torch_private import depends_on_data
-from ._values import HALVES, Emitter, Operand, Unsupported, Value
+from .._bridge.gpu import check_seed_can_change
+from .._bridge.private import depends_on_data
+from .._values import HALVES, Emitter, Operand, Unsupported, Value
 
 aten = torch.ops.aten
 
@@ -61,11 +62,21 @@ def literal(x: Operand) -> float:
     return float(x.traced)
 
 
+def draw_seed() -> int:
+    """From PyTorch's generator, so that `torch.manual_seed` governs it."""
+    check_seed_can_change("a compiled random op")
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+
+
 class Context(Emitter):
     """An emitter that knows which op is being imported."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, device: torch.device) -> None:
         super().__init__(name)
+        self.device = device
+        # The parameters that no node has, each with the function that makes its
+        # argument from those of others.
+        self.derived: dict[Value, tuple[Callable[..., Any], tuple[Value, ...]]] = {}
         # The op's traced result, or the first of several.
         self.traced: Any = None
         self.num_results = 1
@@ -96,8 +107,15 @@ class Context(Emitter):
     def require(self, condition: Value, message: str) -> None:
         self.ops("cf.assert", condition, msg=message)
 
+    def derive(
+        self, type: str, name: str, make: Callable[..., Any], *sources: Value
+    ) -> Value:
+        parameter = self.parameter(type, name)
+        self.derived[parameter] = make, sources
+        return parameter
+
     def next_seed(self) -> Value:
         if self.seed is None:
-            self.seed = self.parameter("i64", "seed")
+            self.seed = self.derive("i64", "seed", draw_seed)
         self._num_draws += 1
         return self.seed.op("sgrad.fold_seed", self.index(self._num_draws))

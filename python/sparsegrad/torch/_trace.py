@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from .. import _torch_private as private
-from .._torch_private import get_storage
+from .._bridge import private
+from .._bridge.private import get_storage
 from ._autograd import Attach, Recording, Watcher, list_tensors, read_recording
 from ._captured import (
     Obstacles,

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from textwrap import indent
 
-from ._values import Shape, format_type
+from .._values import Shape, format_type
 
 _ADAM = """
 // One step of Adam on a flattened weight, with PyTorch's default settings.

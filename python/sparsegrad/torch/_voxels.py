@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
+from .._values import Size, Value
 from ..spconv import _traced  # noqa: F401
+from ..spconv._layer_rule import apply_layer, find_route
+from ..spconv._site_rules import ListedSites, Sites
 from ..spconv._window import Window
 from ._table import Context, rule
-from ._values import Size, Value
-from ._voxel_sites import ListedSites, Sites, combine, format_voxels
 
 _OPS = torch.ops.sparsegrad
 
@@ -66,37 +67,10 @@ def _layer(
     window = Window.unflatten(kind, numbers)
     sources = _find_sites(b, source_indices, source_grid)
     targets = _find_sites(b, target_indices, target_grid)
-    fold = None
     if isinstance(sources, ListedSites):
         b.require(
             b.index(features.size(0)).equals(sources.count),
             "the features must have a row for each site",
         )
-        if kind == "submanifold":
-            sources, unfold, fold = sources.unfold(window)
-            features = combine(unfold, features)
-        elif action == "mean":
-            features = features.gather(0, sources.firsts)
-        else:
-            features = combine(
-                sources.merge, features, "max" if action == "max" else "sum"
-            )
-    channels = features.size(1)
-    voxels = format_voxels(channels if isinstance(channels, int) else None, b.element)
-    x = sources.pattern.op("sgrad.with_values", b.round(features), type=voxels)
-    if weight is None:
-        y = x.op("sgrad.sparse_pool3d", **window.get_pool(action))
-    else:
-        reverse = action == "invert"
-        _, rulebook = (targets if reverse else sources).search(window)
-        operands = [b.round(weight.permute([1, 2, 3, 4, 0])), rulebook]
-        # Folding would add the bias once for each term.
-        operands += [bias] if bias is not None and fold is None else []
-        y = x.op("sgrad.rulebook_conv", *operands, groups=groups, reversed=reverse)
-    rows: Value = b.round(y.op("sgrad.values"))
-    if fold is not None:
-        rows = combine(fold, rows)
-        return rows if bias is None else rows + bias
-    if isinstance(targets, ListedSites):
-        return rows.gather(0, targets.positions)
-    return rows
+    route = find_route(action, window, sources, targets)
+    return apply_layer(action, window, groups, route, features, weight, bias, b.round)

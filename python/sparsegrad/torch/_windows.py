@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from .._torch_private import is_known
+from .._bridge.private import is_known
+from .._values import Size, Unsupported, Value, product, replace
 from ._indexing import take_along
 from ._reductions import FIRST_WINS, apply_linear
 from ._rows import Rows
 from ._table import RULES, Context, aten, literal, rule
-from ._values import Size, Unsupported, Value, product, replace
 
 # Each group is a convolution of its own, so many small ones are left to PyTorch.
 _MAX_GROUPS = 8

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from . import _native
-from . import _torch_private as private
-from ._arrays import CPU, DTYPE_NAMES, get_gpu
-from ._program import Devices, get_planning_devices
+from .. import _native
+from .._arrays import CPU, DTYPE_NAMES, get_gpu
+from .._program import Devices, get_planning_devices
+from . import private
 
 # cudaStreamLegacy, since to the runtime 0 means a stream of its own.
 _DEFAULT_STREAM = 1

@@ -1,4 +1,4 @@
-"""What `spconv.Sites` knows of a list of sites, as values of the function being built."""
+"""What `_sites.Sites` knows of a list of sites, as values of the function being built."""
 
 from __future__ import annotations
 
@@ -6,21 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ..spconv._window import VOXELS, Window, lift
-from ._values import Size, Value, format_type
+from .._values import Size, Value, format_sparse
+from ._window import Window, lift
 
 
 def format_voxels(channels: int | None, element: str) -> str:
-    dense = format_type([None] * 4 + [channels], element)
-    return f"{dense.removesuffix('>')}, {VOXELS}>"
+    return format_sparse("coo", 4, [None] * 4 + [channels], element)
 
 
-def _format_coo(rank: int, element: str) -> str:
-    levels = ["compressed(nonunique)", *["singleton(nonunique)"] * (rank - 2)]
-    dims = [f"d{dim}" for dim in range(rank)]
-    stored = ", ".join(map("{}: {}".format, dims, [*levels, "singleton"]))
-    encoding = f"#sparse_tensor.encoding<{{map = ({', '.join(dims)}) -> ({stored})}}>"
-    return f"tensor<{'?x' * rank}{element}, {encoding}>"
+def format_coo(rank: int, element: str) -> str:
+    return format_sparse("coo", rank, [None] * rank, element)
 
 
 def _create(
@@ -30,7 +25,7 @@ def _create(
     b, count = levels[0].b, levels[0].size(0)
     coordinates = b.concat([level.unsqueeze(0) for level in levels], 0)
     values = b.full([count, 0] if voxels else [count], 0, "f32")
-    kind = format_voxels(0, "f32") if voxels else _format_coo(len(sizes), "f32")
+    kind = format_voxels(0, "f32") if voxels else format_coo(len(sizes), "f32")
     return coordinates.op("sgrad.create_coo", values, *map(b.index, sizes), type=kind)
 
 
@@ -44,13 +39,6 @@ def _get_levels(pattern: Value) -> list[Value]:
     return _unbind(pattern.op("sgrad.indices"))
 
 
-def combine(matrix: Value, rows: Value, kind: str = "sum") -> Value:
-    """Combines the `rows` that each row of the pattern `matrix` names."""
-    ones = rows.b.full([matrix.op("sgrad.values").size(0)], 1, rows.element)
-    matrix = matrix.op("sgrad.with_values", ones, type=_format_coo(2, rows.element))
-    return matrix.op("sgrad.aggregate", rows, kind=kind)
-
-
 @dataclass
 class Sites:
     """Sorted and distinct, as a layer makes them."""
@@ -59,6 +47,11 @@ class Sites:
     pattern: Value
     # For each window, the output's pattern and the rulebook.
     _searches: dict[Window, list[Value]] = field(default_factory=dict)
+
+    is_listed = may_repeat = False
+
+    def get_rulebook(self, window: Window) -> Value:
+        return self.search(window)[1]
 
     def search(self, window: Window) -> list[Value]:
         if window not in self._searches:
@@ -71,6 +64,8 @@ class Sites:
 
 class ListedSites(Sites):
     """In any order, and perhaps repeated."""
+
+    is_listed = may_repeat = True
 
     def __init__(self, indices: Value, grid: Sequence[Size]) -> None:
         b = self._b = indices.b
@@ -98,19 +93,26 @@ class ListedSites(Sites):
         return _create([self._sites, self._order], [self._num_sites, self.count])
 
     @cached_property
-    def firsts(self) -> Value:
-        """Each site's first row."""
-        return _get_levels(self.merge.op("sgrad.filter", self._is_first))[1]
+    def pick(self) -> Value:
+        """[sites, rows]: the first row of each site."""
+        return self.merge.op("sgrad.filter", self._is_first)
 
     @cached_property
-    def positions(self) -> Value:
-        """Each row's site."""
-        zeros = self._b.full([self.count], 0, "i64")
-        return zeros.op("sgrad.scatter_add", self._order, self._sites)
+    def repeat(self) -> Value:
+        """[rows, sites]: the site of each row."""
+        return self.merge.permute([1, 0])
 
     def unfold(self, window: Window) -> tuple[Sites, Value, Value]:
         """Distinct sites for a submanifold window, and the matrices that take rows there
-        and back. `spconv._repeats` explains them."""
+        and back.
+
+        A site's rows after the first are its *twins*. As in spconv, each row reads
+        itself, and is paired both ways with the first row of every later site in its
+        window. A rulebook has no such pairs. So the new list has the first rows, and
+        then two samples for each twin, which hold its site and the later ones. In the
+        first sample the twin reads its neighbours. In the second they are zero, and
+        read the twin.
+        """
         if window not in self._unfoldings:
             self._unfoldings[window] = self._unfold(window)
         return self._unfoldings[window]
@@ -122,9 +124,10 @@ class ListedSites(Sites):
         neighbours = self._find_later_sites(window, b.index(num_twins) > 0)
         twin, site = _get_levels(neighbours.gather(0, twin_sites))
         is_twin = site.equals(twin_sites.gather(0, twin))
-        rows = b.where(is_twin, twins.gather(0, twin), self.firsts.gather(0, site))
+        firsts = _get_levels(self.pick)[1]
+        rows = b.where(is_twin, twins.gather(0, twin), firsts.gather(0, site))
 
-        rows = b.concat([self.firsts, rows, rows], 0)
+        rows = b.concat([firsts, rows, rows], 0)
         samples, *axes = _get_levels(self.pattern)
         batch_size = self._grid[0]
         added = [twin + batch_size, twin + batch_size + num_twins]
@@ -146,7 +149,7 @@ class ListedSites(Sites):
         """[sites, sites]: each site and the later ones in its window. It costs no search,
         and is empty, unless it `is_needed`."""
         searched = self.pattern.op("sgrad.filter", is_needed.expand([self._num_sites]))
-        pairs = Sites(searched).search(window)[1].op("sgrad.rulebook_pairs")
+        pairs = Sites(searched).get_rulebook(window).op("sgrad.rulebook_pairs")
         # The taps before the centre mirror those after it.
         centre = (pairs.size(1) - searched.op("sgrad.values").size(0)) // 2
         _, later, sites = _unbind(pairs.slice(1, centre, pairs.size(1)))

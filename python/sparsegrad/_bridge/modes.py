@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from . import _torch_private as private
+from . import private
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 

@@ -1,5 +1,6 @@
 """The versions of PyTorch that SparseGrad runs on, and what it takes from them that
-they do not promise to keep. A new version should need changes here alone.
+they do not promise to keep. A new version should need changes only here and in
+`torch/_dynamo.py`.
 
 Each name of the table is imported at its first use, since Dynamo takes seconds.
 """
@@ -18,7 +19,6 @@ _NAMES = {
     # Autograd
     "below_autograd": "torch._C:_AutoDispatchBelowAutograd",
     "get_data": "torch._C:_autograd._get_data_attr",
-    "retains_graph": "torch._C:_autograd._get_current_graph_task_keep_graph",
     # Transforms
     "add_old_batch": "torch:_add_batch_dim",
     "are_transforms_active": "torch._C:_are_functorch_transforms_active",
@@ -41,6 +41,7 @@ _NAMES = {
     # Tracing
     "assert_async": "torch:_assert_async",
     "BackendFailed": "torch._dynamo.exc:BackendCompilerFailed",
+    "OptimizedModule": "torch._dynamo.eval_frame:OptimizedModule",
     "TraceAgain": "torch._dynamo.exc:TensorifyScalarRestartAnalysis",
     "disable_dynamo": "torch:_disable_dynamo",
     "dynamo": "torch._dynamo",
@@ -49,6 +50,7 @@ _NAMES = {
     "fx_config": "torch.fx.experimental._config",
     "get_proxy_mode": "torch.fx.experimental.proxy_tensor:get_proxy_mode",
     "make_fx": "torch.fx.experimental.proxy_tensor:make_fx",
+    "wrap_inline": "torch._dynamo.external_utils:wrap_inline",
     # Symbolic sizes
     "check": "torch:_check",
     "depends_on_data": f"{_SHAPES}:has_free_unbacked_symbols",
@@ -171,6 +173,14 @@ def replace_batch_norm_on_unknown_sizes(normalize: Any) -> None:
     vars(verify_any)["__prepare_scriptable__"] = lambda: verify
     functional._verify_batch_size = verify_any
     op.py_impl(key)(normalize_any)
+
+
+def forget_inner_tensors(node: Any) -> None:
+    """Its result was a subclass, and is now the tensor inside that."""
+    inner = torch.fx.experimental.symbolic_shapes.InnerTensorKey
+    paths = node.meta.get("unbacked_bindings") or {}
+    for size, path in paths.items():
+        paths[size] = tuple(key for key in path if not isinstance(key, inner))
 
 
 def get_checkpoint_context(body: Any) -> Any:

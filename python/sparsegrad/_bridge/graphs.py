@@ -4,7 +4,7 @@
 argument, and then a token for each pattern. Its outputs are a tensor for each
 result, and then for each pattern a token and an empty [size, 0] tensor for each of
 its dimensions. `numbers` tells a tracer what the operands' shapes do not: for each
-argument a count, and then that many numbers.
+argument a count and that many numbers, and then how each pattern is listed.
 
 Traced with gradients, it becomes `sparsegrad::forward` and `sparsegrad::backward`.
 What the one saves for the other has sizes that depend on the data, so it passes as
@@ -19,27 +19,27 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from . import _native, _tokens
-from ._arrays import CPU, DTYPE_NAMES, between_graphs, constant_in_graphs, convert
-from ._pattern import Pattern, Sparse, wrap_result
-from ._program import CALLEES, Callee
-from ._torch import apply, select_used
-from ._torch_gpu import find_gpu
-from ._torch_modes import find_tracer
-from ._torch_private import (
+from .. import _native, _tokens
+from .._arrays import CPU, DTYPE_NAMES, between_graphs, constant_in_graphs, convert
+from .._pattern import BY_COLUMN, BY_ROW, Pattern, Sparse, wrap_result
+from .._program import CALLEES, Callee
+from .autograd import apply, select_used
+from .gpu import find_gpu
+from .modes import find_tracer
+from .private import (
     are_transforms_active,
     below_autograd,
     find_tracing_context,
     guard_scalar,
 )
-from ._torch_run import Passes, Plans, Tensors
+from .run import Passes, Plans, Tensors
 
 _INTEGERS = (int, torch.SymInt)
 _DTYPES = {element: getattr(torch, name) for element, name in DTYPE_NAMES.items()}
 
 
 @cache
-def _find(key: str) -> Callee:
+def find_callee(key: str) -> Callee:
     """Keeps the function for good, since a graph may run at any time."""
     if key not in CALLEES:
         raise _native.Error(
@@ -49,10 +49,15 @@ def _find(key: str) -> Callee:
 
 
 @constant_in_graphs
+def _is_by_column(key: str, result: int) -> bool:
+    return find_callee(key).results[result].layout == "csc"
+
+
+@constant_in_graphs
 def _describe(key: str) -> tuple[tuple[tuple[bool, str], ...], tuple[int, ...]]:
     """Whether each parameter is sparse, with its element type, and the sparse rank
     of each result."""
-    callee = _find(key)
+    callee = find_callee(key)
     parameters = tuple((kind.is_sparse, kind.element) for kind in callee.parameters)
     return parameters, tuple(len(pattern) for pattern, _ in callee.result_sizes)
 
@@ -65,14 +70,14 @@ def _has_traceable_sizes(key: str, tensors: tuple[int, ...]) -> bool:
     shapes = context and context.fake_mode and context.fake_mode.shape_env
     return (not shapes or shapes.allow_dynamic_output_shape_ops) or all(
         formula and not any(f"value({i})" in formula for i in tensors)
-        for pattern, values in _find(key).result_sizes
+        for pattern, values in find_callee(key).result_sizes
         for formula in pattern + values
     )
 
 
 @constant_in_graphs
 def _gives_rulebook(key: str) -> bool:
-    return any(kind.layout == "rulebook" for kind in _find(key).results)
+    return any(kind.layout == "rulebook" for kind in find_callee(key).results)
 
 
 def specialize(value: Any) -> Any:
@@ -119,12 +124,13 @@ def _as_tensor(value: Any) -> torch.Tensor:
 
 def trace(key: str, args: Sequence[Any]) -> list[Any]:
     parameters, sparse_ranks = _describe(key)
-    tensors, tokens, numbers = [], [], []
+    tensors, tokens, numbers, listings = [], [], [], []
     for value, (is_sparse, element) in zip(args, parameters, strict=True):
         known = []
         if is_sparse:
             known = [value.pattern._num_stored, *value.pattern.shape]
             tokens.append(_as_tensor(value.pattern._token))
+            listings.append(specialize(value.pattern._listing))
             value = value.values
         elif isinstance(value, _INTEGERS):
             known = [int(value) if isinstance(value, bool) else value]
@@ -134,13 +140,14 @@ def trace(key: str, args: Sequence[Any]) -> list[Any]:
         tensors.append(value.to(_DTYPES[element]) if is_float else value.detach())
         numbers += [len(known), *known]
 
-    outputs = torch.ops.sparsegrad.call(key, tensors + tokens, numbers)
+    outputs = torch.ops.sparsegrad.call(key, tensors + tokens, numbers + listings)
     results, place = list(outputs[: len(sparse_ranks)]), len(sparse_ranks)
     for k, rank in enumerate(sparse_ranks):
         if rank > 0:
             pattern = object.__new__(Pattern)
             pattern._token, pattern._num_stored = outputs[place], results[k].shape[0]
             pattern.shape = tuple(outputs[place + 1 + d].shape[0] for d in range(rank))
+            pattern._listing = BY_COLUMN if _is_by_column(key, k) else BY_ROW
             results[k] = Sparse(pattern, results[k])
             place += 1 + rank
     return results
@@ -172,7 +179,7 @@ def _write_patterns(callee: Callee, plans: Plans) -> Tensors:
 
 @between_graphs
 def _call(key: str, operands: Tensors, numbers: list[int]) -> Tensors:
-    callee = _find(key)
+    callee = find_callee(key)
     results, plans = apply(callee, *_read_operands(callee, operands))
     return results + _write_patterns(callee, plans)
 
@@ -199,7 +206,7 @@ def _run_forward(
 def _forward(
     key: str, operands: Tensors, numbers: list[int], wrt: list[int]
 ) -> Tensors:
-    callee = _find(key)
+    callee = find_callee(key)
     results, state = _run_forward(callee, operands, wrt)
     patterns = _write_patterns(callee, state.passes.result_plans)
     return [*results, *patterns, _tokens.issue(state)]
@@ -214,7 +221,7 @@ def _backward(
     used: list[int],
     cotangents: Tensors,
 ) -> Tensors:
-    callee = _find(key)
+    callee = find_callee(key)
     state = _tokens.redeem(token)
     # A graph that has copied or recomputed an operand may have reused its memory.
     if state is None or state.addresses != [t.data_ptr() for t in operands]:
@@ -228,7 +235,7 @@ def _backward(
 
 
 def _fake_call(key: str, operands: Tensors, numbers: list[Any]) -> Tensors:
-    callee = _find(key)
+    callee = find_callee(key)
     stream = iter(numbers)
     known = [list(islice(stream, int(next(stream)))) for _ in callee.parameters]
 
@@ -298,7 +305,7 @@ class _Traced(torch.autograd.Function):
         *outputs, token = torch.ops.sparsegrad.forward(key, operands, numbers, wrt)
         ctx.key, ctx.wrt = key, wrt
         ctx.save_for_backward(token, *operands)
-        ctx.mark_non_differentiable(*outputs[len(_find(key).results) :])
+        ctx.mark_non_differentiable(*outputs[len(find_callee(key).results) :])
         ctx.set_materialize_grads(False)
         return tuple(outputs)
 
@@ -310,7 +317,7 @@ class _Traced(torch.autograd.Function):
             )
         token, *operands = ctx.saved_tensors
         gradients: dict[int, torch.Tensor] = {}
-        if used := select_used(_find(ctx.key), cotangents):
+        if used := select_used(find_callee(ctx.key), cotangents):
             found = torch.ops.sparsegrad.backward(
                 ctx.key, token, operands, ctx.wrt, list(used), list(used.values())
             )
@@ -323,7 +330,7 @@ def _call_with_autograd(key: str, operands: Tensors, numbers: list[Any]) -> Tens
     if not find_tracer(operands):
         return _call(key, operands, numbers)
     wrt = [i for i, tensor in enumerate(operands) if tensor.requires_grad]
-    if wrt and torch.is_grad_enabled() and _find(key).floats:
+    if wrt and torch.is_grad_enabled() and find_callee(key).floats:
         return list(_Traced.apply(key, numbers, wrt, *operands))
     with below_autograd():
         return list(torch.ops.sparsegrad.call(key, operands, numbers))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
-from .. import _native
+from . import _native
 
 Number: TypeAlias = bool | int | float
 Shape: TypeAlias = Sequence[int | None]
@@ -37,6 +37,21 @@ def format_type(shape: Shape | None, element: str) -> str:
     return f"tensor<{sizes}{element}>"
 
 
+def format_sparse(layout: str, count: int, shape: Shape, element: str) -> str:
+    """`layout` is "coo", "csr" or "csc", and `count` dimensions are sparse."""
+    if layout != "coo":
+        levels = ["dense"] * (count - 1) + ["compressed"]
+    else:
+        levels = ["compressed"] + ["singleton"] * (count - 1)
+        levels[:-1] = [f"{level}(nonunique)" for level in levels[:-1]]
+    levels += ["dense"] * (len(shape) - count)
+    dims = [f"d{dim}" for dim in range(len(shape))]
+    order = [dims[1], dims[0], *dims[2:]] if layout == "csc" else dims
+    stored = ", ".join(map("{}: {}".format, order, levels))
+    encoding = f"#sparse_tensor.encoding<{{map = ({', '.join(dims)}) -> ({stored})}}>"
+    return f"{format_type(shape, element).removesuffix('>')}, {encoding}>"
+
+
 def static(sizes: Sequence[Size]) -> list[int | None]:
     return [size if isinstance(size, int) else None for size in sizes]
 
@@ -52,6 +67,11 @@ def product(sizes: Sequence[Size]) -> Size:
 
 def replace(sizes: Sequence[Size], dim: int, *new: Size) -> list[Size]:
     return [*sizes[:dim], *new, *sizes[dim + 1 :]]
+
+
+def drop_dim(order: Sequence[int], dim: int) -> list[int]:
+    """A permutation, without the result's dimension `dim`."""
+    return [k - (k > order[dim]) for k in order if k != order[dim]]
 
 
 def _binary(name: str, swap: bool = False) -> Callable[[Value, Operand], Value]:
@@ -198,7 +218,11 @@ class Value:
         return self.reshape([*self.sizes[:dim], 1, *self.sizes[dim:]])
 
     def squeeze(self, dim: int) -> Value:
-        return self.reshape(replace(self.sizes, dim % self.rank))
+        dim %= self.rank
+        source, order = self.split_transpose()
+        if self.rank > 2 and source is not self:
+            return source.squeeze(order[dim]).permute(drop_dim(order, dim))
+        return self.reshape(replace(self.sizes, dim))
 
     def permute(self, order: Sequence[int]) -> Value:
         if list(order) == list(range(self.rank)):
@@ -283,6 +307,18 @@ class Emitter:
 
     def op(self, name: str, *operands: Value, **attributes: Any) -> Value:
         return self.ops(name, *operands, **attributes)[0]
+
+    def call(
+        self, source: bytes, file: str, function: str, operands: Sequence[Value]
+    ) -> list[Value]:
+        """Calls a function of another program."""
+        try:
+            results = self.native.call(
+                source, file, function, [x.raw for x in operands]
+            )
+        except _native.Error as error:
+            raise Unsupported(str(error)) from None
+        return [Value(self, result) for result in results]
 
     def sized(
         self, name: str, operands: list[Value], sizes: Sequence[Size], element: str

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
-from . import _native
-from ._arrays import between_graphs, share
-from ._pattern import split
-from ._torch_gpu import in_current_stream, to_tensor
-from ._torch_modes import check_untraced, is_transformed
-from ._torch_run import relist
+from .. import _native
+from .._arrays import between_graphs, share
+from .._pattern import split
+from .gpu import in_current_stream, to_tensor
+from .modes import check_untraced, is_transformed
+from .run import relist
 
 
 def _check_plain(tensor: torch.Tensor, what: str) -> None:

@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import _torch_private as private
-from ._arrays import between_graphs, convert
-from ._native import Rulebook
-from ._pattern import wrap_result
-from ._program import Callee, Positions
-from ._torch_gpu import find_gpu
-from ._torch_modes import check_untraced, is_transformed
-from ._torch_run import Cotangents, Passes, Plans, Tensors, relist, run
-from ._torch_sparse import assemble
+from .._arrays import between_graphs, convert
+from .._native import Rulebook
+from .._pattern import wrap_result
+from .._program import Callee, Positions
+from . import private
+from .gpu import find_gpu
+from .modes import check_untraced, is_transformed
+from .run import Cotangents, Passes, Plans, Tensors, relist, run
+from .sparse import assemble
 
 
 def call(
@@ -185,8 +185,9 @@ class _Node(torch.autograd.Function):
         callee = passes.callee
         changeable = callee.habits.changeable if callee.habits else frozenset()
         kept = [arguments.keep(i, x, i in changeable) for i, x in enumerate(arrays)]
+        # What is saved may hold an argument, which as an extra result holds this node.
         results, saved = passes.forward(
-            [array if t is None else t for array, t in zip(arrays, kept, strict=True)]
+            [x if t is None else t.data for x, t in zip(arrays, kept, strict=True)]
         )
         ctx.save_for_backward(*kept, *_protect(saved, [*arrays, *results], changeable))
         if callee.constants:
@@ -220,8 +221,6 @@ def _differentiate(ctx: Any, used: Cotangents) -> dict[int, torch.Tensor]:
         )
     else:
         gradients = passes.backward(tensors[len(plans) :], used, restore)
-    if not private.retains_graph():
-        passes.release()
     by_parameter = dict(zip(passes.wrt, gradients, strict=True))
     return {i: by_parameter[i] for i in callee.select_reached(passes.wrt, used)}
 

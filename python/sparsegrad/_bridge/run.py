@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from . import _donation, _native
-from ._arrays import share
-from ._program import Callee, Entry, Positions
-from ._torch_gpu import find_gpu, open_current, to_tensor
+from .. import _donation, _native, _tokens
+from .._arrays import share
+from .._program import Callee, Entry, Positions
+from .gpu import find_gpu, open_current, to_tensor
 
 Plans = list[_native.Plan | None]
 Tensors = list[torch.Tensor]
@@ -96,8 +96,8 @@ def relist(gradient: torch.Tensor, plan: _native.Plan | None) -> torch.Tensor:
 class Passes:
     """The forward and the backward pass of one call.
 
-    The forward pass saves tensors, which the caller keeps, and opaque items, which
-    stay here. Only a tensor is seen to share memory with an argument.
+    The caller keeps what the forward pass saves, as tensors. The last may be a token
+    for the opaque items, so that autograd and checkpoints free those with the rest.
     """
 
     def __init__(self, callee: Callee, wrt: Positions, plans: Plans) -> None:
@@ -105,9 +105,8 @@ class Passes:
         self.wrt = wrt
         self.plans = plans
         self.result_plans: Plans = []
-        # For each saved value: None for a dense tensor, the plan of a sparse one,
-        # or the opaque item.
-        self._saved: list[Any] = []
+        self._num_tensors = 0
+        self._has_token = False
 
     def forward(self, arguments: Tensors) -> tuple[Tensors, Tensors]:
         """Gives the results and the saved tensors."""
@@ -119,7 +118,9 @@ class Passes:
         results, self.result_plans = _import(items[:count])
         if len(callee.floats) > 1:
             self._result_types = [(t.shape, t.dtype, t.device) for t in results]
-        saved = []
+        # For each saved value: None for a dense tensor, the plan of a sparse one,
+        # or the opaque item.
+        saved, others = [], []
         for item in items[count:]:
             if type(item) in (_CAPSULE, _native.Lent):
                 saved.append(to_tensor(item))
@@ -127,7 +128,11 @@ class Passes:
             elif type(item) is tuple:
                 item, values = item
                 saved.append(to_tensor(values))
-            self._saved.append(item)
+            others.append(item)
+        self._num_tensors = len(saved)
+        self._has_token = any(item is not None for item in others)
+        if self._has_token:
+            saved.append(_tokens.issue(others))
         return results, saved
 
     def backward(
@@ -145,8 +150,12 @@ class Passes:
         callee = self.callee
         is_partial = len(used) + len(callee.constants) < len(callee.floats)
         gradients = []
-        if not (is_partial and callee.program.check_finite):
-            gradients = self._run_backward(saved, used)
+        others = [None] * self._num_tensors
+        if self._has_token:
+            # None if a hook has kept only a copy of the token.
+            others = _tokens.redeem(saved[self._num_tensors])
+        if others is not None and not (is_partial and callee.program.check_finite):
+            gradients = self._run_backward(saved, others, used)
         if not gradients or (is_partial and any(g.isnan().any() for g in gradients)):
             gradients, _ = run(
                 callee.pullback(self.wrt, tuple(used)),
@@ -158,14 +167,12 @@ class Passes:
             for i, gradient in zip(self.wrt, gradients, strict=True)
         ]
 
-    def release(self) -> None:
-        """Frees the opaque items, after the last backward pass."""
-        self._saved = []
-
-    def _run_backward(self, saved: Sequence[torch.Tensor], used: Cotangents) -> Tensors:
+    def _run_backward(
+        self, saved: Sequence[torch.Tensor], others: list[Any], used: Cotangents
+    ) -> Tensors:
         tensors = map(share, saved)
         items = []
-        for item in self._saved:
+        for item in others:
             if item is None:
                 item = next(tensors)
             elif type(item) is _native.Plan:
