@@ -83,6 +83,10 @@ def batch_vector(nodes):
     return torch.arange(nodes).square() * (nodes // 7) // nodes**2
 
 
+class Mean(gnn.SAGEConv):
+    """PyG writes `propagate` once for a class, to suit its first instance."""
+
+
 FORMS = {
     "coo": lambda edges, n: utils.to_torch_coo_tensor(edges, size=n),
     "csr": lambda edges, n: utils.to_torch_csr_tensor(edges, size=n),
@@ -91,7 +95,7 @@ FORMS = {
 }
 LAYERS = {
     "GCNConv": lambda: gnn.GCNConv(6, 4),
-    "SAGEConv": lambda: gnn.SAGEConv(6, 4),
+    "SAGEConv": lambda: Mean(6, 4),
     "GATConv": lambda: gnn.GATConv(6, 4, heads=2),
     "GraphConv": lambda: gnn.GraphConv(6, 4, aggr="max"),
 }

@@ -113,8 +113,10 @@ bool LiveValues::findRecipes(Value tensor, int64_t &budget,
     auto nest = dyn_cast_if_present<GenericOp>(op);
     if (!nest || nest.getNumReductionLoops() ||
         !nest.getIndexingMapMatchingResult(cast<OpResult>(tensor))
-             .isPermutation() ||
-        !(nest = cloneForResult(cast<OpResult>(tensor))))
+             .isPermutation())
+      return false;
+    nest = cloneForResult(cast<OpResult>(tensor));
+    if (!nest)
       return false;
     op = nest;
     budget -= policy::estimateArithmetic(nest) + 1;

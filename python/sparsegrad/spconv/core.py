@@ -182,7 +182,7 @@ class SparseConvTensor(_HoldsSites):
 
     def __dir__(self) -> list[str]:
         """Detection frameworks ask this for spconv's version. Dynamo can trace it."""
-        return [*vars(self), *_MEMBERS]
+        return list(_MEMBERS if is_dynamo_tracing() else super().__dir__())
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self.features.shape}]"
@@ -252,9 +252,6 @@ class SparseConvTensor(_HoldsSites):
         return cells
 
 
-_MEMBERS = tuple(dir(SparseConvTensor))
-
-
 def _is_listed_again(keys: torch.Tensor, bound: int) -> torch.Tensor:
     """Whether each key, which is below `bound`, occurs later too."""
     places = torch.arange(keys.shape[0], dtype=torch.float64, device=keys.device)
@@ -266,3 +263,7 @@ def _is_listed_again(keys: torch.Tensor, bound: int) -> torch.Tensor:
 def _as_size(size: Any) -> int:
     """Leaves a tracer's symbol as it is."""
     return size if isinstance(size, (int, torch.SymInt)) else int(size)  # type: ignore[return-value, unused-ignore]
+
+
+_NOTHING = torch.empty(0, device="cpu")
+_MEMBERS = tuple(object.__dir__(SparseConvTensor(_NOTHING, _NOTHING, [], 0)))
