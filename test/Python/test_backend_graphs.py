@@ -81,6 +81,7 @@ CALLS = {
     "spmm": (lambda a, x: torch.spmm(a, x), ANY, ANY[:3]),
     "operator": (lambda a, x: (a @ x.tanh()).relu(), ANY, ANY[:3]),
     "sparse.mm": (lambda a, x: torch.sparse.mm(a, x), ANY, ANY[:3]),
+    "two results": (lambda a, x: (y := a @ x, a @ y), [COO], [COO]),
     "vector": (lambda a, x: a @ x[:, 0], ANY[:3], ()),
     "on the right": (lambda a, x: x.T @ a, ANY, ANY[:2]),
     "transposed": (lambda a, x: a.t() @ x, ANY, ANY[:2]),

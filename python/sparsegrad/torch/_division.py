@@ -97,15 +97,12 @@ def _join(captured: Captured, functions: dict[Piece, _Function]) -> _Function:
 
 def delay_assembly(graph: fx.Graph) -> list[fx.Node]:
     """Makes each real sparse tensor just before its first use, if it has one."""
-    delayed = []
-    for tensor in graph.find_nodes(op="call_function", target=assemble):
-        for node in tensor, *tensor.all_input_nodes:
-            if node.users:
-                min(node.users).prepend(node)
-                delayed.append(node)
-            else:
-                graph.erase_node(node)
-    return delayed
+    for node in graph.find_nodes(op="call_function", target=assemble):
+        if node.users:
+            min(node.users).prepend(node)
+        else:
+            graph.erase_node(node)
+    return list(graph.find_nodes(op="call_function", target=assemble))
 
 
 def _compile(

@@ -67,7 +67,7 @@ def _break_graph(what: str) -> NoReturn:
 
 def _make_variable(tx: Any, entries: Entries) -> Any:
     """`entries` holds proxies. The variable's example is a dense tensor that has them."""
-    variable = _add_node(tx, _sparse.assemble, entries)
+    variable = _add_node(tx, _sparse.assemble, *entries)
     variable.layout = entries.layout
     variable.is_sparse = entries.layout == torch.sparse_coo
     variable.requires_grad = entries.values.node.meta["example_value"].requires_grad
@@ -184,7 +184,8 @@ def _lower(tx: Any, node: fx.Node) -> Any:
         entries = _find_entries(argument)
         if entries and not _can_reach(tracer, entries.values):
             _break_graph("a sparse result of a checkpoint")
-        return entries or fx.Proxy(argument, tracer)
+        # A named tuple would be a node, at which no compiled function could begin.
+        return tuple(entries) if entries else fx.Proxy(argument, tracer)
 
     call = _sparse.Call(rule)
     args, named = fx.map_arg(arguments, take_apart)

@@ -65,8 +65,9 @@ def make_outline(values: Tensor, shape: Sequence[Any]) -> Tensor:
     return values.new_zeros(()).expand(shape)
 
 
-def assemble(a: Entries) -> Tensor:
+def assemble(*parts: Any) -> Tensor:
     """The real tensor, or for a tracer a dense one of its shape."""
+    a = Entries(*parts)
     if isinstance(a.values, private.FakeTensor):
         return a.outline.detach()
     options = {"check_invariants": False}
@@ -515,6 +516,12 @@ def find_rule(target: Any) -> Callable[..., Any] | None:
     return _RULES.get(target) or (_RULES.get(name) if is_method else None)
 
 
+def _restore(x: Any) -> Any:
+    """A graph holds `Entries` as plain tuples."""
+    is_sparse = isinstance(x, tuple) and x and isinstance(x[0], torch.layout)
+    return Entries(*x) if is_sparse else x
+
+
 class Call:
     """One call of a rule. Dynamo takes only tensors and symbols from a node, so what is
     constant about the result stays here."""
@@ -526,7 +533,8 @@ class Call:
         self.answer: bool | int | None = None
 
         def sparse_call(*args: Any, **named: Any) -> Any:
-            return self._run(*args, **named)
+            named = {name: _restore(x) for name, x in named.items()}
+            return self._run(*map(_restore, args), **named)
 
         self.run = sparse_call
 
