@@ -80,7 +80,7 @@ class Kit(Steps):
         command = [
             *command,
             "--harness",
-            self.harness / "lib/libSparseGradSIMTKernels.so",
+            self.harness / "lib/libSparseGradSIMT.so",
         ]
         return self.run(
             name, command, 0.1, PYTHONPATH=str(self.harness / "python")

@@ -43,12 +43,6 @@ using namespace mlir;
 
 namespace sgrad {
 
-static llvm::Expected<std::string> (*gpuBackend)(llvm::Module &) = emitPtx;
-
-void setGpuBackend(llvm::Expected<std::string> (*backend)(llvm::Module &)) {
-  gpuBackend = backend;
-}
-
 static void addNvvmPasses(OpPassManager &passes) {
   passes.addPass(memref::createExpandStridedMetadataPass());
   passes.addPass(createLowerAffinePass());
@@ -201,7 +195,7 @@ FailureOr<GpuCode> compileForGpu(ArrayRef<func::FuncOp> kernels) {
     code.names.push_back(getEntryName(index) + "_" + digest);
     nvvm->getFunction(getEntryName(index))->setName(code.names.back());
   }
-  llvm::Expected<std::string> ptx = gpuBackend(*nvvm);
+  llvm::Expected<std::string> ptx = emitPtx(*nvvm);
   if (!ptx)
     return emitError(loc) << llvm::toString(ptx.takeError());
   code.ptx = std::move(*ptx);

@@ -23,11 +23,8 @@ using namespace llvm;
 
 static void loadHarness(const char *path) {
   std::string error;
-  auto library = sys::DynamicLibrary::getPermanentLibrary(path, &error);
-  if (!library.isValid())
+  if (sys::DynamicLibrary::LoadLibraryPermanently(path, &error))
     reportFatalUsageError(Twine(error));
-  reinterpret_cast<void (*)()>(
-      library.getAddressOfSymbol("simtRunGeneratedKernelsOnHost"))();
 }
 
 int main(int argc, char **argv) {

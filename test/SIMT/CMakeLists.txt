@@ -3,9 +3,20 @@
 
 find_package(Boost REQUIRED COMPONENTS context)
 
+# The interpreter of the compiler's PTX. Its loops over lanes need vectors to be fast.
+file(GLOB ptx_sources CONFIGURE_DEPENDS Ptx/*.cpp)
+set(ptx_options -fno-strict-aliasing -ffp-contract=off -frounding-math -Wno-unknown-pragmas)
+include(CheckCXXSourceRuns)
+check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"x86-64-v3\"); }"
+  SGRAD_HOST_HAS_AVX2)
+if(SGRAD_HOST_HAS_AVX2)
+  list(APPEND ptx_options -march=x86-64-v3)
+endif()
+set_source_files_properties(${ptx_sources} PROPERTIES COMPILE_OPTIONS "${ptx_options}")
+
 # A program that links this gets it from Device::open as its CUDA device.
 add_library(SparseGradSIMT SHARED
-  Libraries.cpp Memory.cpp Pools.cpp Scheduler.cpp Streams.cpp)
+  Libraries.cpp Memory.cpp Pools.cpp Scheduler.cpp Streams.cpp ${ptx_sources})
 target_include_directories(SparseGradSIMT PUBLIC
   . include ${PROJECT_SOURCE_DIR}/lib/Runtime)
 target_link_libraries(SparseGradSIMT
@@ -28,7 +39,8 @@ target_link_libraries(sgrad-harness-test PRIVATE
 add_test(NAME simt-harness COMMAND sgrad-harness-test)
 
 file(GLOB suites CONFIGURE_DEPENDS ../CUDA/*.cpp)
-add_executable(sgrad-simt-tests ${suites} DeviceChoiceTest.cpp SteadyStateTest.cpp)
+add_executable(sgrad-simt-tests ${suites}
+  DeviceChoiceTest.cpp InterpreterTest.cpp SteadyStateTest.cpp)
 target_link_libraries(sgrad-simt-tests PRIVATE
   SparseGradSIMT SparseGradDeviceTests)
 target_compile_options(sgrad-simt-tests PRIVATE -Og)
@@ -38,16 +50,12 @@ if(NOT TARGET SparseGradRunDriver)
   return()
 endif()
 
-# A library, so that Python can load it too.
-add_library(SparseGradSIMTKernels SHARED GeneratedKernels.cpp)
-target_link_libraries(SparseGradSIMTKernels PUBLIC SparseGradSIMT SparseGradJIT)
-
 add_executable(sgrad-run-simt sgrad-run-simt.cpp)
-target_link_libraries(sgrad-run-simt PRIVATE SparseGradRunDriver SparseGradSIMTKernels)
+target_link_libraries(sgrad-run-simt PRIVATE SparseGradRunDriver SparseGradSIMT)
 
 sgrad_add_pytest(costs-simt test_costs.py)
 if(TARGET SparseGradPython)
-  sgrad_add_pytest(python-simt test_python.py)
+  sgrad_add_pytest(python-simt test_python.py test_models.py)
 endif()
 sgrad_add_pytest(programs-simt test_programs.py)
 if(CMAKE_CUDA_COMPILER)

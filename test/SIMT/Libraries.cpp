@@ -1,22 +1,25 @@
 //===- Libraries.cpp - Stands in for CUDA's loading of kernels ------------===//
 
-#include "Harness.h"
+#include "Ptx/Warp.h"
 #include "Streams.h"
 
 #include <cstdio>
+#include <cstdlib>
+#include <fstream>
 #include <memory>
 
+using namespace simt;
+
 // NOLINTNEXTLINE(readability-identifier-naming): the name is CUDA's.
-struct CUlib_st {
-  simt::LoadedModule kernels;
-};
+struct CUlib_st : ptx::Module {};
 
-static std::string (*moduleLoader)(const char *,
-                                   simt::LoadedModule &) = nullptr;
-
-void simt::setModuleLoader(std::string (*loader)(const char *,
-                                                 LoadedModule &)) {
-  moduleLoader = loader;
+/// Writes a module into the folder that SGRAD_SIMT_PTX names, if any.
+static void save(const std::string &text) {
+  if (const char *folder = std::getenv("SGRAD_SIMT_PTX")) {
+    std::string name = std::to_string(std::hash<std::string>()(text)) + ".ptx";
+    if (!(std::ofstream(folder + ("/" + name)) << text << std::flush))
+      fault("cannot write into the folder that SGRAD_SIMT_PTX names");
+  }
 }
 
 cudaError_t cudaLibraryLoadData(cudaLibrary_t *library, const void *code,
@@ -24,29 +27,28 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t *library, const void *code,
                                 unsigned numJitOptions,
                                 cudaLibraryOption *options, void **values,
                                 unsigned numOptions) {
-  simt::Lock lock(simt::mutex);
-  auto loaded = std::make_unique<CUlib_st>();
-  std::string error =
-      moduleLoader
-          ? moduleLoader(static_cast<const char *>(code), loaded->kernels)
-          : "this program cannot load generated kernels";
-  if (error.empty()) {
-    *library = loaded.release();
-    return cudaSuccess;
+  auto module = std::make_unique<CUlib_st>();
+  module->text = static_cast<const char *>(code);
+  save(module->text);
+  try {
+    ptx::parse(*module);
+  } catch (const std::runtime_error &error) {
+    std::map<cudaJitOption, void *> given;
+    for (unsigned i = 0; i < numJitOptions; ++i)
+      given[jitOptions[i]] = jitValues[i];
+    std::snprintf(static_cast<char *>(given[cudaJitErrorLogBuffer]),
+                  uintptr_t(given[cudaJitErrorLogBufferSizeBytes]), "%s",
+                  error.what());
+    return cudaErrorInvalidPtx;
   }
-  std::map<cudaJitOption, void *> given;
-  for (unsigned i = 0; i < numJitOptions; ++i)
-    given[jitOptions[i]] = jitValues[i];
-  std::snprintf(static_cast<char *>(given[cudaJitErrorLogBuffer]),
-                uintptr_t(given[cudaJitErrorLogBufferSizeBytes]), "%s",
-                error.c_str());
-  return cudaErrorInvalidPtx;
+  *library = module.release();
+  return cudaSuccess;
 }
 
 cudaError_t cudaLibraryGetKernel(cudaKernel_t *kernel, cudaLibrary_t library,
                                  const char *name) {
-  auto found = library->kernels.find(name);
-  if (found == library->kernels.end())
+  auto found = library->functions.find(name);
+  if (found == library->functions.end() || !found->second.isKernel)
     return cudaErrorSymbolNotFound;
   *kernel = reinterpret_cast<cudaKernel_t>(&found->second);
   return cudaSuccess;
@@ -55,11 +57,16 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t *kernel, cudaLibrary_t library,
 cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block,
                              void **arguments, size_t sharedBytes,
                              cudaStream_t stream) {
-  const auto *loaded = static_cast<const simt::LoadedKernel *>(kernel);
-  std::vector<int64_t> slots(loaded->numParameters);
-  for (size_t i = 0; i < slots.size(); ++i)
-    slots[i] = *static_cast<const int64_t *>(arguments[i]);
-  return simt::enqueueKernel({grid, block, sharedBytes, stream},
-                             slots.size() * sizeof(int64_t),
-                             [=] { loaded->run(slots.data()); });
+  const auto *function = static_cast<const ptx::Function *>(kernel);
+  if (block.x > function->maxThreads)
+    return cudaErrorInvalidValue;
+  std::vector<ptx::Word> words;
+  for (const ptx::Parameter &parameter : function->parameters) {
+    size_t first = words.size();
+    words.resize(first + parameter.countRegisters());
+    std::memcpy(&words[first], *arguments++, parameter.bytes);
+  }
+  return enqueueGrid(
+      {grid, block, sharedBytes, stream}, words.size() * sizeof(ptx::Word),
+      [=] { ptx::runKernel(*function, grid.x, block.x, words); });
 }

@@ -27,12 +27,12 @@ alignas(32) unsigned char sharedMemory[simt::kMaxSharedBytes + kSharedMargin];
 namespace simt {
 
 Extent threadIdx, blockIdx, blockDim, gridDim;
+const char *currentInstruction = nullptr;
 
 namespace {
 
 namespace context = boost::context;
 
-constexpr unsigned kWarpSize = 32;
 constexpr size_t kStackBytes = size_t(128) << 10;
 
 /// Runs one thread after another, until one of them has to wait.
@@ -56,6 +56,8 @@ class Scheduler {
 public:
   void runGrid(unsigned blocks, unsigned threads, size_t sharedBytes,
                const std::function<void()> &thread);
+  void runWarps(unsigned blocks, unsigned threads,
+                const std::function<void(unsigned)> &warp);
   void meetBlock();
   uint64_t shuffle(uint32_t mask, uint64_t value, unsigned source);
 
@@ -65,6 +67,8 @@ private:
     return text ? std::strtoul(text, nullptr, 10) : 1;
   }
   void drawThreadOrder(unsigned threads);
+  void forEachBlock(unsigned blocks, unsigned threads,
+                    const std::function<void()> &run);
   void runBlock();
   Worker *getIdleWorker();
   void resume(Worker *worker) {
@@ -147,10 +151,8 @@ void Scheduler::runBlock() {
   }
 }
 
-void Scheduler::runGrid(unsigned blocks, unsigned threads, size_t sharedBytes,
-                        const std::function<void()> &thread) {
-  using sgrad::runtime::cuda::sharedMemory;
-  body = &thread;
+void Scheduler::forEachBlock(unsigned blocks, unsigned threads,
+                             const std::function<void()> &run) {
   gridDim = blocks;
   blockDim = threads;
   drawThreadOrder(threads);
@@ -160,11 +162,31 @@ void Scheduler::runGrid(unsigned blocks, unsigned threads, size_t sharedBytes,
   while (std::gcd(step, blocks) != 1);
   for (unsigned i = 0; i < blocks; ++i, block = (block + step) % blocks) {
     blockIdx = unsigned(block);
+    run();
+  }
+}
+
+void Scheduler::runGrid(unsigned blocks, unsigned threads, size_t sharedBytes,
+                        const std::function<void()> &thread) {
+  using sgrad::runtime::cuda::sharedMemory;
+  body = &thread;
+  forEachBlock(blocks, threads, [&] {
     poison(sharedMemory, sharedBytes + kSharedMargin);
     runBlock();
     if (!isPoisoned(sharedMemory + sharedBytes, kSharedMargin))
       fault("out-of-bounds write to shared memory");
-  }
+  });
+}
+
+void Scheduler::runWarps(unsigned blocks, unsigned threads,
+                         const std::function<void(unsigned)> &warp) {
+  forEachBlock(blocks, threads, [&] {
+    for (size_t i = 0; i < threads;
+         i += std::min(kWarpSize, threads - threadIdx.x)) {
+      threadIdx = threadOrder[i] & -kWarpSize;
+      warp(threadOrder[i] % kWarpSize);
+    }
+  });
 }
 
 void Scheduler::meetBlock() {
@@ -211,6 +233,10 @@ const std::array<uint32_t, 256> kPoisonBlock = [] {
 void fault(const char *message) {
   std::fprintf(stderr, "SIMT fault: %s (last in block %u, thread %u)\n",
                message, blockIdx.x, threadIdx.x);
+  if (currentInstruction)
+    std::fprintf(stderr, "  at: %.*s\n",
+                 int(std::strcspn(currentInstruction, "\n")),
+                 currentInstruction);
   std::abort();
 }
 
@@ -231,6 +257,11 @@ bool isPoisoned(const void *data, size_t bytes) {
 void runGrid(unsigned blocks, unsigned threads, size_t sharedBytes,
              const std::function<void()> &thread) {
   scheduler.runGrid(blocks, threads, sharedBytes, thread);
+}
+
+void runWarps(unsigned blocks, unsigned threads,
+              const std::function<void(unsigned)> &warp) {
+  scheduler.runWarps(blocks, threads, warp);
 }
 
 void meetBlock() { scheduler.meetBlock(); }

@@ -15,6 +15,7 @@
 
 namespace simt {
 
+constexpr unsigned kWarpSize = 32;
 constexpr size_t kMaxSharedBytes = size_t(48) << 10;
 /// Fills fresh memory: a NaN as a float, and far out of range as an index.
 constexpr uint32_t kPoison = 0x7FFBADBA;
@@ -26,6 +27,8 @@ struct Extent {
 };
 
 extern Extent threadIdx, blockIdx, blockDim, gridDim;
+/// The PTX that is running, up to the end of its line, or null.
+extern const char *currentInstruction;
 
 /// Reports what a GPU would leave undefined, and ends the process.
 [[noreturn]] void fault(const char *message);
@@ -35,6 +38,11 @@ bool isPoisoned(const void *data, size_t bytes);
 
 void runGrid(unsigned blocks, unsigned threads, size_t sharedBytes,
              const std::function<void()> &thread);
+
+/// For code that runs a warp's lanes itself, and has no barrier. `threadIdx` is
+/// that of the first lane, and `warp` gets a lane that was drawn to go first.
+void runWarps(unsigned blocks, unsigned threads,
+              const std::function<void(unsigned)> &warp);
 
 /// Waits for every thread of the block that has not ended.
 void meetBlock();

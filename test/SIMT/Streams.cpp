@@ -120,19 +120,16 @@ void simt::enqueue(cudaStream_t stream, std::function<void()> work) {
   launch(stream, 0, std::move(work));
 }
 
-cudaError_t simt::enqueueKernel(const cudaLaunchConfig_t &config,
-                                size_t parameterBytes,
-                                std::function<void()> thread) {
+cudaError_t simt::enqueueGrid(const cudaLaunchConfig_t &config,
+                              size_t parameterBytes,
+                              std::function<void()> work) {
   unsigned blocks = config.gridDim.x, threads = config.blockDim.x;
   if (blocks < 1 || blocks > INT32_MAX || threads < 1 || threads > 1024)
     return cudaErrorInvalidConfiguration;
   if (config.dynamicSmemBytes > kMaxSharedBytes ||
       parameterBytes > kMaxParameterBytes)
     return cudaErrorInvalidValue;
-  launch(config.stream, int64_t(blocks) * threads,
-         [=, thread = std::move(thread)] {
-           runGrid(blocks, threads, config.dynamicSmemBytes, thread);
-         });
+  launch(config.stream, int64_t(blocks) * threads, std::move(work));
   return cudaSuccess;
 }
 

@@ -1,5 +1,7 @@
-"""How often a training step launches and waits, and how wide a reduction runs."""
+"""How often a training step launches and waits, how wide a reduction runs, and what
+generated kernels spend on an edge."""
 
+import csv
 import os
 import subprocess
 import sys
@@ -94,3 +96,64 @@ def test_sums_take_two_launches_at_most(shape, dim, least, count, tmp_path):
     sums, launches = run_reduction(body, "tensor<?xf32>", [x], tmp_path)
     np.testing.assert_allclose(sums, x.sum(dim, np.float64), rtol=2e-7)
     assert len(launches) == count and launches[0] >= least
+
+
+NODES, EDGES = 1000, 40_000
+HEADS = (NODES, 4, 16)
+# The shapes of the floats that a function of edges.mlir takes. It gives the first.
+LAYERS = {
+    "gcn": [(NODES, 64)],
+    "gatv2": [HEADS, HEADS, (4, 16)],
+    "transformer": [HEADS, HEADS, HEADS, (EDGES, 4, 16)],
+}
+
+
+def draw_skewed_edges():
+    """Sources and targets, whose degrees follow the benchmark's power law."""
+    random = np.random.default_rng(0)
+    names = random.permutation(NODES)
+    return names[(random.random((2, EDGES)) ** 3 * NODES).astype(int)]
+
+
+def count_layer(layer, folder):
+    """The sums of the counters over the generated kernels of a forward and a backward
+    pass, which must give the CPU's results."""
+    random = np.random.default_rng(0)
+    floats = [random.standard_normal(shape, np.float32) for shape in LAYERS[layer]]
+    command = [TOOL, ROOT / "bench/programs/edges.mlir", f"--entry={layer}"]
+    for i, array in enumerate([*draw_skewed_edges(), *floats]):
+        np.save(folder / f"{i}.npy", array)
+        command.append(f"--input={folder / f'{i}.npy'}")
+    wrt = ",".join(str(2 + i) for i in range(len(floats)))
+    command += [f"--wrt={wrt}", f"--cotangent={folder / '2.npy'}"]
+    variables = {**os.environ, "SGRAD_SIMT_COUNTS": folder / "counts.csv"}
+    for device in ("cpu", "cuda"):
+        flags = [f"--device={device}", f"--output-dir={folder / device}"]
+        subprocess.run([*command, *flags], env=variables, check=True)
+    for path in (folder / "cpu").iterdir():
+        expected, found = np.load(path), np.load(folder / "cuda" / path.name)
+        assert np.abs(found - expected).max() < 2e-5 * np.abs(expected).max()
+
+    totals = Counter()
+    for row in csv.DictReader((folder / "counts.csv").read_text().splitlines()):
+        del row["kernel"]
+        totals.update({name: int(count) for name, count in row.items()})
+    return totals
+
+
+@pytest.mark.parametrize(
+    ("layer", "instructions", "load_bytes", "wide_share"),
+    [("gcn", 148, 33, 0), ("gatv2", 584, 58, 0), ("transformer", 791, 53, 0)],
+)
+def test_the_cost_of_an_edge(layer, instructions, load_bytes, wide_share, tmp_path):
+    """`load_bytes` is the mean of a warp's loads, those of indices included.
+    `wide_share` of all loaded bytes come in loads of 256 bytes or more."""
+    totals = count_layer(layer, tmp_path)
+    found = (
+        totals["instructions"] / EDGES,
+        totals["load_bytes"] / totals["loads"],
+        totals["wide_load_bytes"] / totals["load_bytes"],
+    )
+    print(f"{layer}: {found[0]:.1f} an edge, {found[1]:.1f} bytes, {found[2]:.0%} wide")
+    assert 0 < found[0] <= instructions
+    assert found[1] >= load_bytes and found[2] >= wide_share

@@ -5,7 +5,6 @@ GPU's, and PyTorch's CPU allocator stands in for its CUDA one.
 """
 
 import ctypes
-import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,14 +13,8 @@ import pytest
 import scipy.sparse
 import sparsegrad
 import torch
-import torch._dynamo  # It loads Triton, whose own LLVM must not meet the harness's.
-from sparsegrad import _native
+from on_harness import cuda, get_label, make_stream, torch_on_harness
 from sparsegrad._bridge import gpu as bridge
-
-LIBRARY = Path(os.environ["SGRAD_BIN"]).parent / "lib/libSparseGradSIMTKernels.so"
-cuda = ctypes.CDLL(str(LIBRARY), ctypes.RTLD_GLOBAL)
-cuda.simtRunGeneratedKernelsOnHost()
-NON_BLOCKING = 1
 
 PROGRAM = (Path(__file__).parents[1] / "CUDA/Check/calls.mlir").read_text()
 A = scipy.sparse.random_array((9, 7), density=0.4, format="csr", dtype="f4", rng=0)
@@ -33,27 +26,12 @@ def build(**options):
     return sparsegrad.compile(PROGRAM, device="cuda", **options)
 
 
-def make_stream():
-    stream = ctypes.c_void_p()
-    assert cuda.cudaStreamCreateWithFlags(ctypes.byref(stream), NON_BLOCKING) == 0
-    return stream
-
-
 def call(function, device, *arguments):
     """With DLPack capsules as its results, each of which serves once."""
     callee = function._callee
     return callee.entry.native.call(
         device, [*arguments], len(callee.results), False, ()
     )
-
-
-def get_label(capsule):
-    """A DLTensor's device type and number, which follow its address."""
-    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    address = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(
-        capsule, b"dltensor"
-    )
-    return tuple((ctypes.c_int * 2).from_address(address + 8))
 
 
 def read(capsule, shape):
@@ -83,7 +61,7 @@ def test_the_gpu_is_chosen_at_the_first_call_and_labels_the_results():
     np.testing.assert_allclose(module.layer(A, X), np.tanh(A @ X), atol=1e-6)
     second = module.pick._callee.devices.open()
     (rows,) = call(module.pick, second, X, indices)
-    assert second.gpu == 1 and get_label(rows) == (2, 1)
+    assert second.gpu == 1 and list(get_label(rows)) == [2, 1]
     with pytest.raises(sparsegrad.Error, match="is on GPU 1, but is used on GPU 0"):
         call(module.pick, module.pick._callee.devices.open(0), rows, indices)
 
@@ -159,19 +137,12 @@ def test_a_pattern_is_planned_in_the_stream_that_makes_its_indices(monkeypatch):
 
 
 @pytest.fixture
-def torch_on_harness(monkeypatch):
-    stream = SimpleNamespace(cuda_stream=make_stream().value)
-    allocator = _native.TorchAllocator(torch._C.__file__, "cpu")
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda gpu: stream)
-    monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor, gpu: tensor)
-    monkeypatch.setattr(bridge, "_get_allocator", lambda: allocator)
-    cuda.simtShareHostMemory(True)
-    yield
-    cuda.simtShareHostMemory(False)
+def shared_memory():
+    with torch_on_harness():
+        yield
 
 
-def test_results_are_tensors_of_pytorchs_allocator(torch_on_harness):
+def test_results_are_tensors_of_pytorchs_allocator(shared_memory):
     x, a = torch.tensor(X, requires_grad=True), torch.tensor(A.toarray())
     with torch.profiler.profile(profile_memory=True) as profile:
         y = build().layer(A, x)
@@ -185,7 +156,7 @@ def test_results_are_tensors_of_pytorchs_allocator(torch_on_harness):
     assert lowered.dtype == torch.bfloat16 and lowered.tolist() == [2.25, 9]
 
 
-def test_a_csr_result_does_not_pass_through_the_host(torch_on_harness):
+def test_a_csr_result_does_not_pass_through_the_host(shared_memory):
     a = torch.tensor(A.toarray()).to_sparse_csr()
     squash, plan = build().squash, sparsegrad.Pattern(a)._plan(0, False)
     torch.testing.assert_close(squash(a).to_dense(), a.to_dense().tanh())

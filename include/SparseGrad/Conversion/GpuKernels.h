@@ -42,10 +42,6 @@ void setPackagedLibdevice(llvm::StringRef path);
 /// Links libdevice into an NVVM module, optimises it, and gives its PTX.
 llvm::Expected<std::string> emitPtx(llvm::Module &module);
 
-/// Has `compileForGpu` call `backend` in place of `emitPtx`, in this whole
-/// process. For the host harness.
-void setGpuBackend(llvm::Expected<std::string> (*backend)(llvm::Module &));
-
 } // namespace sgrad
 
 #endif // SPARSEGRAD_CONVERSION_GPUKERNELS_H

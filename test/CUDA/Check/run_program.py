@@ -15,7 +15,7 @@ parser.add_argument("program", type=Path)
 parser.add_argument("--harness", help="the library that stands in for a GPU")
 options = parser.parse_args()
 if options.harness:
-    ctypes.CDLL(options.harness, ctypes.RTLD_GLOBAL).simtRunGeneratedKernelsOnHost()
+    ctypes.CDLL(options.harness, ctypes.RTLD_GLOBAL)
 
 
 def run(device):

@@ -185,7 +185,7 @@ class Batch:
             assert self.process.returncode == 0
 
 
-BATCHES = {False: Batch(), True: Batch(BIN.parent / "lib/libSparseGradSIMTKernels.so")}
+BATCHES = {False: Batch(), True: Batch(BIN.parent / "lib/libSparseGradSIMT.so")}
 
 
 def execute(command, folder, cuda):

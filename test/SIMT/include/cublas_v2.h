@@ -3,6 +3,8 @@
 #ifndef SPARSEGRAD_SIMT_CUBLAS_V2_H
 #define SPARSEGRAD_SIMT_CUBLAS_V2_H
 
+#include "Memory.h"
+
 #include <algorithm>
 #include <mma.h>
 
@@ -46,8 +48,9 @@ inline cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t) {
 }
 
 inline cublasStatus_t cublasSetWorkspace(cublasHandle_t, void *data, size_t) {
-  return uintptr_t(data) % 256 ? CUBLAS_STATUS_INVALID_VALUE
-                               : CUBLAS_STATUS_SUCCESS;
+  // Host memory that passes for the GPU's is as aligned as its lender made it.
+  bool isMisaligned = simt::isDeviceAddress(data) && uintptr_t(data) % 256;
+  return isMisaligned ? CUBLAS_STATUS_INVALID_VALUE : CUBLAS_STATUS_SUCCESS;
 }
 
 namespace simt {

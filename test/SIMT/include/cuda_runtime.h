@@ -209,8 +209,9 @@ cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block,
 namespace simt {
 /// Runs `work`, which may touch device memory, in stream order.
 void enqueue(cudaStream_t stream, std::function<void()> work);
-cudaError_t enqueueKernel(const cudaLaunchConfig_t &config,
-                          size_t parameterBytes, std::function<void()> thread);
+/// As `enqueue`, for `work` that runs a grid, unless a GPU would refuse that.
+cudaError_t enqueueGrid(const cudaLaunchConfig_t &config, size_t parameterBytes,
+                        std::function<void()> work);
 } // namespace simt
 
 template <typename... Parameters, typename... Arguments>
@@ -220,8 +221,10 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config,
   static_assert((std::is_trivially_copyable_v<Parameters> && ...),
                 "a kernel's parameters are copied as bytes");
   std::tuple<Parameters...> copies(arguments...);
-  return simt::enqueueKernel(*config, sizeof(copies),
-                             [=] { std::apply(kernel, copies); });
+  return simt::enqueueGrid(*config, sizeof(copies), [=, config = *config] {
+    simt::runGrid(config.gridDim.x, config.blockDim.x, config.dynamicSmemBytes,
+                  [&] { std::apply(kernel, copies); });
+  });
 }
 
 // NOLINTEND
