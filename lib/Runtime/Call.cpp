@@ -121,6 +121,10 @@ static void checkArguments(const SgradFunction &function, const Device &device,
 
 static void runChecked(const SgradFunction &function, Context &context) {
   const Device &device = context.device;
+  const CallOptions &options = context.options;
+  bool asserts = options.isSteady || (options.stamp && device.isCapturing());
+  if (asserts && context.checks)
+    context.checks->turnIntoAssertions();
   try {
     function.entry(&context);
   } catch (const std::exception &) {
@@ -129,7 +133,7 @@ static void runChecked(const SgradFunction &function, Context &context) {
       context.settleChecks();
     throw;
   }
-  if (!device.getOptions().checksLate && !device.isCapturing())
+  if (!asserts && !device.getOptions().checksLate && !device.isCapturing())
     context.settleChecks();
 }
 

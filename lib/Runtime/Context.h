@@ -58,6 +58,8 @@ public:
   const Ref<RangeChecks> checks;
   /// As the code hands them over: a sparse one still lacks its layout.
   std::vector<Tensor> results;
+  /// `CountUncapturableArgs`, when the work to be kept began.
+  int64_t uncapturableBeforeWork = 0;
 
 private:
   void askHostIfDue();

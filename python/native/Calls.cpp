@@ -12,6 +12,7 @@
 
 #include "SparseGrad/Runtime/Call.h"
 #include "SparseGrad/Runtime/Interop.h"
+#include "SparseGrad/Runtime/Seeds.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -29,6 +30,8 @@ namespace {
 
 struct DeviceHandle {
   Ref<Device> device;
+  /// See `CallOptions::keeper`.
+  Ref<Device> keeper = nullptr;
 };
 
 /// A pattern, and how the entries that it was made from map to it. A result's
@@ -178,11 +181,11 @@ static void unshareResults(const Tensors &arguments,
 static std::vector<Tensor> callWithoutGil(const SgradFunction &function,
                                           Device &device,
                                           const std::vector<Tensor> &arguments,
-                                          size_t numResults) {
+                                          size_t numResults,
+                                          CallOptions options) {
   try {
     CostReport report;
     GilRelease release;
-    CallOptions options;
     options.profile = report.getProfile();
     options.isInterrupted = [&] { return release.handleSignals(); };
     std::vector<Tensor> results = call(function, device, arguments, options);
@@ -197,7 +200,8 @@ static std::vector<Tensor> callWithoutGil(const SgradFunction &function,
 
 static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
                              const nb::list &values, size_t numResults,
-                             bool toHost, const std::vector<size_t> &donated) {
+                             bool toHost, const std::vector<size_t> &donated,
+                             int64_t stamp, bool isSteady) {
   const SgradFunction &function = *callee.function;
   Device &device = *handle.device;
   std::vector<Tensor> arguments(function.numParameters);
@@ -207,8 +211,12 @@ static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
     arguments[i] = importTensor(values[i], function.types[i], device);
   for (size_t i : donated)
     arguments.at(i) = donate(arguments.at(i));
-  std::vector<Tensor> tensors =
-      callWithoutGil(function, device, arguments, numResults);
+  CallOptions options;
+  options.keeper = handle.keeper.get();
+  options.stamp = stamp;
+  options.isSteady = isSteady;
+  std::vector<Tensor> tensors = callWithoutGil(function, device, arguments,
+                                               numResults, std::move(options));
 
   nb::list results;
   for (size_t index = 0; index < tensors.size(); ++index) {
@@ -350,6 +358,16 @@ static void bindDevice(nb::module_ &module) {
                    [](const DeviceHandle &self) {
                      return self.device->getMemoryUse().peak;
                    })
+      .def("keep_work_on",
+           [](DeviceHandle &self, const DeviceHandle &other) {
+             self.keeper = other.device;
+           })
+      .def("make_seed_placeholder",
+           [](const DeviceHandle &self, nb::handle array) {
+             Buffer word = importArray(array, self.device.get());
+             GilRelease release;
+             return makeSeedPlaceholder(*self.device, word);
+           })
       .def("synchronize", [](const DeviceHandle &self) {
         GilRelease release;
         self.device->synchronize();
@@ -384,7 +402,8 @@ void bindCalls(nb::module_ &module) {
                                               self.function->numParameters,
                                           self.function->numResults);
                    })
-      .def("call", callFunction);
+      .def("call", callFunction, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg("stamp") = 0, nb::arg("is_steady") = false);
 
   module.def(
       "record_costs",

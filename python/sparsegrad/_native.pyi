@@ -35,6 +35,10 @@ class Device:
     @property
     def gpu(self) -> int:
         """-1 for the CPU."""
+    def keep_work_on(self, other: Device, /) -> None:
+        """Its calls then share their kept work with those of `other`."""
+    def make_seed_placeholder(self, word: Any, /) -> int:
+        """During a capture: a seed that stands for the i64 in `word` at each replay."""
     def synchronize(self) -> None: ...
     @property
     def peak_bytes(self) -> int: ...
@@ -87,6 +91,8 @@ class Function:
         to_host: bool,
         donated: tuple[int, ...],
         /,
+        stamp: int = 0,
+        is_steady: bool = False,
     ) -> list[Any]: ...
 
 class Reused:

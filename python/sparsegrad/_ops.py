@@ -89,11 +89,12 @@ def attention(
     elif seed is None and is_torch(value):
         import torch
 
-        from ._bridge.gpu import check_seed_can_change
+        from ._bridge.gpu import draw_seed
 
-        if not is_dynamo_tracing():
-            check_seed_can_change("attention with dropout")
-        seed = torch.randint(1 << 62, (), device="cpu")
+        if is_dynamo_tracing():
+            seed = torch.randint(-(2**63), 2**63 - 1, (), device="cpu")
+        else:
+            seed = draw_seed()
     elif seed is None:
         seed = np.random.randint(1 << 62)
     forms = tuple(_find_form(array) for array in (mask, query, key, value))

@@ -58,6 +58,8 @@ class Devices:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._devices: dict[tuple[int, int, bool], _native.Device] = {}
+        # A graph is captured in another stream than that of the steps before it.
+        self._keepers: dict[tuple[int, bool], _native.Device] = {}
         if not program.cuda:
             self.open()
 
@@ -71,7 +73,7 @@ class Devices:
         """By default, with a stream of its own on the GPU that was current then."""
         key, program = (gpu, stream, tf32), self._program
         if key not in self._devices:
-            self._devices[key] = _native.Device(
+            device = _native.Device(
                 program.cuda,
                 program.threads,
                 program.memory_limit,
@@ -81,6 +83,8 @@ class Devices:
                 program.late_checks,
                 allocator,
             )
+            device.keep_work_on(self._keepers.setdefault((device.gpu, tf32), device))
+            self._devices[key] = device
         return self._devices[key]
 
 

@@ -1,8 +1,11 @@
 //===- GraphTest.cpp - Kernels in a CUDA graph ----------------------------===//
 
 #include "DeviceTest.h"
+#include "SparseGrad/Runtime/Kernels/Attention.h"
 #include "SparseGrad/Runtime/Kernels/Indexing.h"
 #include "SparseGrad/Runtime/Kernels/Product.h"
+#include "SparseGrad/Runtime/Kernels/Random.h"
+#include "SparseGrad/Runtime/Seeds.h"
 
 #include <cuda_runtime.h>
 
@@ -67,6 +70,35 @@ TEST_F(GraphTest, AReplayReadsTheNewContents) {
   }
   EXPECT_EQ(cudaGraphExecDestroy(ready), cudaSuccess);
   EXPECT_EQ(cudaGraphDestroy(graph), cudaSuccess);
+}
+
+TEST_F(GraphTest, AReplayDrawsWithTheSeedOnTheGpu) {
+  auto draw = [&](Device &on, int64_t seed) -> std::vector<Buffer> {
+    int64_t folded = foldSeedOrPlaceholder(seed, 3);
+    return {kernels::uniform(on, {seed, {99}, SGRAD_F32}),
+            kernels::keepMask(on, {folded, /*dropout=*/0.5, {99}}),
+            kernels::attention(on, {*pattern, x, x, x, folded, /*dropout=*/0.5})
+                .result};
+  };
+  draw(*device, 0);
+  Buffer word = device->allocate(SGRAD_I64, {1});
+  std::vector<Buffer> drawn;
+  cudaGraph_t graph =
+      capture([&] { drawn = draw(*guest, makeSeedPlaceholder(*guest, word)); });
+  cudaGraphExec_t ready = nullptr;
+  ASSERT_EQ(cudaGraphInstantiateWithFlags(
+                &ready, graph, cudaGraphInstantiateFlagAutoFreeOnLaunch),
+            cudaSuccess);
+  EXPECT_EQ(cudaGraphDestroy(graph), cudaSuccess);
+  for (int64_t seed : {5, -6}) {
+    guest->copyFromHost(word.getData(), &seed, sizeof(seed));
+    ASSERT_EQ(cudaGraphLaunch(ready, stream), cudaSuccess);
+    ASSERT_EQ(cudaStreamSynchronize(stream), cudaSuccess);
+    std::vector<Buffer> expected = draw(*device, seed);
+    for (size_t i = 0; i < drawn.size(); ++i)
+      EXPECT_EQ(download(drawn[i]).data, download(expected[i]).data) << i;
+  }
+  EXPECT_EQ(cudaGraphExecDestroy(ready), cudaSuccess);
 }
 
 TEST_F(GraphTest, PlansAndWaitsAreRefused) {

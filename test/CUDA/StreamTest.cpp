@@ -68,6 +68,24 @@ TEST_F(StreamTest, DataOutlivesTheCallersStream) {
   EXPECT_NO_THROW(device->synchronize());
 }
 
+TEST_F(StreamTest, LentMemoryOutlivesTheCallersStream) {
+  struct Lender : Allocator {
+    Buffer allocate(int, int64_t bytes) const override {
+      return source->allocate(SGRAD_I8, {bytes});
+    }
+    Ref<Device> source;
+  };
+  auto lender = makeRef<Lender>();
+  lender->source = device;
+  DeviceOptions options = guest->getOptions();
+  options.allocator = lender;
+  guest = openTestDevice(options);
+  Buffer drawn = kernels::uniform(*guest, {1, {128}, SGRAD_F32});
+  closeGuest();
+  drawn = {};
+  EXPECT_NO_THROW(device->synchronize());
+}
+
 TEST_F(StreamTest, RefusesThePerThreadStream) {
   DeviceOptions options;
   options.stream = cudaStreamPerThread;

@@ -254,7 +254,9 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   Lock lock(mutex);
   if (event->graph)
     return cudaErrorStreamCaptureUnsupported;
-  return event->stream && event->stream->finished < event->position
+  // Work that has run at once would not have on a GPU, so its wait must count.
+  return event->stream &&
+                 (sharesHostMemory || event->stream->finished < event->position)
              ? cudaErrorNotReady
              : cudaSuccess;
 }
@@ -285,6 +287,29 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
+                                     cudaStreamCaptureStatus *status,
+                                     unsigned long long *id,
+                                     cudaGraph_t *graph) {
+  Lock lock(mutex);
+  *graph = getStream(stream).graph;
+  return cudaStreamIsCapturing(stream, status);
+}
+
+cudaError_t cudaUserObjectCreate(cudaUserObject_t *object, void *data,
+                                 void (*destroy)(void *), unsigned references,
+                                 unsigned flags) {
+  *object = new CUuserObject_st{{data, destroy}};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphRetainUserObject(cudaGraph_t graph,
+                                      cudaUserObject_t object,
+                                      unsigned references, unsigned flags) {
+  graph->objects.push_back(*std::unique_ptr<CUuserObject_st>(object));
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
   Lock lock(mutex);
   *graph = std::exchange(getStream(stream).graph, nullptr);
@@ -299,8 +324,8 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *ready,
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
-  enqueue(stream, [nodes = graph->nodes] {
-    for (const std::function<void()> &node : nodes)
+  enqueue(stream, [launched = *graph] {
+    for (const std::function<void()> &node : launched.nodes)
       node();
   });
   return cudaSuccess;

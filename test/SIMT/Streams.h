@@ -6,14 +6,20 @@
 #include <cuda_runtime.h>
 
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <set>
 #include <vector>
 
 // NOLINTBEGIN(readability-identifier-naming): the names are CUDA's.
+struct CUuserObject_st {
+  std::shared_ptr<void> data;
+};
+
 struct CUgraph_st {
   std::vector<std::function<void()>> nodes;
   std::set<void *> allocations;
+  std::vector<CUuserObject_st> objects;
 };
 
 struct CUstream_st {

@@ -28,6 +28,17 @@ struct CallOptions {
   /// If set, a long call asks this about ten times a second, on the calling
   /// thread, between kernels or loop iterations. True makes the call fail.
   std::function<bool()> isInterrupted = nullptr;
+
+  /// The device that has the work which calls keep, if not the call's own. It
+  /// must be on the same GPU.
+  const Device *keeper = nullptr;
+  /// Unless it is 0, the host believes that all calls with this number have the
+  /// same sizes, and the same integers in their tensors.
+  int64_t stamp = 0;
+  /// Says that calls with this stamp have succeeded, so a GPU need not be
+  /// waited for. It still compares and checks as much, but a failure is a
+  /// device-side assertion. So it is for any call with a stamp in a CUDA graph.
+  bool isSteady = false;
 };
 
 /// Checks `arguments` against the function's signature and runs it. Throws an

@@ -74,7 +74,7 @@ SGRAD_HOST_DEVICE inline uint32_t getKeepThreshold(double dropProbability) {
 }
 
 /// Draws from stream 1, so a derived seed is independent of `seed`'s own draws.
-inline int64_t foldSeed(int64_t seed, int64_t data) {
+SGRAD_HOST_DEVICE inline int64_t foldSeed(int64_t seed, int64_t data) {
   Block block = generate(seed, data, /*stream=*/1);
   return int64_t(uint64_t(block.words[1]) << 32 | block.words[0]);
 }

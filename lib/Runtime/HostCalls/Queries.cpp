@@ -1,7 +1,7 @@
 //===- Queries.cpp - The calls that only look something up ----------------===//
 
 #include "Generated/HostCalls.h"
-#include "SparseGrad/Runtime/Philox.h"
+#include "SparseGrad/Runtime/Seeds.h"
 
 namespace sgrad::runtime {
 
@@ -22,7 +22,7 @@ int64_t host::windowSize(Context &, const WindowSizeArgs &args) {
 }
 
 int64_t host::foldSeed(Context &, const FoldSeedArgs &args) {
-  return philox::foldSeed(args.seed, args.data);
+  return foldSeedOrPlaceholder(args.seed, args.data);
 }
 
 } // namespace sgrad::runtime

@@ -23,6 +23,7 @@ from .._program import Callee, Positions
 from . import private
 from .gpu import find_gpu
 from .modes import check_untraced, is_transformed
+from .routines import find_routine
 from .run import Cotangents, Passes, Plans, Tensors, relist, run
 from .sparse import assemble
 
@@ -77,10 +78,10 @@ def apply(
         results = _Transformed.apply(site, *map(_own, arrays))
         return list(results), site.result_plans
     if wrt and callee.floats and torch.is_grad_enabled():
-        passes = Passes(callee, tuple(wrt), plans)
+        passes = Passes(callee, tuple(wrt), plans, find_routine(callee, arrays))
         results = _record(passes, *arrays)
         return list(results[: len(callee.results)]), passes.result_plans
-    return run(callee, arrays, plans, donated)
+    return run(callee, arrays, plans, donated, find_routine(callee, arrays))
 
 
 def _own(array: Any) -> torch.Tensor:

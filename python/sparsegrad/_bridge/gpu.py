@@ -1,18 +1,23 @@
 """PyTorch's GPUs, streams and memory, for the native module."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 
 from .. import _native
-from .._arrays import CPU, DTYPE_NAMES, get_gpu
+from .._arrays import CPU, DTYPE_NAMES, get_gpu, share
 from .._program import Devices, get_planning_devices
 from . import private
 
 # cudaStreamLegacy, since to the runtime 0 means a stream of its own.
 _DEFAULT_STREAM = 1
+
+
+class OutOfMemoryError(_native.Error, torch.OutOfMemoryError):
+    """Reaches the handlers that try again with a smaller batch."""
 
 
 @cache
@@ -56,9 +61,49 @@ def to_tensor(array: Any) -> torch.Tensor:
     return result.set_(whole.untyped_storage(), 0, array.shape)
 
 
-def check_seed_can_change(what: str) -> None:
-    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError(
-            f"{what} draws its seed on the host, so a CUDA graph would repeat the "
-            "same random numbers at every replay"
-        )
+def is_on_gpu(array: Any) -> bool:
+    return isinstance(array, torch.Tensor) and array.is_cuda
+
+
+def is_capturing() -> bool:
+    """Whether the current stream is being captured as a CUDA graph."""
+    return bool(
+        torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    )
+
+
+def describe_settings(arrays: Iterable[Any]) -> tuple[Any, ...]:
+    """What of PyTorch's state a graph of a call on `arrays` depends on."""
+    stream = torch.cuda.current_stream(find_gpu(arrays)).cuda_stream
+    return stream, _allows_tf32(), torch.is_inference_mode_enabled()
+
+
+@cache
+def _get_capturing_stream(gpu: int) -> Any:
+    return torch.cuda.Stream(gpu)
+
+
+@contextmanager
+def capturing(graph: Any, gpu: int, pool: Any) -> Iterator[None]:
+    """Other threads, such as a loader's, may go on using the GPU."""
+    stream = _get_capturing_stream(gpu)
+    with torch.cuda.device(gpu), torch.cuda.graph(graph, pool, stream, "thread_local"):
+        yield
+
+
+def make_word(gpu: int) -> torch.Tensor:
+    return torch.empty(1, dtype=torch.int64, device=torch.device("cuda", gpu))
+
+
+def make_placeholder(word: torch.Tensor) -> int:
+    """During a capture: a seed that stands for what `word` holds at each replay."""
+    device = open_current(get_planning_devices(True), find_gpu([word]))
+    return device.make_seed_placeholder(share(word))
+
+
+def draw_seed() -> int:
+    """From PyTorch's generators, so that `torch.manual_seed` governs it. Only that of
+    the GPU draws again at each replay of a graph."""
+    if is_capturing():
+        return make_placeholder(make_word(torch.cuda.current_device()).random_())
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())

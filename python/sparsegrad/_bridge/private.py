@@ -19,6 +19,7 @@ _NAMES = {
     # Autograd
     "below_autograd": "torch._C:_AutoDispatchBelowAutograd",
     "get_data": "torch._C:_autograd._get_data_attr",
+    "get_saving_hooks": "torch._C:_autograd._top_saved_tensors_default_hooks",
     # Transforms
     "add_old_batch": "torch:_add_batch_dim",
     "are_transforms_active": "torch._C:_are_functorch_transforms_active",

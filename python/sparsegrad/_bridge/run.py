@@ -6,6 +6,7 @@ A rulebook takes the place of a plan, beside an empty tensor.
 
 import datetime
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,9 @@ import torch
 from .. import _donation, _native, _tokens
 from .._arrays import share
 from .._program import Callee, Entry, Positions
-from .gpu import find_gpu, open_current, to_tensor
+from .gpu import OutOfMemoryError, find_gpu, open_current, to_tensor
+from .replays import Lease, Replayer
+from .routines import Routine
 
 Plans = list[_native.Plan | None]
 Tensors = list[torch.Tensor]
@@ -54,6 +57,7 @@ def _invoke(
     items: list[Any],
     num_results: int,
     donated: Positions = (),
+    routine: Routine | None = None,
 ) -> list[Any]:
     if callee.program.cuda:
         items = [
@@ -62,16 +66,47 @@ def _invoke(
             else item
             for item, kind in zip(items, entry.parameters, strict=True)
         ]
+    trust = (routine.stamp, routine.is_steady) if routine else ()
     try:
-        return entry.native.call(device, items, num_results, False, donated)
+        return entry.native.call(device, items, num_results, False, donated, *trust)
     except _native.Error as error:
         # The user knows the function, and not the entry points derived from it.
         message = str(error).replace(f"'{entry.name}'", f"'{callee.name}'")
+        if "the GPU refused them" in message:
+            # Some handlers look for these very words.
+            raise OutOfMemoryError(f"CUDA out of memory. {message}") from None
         raise _native.Error(message) from None
 
 
 def run(
-    callee: Callee, arrays: Sequence[Any], plans: Plans, donated: Positions = ()
+    callee: Callee,
+    arrays: Sequence[Any],
+    plans: Plans,
+    donated: Positions = (),
+    routine: Routine | None = None,
+) -> tuple[Tensors, Plans]:
+    if routine is None:
+        return _run(callee, plans, donated, None, arrays)
+    function = partial(_run, callee, plans, donated, routine)
+    replayer = routine.find_replayer(())
+    if lease := replayer and replayer.replay(function, arrays, plans):
+        results, result_plans = lease.recording.outputs
+        return _copy(results), result_plans
+    outcome = function(arrays)
+    routine.successes += 1
+    return outcome
+
+
+def _copy(tensors: Tensors) -> Tensors:
+    return [tensor.clone() for tensor in tensors]
+
+
+def _run(
+    callee: Callee,
+    plans: Plans,
+    donated: Positions,
+    routine: Routine | None,
+    arrays: Sequence[Any],
 ) -> tuple[Tensors, Plans]:
     if donated:
         arrays = [
@@ -80,7 +115,8 @@ def run(
         ]
     items = _export(arrays, plans)
     device = _find_device(callee, arrays, plans)
-    items = _invoke(callee, callee.entry, device, items, len(callee.results), donated)
+    count = len(callee.results)
+    items = _invoke(callee, callee.entry, device, items, count, donated, routine)
     if donated:
         items = [_donation.resolve(item, arrays) for item in items]
     return _import(items)
@@ -100,24 +136,48 @@ class Passes:
     for the opaque items, so that autograd and checkpoints free those with the rest.
     """
 
-    def __init__(self, callee: Callee, wrt: Positions, plans: Plans) -> None:
+    def __init__(
+        self,
+        callee: Callee,
+        wrt: Positions,
+        plans: Plans,
+        routine: Routine | None = None,
+    ) -> None:
         self.callee = callee
         self.wrt = wrt
         self.plans = plans
         self.result_plans: Plans = []
+        self._routine = routine
         self._num_tensors = 0
         self._has_token = False
 
     def forward(self, arguments: Tensors) -> tuple[Tensors, Tensors]:
         """Gives the results and the saved tensors."""
+        routine = self._routine
+        replayer = routine and routine.find_replayer(self.wrt)
+        lease = replayer and replayer.replay(self._run_forward, arguments, self.plans)
+        results, self.result_plans, saved, others = (
+            lease.recording.outputs if lease else self._run_forward(arguments)
+        )
+        if routine:
+            routine.successes += 1
+        if len(self.callee.floats) > 1:
+            self._result_types = [(t.shape, t.dtype, t.device) for t in results]
+        self._num_tensors = len(saved)
+        self._has_token = bool(lease) or any(item is not None for item in others)
+        if self._has_token:
+            saved = [*saved, _tokens.issue((others, lease))]
+        return _copy(results) if lease else results, saved
+
+    def _run_forward(
+        self, arguments: Tensors
+    ) -> tuple[Tensors, Plans, Tensors, list[Any]]:
         callee = self.callee
         forward, _ = callee.split(self.wrt)
         count = len(callee.results)
         device = _find_device(callee, arguments, self.plans)
-        items = _invoke(callee, forward, device, _export(arguments, self.plans), count)
-        results, self.result_plans = _import(items[:count])
-        if len(callee.floats) > 1:
-            self._result_types = [(t.shape, t.dtype, t.device) for t in results]
+        items = _export(arguments, self.plans)
+        items = _invoke(callee, forward, device, items, count, (), self._routine)
         # For each saved value: None for a dense tensor, the plan of a sparse one,
         # or the opaque item.
         saved, others = [], []
@@ -129,11 +189,7 @@ class Passes:
                 item, values = item
                 saved.append(to_tensor(values))
             others.append(item)
-        self._num_tensors = len(saved)
-        self._has_token = any(item is not None for item in others)
-        if self._has_token:
-            saved.append(_tokens.issue(others))
-        return results, saved
+        return *_import(items[:count]), saved, others
 
     def backward(
         self,
@@ -150,12 +206,17 @@ class Passes:
         callee = self.callee
         is_partial = len(used) + len(callee.constants) < len(callee.floats)
         gradients = []
-        others = [None] * self._num_tensors
+        others: list[Any] | None = [None] * self._num_tensors
+        lease = None
         if self._has_token:
             # None if a hook has kept only a copy of the token.
-            others = _tokens.redeem(saved[self._num_tensors])
+            others, lease = _tokens.redeem(saved[self._num_tensors]) or (None, None)
         if others is not None and not (is_partial and callee.program.check_finite):
-            gradients = self._run_backward(saved, others, used)
+            arrays = [*saved[: self._num_tensors], *used.values()]
+            function = partial(self._run_backward, others, tuple(used))
+            gradients = (
+                self._follow(lease, function, arrays) if lease else function(arrays)
+            )
         if not gradients or (is_partial and any(g.isnan().any() for g in gradients)):
             gradients, _ = run(
                 callee.pullback(self.wrt, tuple(used)),
@@ -167,9 +228,23 @@ class Passes:
             for i, gradient in zip(self.wrt, gradients, strict=True)
         ]
 
-    def _run_backward(
-        self, saved: Sequence[torch.Tensor], others: list[Any], used: Cotangents
+    def _follow(
+        self, lease: Lease, function: partial[Tensors], arrays: Tensors
     ) -> Tensors:
+        """The backward pass of a replay. Its cotangents are new in each step."""
+        recording = lease.recording
+        if recording.follower is None:
+            cotangents = range(self._num_tensors, len(arrays))
+            recording.follower = Replayer(None, recording.graph.pool(), cotangents)
+        own = recording.follower.replay(function, arrays, function.args[1])
+        return _copy(own.recording.outputs) if own else function(arrays)
+
+    def _run_backward(
+        self, others: list[Any], results: Positions, arrays: Tensors
+    ) -> Tensors:
+        """`arrays` are the saved tensors, and then the cotangents of `results`."""
+        saved = arrays[: self._num_tensors]
+        used = dict(zip(results, arrays[self._num_tensors :], strict=True))
         tensors = map(share, saved)
         items = []
         for item in others:
@@ -185,7 +260,9 @@ class Passes:
         )
         _, backward = self.callee.split(self.wrt)
         device = _find_device(self.callee, [*used.values(), *saved], self.plans)
-        return _import(_invoke(self.callee, backward, device, items, len(self.wrt)))[0]
+        count = len(self.wrt)
+        items = _invoke(self.callee, backward, device, items, count, (), self._routine)
+        return _import(items)[0]
 
     def _make_zeros(self, result: int) -> torch.Tensor:
         shape, dtype, device = self._result_types[result]

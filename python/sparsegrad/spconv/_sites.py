@@ -7,9 +7,10 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .._arrays import get_gpu
-from .._bridge import private
+from .._bridge import gpu, private
 from .._bridge.gpu import in_current_stream, to_tensor
 from .._module import Function, compile_rule
 from .._native import Error, Rulebook
@@ -21,6 +22,7 @@ from ._window import Window, lift
 
 # By the `id` of a tensor of indices. That is a hint only: contents are compared.
 _known: "WeakValueDictionary[int, Sites]" = WeakValueDictionary()
+_CHANGED = "the indices changed between two layers, where PyTorch could not see it"
 
 
 @cache
@@ -70,6 +72,8 @@ class Sites:
         """`indices` must be a tensor that nobody else can change."""
         self.grid = grid
         self._indices = indices
+        # The version that each of the user's tensors had when it matched.
+        self._versions = WeakIdKeyDictionary()
         self._searches: dict[Window, tuple[Rulebook, Sites | None]] = {}
         self._unfoldings: dict[Window, tuple[Sites, Sparse, Sparse]] = {}
         plan = pattern._plan(get_gpu(indices), False)
@@ -90,19 +94,37 @@ class Sites:
                 self.pick = _select(positions[firsts], firsts, len(firsts), len(rows))
 
     @staticmethod
-    def find(indices: torch.Tensor, grid: Sequence[int]) -> "Sites":
-        """Checks and sorts `indices`, unless living `Sites` have them."""
+    def find(
+        indices: torch.Tensor, grid: Sequence[int], last: "Sites | None" = None
+    ) -> "Sites":
+        """Checks and sorts `indices`, unless living `Sites` have them. `last` are those
+        that the caller has had for them so far."""
         sites = _known.get(id(indices))
-        if sites is None or not sites._describes(indices, tuple(grid)):
+        if sites is None or not sites._describes(indices, tuple(grid), sites is last):
             with private.without_transforms():
                 sites = Sites(indices.clone(), tuple(grid), _plan(indices, grid))
-            _known[id(indices)] = sites
-        return sites
+        return sites._adopt(indices)
 
-    def _describes(self, indices: torch.Tensor, grid: tuple[int, ...]) -> bool:
+    def _adopt(self, indices: torch.Tensor) -> "Sites":
+        _known[id(indices)] = self
+        if not indices.is_inference():
+            self._versions[indices] = private.get_version(indices)
+        return self
+
+    def _describes(
+        self, indices: torch.Tensor, grid: tuple[int, ...], is_expected: bool
+    ) -> bool:
         own = self._indices
-        same_kind = (self.grid, own.dtype, own.device)
-        return same_kind == (grid, indices.dtype, indices.device) and own.equal(indices)
+        kind = self.grid, own.shape, own.dtype, own.device
+        if kind != (grid, indices.shape, indices.dtype, indices.device):
+            return False
+        same, version = (own == indices).all(), self._versions.get(indices)
+        is_expected &= version is not None and version == private.get_version(indices)
+        if is_expected and gpu.is_on_gpu(indices):
+            # Reading the answer would make the host wait.
+            private.assert_async(same, _CHANGED)
+            return True
+        return bool(same)
 
     def equals(self, other: "Sites") -> bool:
         """Whether both have the same sites, in whatever order."""
@@ -116,7 +138,7 @@ class Sites:
     def copy_indices(self) -> torch.Tensor:
         """A tensor for the user, by which `find` finds these sites."""
         indices = self._indices.clone()
-        _known[id(indices)] = self
+        self._adopt(indices)
         return indices
 
     def search(self, window: Window) -> "tuple[Rulebook, Sites]":

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._arrays import get_autocast_dtype
+from .._arrays import get_autocast_dtype, is_dynamo_tracing
 from ._layers import WindowLayer
 from ._window import Sizes, Window, expand
 from .core import ConvAlgo, SparseConvTensor
@@ -130,6 +130,8 @@ class SparseConvolution(WindowLayer):
         y = x.shadow_copy()
         if not data.window.is_pointwise():
             y.indices, y.spatial_shape = data.indices, data.spatial_shape
+            if not is_dynamo_tracing():
+                y._sites = data._sites
         return data.window, y
 
 

@@ -52,7 +52,7 @@ class IndiceData(_HoldsSites):
     @property
     def indice_pairs(self) -> torch.Tensor:
         """[2, taps, input sites]: each tap's input and output rows, and then -1."""
-        self._sites = Sites.find(self.indices, self._grid)
+        self._sites = Sites.find(self.indices, self._grid, self._sites)
         return self._sites.list_pairs(self.window)
 
     @property
@@ -232,7 +232,7 @@ class SparseConvTensor(_HoldsSites):
             )
 
     def _find_sites(self) -> Sites:
-        self._sites = Sites.find(self.indices, self._grid)
+        self._sites = Sites.find(self.indices, self._grid, self._sites)
         return self._sites
 
     def _get_sites(self) -> Sites:

@@ -33,13 +33,15 @@ def compile(
     *,
     fullgraph: bool = False,
     dynamic: bool | None = True,
+    mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Any:
     """`torch.compile(model, backend="sparsegrad")`, with the settings that graph models
     need: sizes are symbolic from the first call, and may depend on data. A module's
     other public methods are compiled too, when they are called."""
     may_fall_back = read_options(options)
-    compiled = optimize(model, backend, {"options": options}, fullgraph, dynamic)
+    named = {"mode": mode, "options": options}
+    compiled = optimize(model, backend, named, fullgraph, dynamic)
     if isinstance(compiled, private.OptimizedModule):
         return CompiledModule(compiled._orig_mod, compiled.dynamo_ctx, may_fall_back)
     return watch_first_call(compiled, may_fall_back)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import fx
 
-from .._bridge import private
+from .._bridge import private, routines
 from .._native import Error
 from ._captured import guesses_a_rank
 from ._division import Compilation, compile_captured
@@ -37,11 +37,14 @@ def backend(
     """For `torch.compile(model, backend="sparsegrad")`.
 
     An op that cannot be compiled runs in PyTorch, with a warning. With
-    `options={"fallback": False}` it is an error. `mode` makes no difference.
+    `options={"fallback": False}` it is an error. With `mode="reduce-overhead"`, steps
+    that repeat on a GPU run as CUDA graphs. Other modes make no difference.
     """
     may_fall_back = read_options(options)
     compilation = Compilation()
     function = compile_captured(captured, inputs, compilation)
+    for part in compilation.parts:
+        routines.watch(part.callee, part.seed, mode == "reduce-overhead")
     if compilation.fallbacks and not may_fall_back:
         raise Error("\n".join(dict.fromkeys(map(str, compilation.fallbacks))))
     for fallback in {

@@ -14,6 +14,7 @@ import torch
 from torch import fx
 
 from .._bridge import private
+from .._bridge.gpu import draw_seed
 from .._bridge.private import pytree
 from .._native import Error
 from .._values import Unsupported, Value, format_type
@@ -21,7 +22,6 @@ from ._backend import call_afresh
 from ._captured import Captured, Obstacles, Piece, find_whole_obstacle, get_example
 from ._division import delay_assembly
 from ._importer import Importer
-from ._table import draw_seed
 from ._trace import Trace, trace
 from ._training import Variable, write_training
 

@@ -62,6 +62,23 @@ def _list_arguments(node: fx.Node) -> list[Any]:
     return [*node.args, *(node.kwargs.get(a.name, a.default_value) for a in omitted)]
 
 
+def _find_strangers(graph: fx.Graph, device: torch.device) -> set[fx.Node]:
+    """The nodes whose results are needed on another device. One on the CPU that only
+    serves work on the GPU, as a list that indexes does, is computed there instead."""
+    strangers, at_home = set(), set()
+    for node in reversed(graph.nodes):
+        results = private.pytree.tree_leaves(get_traced(node))
+        places = {x.device for x in results if torch.is_tensor(x)} - {device}
+        if not places:
+            if node.op != "output" and any(map(torch.is_tensor, results)):
+                at_home.add(node)
+        elif places == {torch.device("cpu")} and at_home.issuperset(node.users):
+            at_home.add(node)
+        else:
+            strangers.add(node)
+    return strangers
+
+
 class Importer:
     """A node that it cannot import is added to the obstacles. It is then read as a
     parameter, so that one pass finds them all."""
@@ -78,6 +95,7 @@ class Importer:
             (d for d in devices if d and d.type == "cuda"), torch.device("cpu")
         )
         self.b = Context(name, self.device)
+        self._strangers = _find_strangers(graph, self.device)
         self.num_ops = 0
         self._graph, self._get_name, self._obstacles = graph, get_name, obstacles
         self._values: dict[fx.Node, Any] = {}
@@ -172,7 +190,7 @@ class Importer:
         if rule is None:
             raise Unsupported("it has no rule")
         results = traced if isinstance(traced, tuple | list) else [traced]
-        if any(torch.is_tensor(x) and x.device != self.device for x in results):
+        if node in self._strangers:
             raise Unsupported("its result is on another device")
         arguments = fx.map_arg(tuple(_list_arguments(node)), self.read)
 

@@ -50,6 +50,7 @@ class Part:
         )
         self._derived = [i for i, node in enumerate(importer.inputs) if node is None]
         self.num_ops = importer.num_ops
+        self.seed = next((i for i in self._derived if b.parameters[i] is b.seed), None)
         self.__name__ = "compiled"
 
     def __call__(self, *arguments: Any) -> list[Any]:

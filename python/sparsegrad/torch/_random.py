@@ -16,9 +16,13 @@ def _draw(
 
 
 def _draw_integers(b: Context, low: Size, high: Size, sizes: Sequence[Size]) -> Value:
+    is_static = isinstance(high, int) and isinstance(low, int)
+    # So `sparsegrad.attention` draws its seed, which then need not be read back.
+    if is_static and high - low == 2**64 - 1 and not sizes:
+        return b.next_seed().expand([])
     # An f64 draw has 53 bits, which leaves such a range even to 2^-13.
     limit = 2**40
-    if isinstance(high, int) and isinstance(low, int) and high - low > limit:
+    if is_static and high - low > limit:
         raise Unsupported("its range is over 2^40")
     span = b.index(high - low)
     b.require(

@@ -261,6 +261,18 @@ def _layer_norm(
     return [_affine(result, weight, bias), *statistics]
 
 
+@rule(aten._fused_rms_norm)
+def _rms_norm(
+    b: Context, x: Value, sizes: list[Size], weight: Value | None, eps: float | None
+) -> list[Value]:
+    """Only a GPU has this op."""
+    if eps is None:
+        eps = 2**-52 if x.element == "f64" else 2**-23
+    mean = x.op("sgrad.square").reduce("mean", list(range(-len(sizes), 0)), True)
+    scale = (mean + eps).op("sgrad.rsqrt")
+    return [_affine(x * scale, weight, None), scale]
+
+
 @rule(aten.native_group_norm)
 def _group_norm(
     b: Context,

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 from .._arrays import DTYPE_NAMES
-from .._bridge.gpu import check_seed_can_change
+from .._bridge.gpu import draw_seed
 from .._bridge.private import depends_on_data
 from .._values import HALVES, Emitter, Operand, Unsupported, Value
 
@@ -60,12 +60,6 @@ def literal(x: Operand) -> float:
     if x.shape is not None or x.traced is None or depends_on_data(x.traced):
         raise Unsupported("one of its options depends on data")
     return float(x.traced)
-
-
-def draw_seed() -> int:
-    """From PyTorch's generator, so that `torch.manual_seed` governs it."""
-    check_seed_can_change("a compiled random op")
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
 
 
 class Context(Emitter):

@@ -3,11 +3,17 @@
 Runs the check that its argument names, or without one lists them.
 """
 
+import os
 import sys
+import time
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import sparsegrad
+import sparsegrad.torch
 import torch
+from sparsegrad import spconv
 from torch.testing import assert_close
 
 PROGRAM = Path(__file__).with_name("calls.mlir")
@@ -134,6 +140,137 @@ def cuda_graph():
         graph.replay()
         expected = step(lambda: torch.tanh(a @ x)[rows])
         assert_close(gradient, expected, rtol=1e-3, atol=1e-3)
+
+
+class Training:
+    """Two of PyTorch Geometric's layers and a loss, compiled."""
+
+    def __init__(self, name, mode=None, dropout=0.5):
+        from torch_geometric import nn
+
+        torch.manual_seed(0)
+        heads = {"heads": 4} if name == "GAT" else {}
+        self.model = getattr(nn, name)(32, 64, 2, 8, dropout=dropout, **heads).cuda()
+        self.x = torch.randn(3000, 32, device="cuda")
+        self.edges = torch.randint(3000, (2, 24_000), device="cuda")
+        self.labels = torch.randint(8, (3000,), device="cuda")
+        self.compiled = sparsegrad.torch.compile(self.loss, fullgraph=True, mode=mode)
+
+    def loss(self, x, edges, labels):
+        return torch.nn.functional.cross_entropy(self.model(x, edges), labels)
+
+    def step(self):
+        loss = self.compiled(self.x, self.edges, self.labels)
+        return loss.detach(), *torch.autograd.grad(loss, [*self.model.parameters()])
+
+    def capture(self):
+        """As PyTorch's manual does, after steps in a side stream."""
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):
+                self.step()
+        torch.cuda.current_stream().wait_stream(side)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            return graph, self.step()
+
+
+def runs_ahead(work):
+    """Whether `work` returns while the GPU is still busy with what came before."""
+    work()
+    torch.cuda._sleep(1_000_000_000)
+    before = torch.cuda.current_stream().record_event()
+    work()
+    is_ahead = not before.query()
+    torch.cuda.synchronize()
+    return is_ahead
+
+
+def report_time(name, work):
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(100):
+        work()
+    torch.cuda.synchronize()
+    print(f"{name}: {10 * (time.perf_counter() - start):.2f} ms a step")
+
+
+@check
+def captured_models():
+    """A replay is an ordinary step whose seed comes from the GPU's generator."""
+    for name in ("GCN", "GAT"):
+        training = Training(name)
+        graph, found = training.capture()
+        for seed in range(3):
+            training.x.normal_()
+            torch.manual_seed(seed)
+            graph.replay()
+            torch.manual_seed(seed)
+            drawn = torch.empty(1, dtype=torch.int64, device="cuda").random_().item()
+            with mock.patch.object(torch.Tensor, "random_", lambda _, n=drawn: n):
+                assert_close(found, training.step())
+        loss = found[0].item()
+        graph.replay()
+        assert found[0].item() != loss, "a replay drew the same numbers"
+        assert runs_ahead(training.step), "a steady step waited"
+        report_time(f"{name}, captured", graph.replay)
+
+
+@check
+def reduce_overhead():
+    def train(name, mode):
+        training, history = Training(name, mode), []
+        for _ in range(8):
+            training.x = torch.randn_like(training.x)
+            history.append(training.step())
+            weights = [weight.detach() for weight in training.model.parameters()]
+            torch._foreach_sub_(weights, history[-1][1:], alpha=0.1)
+        assert runs_ahead(training.step), "a steady step waited"
+        report_time(f"{name}, mode {mode}", training.step)
+        return training, history
+
+    for name in ("GCN", "GAT"):
+        _, expected = train(name, None)
+        training, found = train(name, "reduce-overhead")
+        assert_close(found, expected)
+        with mock.patch.object(torch.cuda.CUDAGraph, "replay") as replay:
+            training.step()
+        assert replay.call_count == 2, "the passes did not run as graphs"
+
+
+@check
+def changed_graph():
+    """An ordinary step follows a change, and a replay ends in an assertion."""
+    training = Training("GCN", dropout=0.0)
+    graph, _ = training.capture()
+    training.edges.random_(3000)
+    expected = training.loss(training.x, training.edges, training.labels)
+    assert_close(training.step()[0], expected.detach())
+    graph.replay()
+    for wait, message in (
+        (torch.cuda.synchronize, "device-side assert"),
+        (sparsegrad.synchronize, "an index tensor has changed"),
+    ):
+        try:
+            wait()
+        except RuntimeError as error:
+            assert message in str(error), error
+        else:
+            raise AssertionError("a changed graph was not reported")
+    # Nothing on the GPU can be freed any more.
+    os._exit(0)
+
+
+@check
+def spconv_layers_run_ahead():
+    model = spconv.SparseSequential(
+        spconv.SparseConv2d(8, 8, 2, 2, indice_key="down"),
+        *(spconv.SubMConv2d(8, 8, 3) for _ in range(3)),
+        spconv.SparseInverseConv2d(8, 8, 2, indice_key="down"),
+    ).cuda()
+    x = spconv.SparseConvTensor.from_dense(torch.rand(2, 30, 30, 8, device="cuda"))
+    assert runs_ahead(partial(model, x)), "a layer waited"
 
 
 if __name__ == "__main__":

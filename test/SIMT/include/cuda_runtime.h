@@ -106,6 +106,7 @@ enum cudaLibraryOption {};
 enum { cudaStreamDefault, cudaStreamNonBlocking, cudaEventDisableTiming };
 enum { cudaEnableDefault, cudaHostAllocPortable, cudaHostAllocMapped };
 enum { cudaGraphInstantiateFlagAutoFreeOnLaunch = 1 };
+enum { cudaUserObjectNoDestructorSync = 1, cudaGraphUserObjectMove = 1 };
 
 using cudaStream_t = struct CUstream_st *;
 using cudaEvent_t = struct CUevent_st *;
@@ -113,6 +114,7 @@ using cudaMemPool_t = struct CUmemPoolHandle_st *;
 using cudaLibrary_t = struct CUlib_st *;
 using cudaKernel_t = struct CUkern_st *;
 using cudaGraph_t = struct CUgraph_st *;
+using cudaUserObject_t = struct CUuserObject_st *;
 using cudaGraphExec_t = cudaGraph_t;
 
 #define cudaStreamLegacy ((cudaStream_t)0x1)
@@ -167,6 +169,16 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event);
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode);
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
                                   cudaStreamCaptureStatus *status);
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
+                                     cudaStreamCaptureStatus *status,
+                                     unsigned long long *id,
+                                     cudaGraph_t *graph);
+cudaError_t cudaUserObjectCreate(cudaUserObject_t *object, void *data,
+                                 void (*destroy)(void *), unsigned references,
+                                 unsigned flags);
+cudaError_t cudaGraphRetainUserObject(cudaGraph_t graph,
+                                      cudaUserObject_t object,
+                                      unsigned references, unsigned flags);
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph);
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *ready,
                                           cudaGraph_t graph,

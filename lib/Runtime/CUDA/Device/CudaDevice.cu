@@ -2,6 +2,7 @@
 
 #include "CUDA/Patterns/CudaPattern.cuh"
 #include "CudaDevice.h"
+#include "GraphHolds.h"
 
 #include "SparseGrad/Runtime/Kernels/Edges.h"
 
@@ -62,8 +63,15 @@ void CudaDevice::copy(void *to, const void *from, int64_t bytes) {
 }
 
 void CudaDevice::synchronize() {
-  stream->synchronize();
+  try {
+    stream->synchronize();
+  } catch (const Error &) {
+    // CUDA only knows that an assertion has failed.
+    reportLateChecks();
+    throw;
+  }
   reportLateChecks();
+  releaseGraphHolds();
 }
 
 void CudaDevice::checkPlace(const Buffer &values,

@@ -2,16 +2,22 @@
 //
 // A check is one kernel, which writes the first offender to pinned host memory
 // unless an earlier check has. A call that waits for its checks has such a log
-// to itself. Late checks, and those in a CUDA graph, share one for each GPU.
+// to itself. Late checks, and those in a CUDA graph, share one for each GPU, as
+// do assertions.
 //
 //===----------------------------------------------------------------------===//
 
 #include "CudaDevice.h"
+#include "GraphHolds.h"
 #include "Launch.cuh"
 #include "RangeChecks.h"
 
 #include <algorithm>
 #include <tuple>
+
+// Assertions here guard the user's data, so every build has them.
+#undef NDEBUG
+#include <cassert>
 
 namespace sgrad::runtime::cuda {
 namespace {
@@ -20,7 +26,7 @@ struct Bounds {
   explicit Bounds(const FindOutsideArgs &args)
       : low(args.low), high(args.high), exempt(args.exempt) {}
 
-  __device__ bool admits(double value) const {
+  __device__ bool operator()(double value, int64_t = 0) const {
     return (value >= low && value <= high) || value == exempt;
   }
 
@@ -87,29 +93,56 @@ const Logs &getLogs(const Stream &stream) {
   });
 }
 
-template <typename T>
-void noteOffender(Stream &stream, const FindOutsideArgs &args, Fault *fault,
-                  int64_t number, const Shape &numbers) {
-  const T *data = args.x.getData<T>();
-  Bounds range(args);
-  Vector<int64_t, RangeChecks::kMaxNumbers> shown = {};
-  std::copy(numbers.begin(), numbers.end(), shown.at);
-  forEach(stream, args.x.getNumElements(), [=] __device__(int64_t i) {
-    if (range.admits(data[i]))
+/// What an assertion prints. Its text must be in the kernel.
+enum class Assertion { None, InRange, Unchanged };
+
+__device__ void failAssertion(Assertion assertion) {
+  if (assertion == Assertion::InRange)
+    assert(!"SparseGrad: an index or a value is out of range; "
+            "sparsegrad.synchronize() says where");
+  if (assertion == Assertion::Unchanged)
+    assert(!"SparseGrad: an index tensor has changed under a CUDA graph, or "
+            "where PyTorch cannot see it; sparsegrad.synchronize() says where");
+}
+
+/// What a kernel does about an offender.
+struct Complaint {
+  Fault *fault;
+  int64_t check;
+  Vector<int64_t, RangeChecks::kMaxNumbers> numbers;
+  Assertion assertion;
+};
+
+template <typename T, typename Admits>
+void noteOffender(Stream &stream, const Buffer &x, Complaint complaint,
+                  Admits admits) {
+  const T *data = x.getData<T>();
+  forEach(stream, x.getNumElements(), [=] __device__(int64_t i) {
+    if (admits(data[i], i))
       return;
     // Each offender looks back to the one before, so together they read once.
     for (int64_t before = i - 1; before >= 0; --before)
-      if (!range.admits(data[before]))
+      if (!admits(data[before], before))
         return;
-    if (fault->check)
-      return;
-    *reinterpret_cast<T *>(&fault->offender) = data[i];
-    for (size_t k = 0; k < RangeChecks::kMaxNumbers; ++k)
-      fault->numbers[k] = shown.at[k];
-    __threadfence_system();
-    fault->check = number;
+    if (Fault *fault = complaint.fault; !fault->check) {
+      *reinterpret_cast<T *>(&fault->offender) = data[i];
+      for (size_t k = 0; k < RangeChecks::kMaxNumbers; ++k)
+        fault->numbers[k] = complaint.numbers.at[k];
+      __threadfence_system();
+      fault->check = complaint.check;
+      __threadfence_system();
+    }
+    failAssertion(complaint.assertion);
   });
 }
+
+template <typename T>
+struct Original {
+  __device__ bool operator()(T value, int64_t i) const {
+    return value == data[i];
+  }
+  const T *data;
+};
 
 class CudaRangeChecks final : public RangeChecks {
 public:
@@ -133,14 +166,46 @@ public:
       log = logs.unused.back();
       logs.unused.pop_back();
     }
-    int64_t number = log->getNumber({site, message, args.x.getElement()});
+    Complaint complaint = {log->fault,
+                           log->getNumber({site, message, args.x.getElement()}),
+                           {},
+                           assertion};
+    std::copy(numbers.begin(), numbers.end(), complaint.numbers.at);
     dispatchElement(args.x.getElement(), [&](auto zero) {
-      noteOffender<decltype(zero)>(*stream, args, log->fault, number, numbers);
+      noteOffender<decltype(zero)>(*stream, args.x, complaint, Bounds(args));
     });
     if (turn.isCapturing())
       return;
     check(cudaEventRecord(log->done, turn.get()), "record an event");
     log->isPending = true;
+  }
+
+  void assertIdentical(const AreIdenticalArgs &pair,
+                       const char *site) override {
+    constexpr const char *kMessage =
+        "an index tensor has changed, but this call used the work that was "
+        "kept for its old contents; capture a CUDA graph again after any "
+        "change, and outside one change the tensor only by PyTorch's own ops, "
+        "not through '.data' or another library";
+    Stream::Turn turn(*stream);
+    SgradElement element = pair.rhs.getElement();
+    Complaint complaint = {logs.late.fault,
+                           logs.late.getNumber({site, kMessage, element}),
+                           {},
+                           Assertion::Unchanged};
+    dispatchElement(element, [&](auto zero) {
+      using T = decltype(zero);
+      if constexpr (std::is_integral_v<T>)
+        noteOffender<T>(*stream, pair.rhs, complaint,
+                        Original<T>{pair.lhs.getData<T>()});
+      else
+        fail("the keys of kept work must be integers");
+    });
+  }
+
+  void turnIntoAssertions() override {
+    log = &logs.late;
+    assertion = Assertion::InRange;
   }
 
   void report(bool waits) override {
@@ -163,15 +228,15 @@ private:
   const Logs &logs;
   /// Null until a call that waits has started a check.
   Log *log;
+  Assertion assertion = Assertion::None;
 };
 
 template <typename T>
 int64_t findFirstOutside(Stream &stream, const FindOutsideArgs &args) {
   const T *data = args.x.getData<T>();
   Bounds range(args);
-  return findFirst(stream, args.x.getNumElements(), [=] __device__(int64_t i) {
-    return !range.admits(data[i]);
-  });
+  return findFirst(stream, args.x.getNumElements(),
+                   [=] __device__(int64_t i) { return !range(data[i]); });
 }
 
 } // namespace
@@ -185,6 +250,7 @@ void CudaDevice::reportLateChecks() const {
 Ref<RangeChecks> CudaDevice::openRangeChecks() {
   // The call's arguments may come from one that has failed.
   reportLateChecks();
+  releaseGraphHolds();
   return makeRef<CudaRangeChecks>(*stream,
                                   getOptions().checksLate || isCapturing());
 }

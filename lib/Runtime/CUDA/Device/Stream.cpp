@@ -1,6 +1,8 @@
 //===- Stream.cpp - Ordered work and memory on the GPU --------------------===//
 
 #include "Stream.h"
+#include "Captures.h"
+#include "CudaDevice.h"
 
 #include <algorithm>
 
@@ -86,8 +88,11 @@ private:
 
   void freeOnGpu() {
     Gpu &gpu = stream->gpu;
-    // An allocator knows only of the stream that it gave the memory to.
-    Turn turn(gpu, lent ? lender : stream->handle);
+    Turn turn(gpu, stream->handle);
+    // An allocator knows only of the stream that it gave the memory to, which
+    // may be gone once the device is.
+    if (lent && lender != turn.get() && !turn.isAmidCapture())
+      check(cudaStreamSynchronize(turn.get()), "finish its work");
     if (lent)
       lent = {};
     else if (belongsToGraph && cudaFreeAsync(data, turn.get()) != cudaSuccess)
@@ -137,7 +142,16 @@ bool Stream::isCapturing() const {
   return isBeingCaptured(handle);
 }
 
+static thread_local int64_t numUncapturable = 0;
+
+static int64_t countUncapturable(CudaDevice &, const CountUncapturableArgs &) {
+  return numUncapturable;
+}
+
+static const RegisterKernels<countUncapturable> registration;
+
 void Stream::refuseCapture(const char *action) const {
+  ++numUncapturable;
   if (isCapturing())
     fail("cannot ", action,
          " while a CUDA graph is being captured; a captured "

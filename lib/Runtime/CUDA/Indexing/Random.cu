@@ -8,7 +8,7 @@
 #include "CUDA/Device/Launch.cuh"
 
 #include "SparseGrad/Runtime/Kernels/Random.h"
-#include "SparseGrad/Runtime/Philox.h"
+#include "SparseGrad/Runtime/Seeds.h"
 
 namespace sgrad::runtime::cuda {
 
@@ -16,9 +16,10 @@ namespace sgrad::runtime::cuda {
 template <int N, typename T, typename Convert>
 static void draw(Stream &stream, int64_t seed, T *out, int64_t count,
                  Convert convert) {
+  GpuSeed key = GpuSeed::find(seed);
   bool aligned = uintptr_t(out) % sizeof(Vector<T, N>) == 0;
   forEach(stream, divideUp(count, N), [=] __device__(int64_t counter) {
-    philox::Block block = philox::generate(seed, counter);
+    philox::Block block = philox::generate(key.get(), counter);
     Vector<T, N> values;
 #pragma unroll
     for (int i = 0; i < N; ++i)

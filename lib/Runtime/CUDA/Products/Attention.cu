@@ -12,7 +12,7 @@
 #include "RowWalk.cuh"
 
 #include "SparseGrad/Runtime/Kernels/Attention.h"
-#include "SparseGrad/Runtime/Philox.h"
+#include "SparseGrad/Runtime/Seeds.h"
 
 namespace sgrad::runtime::cuda {
 namespace {
@@ -76,7 +76,7 @@ struct Inputs {
       : query(query.getData<T>()), key(key.getData<T>()),
         value(value.getData<T>()),
         keyWidth(options.additive ? 1 : key.getSize(-1)),
-        valueWidth(value.getSize(-1)), seed(options.seed),
+        valueWidth(value.getSize(-1)), seed(GpuSeed::find(options.seed)),
         scale(A(options.scale)), slope(A(options.negativeSlope)),
         keptScale(A(1 / (1 - options.dropout))),
         threshold(philox::getKeepThreshold(options.dropout)),
@@ -107,7 +107,7 @@ struct Inputs {
   __device__ A getDropoutScale(int64_t position) const {
     if (threshold == 0)
       return keptScale;
-    philox::Block block = philox::generate(seed, position >> 2);
+    philox::Block block = philox::generate(seed.get(), position >> 2);
     uint32_t low = position & 1 ? block.words[1] : block.words[0];
     uint32_t high = position & 1 ? block.words[3] : block.words[2];
     return (position & 2 ? high : low) >> 8 >= threshold ? keptScale : 0;
@@ -121,7 +121,8 @@ struct Inputs {
   }
 
   const T *query, *key, *value;
-  int64_t keyWidth, valueWidth, seed;
+  int64_t keyWidth, valueWidth;
+  GpuSeed seed;
   A scale, slope, keptScale;
   uint32_t threshold;
   bool additive;
