@@ -24,7 +24,7 @@ endfunction()
 if(CMAKE_CUDA_COMPILER)
   # Later GPUs compile the PTX of the last architecture.
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90-real 100-real 120)
   endif()
   set(CMAKE_CUDA_STANDARD 17)
   enable_language(CUDA)

@@ -5,8 +5,9 @@
 
 #include "Memory.h"
 
+#include "Tf32.h"
+
 #include <algorithm>
-#include <mma.h>
 
 // NOLINTBEGIN: the names are cuBLAS's.
 
@@ -58,9 +59,9 @@ template <typename Fn>
 void dispatchDataType(cudaDataType type, Fn fn) {
   switch (type) {
   case CUDA_R_16F:
-    return fn(__half());
+    return fn(sgrad::runtime::Float16());
   case CUDA_R_16BF:
-    return fn(__nv_bfloat16());
+    return fn(sgrad::runtime::BFloat16());
   case CUDA_R_32F:
     return fn(float());
   case CUDA_R_64F:
@@ -97,7 +98,7 @@ inline cublasStatus_t cublasGemmStridedBatchedEx_64(
     auto read = [&](const void *matrix, int64_t i) {
       double value = static_cast<const decltype(factor) *>(matrix)[i];
       return compute == CUBLAS_COMPUTE_32F_FAST_TF32
-                 ? nvcuda::wmma::__float_to_tf32(value)
+                 ? simt::roundToTf32(float(value))
                  : value;
     };
     for (int64_t batch = 0; batch < batches; ++batch)

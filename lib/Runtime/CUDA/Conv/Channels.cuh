@@ -3,7 +3,7 @@
 #ifndef SPARSEGRAD_RUNTIME_CUDA_CONV_CHANNELS_CUH
 #define SPARSEGRAD_RUNTIME_CUDA_CONV_CHANNELS_CUH
 
-#include "CUDA/Device/Launch.cuh"
+#include "CUDA/Device/Instructions.cuh"
 
 namespace sgrad::runtime::cuda {
 
@@ -36,15 +36,16 @@ struct Channels {
     return piece;
   }
 
-  /// The same bits in words, which take half as many registers as half types.
-  __device__ __forceinline__ Words loadWords(int32_t site, int64_t group,
-                                             int64_t channel) const {
-    if (site < 0 || channel >= width)
-      return {};
+  /// Starts to copy the same to shared memory.
+  __device__ __forceinline__ void fetch(Words *to, int32_t site, int64_t group,
+                                        int64_t channel) const {
+    bool exists = site >= 0 && channel < width;
     if (aligned)
-      return *reinterpret_cast<const Words *>(data + site * stride +
-                                              group * width + channel);
-    return detail::castBits<Words>(load(site, group, channel));
+      startCopy(to,
+                data + (exists ? site * stride + group * width + channel : 0),
+                exists);
+    else
+      *to = detail::castBits<Words>(load(site, group, channel));
   }
 
   __device__ __forceinline__ void store(const Sums &sums, int32_t site,

@@ -13,10 +13,22 @@
 namespace sgrad::runtime::cuda {
 namespace {
 
+constexpr int kSums = kFullVector<float>;
+using Sums = Vector<float, kSums>;
+
 template <typename T>
 struct TensorTiles {
   __device__ void finish(int64_t position, float sum) const {
     direct.to.store(position, isnan(sum) ? direct.compute(position) : sum);
+  }
+
+  /// The same for some neighbouring channels, if they are the usual kind.
+  __device__ bool finishAll(int64_t position, const Sums &sums) const {
+    // A NaN among them stays one.
+    if (direct.width % kSums != 0 || isnan(sums.dot(sums)))
+      return false;
+    direct.to.store(position, sums);
+    return true;
   }
 
   DirectConv<T> direct;
@@ -34,10 +46,10 @@ union ConvShared {
   using Weights = std::conditional_t<kAdjoint, Panel<T, kColumns, kDepth>,
                                      Panel<T, kDepth, kColumns>>;
 
-  struct {
+  struct Stage {
     Inputs inputs;
     Weights weights;
-  } stages[2];
+  } stages[3];
   float sums[kTileSites][kColumns + 4];
 };
 
@@ -66,64 +78,67 @@ __global__ void __launch_bounds__(kBlockSize, 2)
       ++nextTap;
     return *nextTap++;
   };
+  // A tap's neighbours are loaded one step before they are needed.
   int32_t neighbours[kLoads] = {};
-  Words inputs[kLoads] = {}, weight = {};
-  auto load = [&](int tap, int slab) {
-    const int32_t *table =
-        tiles.table + (tap * tiles.siteTiles + siteTile) * kTileSites;
+  int tap = 0, slab = 0;
+  auto advance = [&] {
+    tap = takeTap();
+    slab = 0;
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      if (slab == 0)
-        neighbours[i] = table[Inputs::getRow(thread + i * kBlockSize)];
-      inputs[i] = conv.from.loadWords(
-          neighbours[i], group, slab * kDepth + Inputs::getColumn(thread));
-    }
+    for (int i = 0; i < kLoads; ++i)
+      if (tap >= 0)
+        neighbours[i] =
+            tiles.table[(tap * tiles.siteTiles + siteTile) * kTileSites +
+                        Inputs::getRow(thread + i * kBlockSize)];
+  };
+  auto fetch = [&](typename Shared::Stage &stage) {
+    if (tap < 0)
+      return false;
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i)
+      conv.from.fetch(stage.inputs.getPiece(thread + i * kBlockSize),
+                      neighbours[i], group,
+                      slab * kDepth + Inputs::getColumn(thread));
     int own =
         Weights::getRow(thread) + (kAdjoint ? firstColumn : slab * kDepth);
-    weight = conv.weights.matrix.loadWords(
-        thread < Weights::kPieces ? conv.weights.getRow(tap, own) : -1, group,
-        Weights::getColumn(thread) + (kAdjoint ? slab * kDepth : firstColumn));
+    if (thread < Weights::kPieces)
+      conv.weights.matrix.fetch(stage.weights.getPiece(thread),
+                                conv.weights.getRow(tap, own), group,
+                                Weights::getColumn(thread) +
+                                    (kAdjoint ? slab * kDepth : firstColumn));
+    if (++slab == tiles.slabs)
+      advance();
+    return true;
   };
 
   WarpTile<T, 32, kColumns / 2> tile;
-  int tap = takeTap(), slab = 0;
-  if (tap >= 0)
-    load(tap, slab);
-  // With two buffers, one barrier a slab is enough.
-  for (int buffer = 0; tap >= 0; buffer ^= 1) {
-    auto &stage = shared.stages[buffer];
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i)
-      stage.inputs.put(thread + i * kBlockSize, inputs[i]);
-    if (thread < Weights::kPieces)
-      stage.weights.put(thread, weight);
-    __syncthreads();
-    if (++slab == tiles.slabs) {
-      slab = 0;
-      tap = takeTap();
-    }
-    if (tap >= 0)
-      load(tap, slab);
+  advance();
+  runPipeline(shared.stages, fetch, [&](const typename Shared::Stage &stage) {
     tile.template multiply<kDepth, false, kAdjoint>(stage.inputs, row,
                                                     stage.weights, column);
-  }
+  });
 
-  __syncthreads();
   tile.store(&shared.sums[row][column], kColumns + 4);
   __syncthreads();
-  int channel = firstColumn + thread % kColumns;
+  constexpr int kThreadsInRow = kColumns / kSums;
+  const int own = thread % kThreadsInRow * kSums;
+  const int count = int(least<int64_t>(kSums, conv.width - firstColumn - own));
   int64_t first = int64_t(siteTile) * kTileSites;
   int rows = int(least<int64_t>(kTileSites, conv.sites - first));
 #pragma unroll 1
-  for (int i = thread / kColumns; i < rows && channel < conv.width;
-       i += kBlockSize / kColumns) {
-    int64_t position =
-        tiles.sites[first + i] * conv.stride + group * conv.width + channel;
-    float sum = shared.sums[i][thread % kColumns];
-    if (tiles.partials)
-      tiles.partials[split * conv.sites * conv.stride + position] = sum;
-    else
-      tiles.finish(position, sum);
+  for (int i = thread / kThreadsInRow; i < rows && count > 0;
+       i += kBlockSize / kThreadsInRow) {
+    int64_t position = tiles.sites[first + i] * conv.stride +
+                       group * conv.width + firstColumn + own;
+    const float *sums = &shared.sums[i][own];
+    if (!tiles.partials && tiles.finishAll(position, Sums::load(sums)))
+      continue;
+#pragma unroll 1
+    for (int k = 0; k < count; ++k, ++position)
+      if (tiles.partials)
+        tiles.partials[split * conv.sites * conv.stride + position] = sums[k];
+      else
+        tiles.finish(position, sums[k]);
   }
 }
 
@@ -167,12 +182,12 @@ void convolve(Stream &stream, const SparseConvArgs &args,
 
 template <typename T>
 union PairShared {
-  static constexpr int kPairs = 8 * kFullVector<T>;
+  static constexpr int kPairs = 4 * kFullVector<T>;
   using Side = Panel<T, kPairs, kTensorTile>;
 
-  struct {
+  struct Stage {
     Side x, cotangent;
-  } stages[2];
+  } stages[4];
   float sums[kTensorTile][kTensorTile + 4];
 };
 
@@ -183,7 +198,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
                              unsigned rowTiles, unsigned columnTiles) {
   using Shared = PairShared<T>;
   using Side = typename Shared::Side;
-  constexpr int kLoads = Side::kPieces / kBlockSize;
+  static_assert(Side::kPieces == kBlockSize);
   auto &shared = getShared<Shared>();
   const int thread = int(threadIdx.x), warp = thread / kWarpSize;
   const int row = warp / 2 * kFragment, column = warp % 2 * 32;
@@ -198,39 +213,34 @@ __global__ void __launch_bounds__(kBlockSize, 2)
     return;
 
   // Past the end both sides are zero, so nothing is multiplied by padding.
-  Words left[kLoads], right[kLoads];
-  auto load = [&] {
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      int64_t own = pair + Side::getRow(thread + i * kBlockSize);
-      left[i] = x.loadWords(own < end ? chunks.xSites[own] : -1, group,
-                            firstRow + Side::getColumn(thread));
-      right[i] =
-          cotangent.loadWords(own < end ? chunks.cotangentSites[own] : -1,
-                              group, firstColumn + Side::getColumn(thread));
-    }
+  int32_t left = -1, right = -1;
+  auto loadSites = [&] {
+    int64_t own = pair + Side::getRow(thread);
+    left = own < end ? chunks.xSites[own] : -1;
+    right = own < end ? chunks.cotangentSites[own] : -1;
+  };
+  auto fetch = [&](typename Shared::Stage &stage) {
+    if (pair >= end)
+      return false;
+    x.fetch(stage.x.getPiece(thread), left, group,
+            firstRow + Side::getColumn(thread));
+    cotangent.fetch(stage.cotangent.getPiece(thread), right, group,
+                    firstColumn + Side::getColumn(thread));
+    pair += Shared::kPairs;
+    loadSites();
+    return true;
   };
 
   WarpTile<T, kFragment, 32> tile;
   bool isNeeded =
       firstRow + row < x.width && firstColumn + column < cotangent.width;
-  load();
-  for (int buffer = 0; pair < end; buffer ^= 1) {
-    auto &stage = shared.stages[buffer];
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      stage.x.put(thread + i * kBlockSize, left[i]);
-      stage.cotangent.put(thread + i * kBlockSize, right[i]);
-    }
-    __syncthreads();
-    pair += Shared::kPairs;
-    load();
+  loadSites();
+  runPipeline(shared.stages, fetch, [&](const typename Shared::Stage &stage) {
     if (isNeeded)
       tile.template multiply<Shared::kPairs, true, false>(
           stage.x, row, stage.cotangent, column);
-  }
+  });
 
-  __syncthreads();
   tile.store(&shared.sums[row][column], kTensorTile + 4);
   __syncthreads();
   int channel = firstColumn + thread % kTensorTile;

@@ -44,7 +44,8 @@ static cublasComputeType_t getComputeType(const Stream &stream,
 
 void runGemm(Stream &stream, const GemmShape &shape, const Buffer &lhs,
              const Buffer &rhs, const Buffer &result, bool accumulate) {
-  constexpr int64_t kWorkspaceBytes = 4 << 20;
+  // What cuBLAS recommends for Hopper and later.
+  constexpr int64_t kWorkspaceBytes = 32 << 20;
   Stream::Turn turn(stream);
   cublasHandle_t handle = getHandle(stream);
   checkBlas(cublasSetStream(handle, turn.get()), "use the stream");

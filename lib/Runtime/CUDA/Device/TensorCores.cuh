@@ -1,22 +1,15 @@
 //===- TensorCores.cuh - A warp's matrix product ----------------*- C++ -*-===//
 //
-// The kernels reach tensor cores through WMMA alone. Its fragments are opaque,
-// so nothing depends on which lane holds which element, and the host harness
-// can model it from its documentation. Factors are f16, bf16 or TF32, and sums
-// are f32.
+// Factors are f16, bf16 or TF32, and come from shared memory. Sums are f32.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef SPARSEGRAD_RUNTIME_CUDA_DEVICE_TENSORCORES_CUH
 #define SPARSEGRAD_RUNTIME_CUDA_DEVICE_TENSORCORES_CUH
 
-#include "Launch.cuh"
-
-#include <mma.h>
+#include "Instructions.cuh"
 
 namespace sgrad::runtime::cuda {
-
-namespace wmma = nvcuda::wmma;
 
 /// Of a fragment's rows and columns.
 constexpr int kFragment = 16;
@@ -33,19 +26,10 @@ void dispatchFactor(SgradElement element, Fn &&fn) {
     fn(float());
 }
 
-/// Tensor cores would cut an f32 off, and not round it.
-template <typename T>
-__device__ __forceinline__ T toFactor(T value) {
-  if constexpr (std::is_same_v<T, float>)
-    return wmma::__float_to_tf32(value);
-  else
-    return value;
-}
-
 /// Factors in shared memory. A vector of padding spreads the rows over the
 /// banks.
 template <typename T, int kRows, int kColumns>
-struct alignas(32) Panel {
+struct alignas(Words) Panel {
   static constexpr int kStride = kColumns + kFullVector<T>;
   static constexpr int kRowPieces = kColumns / kFullVector<T>;
   static constexpr int kPieces = kRows * kRowPieces;
@@ -55,29 +39,42 @@ struct alignas(32) Panel {
   __device__ static int getColumn(int index) {
     return index % kRowPieces * kFullVector<T>;
   }
-  __device__ __forceinline__ void put(int index, Words piece) {
-    if constexpr (!kIsHalf<T>) {
-#pragma unroll
-      for (uint32_t &word : piece.at)
-        word = detail::castBits<uint32_t>(toFactor(detail::castBits<T>(word)));
-    }
-    *reinterpret_cast<Words *>(&at[getRow(index)][getColumn(index)]) = piece;
+  __device__ Words *getPiece(int index) {
+    return reinterpret_cast<Words *>(&at[getRow(index)][getColumn(index)]);
   }
 
   T at[kRows][kStride];
 };
+
+/// Calls `fetch(stage)` until that gives false, and `use(stage)` once the
+/// copies that it started have arrived. All threads of the block must agree.
+template <typename Stage, int kStages, typename Fetch, typename Use>
+__device__ __forceinline__ void runPipeline(Stage (&stages)[kStages],
+                                            Fetch fetch, Use use) {
+  int pending = 0;
+#pragma unroll
+  for (int i = 0; i < kStages - 1; ++i) {
+    pending += fetch(stages[i]);
+    closeBatch();
+  }
+  for (int next = 0, free = kStages - 1; pending > 0; --pending) {
+    waitForBatches<kStages - 2>();
+    // After this, no warp reads the stage before any longer.
+    __syncthreads();
+    pending += fetch(stages[free]);
+    closeBatch();
+    use(stages[next]);
+    free = next;
+    next = next + 1 < kStages ? next + 1 : 0;
+  }
+  __syncthreads();
+}
 
 /// kRows x kColumns sums, in the registers of a warp. All its lanes must call
 /// each method, with the same arguments.
 template <typename T, int kRows, int kColumns>
 class WarpTile {
 public:
-  __device__ WarpTile() {
-#pragma unroll
-    for (Sums &fragment : sums)
-      wmma::fill_fragment(fragment, 0.0F);
-  }
-
   /// Adds the product of `lhs`, from `row` on, and `rhs`, from `column` on. A
   /// flag says that the panel holds the transpose.
   template <int kInner, bool kFlipsLhs, bool kFlipsRhs, typename Lhs,
@@ -85,55 +82,73 @@ public:
   __device__ __forceinline__ void multiply(const Lhs &lhs, int row,
                                            const Rhs &rhs, int column) {
 #pragma unroll
-    for (int k = 0; k < kInner; k += kDepth) {
-      Factors<wmma::matrix_a, kFlipsLhs> left[kDown];
-      Factors<wmma::matrix_b, kFlipsRhs> right[kAcross];
+    for (int k = 0; k < kInner; k += 2 * kFullVector<T>) {
+      Words left[kDown];
 #pragma unroll
       for (int i = 0; i < kDown; ++i)
-        load<kFlipsLhs>(left[i], lhs, row + i * kFragment, k);
+        left[i] = load<kFlipsLhs>(lhs, row + i * kFragment, k);
 #pragma unroll
-      for (int j = 0; j < kAcross; ++j)
-        load<kFlipsRhs>(right[j], rhs, k, column + j * kFragment);
+      for (int j = 0; j < kAcross; j += 2) {
+        Words right = load<!kFlipsRhs>(rhs, column + j * kHalf, k);
 #pragma unroll
-      for (int i = 0; i < kDown * kAcross; ++i)
-        wmma::mma_sync(sums[i], left[i / kAcross], right[i % kAcross], sums[i]);
+        for (int i = 0; i < kDown; ++i) {
+          multiplyAdd<T>(sums[i][j], left[i], right.at[0], right.at[2]);
+          multiplyAdd<T>(sums[i][j + 1], left[i], right.at[1], right.at[3]);
+        }
+      }
     }
   }
 
-  /// `to` is in shared memory, and aligned to 32 bytes.
+  /// `to` and `stride` are multiples of two elements.
   __device__ __forceinline__ void store(float *to, int stride) const {
+    int lane = int(threadIdx.x) % kWarpSize;
+    to += lane / 4 * stride + lane % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < kDown * kAcross; ++i)
-      wmma::store_matrix_sync(to + (i / kAcross * stride + i % kAcross) *
-                                       kFragment,
-                              sums[i], stride, wmma::mem_row_major);
+    for (int i = 0; i < 2 * kDown; ++i)
+#pragma unroll
+      for (int j = 0; j < kAcross; ++j) {
+        const float *own = &sums[i / 2][j][i % 2 * 2];
+        Vector<float, 2>{{own[0], own[1]}}.store(to + (i * stride + j) * kHalf);
+      }
   }
 
 private:
-  static constexpr int kDown = kRows / kFragment,
-                       kAcross = kColumns / kFragment;
-  static constexpr int kDepth = 32 / sizeof(T);
-  using Stored =
-      std::conditional_t<std::is_same_v<T, Float16>, __half,
-                         std::conditional_t<kIsHalf<T>, __nv_bfloat16, float>>;
-  using Precision =
-      std::conditional_t<kIsHalf<T>, Stored, wmma::precision::tf32>;
-  template <typename Use, bool kFlips>
-  using Factors = wmma::fragment<
-      Use, kFragment, kFragment, kDepth, Precision,
-      std::conditional_t<kFlips, wmma::col_major, wmma::row_major>>;
-  using Sums =
-      wmma::fragment<wmma::accumulator, kFragment, kFragment, kDepth, float>;
+  static constexpr int kHalf = kFragment / 2;
+  static constexpr int kDown = kRows / kFragment, kAcross = kColumns / kHalf;
 
-  template <bool kFlips, typename Fragment, typename From>
-  __device__ __forceinline__ static void load(Fragment &to, const From &from,
-                                              int row, int column) {
-    const T *first = kFlips ? &from.at[column][row] : &from.at[row][column];
-    wmma::load_matrix_sync(to, reinterpret_cast<const Stored *>(first),
-                           From::kStride);
+  /// 32 bytes from `k` on, of each of the 16 factors from `first` on. Each is a
+  /// row of the panel, or a column if `kIsColumn`.
+  template <bool kIsColumn, typename From>
+  __device__ __forceinline__ static Words load(const From &from, int first,
+                                               int k) {
+    constexpr int kPiece = kFullVector<T>;
+    int lane = int(threadIdx.x) % kWarpSize;
+    Words words;
+    if constexpr (!kIsColumn) {
+      words = loadMatrices<false>(
+          &from.at[first + lane % kFragment][k + lane / kFragment * kPiece]);
+    } else if constexpr (kIsHalf<T>) {
+      words =
+          loadMatrices<true>(&from.at[k + lane / kFragment * kPiece +
+                                      lane % kHalf][first + (lane & kHalf)]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        words.at[i] = detail::castBits<uint32_t>(
+            from.at[k + i / 2 * kPiece + lane % 4]
+                   [first + i % 2 * kHalf + lane / 4]);
+    }
+    // Tensor cores would cut an f32 off, and not round it.
+    if constexpr (!kIsHalf<T>) {
+#pragma unroll
+      for (uint32_t &word : words.at)
+        word = detail::castBits<uint32_t>(
+            roundToTf32(detail::castBits<float>(word)));
+    }
+    return words;
   }
 
-  Sums sums[kDown * kAcross];
+  float sums[kDown][kAcross][4] = {};
 };
 
 } // namespace sgrad::runtime::cuda

@@ -65,7 +65,8 @@ struct BlockRow {
   int32_t top, begin, length;
 };
 
-/// A warp fills `panel` with the rows `getRow(i)` of `from`, from `channel` on.
+/// A warp starts to fill `panel` with the rows `getRow(i)` of `from`, from
+/// `channel` on.
 template <typename Target, typename T, typename GetRow>
 __device__ __forceinline__ void gatherPanel(Target &panel,
                                             const Channels<T> &from,
@@ -73,9 +74,15 @@ __device__ __forceinline__ void gatherPanel(Target &panel,
 #pragma unroll
   for (int round = 0; round < Target::kPieces / kWarpSize; ++round) {
     int i = round * kWarpSize + int(threadIdx.x) % kWarpSize;
-    panel.put(i, from.loadWords(getRow(Target::getRow(i)), 0,
-                                channel + Target::getColumn(i)));
+    from.fetch(panel.getPiece(i), getRow(Target::getRow(i)), 0,
+               channel + Target::getColumn(i));
   }
+}
+
+__device__ __forceinline__ void waitForPanels() {
+  closeBatch();
+  waitForBatches<0>();
+  __syncwarp();
 }
 
 constexpr int kStrip = 64;
@@ -103,15 +110,15 @@ __global__ void __launch_bounds__(kBlockSize, 2)
 
   WarpTile<T, kFragment, kStrip> tile;
   for (int k = warp * kFragment; k < own.length; k += kWarps * kFragment) {
+    gatherPanel(stage.rows, x, first,
+                [&](int i) { return own.getColumn(k + i); });
     for (int i = thread % kWarpSize; i < kFragment * kFragment;
          i += kWarpSize) {
       int32_t entry = own.getEntry(i / kFragment, k + i % kFragment);
       stage.values.at[i / kFragment][i % kFragment] =
-          entry < 0 ? T() : toFactor(values[entry]);
+          entry < 0 ? T() : values[entry];
     }
-    gatherPanel(stage.rows, x, first,
-                [&](int i) { return own.getColumn(k + i); });
-    __syncwarp();
+    waitForPanels();
     tile.template multiply<kFragment, false, false>(stage.values, 0, stage.rows,
                                                     0);
     __syncwarp();
@@ -161,7 +168,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
                   [&](int i) { return own.getRow(i); });
       gatherPanel(stage.factors.gathered, y, channel,
                   [&](int i) { return own.getColumn(k + i); });
-      __syncwarp();
+      waitForPanels();
       tile.template multiply<kDepth, false, true>(stage.factors.own, 0,
                                                   stage.factors.gathered, 0);
       __syncwarp();
