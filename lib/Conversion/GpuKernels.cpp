@@ -1,7 +1,7 @@
 //===- GpuKernels.cpp - Outlined kernels to NVVM --------------------------===//
 //
-// A kernel's tasks are independent, so each gets a thread, and there is no
-// barrier or atomic. Only a reduction's lanes exchange values, by shuffles.
+// Each task gets a thread. There is no atomic, and only a few neighbouring
+// lanes of a warp ever exchange values or wait for each other.
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,6 +21,7 @@
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -29,6 +30,7 @@
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
@@ -52,7 +54,7 @@ static void addNvvmPasses(OpPassManager &passes) {
   ConvertGpuOpsToNVVMOpsOptions options;
   options.indexBitwidth = 64;
   options.useBarePtrCallConv = true;
-  options.allowedDialects = {"arith", "cf", "func", "memref", "ub"};
+  options.allowedDialects = {"arith", "cf", "func", "memref", "ub", "vector"};
   passes.addPass(createConvertGpuOpsToNVVMOps(options));
   // The integer functions, which libdevice lacks.
   passes.addPass(createConvertMathToLLVMPass());
@@ -60,13 +62,15 @@ static void addNvvmPasses(OpPassManager &passes) {
 }
 
 void registerGpuDialects(DialectRegistry &registry) {
-  registry.insert<arith::ArithDialect, gpu::GPUDialect, scf::SCFDialect>();
+  registry.insert<arith::ArithDialect, gpu::GPUDialect, scf::SCFDialect,
+                  vector::VectorDialect>();
   OpPassManager passes(gpu::GPUModuleOp::getOperationName());
   addNvvmPasses(passes);
   passes.getDependentDialects(registry);
   arith::registerConvertArithToLLVMInterface(registry);
   cf::registerConvertControlFlowToLLVMInterface(registry);
   ub::registerConvertUBToLLVMInterface(registry);
+  vector::registerConvertVectorToLLVMInterface(registry);
   registerConvertFuncToLLVMInterface(registry);
   registerConvertMemRefToLLVMInterface(registry);
   registerBuiltinDialectTranslation(registry);
@@ -75,16 +79,29 @@ void registerGpuDialects(DialectRegistry &registry) {
   registerNVVMDialectTranslation(registry);
 }
 
+/// Has a bit for each of the `lanes` in this thread's group.
+static Value buildMask(Emitter &b, Expr lanes) {
+  auto getWord = [&](Expr number) {
+    return b.materialize(number, b.getI32Type());
+  };
+  Expr lane = b.wrap(gpu::ThreadIdOp::create(b, gpu::Dimension::x)) % 32;
+  return arith::ShLIOp::create(
+      b, arith::ShRUIOp::create(b, getWord(-1), getWord(32 - lanes)),
+      getWord(lane - lane % lanes));
+}
+
+static void lowerBarrier(rt::BarrierOp op) {
+  Emitter b(op);
+  NVVM::SyncWarpOp::create(b, buildMask(b, b.wrap(op.getLanes())));
+  op.erase();
+}
+
 /// A shuffle moves 32 bits.
 static void lowerExchange(rt::ExchangeOp op) {
   Emitter b(op);
   Type i32 = b.getI32Type(), i64 = b.getI64Type();
   auto getWord = [&](Expr number) { return b.materialize(number, i32); };
-  Expr lanes = b.wrap(op.getLanes());
-  Expr lane = b.wrap(gpu::ThreadIdOp::create(b, gpu::Dimension::x)) % 32;
-  Value mask = arith::ShLIOp::create(
-      b, arith::ShRUIOp::create(b, getWord(-1), getWord(32 - lanes)),
-      getWord(lane - lane % lanes));
+  Value mask = buildMask(b, b.wrap(op.getLanes()));
   auto shuffle = [&](Value bits) -> Value {
     return arith::ExtUIOp::create(
         b, i64,
@@ -121,6 +138,10 @@ static void addEntry(OpBuilder &builder, func::FuncOp kernel, StringRef name) {
   Location loc = kernel.getLoc();
   auto callee = cast<func::FuncOp>(builder.clone(*kernel));
   callee.setSymName((name + "_tasks").str());
+  bool sharesBuffers =
+      callee.walk([](rt::BarrierOp) { return WalkResult::interrupt(); })
+          .wasInterrupted();
+  callee.walk(lowerBarrier);
   callee.walk(lowerExchange);
   auto entry = gpu::GPUFuncOp::create(
       builder, loc, name,
@@ -128,9 +149,9 @@ static void addEntry(OpBuilder &builder, func::FuncOp kernel, StringRef name) {
   entry->setAttr(gpu::GPUDialect::getKernelFuncAttrName(),
                  builder.getUnitAttr());
   // An op that runs in place has the buffer once. Reads of the others may then
-  // take the read-only path.
+  // take the read-only path. But LLVM would move such a read across a barrier.
   for (BlockArgument argument : entry.getArguments())
-    if (isa<MemRefType>(argument.getType()))
+    if (isa<MemRefType>(argument.getType()) && !sharesBuffers)
       entry.setArgAttr(argument.getArgNumber(),
                        LLVM::LLVMDialect::getNoAliasAttrName(),
                        builder.getUnitAttr());
@@ -178,6 +199,9 @@ FailureOr<GpuCode> compileForGpu(ArrayRef<func::FuncOp> kernels) {
   if (failed(passes.run(module)))
     return failure();
   storeBFloat16AsBits(module);
+  // By LLVM's default, an i64 is aligned to 4 bytes and takes two loads.
+  module->setAttr(LLVM::LLVMDialect::getDataLayoutAttrName(),
+                  builder.getStringAttr("e-i64:64"));
   QuietContext context;
   std::unique_ptr<llvm::Module> nvvm = translateModuleToLLVMIR(module, context);
   if (!nvvm)

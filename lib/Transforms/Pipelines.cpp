@@ -49,7 +49,7 @@ static void addFusionPasses(OpPassManager &passes, bool cuda) {
     groups.addPass(createFuseCpuKernelsPass());
   groups.addPass(createFuseEdgesPass());
   groups.addPass(createScheduleEdgesPass({cuda}));
-  passes.addPass(createEmitEdgesPass());
+  passes.addPass(createEmitEdgesPass({cuda}));
 
   OpPassManager &nests = passes.nest<func::FuncOp>();
   nests.addPass(createNarrowHalvesPass({cuda}));

@@ -78,8 +78,6 @@ constexpr size_t kMaxReductionsInPass = 6;
 /// An op may join one of the last few batches. Trying all would be quadratic.
 constexpr size_t kMaxTriedBatches = 4;
 
-/// A task adds at most two chunks of a node's edges, which f32 sums accurately.
-constexpr int64_t kMinChunkEdges = 128;
 /// Each chunk has a row, so chunks grow where they would outnumber both the
 /// nodes and this.
 constexpr int64_t kFewChunks = 1 << 13;
@@ -112,8 +110,13 @@ constexpr int64_t kMinTiles = 8;
 constexpr int64_t kShortReduction = 32;
 /// With a partial sum in each lane of a vector, so is one of this length.
 constexpr int64_t kShortDot = 1024;
+/// These bound a kernel of fused rows, and keep the search for it linear.
+constexpr size_t kMaxFusedNests = 16, kMaxFusionDistance = 400;
 
 namespace cpu {
+
+/// A task adds at most two chunks of a node's edges, which f32 sums accurately.
+constexpr int64_t kMinChunkEdges = 128;
 
 /// A long reduction is cut into chunks. This many keep all threads busy.
 constexpr int64_t kReductionTasks = 64;
@@ -145,8 +148,6 @@ constexpr int64_t kMaxPrefetchedLines = 4;
 constexpr int64_t kRowBlockElements = 1024;
 /// Left apart, the elementwise ops on fewer rows can use every thread.
 constexpr int64_t kMinFusedRows = 64;
-/// These bound a kernel's size, and keep the search for its nests linear.
-constexpr size_t kMaxFusedNests = 16, kMaxFusionDistance = 400;
 
 } // namespace cpu
 
@@ -154,19 +155,34 @@ namespace gpu {
 
 constexpr int64_t kWarpSize = 32;
 
+/// The most that a thread can load or store at once.
+constexpr int64_t kPackBytes = 16;
+/// A heavier body is not bound by memory, and a pack would compile it several
+/// times.
+constexpr int64_t kMaxPackedArithmetic = 16 * kFunctionCost;
+/// A loop is unrolled this often, so that its loads overlap.
+constexpr int kLoadsInFlight = 4;
+/// A long body has loads enough, and its copies would run out of registers.
+constexpr size_t kMaxUnrolledOps = 64;
+
 /// A long reduction is cut into chunks. This many threads fill the device.
 constexpr int64_t kReductionTasks = 1 << 18;
-/// Fewer terms do not repay a thread.
+/// Fewer terms do not repay a chunk.
 constexpr int64_t kMinTermsPerTask = 16;
-/// With fewer terms than `kMinTermsForWarp`, shuffles among a whole warp would
-/// take longer than the sum, so an output gets only `kGroupLanes`.
-constexpr int64_t kMinTermsForWarp = 256, kGroupLanes = 8;
+/// With fewer loads, a lane would spend its time on indices and shuffles.
+constexpr int64_t kMinPacksPerLane = 2;
 /// A second launch takes about as long as this many terms in one thread.
 constexpr int64_t kMaxTermsAtOnce = 128;
-/// One warp adds up an output's chunks.
-constexpr int64_t kMaxChunks = 256 * kWarpSize;
-/// A sum's loop is unrolled this often, so that its loads overlap.
-constexpr int kLoadsInFlight = 4;
+/// A longer row is worth more than one warp.
+constexpr int64_t kMaxFusedRow = kMaxTermsAtOnce * kWarpSize;
+/// One warp adds up an output's chunks. Where a chunk does not fill a warp,
+/// more of them are worth its time.
+constexpr int64_t kMaxChunks = 64 * kWarpSize,
+                  kMaxNarrowChunks = 8 * kMaxChunks;
+
+/// A launch lasts as long as its longest task, so a hub's chunks are shorter
+/// than on a CPU.
+constexpr int64_t kMinChunkEdges = 64;
 
 /// A block of edges adds to totals that have a row for each node, so it must
 /// have a few edges for each node.

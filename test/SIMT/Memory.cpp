@@ -3,6 +3,7 @@
 #include "Memory.h"
 #include "Scheduler.h"
 
+#include <algorithm>
 #include <csignal>
 #include <map>
 #include <sys/mman.h>
@@ -13,11 +14,12 @@ namespace {
 
 constexpr size_t kArenaBytes = size_t(1) << 38;
 constexpr size_t kDeviceBytes = size_t(8) << 30;
+constexpr size_t kAlignment = 16;
 constexpr int kMapFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 struct Allocation {
   char *pages;
-  size_t pageBytes;
+  size_t pageBytes, bytes;
   bool committed;
   int device;
 };
@@ -86,8 +88,9 @@ void *reserve(size_t bytes, int device) {
     } else {
       arena.next = pages + pageBytes;
       arena.used += pageBytes;
-      arena.allocations[arena.next - bytes] = {pages, pageBytes, false, device};
-      return arena.next - bytes;
+      char *data = arena.next - ((bytes + kAlignment - 1) & ~(kAlignment - 1));
+      arena.allocations[data] = {pages, pageBytes, bytes, false, device};
+      return data;
     }
   }
 }
@@ -143,9 +146,14 @@ void release(void *data) {
   auto found = arena.allocations.find(static_cast<char *>(data));
   if (found == arena.allocations.end() || !found->second.committed)
     fault("freed memory that is not allocated");
-  auto [pages, pageBytes, committed, device] = found->second;
+  auto [pages, pageBytes, bytes, committed, device] = found->second;
   if (!isPoisoned(pages, found->first - pages))
     fault("out-of-bounds write before an allocation");
+  char last[kAlignment];
+  poison(last, kAlignment);
+  if (size_t used = bytes % kAlignment;
+      used && !std::equal(last + used, std::end(last), found->first + bytes))
+    fault("out-of-bounds write after an allocation");
   if (mmap(pages, pageBytes, PROT_NONE, kMapFlags | MAP_FIXED, -1, 0) != pages)
     fault("cannot release device memory");
   arena.used -= pageBytes;

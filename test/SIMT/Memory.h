@@ -1,7 +1,7 @@
 //===- Memory.h - Device memory that host code cannot touch -----*- C++ -*-===//
 //
-// Each allocation ends at an inaccessible page, so it is aligned only as far as
-// its size is. Addresses are reused as late as possible.
+// Each allocation ends at an inaccessible page, but for the poison that aligns
+// it to 16 bytes. Addresses are reused as late as possible.
 //
 //===----------------------------------------------------------------------===//
 

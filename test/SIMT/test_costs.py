@@ -76,17 +76,17 @@ def test_a_large_weighted_loss_fills_the_gpu(tmp_path):
     expected = -(weight * (exact * np.log(exact) + (1 - exact) * np.log1p(-exact)))
     np.testing.assert_allclose(loss, expected.mean(), rtol=1e-6)
     # Those of the range checks have a thread for each element.
-    assert max(threads for threads in launches if threads < x.size) >= 1 << 18
+    assert max(threads for threads in launches if threads < x.size) >= 1 << 16
 
 
 @pytest.mark.parametrize(
     ("shape", "dim", "least", "count"),
     [
-        ((70_000, 64), 0, 1 << 18, 2),
-        ((1_500_000, 3), 0, 1 << 18, 2),
-        ((3, 1_500_000), 1, 1 << 18, 2),
+        ((70_000, 64), 0, 1 << 15, 2),
+        ((1_500_000, 3), 0, 1 << 15, 2),
+        ((3, 1_500_000), 1, 1 << 17, 2),
         ((500, 7), 1, 500, 1),
-        ((2000, 40), 0, 40 * 32, 1),
+        ((2000, 40), 0, 10 * 32, 1),
         ((300, 100), 1, 300 * 8, 1),
     ],
 )
@@ -96,6 +96,49 @@ def test_sums_take_two_launches_at_most(shape, dim, least, count, tmp_path):
     sums, launches = run_reduction(body, "tensor<?xf32>", [x], tmp_path)
     np.testing.assert_allclose(sums, x.sum(dim, np.float64), rtol=2e-7)
     assert len(launches) == count and launches[0] >= least
+
+
+def count_kernels(text, shape, folder):
+    """The counters of each launch of `text`, a function's body from %x to %y."""
+    program, counts = folder / "program.mlir", folder / "counts.csv"
+    program.write_text(f"""
+        !t = tensor<{shape}>
+        !column = tensor<{shape.split("x")[0]}x1x{shape.split("x")[-1]}>
+        func.func @main(%x: !t) -> !t {{
+          {text}
+          return %y : !t
+        }}""")
+    np.save(folder / "x.npy", draw(512, 64))
+    command = [TOOL, program, "--device=cuda", f"--input={folder / 'x.npy'}"]
+    variables = {**os.environ, "SGRAD_SIMT_COUNTS": counts}
+    subprocess.run([*command, f"--output-dir={folder}"], env=variables, check=True)
+    return list(csv.DictReader(counts.read_text().splitlines()))
+
+
+@pytest.mark.parametrize("shape", ["512x64xf32", "?x?xf32", "?x64xbf16", "?x?xf16"])
+def test_an_elementwise_op_moves_16_bytes_a_thread(shape, tmp_path):
+    (kernel,) = count_kernels("%y = sgrad.add %x, %x : (!t, !t) -> !t", shape, tmp_path)
+    assert int(kernel["load_bytes"]) == 512 * int(kernel["loads"]) > 0
+    assert int(kernel["store_bytes"]) == 512 * int(kernel["stores"]) > 0
+
+
+ON_ROWS = {
+    "softmax": "%y = sgrad.softmax %x : (!t) -> !t",
+    "log_softmax": "%y = sgrad.log_softmax %x : (!t) -> !t",
+    "layer norm": """
+        %mean = sgrad.mean %x {dims = array<i64: 1>, keep_dims = true} : (!t) -> !column
+        %d = sgrad.sub %x, %mean : (!t, !column) -> !t
+        %s = sgrad.square %d : (!t) -> !t
+        %v = sgrad.mean %s {dims = array<i64: 1>, keep_dims = true} : (!t) -> !column
+        %scale = sgrad.rsqrt %v : (!column) -> !column
+        %y = sgrad.mul %d, %scale : (!t, !column) -> !t""",
+}
+
+
+@pytest.mark.parametrize("shape", ["512x64xf32", "?x?xf32", "?x64xbf16"])
+@pytest.mark.parametrize("op", ON_ROWS)
+def test_an_op_on_rows_is_one_launch(op, shape, tmp_path):
+    assert len(count_kernels(ON_ROWS[op], shape, tmp_path)) == 1
 
 
 NODES, EDGES = 1000, 40_000
@@ -143,7 +186,7 @@ def count_layer(layer, folder):
 
 @pytest.mark.parametrize(
     ("layer", "instructions", "load_bytes", "wide_share"),
-    [("gcn", 148, 33, 0), ("gatv2", 584, 58, 0), ("transformer", 791, 53, 0)],
+    [("gcn", 37, 115, 0.9), ("gatv2", 162, 146, 0.75), ("transformer", 182, 180, 0.85)],
 )
 def test_the_cost_of_an_edge(layer, instructions, load_bytes, wide_share, tmp_path):
     """`load_bytes` is the mean of a warp's loads, those of indices included.

@@ -41,9 +41,9 @@ def load_results(folder):
 
 
 def assemble(folder):
-    """Returns the PTX in `folder`, which must fit the registers of both GPUs."""
+    """Returns the PTX in `folder`, which must fit the registers of each GPU."""
     (path,) = folder.glob("*.ptx")
-    for chip in ("sm_80", "sm_90"):
+    for chip in ("sm_80", "sm_90", "sm_100"):
         flags = [f"--gpu-name={chip}", "--warn-on-spills", "--warning-as-error"]
         subprocess.run([PTXAS, *flags, path, "-o", folder / "out.cubin"], check=True)
     return path.read_text()
@@ -67,7 +67,7 @@ def test_ptx_assembles_without_spills(program, tmp_path):
     simulate(program, SGRAD_SIMT_PTX=str(tmp_path))
     ptx = assemble(tmp_path)
     assert ".entry" in ptx
-    assert not re.search(r"\.extern|\b(atom|red|bar)\.", ptx)
+    assert not re.search(r"\.extern|\b(atom|red|bar\.sync)\b", ptx)
 
 
 @pytest.fixture

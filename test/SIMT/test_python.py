@@ -163,3 +163,25 @@ def test_a_csr_result_does_not_pass_through_the_host(shared_memory):
     waits = cuda.simtCountWaits()
     offsets = bridge.to_tensor(bridge.in_current_stream(plan).offsets(False))
     assert cuda.simtCountWaits() == waits and offsets.equal(a.crow_indices())
+
+
+def test_a_misaligned_argument_gives_the_same_bits(shared_memory):
+    """The harness would stop at a vector's load from it."""
+    text = """
+        !x = tensor<?x64xf32>
+        !k = tensor<?xi64>
+        func.func @f(%x: !x, %k: !k) -> (!x, !x, tensor<64xf32>, tensor<f32>) {
+          %rows = sgrad.gather %x, %k : (!x, !k) -> !x
+          %messages = sgrad.tanh %rows : (!x) -> !x
+          %sums = sgrad.scatter_add %x, %k, %messages : (!x, !k, !x) -> !x
+          %weights = sgrad.softmax %x : (!x) -> !x
+          %columns = sgrad.sum %x {dims = array<i64: 0>} : (!x) -> tensor<64xf32>
+          %total = sgrad.sum %x : (!x) -> tensor<f32>
+          return %sums, %weights, %columns, %total : !x, !x, tensor<64xf32>, tensor<f32>
+        }"""
+    x, k = torch.randn(300 * 64 + 1)[1:].view(300, 64), torch.randint(300, (2000,))
+    assert x.data_ptr() % 16 != 0
+    f = sparsegrad.compile(text, device="cuda").f
+    expected = x.index_add(0, k, x[k].tanh()), x.softmax(1), x.sum(0), x.sum()
+    torch.testing.assert_close(f(x, k), expected, rtol=1e-5, atol=1e-4)
+    torch.testing.assert_close(f(x, k), f(x.clone(), k), rtol=0, atol=0)

@@ -378,6 +378,7 @@ def EmitEdgesPass : Sgrad_ModulePass<"emit-edges"> {
     %y = linalg.generic { scf.for { sgrad_rt.read %x, math.tanh, arith.addf } }
     ```
   }];
+  let options = [cudaOption];
 }
 
 //===----------------------------------------------------------------------===//
@@ -627,15 +628,16 @@ def PlaceReleasesPass : Sgrad_FunctionPass<"place-releases"> {
 def GenerateLoopsPass : Sgrad_FunctionPass<"generate-loops"> {
   let summary = "Turns `linalg` ops into loops over independent tasks";
   let description = [{
-    On the CPU a task is a row, which LLVM vectorises; on a GPU it is one element.
+    On the CPU a task is a row, which LLVM vectorises; on a GPU it is a thread,
+    which takes 16 bytes of neighbouring elements.
     A long reduction is cut into chunks by its sizes alone, so its order of
     summation does not depend on the threads. A sum with one output and more than
     32 terms, or a dynamic number of them, accumulates in f64.
 
-    With `fuse-rows`, a reduction along rows shares one CPU kernel with the loop
-    nests before and after it that work on the same rows. That kernel takes a few
-    rows at a time through all the nests, while those rows are in the cache. On a
-    GPU, elementwise ops on a reduction's results run in its kernel.
+    With `fuse-rows`, a reduction along rows shares one kernel with the loop nests
+    before and after it that work on the same rows. That kernel takes a few rows at a
+    time through all the nests, while those rows are in the cache. On a GPU,
+    elementwise ops on any reduction's results run in its kernel too.
 
     ```mlir
     // Before

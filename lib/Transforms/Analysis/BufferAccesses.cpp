@@ -6,6 +6,7 @@
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 
@@ -14,6 +15,10 @@ namespace sgrad {
 bool isView(Operation *op) {
   return isa_and_present<ViewLikeOpInterface, memref::CastOp,
                          memref::ExtractStridedMetadataOp>(op);
+}
+
+bool isQuery(Operation *op) {
+  return isa<memref::DimOp, memref::ExtractAlignedPointerAsIndexOp>(op);
 }
 
 Value getRoot(Value memref) {
@@ -38,23 +43,25 @@ Operation *getPreviousEffect(Operation *op) {
 bool allUsers(Value memref, function_ref<bool(Operation *)> test) {
   return llvm::all_of(memref.getUsers(), [&](Operation *user) {
     return isView(user) ? allUsers(user->getResult(0), test)
-                        : isa<memref::DimOp>(user) || test(user);
+                        : isQuery(user) || test(user);
   });
 }
 
+bool allocatesResults(Operation *op) {
+  return isa<memref::AllocOp>(op) ||
+         (op->hasTrait<RuntimeCall>() && !op->hasTrait<SharedResults>());
+}
+
 bool isUnaliased(Value root, Operation *op) {
-  auto isFresh = [](Operation *call) {
-    return call->hasTrait<RuntimeCall>() && !call->hasTrait<SharedResults>();
-  };
   Operation *source = root.getDefiningOp();
-  bool isOwned = source ? isa<memref::AllocOp>(source) || isFresh(source)
-                        : isWritableArgument(root);
+  bool isOwned = source ? allocatesResults(source) : isWritableArgument(root);
   Block *block = op->getBlock();
   return isOwned && root.getParentBlock() == block &&
          allUsers(root, [&](Operation *user) {
            return isa<linalg::LinalgOp, rt::ReadOp, memref::LoadOp,
-                      memref::PrefetchOp, memref::StoreOp>(user) ||
-                  isFresh(user) ||
+                      memref::PrefetchOp, memref::StoreOp, vector::LoadOp,
+                      vector::StoreOp>(user) ||
+                  allocatesResults(user) ||
                   op->isBeforeInBlock(block->findAncestorOpInBlock(*user));
          });
 }
@@ -62,9 +69,12 @@ bool isUnaliased(Value root, Operation *op) {
 BufferAccesses getAccesses(Operation *op) {
   BufferAccesses accesses;
   op->walk([&](Operation *nested) {
-    for (Value operand : nested->getOperands())
-      if (isa<MemRefType>(operand.getType()))
-        accesses[getRoot(operand)] |= isa<memref::StoreOp>(nested);
+    auto nest = dyn_cast<linalg::LinalgOp>(nested);
+    for (OpOperand &operand : nested->getOpOperands())
+      if (isa<MemRefType>(operand.get().getType()))
+        accesses[getRoot(operand.get())] |=
+            isa<memref::StoreOp, vector::StoreOp>(nested) ||
+            (nest && nest.isDpsInit(&operand));
   });
   return accesses;
 }

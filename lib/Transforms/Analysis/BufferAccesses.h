@@ -11,6 +11,9 @@ namespace sgrad {
 /// Whether `op`, which may be null, gives a view of its first operand.
 bool isView(mlir::Operation *op);
 
+/// Whether `op` asks for a buffer's size or address, and reads nothing.
+bool isQuery(mlir::Operation *op);
+
 /// The buffer that `memref` is a view of.
 mlir::Value getRoot(mlir::Value memref);
 
@@ -23,6 +26,9 @@ mlir::Operation *getPreviousEffect(mlir::Operation *op);
 /// Whether `test` holds for each op that uses `memref` or a view of it.
 bool allUsers(mlir::Value memref,
               llvm::function_ref<bool(mlir::Operation *)> test);
+
+/// Whether each result of `op` is a new buffer, from the device's allocator.
+bool allocatesResults(mlir::Operation *op);
 
 /// Whether, up to `op`, only views of `root` can refer to its storage.
 bool isUnaliased(mlir::Value root, mlir::Operation *op);

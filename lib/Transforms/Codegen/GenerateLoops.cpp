@@ -10,6 +10,7 @@
 #include "PassSupport.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 
@@ -27,6 +28,12 @@ SmallVector<linalg::LinalgOp> collectNests(Operation *root, bool withFills) {
 namespace {
 struct GenerateLoopsPass : impl::GenerateLoopsPassBase<GenerateLoopsPass> {
   using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    Base::getDependentDialects(registry);
+    if (cuda)
+      registry.insert<vector::VectorDialect>();
+  }
 
   void runOnOperation() override {
     (cuda ? generateGpuLoops : generateCpuLoops)(getOperation(), fusesRows);

@@ -28,28 +28,76 @@ const FlatBuffer &NestEmitter::flatten(Value memref) {
   return buffers[memref];
 }
 
+/// What `first` builds if `condition` holds, or else what `second` does.
+static Value choose(Emitter &b, Expr condition, Type type,
+                    function_ref<Value()> first, function_ref<Value()> second,
+                    bool isLikely) {
+  if (!condition.getValue())
+    return condition.is(true) ? first() : second();
+  OpBuilder::InsertionGuard guard(b);
+  auto branch = scf::IfOp::create(b, type, condition.getValue(),
+                                  /*withElseRegion=*/true);
+  if (isLikely)
+    branch->setAttr(NestEmitter::kLikelyAttr, b.getUnitAttr());
+  b.setInsertionPointToStart(branch.thenBlock());
+  scf::YieldOp::create(b, first());
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, second());
+  return branch.getResult(0);
+}
+
+/// `index` if it is at most `last` and not negative, or else another that is.
+static Value clamp(Emitter &b, Value index, Value last, Expr fits32Bits) {
+  Type wide = b.getIndexType();
+  auto narrow = [&](Value value) -> Value {
+    return arith::IndexCastOp::create(b, b.getI32Type(), value);
+  };
+  return choose(
+      b, fits32Bits, wide,
+      [&]() -> Value {
+        Value low = narrow(index);
+        return arith::IndexCastUIOp::create(
+            b, wide, arith::MinUIOp::create(b, low, narrow(last)));
+      },
+      [&]() -> Value { return arith::MinUIOp::create(b, index, last); },
+      /*isLikely=*/true);
+}
+
 /// Rewrites the body's own reads of memrefs in terms of flat buffers.
 void NestEmitter::flattenAccesses() {
   for (OpOperand *operand : op.getOpOperandsMatchingBBargs())
     if (nest.isAccessed(operand))
       flatten(operand->get());
 
+  // An index from a tensor may have failed a check that has yet to be reported.
+  // The compiler's own loops over a node's edges are within bounds even then.
   LoopDependences dependences(op);
   SmallVector<std::pair<Operation *, llvm::SmallBitVector>> accesses;
   for (Operation *access : collect(op)) {
     if (!isa<rt::ReadOp, memref::LoadOp, memref::DimOp>(access))
       continue;
-    llvm::SmallBitVector isLoaded;
+    llvm::SmallBitVector isSuspect;
     for (Value index :
          access->getOperands().take_back(getRank(access->getOperand(0))))
-      isLoaded.push_back(dependences.get(index) & LoopDependences::kLoaded);
-    accesses.emplace_back(access, isLoaded);
+      isSuspect.push_back(
+          target.checksLate && !isa<memref::DimOp>(access) &&
+          dependences.get(index) & LoopDependences::kLoaded &&
+          !(isa<rt::ReadOp>(access) && scf::getForInductionVarOwner(index)));
+    accesses.emplace_back(access, isSuspect);
   }
 
-  for (auto &[access, isLoaded] : accesses) {
+  for (auto &[access, isSuspect] : accesses) {
     Value memref = access->getOperand(0);
     FlatBuffer buffer = flatten(memref);
     Sizes sizes = b.getSizes(memref);
+    // Such an index is clamped, which unlike a branch lets loads overlap.
+    Expr canClamp = true, fits32Bits = true;
+    Values lasts(sizes.size());
+    for (unsigned dim : isSuspect.set_bits()) {
+      canClamp = canClamp && sizes[dim] > 0;
+      fits32Bits = fits32Bits && sizes[dim] <= UINT32_MAX;
+      lasts[dim] = b.materialize(sizes[dim] - 1);
+    }
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPoint(access);
     if (auto dim = dyn_cast<memref::DimOp>(access)) {
@@ -59,26 +107,19 @@ void NestEmitter::flattenAccesses() {
       replaceOp(access, b.materialize(size));
       continue;
     }
-    Sizes indices = b.wrap(access->getOperands().take_back(sizes.size()));
+    Values indices = access->getOperands().take_back(sizes.size());
+    for (unsigned dim : isSuspect.set_bits())
+      indices[dim] = clamp(b, indices[dim], lasts[dim], fits32Bits);
     auto read = dyn_cast<rt::ReadOp>(access);
-    Expr exists = true;
-    if (read && !matchPattern(read.getGuard(), m_One()))
-      exists = b.wrap(read.getGuard());
-    for (auto [dim, index, size] : llvm::enumerate(indices, sizes))
-      if (target.checksLate && isLoaded[dim])
-        exists = exists && index >= 0 && index < size;
-    if (exists.is(true)) {
-      replaceOp(access, buffer.load(b, indices));
-      continue;
-    }
     Type type = getElementType(memref);
-    auto branch = scf::IfOp::create(b, type, b.materialize(exists),
-                                    /*withElseRegion=*/true);
-    b.setInsertionPointToStart(branch.thenBlock());
-    scf::YieldOp::create(b, buffer.load(b, indices));
-    b.setInsertionPointToStart(branch.elseBlock());
-    scf::YieldOp::create(b, b.materialize(0, type));
-    replaceOp(access, branch.getResults());
+    auto zero = [&] { return b.materialize(0, type); };
+    auto load = [&] {
+      return choose(
+          b, canClamp, type, [&] { return buffer.load(b, b.wrap(indices)); },
+          zero, /*isLikely=*/true);
+    };
+    replaceOp(access, choose(b, read ? b.wrap(read.getGuard()) : true, type,
+                             load, zero, /*isLikely=*/false));
   }
 }
 
@@ -203,8 +244,10 @@ void NestEmitter::emitRegrouped(const Schedule &schedule) {
             : arith::ConstantOp::create(b, getNeutralElement(combiner));
   reduction.combine = [&](Value lhs, Value rhs) -> Value {
     // Free to vectorise; for one build, the order is still fixed.
-    if (isSum)
+    if (isSum && target.kernelFormat == Target::KernelFormat::HostCode)
       return arith::AddFOp::create(b, lhs, rhs, arith::FastMathFlags::reassoc);
+    if (isSum)
+      return arith::AddFOp::create(b, lhs, rhs);
     return clone(b, combiner, type, {lhs, rhs})->getResult(0);
   };
   reduction.getTerm = [&](Exprs outer, Exprs inner) {

@@ -17,6 +17,10 @@ class NestEmitter {
 public:
   using Buffers = llvm::MapVector<mlir::Value, FlatBuffer>;
 
+  /// Marks an `scf.if` whose condition is known before the kernel, and fails
+  /// only if a tensor is empty or huge.
+  static constexpr llvm::StringLiteral kLikelyAttr = "sgrad_rt.likely";
+
   /// Rewrites the op's body in terms of flat buffers. Nests in one kernel share
   /// `buffers`, as its parameters must not alias.
   NestEmitter(Emitter &b, const LoopNest &nest, const Target &target,

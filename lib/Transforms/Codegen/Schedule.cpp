@@ -19,7 +19,7 @@ public:
   explicit Scheduler(const LoopNest &nest);
 
   Schedule forCpu();
-  Schedule forGpu() { return scheduleReduction(gathersRowsAlong(reduced)); }
+  Schedule forGpu();
 
 private:
   using Loop = LoopNest::Loop;
@@ -34,6 +34,7 @@ private:
   bool isRowLoop();
   bool mayHaveShortRows();
   bool isShortSumInTile();
+  int64_t choosePack();
   Schedule scheduleReduction(bool isDotOfRows);
 
   const LoopNest &nest;
@@ -167,6 +168,33 @@ Schedule Scheduler::forCpu() {
   schedule.prefetchesRows =
       !nest.isIrregular && !parallel.empty() && parallel.front().dim == 0 &&
       (gathersRowsAlong(reduced) || gathersRowsAlong(parallel));
+  return schedule;
+}
+
+/// As many elements as fill one access, in the widest float that the op has. In
+/// a reduction, the terms are what is moved.
+int64_t Scheduler::choosePack() {
+  int64_t bits = 0;
+  for (OpOperand &operand : op->getOpOperands())
+    if (Type type = getElementType(operand.get());
+        type.isFloat() && nest.isAccessed(&operand) &&
+        (reduced.empty() || op.isDpsInput(&operand) || !bits))
+      bits = std::max<int64_t>(bits, getBitWidth(type));
+  return bits && policy::estimateArithmetic(op) <=
+                     policy::gpu::kMaxPackedArithmetic
+             ? policy::gpu::kPackBytes * 8 / bits
+             : 1;
+}
+
+Schedule Scheduler::forGpu() {
+  Schedule schedule = scheduleReduction(
+      gathersRowsAlong(reduced) ||
+      (fillsVectors(reduced) && !nest.isIrregular && !isAcrossRows()));
+  schedule.isAcrossRows = !reduced.empty() && isAcrossRows();
+  // With a row of terms for each point, a pack would only spread the loads.
+  if (reduced.empty() || schedule.isAcrossRows ||
+      schedule.kind == Schedule::Kind::Regrouped)
+    schedule.maxPack = choosePack();
   return schedule;
 }
 

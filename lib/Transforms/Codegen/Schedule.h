@@ -33,6 +33,9 @@ struct Schedule {
   /// those of a column sum do.
   bool isAcrossRows = false;
 
+  /// GPU only. How many neighbouring elements a thread may take.
+  int64_t maxPack = 1;
+
   /// CPU only. Whether loops of static length are left to LLVM's vectoriser.
   /// Unrolled first, a function call or a branch in them would stay scalar.
   bool keepsShortLoops = false;

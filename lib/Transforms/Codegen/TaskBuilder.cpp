@@ -20,6 +20,14 @@ void TaskBuilder::annotate(Operation *loop, LLVM::LoopVectorizeAttr vectorize,
                                               {}, {}, {}, {}, {}, {}));
 }
 
+void TaskBuilder::unroll(Operation *loop, int count) {
+  Builder b(loop);
+  annotate(loop, {},
+           LLVM::LoopUnrollAttr::get(b.getContext(), {},
+                                     b.getI32IntegerAttr(count), {}, {}, {}, {},
+                                     {}));
+}
+
 Values TaskBuilder::fold(ArrayRef<Range> ranges, Sizes indices,
                          ValueRange state,
                          function_ref<Values(Exprs, ValueRange)> step) {

@@ -41,6 +41,9 @@ public:
   Values fold(Exprs sizes, mlir::ValueRange state,
               llvm::function_ref<Values(Exprs, mlir::ValueRange)> step);
 
+  /// Has LLVM unroll `loop` that often.
+  static void unroll(mlir::Operation *loop, int count);
+
 protected:
   struct Range {
     Expr begin, end, step = 1;

@@ -23,11 +23,13 @@ namespace sgrad {
 #define GEN_PASS_DEF_FUSEELEMENTWISEPASS
 #include "SparseGrad/Transforms/Passes.h.inc"
 
-/// A fill, a broadcast, a transpose or a widening: reading through it costs
-/// nothing.
+/// A fill, a broadcast, a transpose, a widening, or one step on single numbers:
+/// reading through it costs nothing.
 static bool isFree(GenericOp op) {
-  return op.getNumResults() == 1 && (llvm::hasSingleElement(*op.getBody()) ||
-                                     matchWidened(op.getResult(0)));
+  return op.getNumResults() == 1 &&
+         (llvm::hasSingleElement(*op.getBody()) ||
+          matchWidened(op.getResult(0)) ||
+          (op.getNumLoops() == 0 && policy::estimateArithmetic(op) == 1));
 }
 
 /// Gives each output that the body overwrites a destination of its own.

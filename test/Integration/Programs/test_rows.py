@@ -5,8 +5,8 @@ import os
 
 import numpy as np
 import pytest
-from harness import Draw, assert_close, assert_same, run
-from programs import main
+from harness import Draw, assert_close, assert_same, needs_harness, run
+from programs import devices, main
 from row_programs import RowProgram
 from scipy import special
 
@@ -21,11 +21,16 @@ SOFTMAX = main(
 )
 
 
-def differentiate(program, *flags):
+def differentiate(program, *flags, cuda=False):
     draw = Draw(0)
     cotangents = [draw.dense(*r.data.shape).to(program.dtype) for r in program.results]
     return run(
-        program.text, program.inputs, *flags, wrt=program.wrt, cotangents=cotangents
+        program.text,
+        program.inputs,
+        *flags,
+        wrt=program.wrt,
+        cotangents=cotangents,
+        cuda=cuda,
     )
 
 
@@ -45,13 +50,23 @@ def test_bits_do_not_depend_on_the_threads(seed):
     assert_same(one, many, 0)
 
 
+@needs_harness
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_a_random_program_under_the_cuda_harness(seed):
+    dtype, tolerance = [(np.float32, 1e-4), (np.float64, 1e-9)][seed % 4 == 0]
+    program = RowProgram(seed, dtype)
+    assert_same(differentiate(program, cuda=True), differentiate(program), tolerance)
+
+
+@devices
 @pytest.mark.parametrize(
-    "shape", [(0, 5), (70, 0), (0, 0), (1, 3000), (2500, 1), (700, 3), (70, 63)]
+    "shape",
+    [(0, 5), (70, 0), (0, 0), (1, 3000), (2, 5000), (2500, 1), (700, 3), (70, 63)],
 )
-def test_a_softmax_of_any_size(shape):
+def test_a_softmax_of_any_size(shape, cuda):
     x, bias = Draw(0).dense(*shape), Draw(1).dense(shape[1])
     expected = special.softmax(np.tanh(x.data + bias.data), 1) if all(shape) else x.data
-    assert_close(run(SOFTMAX, [x, bias])["result0"], expected, 1e-13)
+    assert_close(run(SOFTMAX, [x, bias], cuda=cuda)["result0"], expected, 1e-13)
 
 
 def test_a_loss_stores_no_rows():

@@ -32,9 +32,12 @@ class RowProgram:
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         pick = self.random.choice
         self.dtype, self.lines, self.parameters = dtype, [], []
-        # Around the lengths of a vector, of a short row and of a block of rows.
-        width = pick([2, 3, 7, 16, 33, 63, 64, 100, 500, 1024, 1500])
-        rows = max(pick([3000, 40_000, 150_000]) // width, 65) + pick(range(3))
+        # Around the lengths of a vector, of a short row, of a block of rows and of
+        # the longest row for one warp.
+        width = pick([2, 3, 4, 6, 7, 16, 33, 63, 64, 100, 500, 1024, 1500, 4100])
+        rows = max(
+            pick([3000, 40_000, 150_000]) // width, 65 if width < 4000 else 9
+        ) + pick(range(3))
         sizes = pick([(rows, width), (rows, width), (rows // 2 + 1, 3, width)])
         shape = tuple(pick([size, None]) for size in sizes)
         self.values = [self.take_floats(sizes, shape) for _ in range(2)]

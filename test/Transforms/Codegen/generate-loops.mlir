@@ -24,8 +24,8 @@ func.func @collapsed(%x: tensor<100x7xf32>, %y: tensor<700xf32>) -> (tensor<100x
 // CHECK: memref.alloc() : memref<64xf64>
 // CHECK: arith.addf {{.*}} fastmath<reassoc> : f64
 // CUDA-LABEL: @staged
-// CUDA: memref.alloc() : memref<1x8192xf64>
-// CUDA: sgrad_rt.parallel %c262144
+// CUDA: memref.alloc() : memref<1x2048xf64>
+// CUDA: sgrad_rt.parallel %c65536
 // CUDA-COUNT-5: sgrad_rt.exchange
 // CUDA: sgrad_rt.parallel %c32
 func.func @staged(%x: tensor<10000000xf32>) -> tensor<f32> {

@@ -3,7 +3,7 @@
 // RUN:   | FileCheck %s --implicit-check-not=sgrad_rt.parallel
 
 // CHECK-LABEL: @independent
-// CHECK: sgrad_rt.parallel %c71
+// CHECK: sgrad_rt.parallel %c34
 // CHECK: math.exp
 // CHECK: math.log
 func.func @independent(%x: tensor<40xf32>, %y: tensor<7xf32>) -> (tensor<40xf32>, tensor<7xf32>) {
@@ -17,7 +17,7 @@ func.func @independent(%x: tensor<40xf32>, %y: tensor<7xf32>) -> (tensor<40xf32>
 // CHECK: sgrad_rt.parallel
 // CHECK: sgrad_rt.exchange
 // CHECK: math.sqrt
-// CHECK: sgrad_rt.parallel %c4000
+// CHECK: sgrad_rt.parallel %c1000
 // CHECK: arith.mulf
 func.func @epilogue(%x: tensor<100x40xf32>) -> (tensor<40xf32>, tensor<100x40xf32>) {
   %0 = sgrad.sum %x {dims = array<i64: 0>} : (tensor<100x40xf32>) -> tensor<40xf32>

@@ -212,6 +212,16 @@ def Rt_ExchangeOp : Op<Rt_Dialect, "exchange", [
   let assemblyFormat = "$value `,` $distance `of` $lanes attr-dict `:` type($value)";
 }
 
+def Rt_BarrierOp : Op<Rt_Dialect, "barrier", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "In a GPU's kernel: waits for the neighbouring tasks";
+  let description = [{
+    The groups are those of `exchange`. After this op, a task sees what the others
+    in its group have stored before it.
+  }];
+  let arguments = (ins Index:$lanes);
+  let assemblyFormat = "$lanes attr-dict";
+}
+
 def Rt_LaunchOp : Op<Rt_Dialect, "launch"> {
   let summary = "An outlined `parallel`";
   let description = [{

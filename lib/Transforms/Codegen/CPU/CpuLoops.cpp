@@ -1,5 +1,6 @@
 //===- CpuLoops.cpp - Kernels for a CPU -----------------------------------===//
 
+#include "Analysis/BufferAccesses.h"
 #include "Analysis/LoopDependences.h"
 #include "Codegen/GenerateLoops.h"
 #include "Codegen/NestEmitter.h"
@@ -152,6 +153,10 @@ static unsigned getTaskDepth(const LoopNest &nest) {
 /// If `op` becomes one kernel, that is described in `fusible`.
 static void replaceByKernels(linalg::LinalgOp op, RowNests &fusible) {
   RowNest rows(op);
+  // To prefetch a gathered row, the kernel reads ahead in the list.
+  for (Operation *access : collect(op))
+    if (rt::ReadOp pick = findRowPick(access))
+      rows.depths[getRoot(pick.getX())] = 0;
   Emitter b(op);
   // Unlike the ops before it, this one is sure to stay.
   Operation *start = arith::ConstantIndexOp::create(b, 0);

@@ -4,6 +4,9 @@
 #include "Codegen/NestEmitter.h"
 #include "ElementTasks.h"
 #include "Epilogues.h"
+#include "PassSupport.h"
+#include "Policy.h"
+#include "RowLanes.h"
 
 using namespace mlir;
 
@@ -19,7 +22,7 @@ static void replaceByKernels(linalg::LinalgOp op,
   Emitter b(op);
   LoopNest nest(b, op);
   Schedule schedule = scheduleForGpu(nest);
-  ElementTasks tasks(b);
+  ElementTasks tasks(b, schedule.maxPack);
   NestEmitter::Buffers buffers;
   NestEmitter emitter(b, nest, Target::get(/*cuda=*/true), tasks, buffers);
   for (linalg::LinalgOp epilogue : epilogues)
@@ -30,7 +33,20 @@ static void replaceByKernels(linalg::LinalgOp op,
     epilogue->erase();
 }
 
+/// In a loop over a node's edges, several edges' loads should be in flight.
+static void overlapIterations(linalg::LinalgOp op) {
+  using namespace policy::gpu;
+  for (scf::ForOp loop : collect<scf::ForOp>(op))
+    TaskBuilder::unroll(loop,
+                        std::clamp<int>(kMaxUnrolledOps / collect(loop).size(),
+                                        1, kLoadsInFlight));
+}
+
 void generateGpuLoops(Operation *root, bool fuses) {
+  for (linalg::LinalgOp op : collectNests(root, /*withFills=*/false))
+    overlapIterations(op);
+  if (fuses)
+    fuseRowsInLanes(root);
   for (bool withFills : {false, true}) {
     SmallVector<linalg::LinalgOp> ops = collectNests(root, withFills);
     for (ArrayRef rest = ops; !rest.empty();) {

@@ -50,6 +50,30 @@ private:
 
 } // namespace
 
+/// Runs `task` of the one of `kernels` that has it, by a binary search.
+static void dispatch(Emitter &b, Expr task, ArrayRef<rt::ParallelOp> kernels,
+                     Exprs firsts) {
+  if (size_t half = kernels.size() / 2) {
+    auto branch = scf::IfOp::create(b, b.materialize(task < firsts[half]),
+                                    /*withElseRegion=*/true);
+    b.setInsertionPointToStart(branch.thenBlock());
+    dispatch(b, task, kernels.take_front(half), firsts.take_front(half));
+    b.setInsertionPointToStart(branch.elseBlock());
+    return dispatch(b, task, kernels.drop_front(half), firsts.drop_front(half));
+  }
+  rt::ParallelOp kernel = kernels.front();
+  // The maximum tells LLVM that the index has no sign.
+  Expr own = max(task - firsts.front(), 0);
+  Values range = b.materializeIndices({own, own + 1});
+  b.setInsertionPointToStart(
+      scf::IfOp::create(b, b.materialize(own < b.wrap(kernel.getTasks())),
+                        /*withElseRegion=*/false)
+          .thenBlock());
+  IRRewriter(b).inlineBlockBefore(kernel.getBody(), &*b.getInsertionPoint(),
+                                  range);
+  kernel.erase();
+}
+
 void Launch::build(Operation *before) const {
   if (kernels.size() == 1)
     return kernels.front()->moveBefore(before);
@@ -69,18 +93,7 @@ void Launch::build(Operation *before) const {
   Type index = b.getIndexType();
   Block *body = b.createBlock(&merged.getRegion(), {}, {index, index},
                               {b.getLoc(), b.getLoc()});
-  Sizes range = b.wrap(body->getArguments());
-  for (auto [kernel, first] :
-       llvm::zip_equal(llvm::to_vector(kernels), firsts)) {
-    Block *own = kernel.getBody();
-    Values bounds = b.materializeIndices(
-        {max(range[0] - first, 0),
-         min(range[1] - first, b.wrap(kernel.getTasks()))});
-    for (auto [argument, bound] : llvm::zip_equal(own->getArguments(), bounds))
-      argument.replaceAllUsesWith(bound);
-    body->getOperations().splice(body->end(), own->getOperations());
-    kernel.erase();
-  }
+  dispatch(b, b.wrap(body->getArgument(0)), kernels, firsts);
 }
 
 size_t Backlog::countNeeded(const BufferAccesses &accesses) const {
@@ -110,7 +123,7 @@ void Backlog::flush(size_t count, Operation *before) {
 }
 
 void Backlog::visit(Operation *op) {
-  if (isView(op) || isa<memref::AllocOp, memref::DimOp>(op))
+  if (isView(op) || isQuery(op) || isa<memref::AllocOp>(op))
     return;
   BufferAccesses accesses = getAccesses(op);
   if (auto kernel = dyn_cast<rt::ParallelOp>(op);

@@ -130,7 +130,7 @@ Values ElementLoops::emitByEdge(rt::EdgesOp op) {
   return results;
 }
 
-Values ElementLoops::emitByNode(rt::EdgesOp op) {
+Values ElementLoops::emitByNode(rt::EdgesOp op, bool cuda) {
   Values messages = inlineRegion(op);
   SmallVector<rt::EdgesResult> results = op.describeResults();
   Value list = results.front().side.list;
@@ -160,7 +160,7 @@ Values ElementLoops::emitByNode(rt::EdgesOp op) {
     });
   };
   reduction.getTerms = getTerms;
-  return reduction.build(b);
+  return reduction.build(b, cuda);
 }
 
 } // namespace sgrad

@@ -19,7 +19,7 @@ public:
 
   Values emitWhole(rt::EdgesOp op);
   Values emitByEdge(rt::EdgesOp op);
-  Values emitByNode(rt::EdgesOp op);
+  Values emitByNode(rt::EdgesOp op, bool cuda);
 
 private:
   /// Where a kernel is among the edges, if it goes through them by node.

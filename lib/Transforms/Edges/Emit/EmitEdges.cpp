@@ -13,7 +13,7 @@ namespace sgrad {
 #include "SparseGrad/Transforms/Passes.h.inc"
 
 static void emitPrograms(Block &block, EqualSizes sizes,
-                         OutlinedFunctions &tileBodies) {
+                         OutlinedFunctions &tileBodies, bool cuda) {
   ElementLoops loops(sizes);
   Value blockLength;
   auto emit = [&](rt::EdgesOp op) {
@@ -23,7 +23,7 @@ static void emitPrograms(Block &block, EqualSizes sizes,
     case rt::EdgeSchedule::ByEdge:
       return loops.emitByEdge(op);
     case rt::EdgeSchedule::ByNode:
-      return loops.emitByNode(op);
+      return loops.emitByNode(op, cuda);
     case rt::EdgeSchedule::Tiles:
       return emitTiles(op, tileBodies);
     case rt::EdgeSchedule::Blocks:
@@ -46,6 +46,8 @@ static void emitPrograms(Block &block, EqualSizes sizes,
 
 namespace {
 struct EmitEdgesPass : impl::EmitEdgesPassBase<EmitEdgesPass> {
+  using Base::Base;
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
     OutlinedFunctions tileBodies(module, "tile", rt::RtDialect::kTileAttr);
@@ -57,7 +59,7 @@ struct EmitEdgesPass : impl::EmitEdgesPassBase<EmitEdgesPass> {
       forEachBlock(function, [&](Block &block, const EqualSizes &sizes) {
         isChanged |= !block.getOps<rt::EdgesOp>().empty() ||
                      !block.getOps<rt::GraphOp>().empty();
-        emitPrograms(block, sizes, tileBodies);
+        emitPrograms(block, sizes, tileBodies, cuda);
       });
       if (isChanged && failed(runPipeline(cleanUp, function)))
         return signalPassFailure();

@@ -104,7 +104,7 @@ Value BlockTiler::advance(const rt::EdgesResult &result, Value value,
                              sizes,
                              {{side.combiner, getElementType(total), sizes[0]}},
                              getTerms}
-                .build(b)
+                .build(b, /*cuda=*/true)
                 .front();
   }
   return b.cast(b.generate(sizes,

@@ -35,7 +35,7 @@ struct SegmentReduction {
   /// which belongs to `group`.
   llvm::function_ref<Sizes(Expr group, Expr slot, Exprs inner)> getTerms;
 
-  Values build(Emitter &b) const;
+  Values build(Emitter &b, bool cuda) const;
 };
 
 } // namespace sgrad
