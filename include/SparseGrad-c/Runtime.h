@@ -28,6 +28,7 @@ extern "C" {
 #endif
 
 struct DLManagedTensor;
+struct DLManagedTensorVersioned;
 
 typedef struct SgradDevice SgradDevice;
 typedef struct SgradError SgradError;
@@ -64,6 +65,18 @@ SgradError *sgradDeviceOpenCudaWith(int ordinal, void *stream,
 SgradError *sgradDeviceSynchronize(SgradDevice *device);
 /// The device's tensors stay valid.
 void sgradDeviceDestroy(SgradDevice *device);
+
+//===-- DLPack 1.x --------------------------------------------------------===//
+
+/// Gives an array for the functions below that owns `versioned`. Another major
+/// version is refused. A tensor of a read-only array is never overwritten, even
+/// if it is donated.
+SgradError *sgradArrayFromVersioned(struct DLManagedTensorVersioned *versioned,
+                                    struct DLManagedTensor **array);
+/// Gives an array of version 1.0 that owns `array`. It is marked read-only, as
+/// are the arrays of a tensor.
+SgradError *sgradArrayToVersioned(struct DLManagedTensor *array,
+                                  struct DLManagedTensorVersioned **versioned);
 
 //===-- Tensors -----------------------------------------------------------===//
 

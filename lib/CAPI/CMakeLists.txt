@@ -1,5 +1,5 @@
 find_path(SGRAD_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
-target_sources(SparseGradRuntime PRIVATE DLPack.cpp Runtime.cpp)
+target_sources(SparseGradRuntime PRIVATE DLPack.cpp Runtime.cpp Versioned.cpp)
 target_include_directories(SparseGradRuntime SYSTEM PRIVATE ${SGRAD_DLPACK_INCLUDE_DIR})
 
 if(TARGET SparseGradJIT)

@@ -53,6 +53,18 @@ static void checkContiguous(const DLTensor &view, const char *name) {
            " has the stride ", view.strides[dim], " instead of ", stride);
 }
 
+namespace {
+struct Owner : Object {
+  ForeignArray held{nullptr, nullptr};
+  bool isReadOnly = false;
+};
+} // namespace
+
+bool isReadOnly(const Buffer &buffer) {
+  const auto *owner = dynamic_cast<const Owner *>(buffer.getView().owner);
+  return owner && owner->isReadOnly;
+}
+
 ForeignArray::~ForeignArray() {
   if (array && array->deleter)
     array->deleter(array);
@@ -78,12 +90,11 @@ Buffer ForeignArray::take(const DeviceOptions &device) {
       fail("'", name, "' is not aligned to its elements");
   }
 
-  struct Owner : Object {
-    ForeignArray held{nullptr, nullptr};
-  };
   Ref<Owner> owner = array->deleter ? makeRef<Owner>() : nullptr;
-  if (owner)
+  if (owner) {
+    owner->isReadOnly = isReadOnly(*array);
     std::swap(owner->held.array, array);
+  }
   return {owner, data, element, shape};
 }
 

@@ -27,6 +27,10 @@ private:
   const char *name;
 };
 
+/// Whether it stands for a versioned array that has that flag.
+bool isReadOnly(const DLManagedTensor &array);
+bool isReadOnly(const runtime::Buffer &buffer);
+
 DLManagedTensor *exportBuffer(const runtime::Buffer &buffer,
                               const runtime::DeviceOptions &device);
 

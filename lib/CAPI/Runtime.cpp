@@ -250,7 +250,8 @@ SgradError *sgradCallDonating(const SgradFunction *function,
     for (int i = 0; i < numArguments; ++i) {
       const Tensor &given =
           require(require(arguments, "arguments")[i], "argument")->tensor;
-      Tensor &value = values.emplace_back(isDonated[i] ? donate(given) : given);
+      bool mayOverwrite = isDonated[i] && !isReadOnly(given.values);
+      Tensor &value = values.emplace_back(mayOverwrite ? donate(given) : given);
       if (i < function->numParameters &&
           function->types[i].layout == SGRAD_SCALAR &&
           value.layout == SGRAD_DENSE && value.values.getRank() == 0 &&

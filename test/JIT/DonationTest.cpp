@@ -83,4 +83,75 @@ TEST(DonationTest, OverwritesOnlyUnsharedStorageInC) {
   sgradDeviceDestroy(device);
 }
 
+/// As DLPack 1.0 declares `DLManagedTensorVersioned`.
+struct Versioned {
+  uint32_t major, minor;
+  void *context;
+  void (*deleter)(Versioned *);
+  uint64_t flags;
+  DLTensor view;
+};
+
+struct VersionedArray {
+  explicit VersionedArray(uint32_t major, uint64_t flags)
+      : array{major,
+              /*minor=*/3,
+              &deletions,
+              [](Versioned *self) { ++*static_cast<int *>(self->context); },
+              flags,
+              {data, {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, &size, nullptr, 0}} {}
+  auto *get() { return reinterpret_cast<DLManagedTensorVersioned *>(&array); }
+
+  float data[2] = {3, 4};
+  int64_t size = 2;
+  int deletions = 0;
+  Versioned array;
+};
+
+TEST(DonationTest, SparesAVersionedArrayThatIsReadOnly) {
+  SgradDevice *device;
+  SgradEngine *engine;
+  const SgradFunction *square;
+  ASSERT_FALSE(sgradDeviceOpenCpu(0, 0, &device));
+  ASSERT_FALSE(sgradEngineCompile(kDonatingProgram.data(),
+                                  kDonatingProgram.size(), "donating.mlir",
+                                  device, 0, nullptr, &engine));
+  ASSERT_FALSE(sgradEngineLookup(engine, "square", &square));
+  for (bool isReadOnly : {false, true}) {
+    VersionedArray given(/*major=*/1, /*flags=*/isReadOnly);
+    DLManagedTensor *array;
+    DLManagedTensorVersioned *exported;
+    SgradTensor *x, *y;
+    const int first = 0;
+    ASSERT_FALSE(sgradArrayFromVersioned(given.get(), &array));
+    ASSERT_FALSE(sgradTensorFromDense(device, array, &x));
+    ASSERT_FALSE(sgradCallDonating(square, device, 1, &x, 1, &first, 1, &y));
+    EXPECT_EQ(given.data[1], isReadOnly ? 4 : 16);
+    ASSERT_FALSE(sgradTensorGetValues(y, &array));
+    ASSERT_FALSE(sgradArrayToVersioned(array, &exported));
+    sgradTensorDestroy(x);
+    sgradTensorDestroy(y);
+    EXPECT_EQ(given.deletions, isReadOnly);
+
+    auto *result = reinterpret_cast<Versioned *>(exported);
+    EXPECT_EQ(result->major, 1U);
+    EXPECT_EQ(result->flags, 1U);
+    EXPECT_EQ(static_cast<float *>(result->view.data)[1], 16);
+    result->deleter(result);
+    EXPECT_EQ(given.deletions, 1);
+  }
+  sgradEngineDestroy(engine);
+  sgradDeviceDestroy(device);
+}
+
+TEST(DonationTest, RefusesAndReleasesAnotherVersionOfDLPack) {
+  VersionedArray given(/*major=*/2, /*flags=*/0);
+  DLManagedTensor *array;
+  SgradError *error = sgradArrayFromVersioned(given.get(), &array);
+  EXPECT_THAT(sgradErrorGetMessage(error), HasSubstr("is of DLPack 2.3"));
+  sgradErrorDestroy(error);
+  EXPECT_EQ(array, nullptr);
+  EXPECT_EQ(given.deletions, 1);
+}
+
 } // namespace
