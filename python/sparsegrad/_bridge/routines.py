@@ -36,7 +36,7 @@ class Routine:
     may_replay: bool
     stamp: int = field(default_factory=_stamps.__next__)
     successes: int = 0
-    # Whether the capture of a graph, if there is one, is that of a `Replayer`.
+    # Whether its latest call need not wait, and is not being captured by the user.
     is_steady: bool = False
     _replayers: dict[Positions, Replayer] = field(default_factory=dict)
 

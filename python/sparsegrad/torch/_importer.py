@@ -11,6 +11,7 @@ from .._bridge import private
 from .._values import HALVES, Unsupported, Value, format_type
 from . import (  # noqa: F401
     _distinct,
+    _fused,
     _indexing,
     _own,
     _pointwise,

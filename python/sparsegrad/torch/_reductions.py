@@ -177,12 +177,12 @@ def _batched_product(b: Context, x: Value, y: Value) -> Value:
 
 
 @rule(aten._scaled_dot_product_flash_attention_for_cpu.default)
-def _attention(
+def attend(
     b: Context,
     query: Value,
     key: Value,
     value: Value,
-    dropout: float,
+    dropout: Operand,
     is_causal: bool,
     mask: Value | None,
     scale: Operand | None,
@@ -200,7 +200,10 @@ def _attention(
     if is_causal:
         is_seen = b.iota(key.size(2)) <= b.iota(query.size(2)).unsqueeze(1)
         scores = b.where(is_seen, scores, -math.inf)
-    return [scores.op("sgrad.softmax", dim=3).op("sgrad.matmul", value), None]
+    weights = scores.op("sgrad.softmax", dim=3)
+    if chance := literal(dropout):
+        weights = weights.op("sgrad.dropout", b.next_seed(), p=chance)
+    return [weights.op("sgrad.matmul", value), *[None] * (b.num_results - 1)]
 
 
 @rule(aten.linalg_cross)
@@ -259,18 +262,6 @@ def _layer_norm(
         return list(map(rows.restore, results))
     result, *statistics = _standardize(x, list(range(-len(sizes), 0)), eps)
     return [_affine(result, weight, bias), *statistics]
-
-
-@rule(aten._fused_rms_norm)
-def _rms_norm(
-    b: Context, x: Value, sizes: list[Size], weight: Value | None, eps: float | None
-) -> list[Value]:
-    """Only a GPU has this op."""
-    if eps is None:
-        eps = 2**-52 if x.element == "f64" else 2**-23
-    mean = x.op("sgrad.square").reduce("mean", list(range(-len(sizes), 0)), True)
-    scale = (mean + eps).op("sgrad.rsqrt")
-    return [_affine(x * scale, weight, None), scale]
 
 
 @rule(aten.native_group_norm)
