@@ -122,7 +122,8 @@ static void checkArguments(const SgradFunction &function, const Device &device,
 static void runChecked(const SgradFunction &function, Context &context) {
   const Device &device = context.device;
   const CallOptions &options = context.options;
-  bool asserts = options.isSteady || (options.stamp && device.isCapturing());
+  bool asserts =
+      options.isSteady || (!options.stamps.empty() && device.isCapturing());
   if (asserts && context.checks)
     context.checks->turnIntoAssertions();
   try {

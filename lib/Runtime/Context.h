@@ -58,8 +58,10 @@ public:
   const Ref<RangeChecks> checks;
   /// As the code hands them over: a sparse one still lacks its layout.
   std::vector<Tensor> results;
-  /// `CountUncapturableArgs`, when the work to be kept began.
-  int64_t uncapturableBeforeWork = 0;
+  /// What a `recall` that has found nothing leaves for its `keep`.
+  struct {
+    int64_t stamp, uncapturableBefore;
+  } newWork = {};
 
 private:
   void askHostIfDue();

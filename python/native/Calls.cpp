@@ -201,7 +201,7 @@ static std::vector<Tensor> callWithoutGil(const SgradFunction &function,
 static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
                              const nb::list &values, size_t numResults,
                              bool toHost, const std::vector<size_t> &donated,
-                             int64_t stamp, bool isSteady) {
+                             std::vector<int64_t> stamps, bool isSteady) {
   const SgradFunction &function = *callee.function;
   Device &device = *handle.device;
   std::vector<Tensor> arguments(function.numParameters);
@@ -213,7 +213,7 @@ static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
     arguments.at(i) = donate(arguments.at(i));
   CallOptions options;
   options.keeper = handle.keeper.get();
-  options.stamp = stamp;
+  options.stamps = std::move(stamps);
   options.isSteady = isSteady;
   std::vector<Tensor> tensors = callWithoutGil(function, device, arguments,
                                                numResults, std::move(options));
@@ -403,7 +403,8 @@ void bindCalls(nb::module_ &module) {
                                           self.function->numResults);
                    })
       .def("call", callFunction, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg("stamp") = 0, nb::arg("is_steady") = false);
+           nb::arg(), nb::arg("stamps") = nb::tuple(),
+           nb::arg("is_steady") = false);
 
   module.def(
       "record_costs",

@@ -91,7 +91,7 @@ class Function:
         to_host: bool,
         donated: tuple[int, ...],
         /,
-        stamp: int = 0,
+        stamps: tuple[int, ...] = (),
         is_steady: bool = False,
     ) -> list[Any]: ...
 

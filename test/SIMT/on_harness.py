@@ -104,8 +104,12 @@ def capture(graph, shared_pool=None, stream=None, mode=None):
 
 
 def is_on_gpu(array):
-    """A saved integer scalar is the host's."""
-    return torch.is_tensor(array) and (array.ndim > 0 or array.is_floating_point())
+    """An integer scalar that is not in PyTorch's own memory is the host's."""
+    return torch.is_tensor(array) and (
+        array.ndim > 0
+        or array.is_floating_point()
+        or array.untyped_storage().resizable()
+    )
 
 
 @contextmanager

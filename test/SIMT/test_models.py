@@ -77,11 +77,29 @@ def test_a_step_with_dropout_is_captured(name):
     assert len(losses) == 3
 
 
-@pytest.mark.parametrize("name", ["GCN", "GAT"])
-def test_reduce_overhead_trains_as_ordinary_steps_do(name):
+def test_batch_norm_is_steady_and_new_labels_can_be_captured():
+    training = Training("GCN", norm="batch_norm")
+    for _ in range(3):
+        with counting() as counts:
+            training.step()
+    assert counts.waits == 0
+    # Its counters are updated by ops of PyTorch's that the harness cannot capture.
+    training.model.eval()
+    training.step()
+    training.labels = training.labels.flip(0)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = training.step()
+    training.labels.random_(CLASSES)
+    graph.replay()
+    assert_close(found, training.step(training.loss))
+
+
+@pytest.mark.parametrize(("name", "norm"), [("GCN", "batch_norm"), ("GAT", None)])
+def test_reduce_overhead_trains_as_ordinary_steps_do(name, norm):
     def train(mode):
         torch.manual_seed(0)
-        training, history = Training(name, mode, dropout=0.5), []
+        training, history = Training(name, mode, dropout=0.5, norm=norm), []
         for _ in range(8):
             training.x = torch.randn(NODES, FEATURES)
             with counting() as counts:
@@ -90,7 +108,7 @@ def test_reduce_overhead_trains_as_ordinary_steps_do(name):
                 training.model.parameters(), history[-1][1:], strict=True
             ):
                 weight.detach().sub_(0.1 * gradient)
-        return history, counts
+        return (history, list(training.model.buffers())), counts
 
     (expected, _), (found, counts) = train(None), train("reduce-overhead")
     assert_close(found, expected, rtol=0, atol=0)

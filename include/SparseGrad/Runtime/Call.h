@@ -32,12 +32,13 @@ struct CallOptions {
   /// The device that has the work which calls keep, if not the call's own. It
   /// must be on the same GPU.
   const Device *keeper = nullptr;
-  /// Unless it is 0, the host believes that all calls with this number have the
-  /// same sizes, and the same integers in their tensors.
-  int64_t stamp = 0;
-  /// Says that calls with this stamp have succeeded, so a GPU need not be
-  /// waited for. It still compares and checks as much, but a failure is a
-  /// device-side assertion. So it is for any call with a stamp in a CUDA graph.
+  /// None, or one for each argument. The host believes that integer tensors
+  /// with the same stamp have the same contents, unless that is 0.
+  std::vector<int64_t> stamps = {};
+  /// Says that calls with these stamps and sizes have succeeded, so a GPU need
+  /// not be waited for. It still compares and checks as much, but a failure is
+  /// a device-side assertion. So it is for any call with stamps in a CUDA
+  /// graph.
   bool isSteady = false;
 };
 

@@ -68,6 +68,18 @@ static KeptWork &getKeptWork(const Context &context) {
   return (keeper ? *keeper : context.device).getKeptWork();
 }
 
+/// Combines the stamps of the arguments that are among `keys`.
+static int64_t findStamp(const Context &context, Descriptors keys) {
+  const std::vector<int64_t> &stamps = context.options.stamps;
+  uint64_t stamp = 0;
+  for (size_t i = 0; i < std::min(stamps.size(), context.arguments.size()); ++i)
+    for (int64_t k = 0; k < keys.size(); ++k)
+      if (keys[k].rank != SGRAD_SCALAR_RANK &&
+          keys[k].owner == context.arguments[i].values.getView().owner)
+        stamp = 31 * stamp + stamps[i];
+  return int64_t(stamp);
+}
+
 static int64_t countUncapturable(Device &device) {
   return device.getOptions().kind == DeviceKind::CUDA
              ? runKernel(device, CountUncapturableArgs{})
@@ -95,23 +107,21 @@ static bool matches(const Outcome &outcome, Descriptors keys,
 /// Without a wait. A graph that a host captures may be replayed on other keys,
 /// so it does the work again wherever it can.
 static const Outcome *assume(Context &context, const Work &work,
-                             Descriptors keys) {
-  const CallOptions &options = context.options;
+                             Descriptors keys, int64_t stamp) {
   auto assertIdentical = [&](const AreIdenticalArgs &pair) {
     context.checks->assertIdentical(pair, context.site);
     return true;
   };
   for (const Outcome &outcome : work.outcomes)
-    if (outcome.hasStamp(options.stamp) &&
-        (options.isSteady || outcome.isUncapturable) &&
+    if (outcome.hasStamp(stamp) &&
+        (context.options.isSteady || outcome.isUncapturable) &&
         matches(outcome, keys, assertIdentical))
       return &outcome;
   return nullptr;
 }
 
 static const Outcome *search(Context &context, const Work &work,
-                             const RecallArgs &args) {
-  int64_t stamp = context.options.stamp;
+                             const RecallArgs &args, int64_t stamp) {
   for (const Outcome &outcome : work.outcomes) {
     auto areIdentical = [&](const AreIdenticalArgs &pair) {
       bool are = runKernel(context.device, pair);
@@ -152,26 +162,25 @@ static void makeRoom(Work &work) {
 Ref<Tape> host::recall(Context &context, const RecallArgs &args) {
   KeptWork &kept = getKeptWork(context);
   Work work = kept.with(args.id, [](const Work &shared) { return shared; });
+  int64_t stamp = findStamp(context, args.keys);
   bool isCapturing = context.device.isCapturing();
   const Outcome *found = nullptr;
   if (context.checks && work.trustsStamps &&
       (context.options.isSteady || isCapturing))
-    found = assume(context, work, args.keys);
+    found = assume(context, work, args.keys, stamp);
   if (!found && !isCapturing)
-    found = search(context, work, args);
+    found = search(context, work, args, stamp);
 
   if (!found) {
     work = {};
     if (!isCapturing)
       kept.with(args.id, makeRoom);
-    context.uncapturableBeforeWork = countUncapturable(context.device);
+    context.newWork = {stamp, countUncapturable(context.device)};
     return {};
   }
   if (isCapturing)
     runKernel(context.device, HoldInGraphArgs{found->tape});
-  kept.with(args.id, [&](Work &shared) {
-    noteReuse(shared, *found, context.options.stamp);
-  });
+  kept.with(args.id, [&](Work &shared) { noteReuse(shared, *found, stamp); });
   return found->tape;
 }
 
@@ -183,9 +192,9 @@ Ref<Tape> host::keep(Context &context, const KeepArgs &args) {
                        });
   };
   Outcome outcome = {record(context.device, args.values, isCallers),
-                     {context.options.stamp},
+                     {context.newWork.stamp},
                      countUncapturable(context.device) !=
-                         context.uncapturableBeforeWork};
+                         context.newWork.uncapturableBefore};
   if (context.device.isCapturing())
     return outcome.tape;
   // A later call would skip these checks.

@@ -9,10 +9,11 @@ import itertools
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .._program import Callee, Positions
 from . import gpu, private
@@ -23,7 +24,15 @@ from .replays import Replayer
 _CALLS_THAT_WAIT = 2
 _MAX_ROUTINES = 8
 
-_stamps = itertools.count(1)
+# Unlike its `id`, a tensor's number never passes to another.
+_numbers, _next_number = WeakIdKeyDictionary(), itertools.count().__next__
+
+
+class Trust(NamedTuple):
+    """As in the runtime's `CallOptions`."""
+
+    stamps: tuple[int, ...] = ()
+    is_steady: bool = False
 
 
 @dataclass
@@ -34,15 +43,16 @@ class Routine:
     watched: list[weakref.ref[torch.Tensor]]
     seed: int | None
     may_replay: bool
-    stamp: int = field(default_factory=_stamps.__next__)
+    # That of its latest call.
+    trust: Trust
     successes: int = 0
-    # Whether its latest call need not wait, and is not being captured by the user.
-    is_steady: bool = False
     _replayers: dict[Positions, Replayer] = field(default_factory=dict)
 
     def find_replayer(self, wrt: Positions) -> Replayer | None:
         # A checkpoint wants both of its runs to save the same tensors.
-        if not (self.may_replay and self.is_steady) or private.get_saving_hooks(False):
+        if not (self.may_replay and self.trust.is_steady) or private.get_saving_hooks(
+            False
+        ):
             return None
         if wrt not in self._replayers:
             self._replayers[wrt] = Replayer(self.seed)
@@ -71,31 +81,40 @@ def find_routine(callee: Callee, arrays: Sequence[Any]) -> Routine | None:
     if history is None:
         return None
     parts: list[Any] = []
-    indices = []
+    indices: dict[int, torch.Tensor] = {}
     for i, (array, kind) in enumerate(zip(arrays, callee.parameters, strict=True)):
         if kind.is_float or i == history.seed:
             parts.append(array.shape)
         elif not isinstance(array, torch.Tensor):
             parts.append(array.tobytes())
+        elif array.ndim == 0:
+            # No work is kept for it. It may well be a counter, as in batch norm.
+            parts.append(())
         elif array.is_inference():
             # It has no version.
             return None
         else:
             base = private.get_base(array)
-            indices.append(array if base is None else base)
+            indices[i] = array if base is None else base
             view = array.data_ptr(), array.shape, array.stride()
-            parts.append((id(indices[-1]), private.get_version(array), view))
+            parts.append((id(indices[i]), private.get_version(array), view))
 
     key, routines = tuple(parts), history.routines
     routine = routines.pop(key, None)
     if routine is None or not _is_alive(routine):
         living = [item for item in list(routines.items()) if _is_alive(item[1])]
         history.routines = routines = dict(living[1 - _MAX_ROUTINES :])
-        watched = list(map(weakref.ref, indices))
-        routine = Routine(watched, history.seed, history.may_replay)
+        stamps = [0] * len(parts)
+        for i, tensor in indices.items():
+            stamps[i] = hash((_numbers.setdefault(tensor, _next_number()), parts[i]))
+        watched = list(map(weakref.ref, indices.values()))
+        routine = Routine(
+            watched, history.seed, history.may_replay, Trust(tuple(stamps))
+        )
     routines[key] = routine
     # The user may replay a graph on other indices.
-    routine.is_steady = routine.successes >= _CALLS_THAT_WAIT and not gpu.is_capturing()
+    is_steady = routine.successes >= _CALLS_THAT_WAIT and not gpu.is_capturing()
+    routine.trust = Trust(routine.trust.stamps, is_steady)
     return routine
 
 

@@ -16,7 +16,7 @@ from .._arrays import share
 from .._program import Callee, Entry, Positions
 from .gpu import OutOfMemoryError, find_gpu, open_current, to_tensor
 from .replays import Lease, Replayer
-from .routines import Routine
+from .routines import Routine, Trust
 
 Plans = list[_native.Plan | None]
 Tensors = list[torch.Tensor]
@@ -25,6 +25,7 @@ Cotangents = dict[int, torch.Tensor]
 
 # `types.CapsuleType`, from Python 3.13 on.
 _CAPSULE = type(datetime.datetime_CAPI)
+_NO_TRUST = Trust()
 
 
 def _export(arrays: Sequence[Any], plans: Plans) -> list[Any]:
@@ -57,7 +58,7 @@ def _invoke(
     items: list[Any],
     num_results: int,
     donated: Positions = (),
-    routine: Routine | None = None,
+    trust: Trust = _NO_TRUST,
 ) -> list[Any]:
     if callee.program.cuda:
         items = [
@@ -66,7 +67,6 @@ def _invoke(
             else item
             for item, kind in zip(items, entry.parameters, strict=True)
         ]
-    trust = (routine.stamp, routine.is_steady) if routine else ()
     try:
         return entry.native.call(device, items, num_results, False, donated, *trust)
     except _native.Error as error:
@@ -86,8 +86,8 @@ def run(
     routine: Routine | None = None,
 ) -> tuple[Tensors, Plans]:
     if routine is None:
-        return _run(callee, plans, donated, None, arrays)
-    function = partial(_run, callee, plans, donated, routine)
+        return _run(callee, plans, donated, _NO_TRUST, arrays)
+    function = partial(_run, callee, plans, donated, routine.trust)
     replayer = routine.find_replayer(())
     if lease := replayer and replayer.replay(function, arrays, plans):
         results, result_plans = lease.recording.outputs
@@ -105,7 +105,7 @@ def _run(
     callee: Callee,
     plans: Plans,
     donated: Positions,
-    routine: Routine | None,
+    trust: Trust,
     arrays: Sequence[Any],
 ) -> tuple[Tensors, Plans]:
     if donated:
@@ -116,7 +116,7 @@ def _run(
     items = _export(arrays, plans)
     device = _find_device(callee, arrays, plans)
     count = len(callee.results)
-    items = _invoke(callee, callee.entry, device, items, count, donated, routine)
+    items = _invoke(callee, callee.entry, device, items, count, donated, trust)
     if donated:
         items = [_donation.resolve(item, arrays) for item in items]
     return _import(items)
@@ -148,6 +148,7 @@ class Passes:
         self.plans = plans
         self.result_plans: Plans = []
         self._routine = routine
+        self._trust = routine.trust if routine else _NO_TRUST
         self._num_tensors = 0
         self._has_token = False
 
@@ -177,7 +178,7 @@ class Passes:
         count = len(callee.results)
         device = _find_device(callee, arguments, self.plans)
         items = _export(arguments, self.plans)
-        items = _invoke(callee, forward, device, items, count, (), self._routine)
+        items = _invoke(callee, forward, device, items, count, (), self._trust)
         # For each saved value: None for a dense tensor, the plan of a sparse one,
         # or the opaque item.
         saved, others = [], []
@@ -260,8 +261,10 @@ class Passes:
         )
         _, backward = self.callee.split(self.wrt)
         device = _find_device(self.callee, [*used.values(), *saved], self.plans)
-        count = len(self.wrt)
-        items = _invoke(self.callee, backward, device, items, count, (), self._routine)
+        trust = self._trust
+        if trust.stamps:
+            trust = Trust((0,) * len(items), trust.is_steady)
+        items = _invoke(self.callee, backward, device, items, len(self.wrt), (), trust)
         return _import(items)[0]
 
     def _make_zeros(self, result: int) -> torch.Tensor:
