@@ -52,7 +52,7 @@ protected:
     values[1] = reinterpret_cast<void *>(sizeof(log));
     cudaLibrary_t library = nullptr;
     cudaKernel_t kernel = nullptr;
-    void *data = buffer.getData(), *arguments[] = {&data};
+    void *data = buffer.getData(), *arguments[] = {static_cast<void *>(&data)};
     if (cudaLibraryLoadData(&library, module.c_str(), options, values, 2,
                             nullptr, nullptr, 0) != cudaSuccess ||
         cudaLibraryGetKernel(&kernel, library, "test") != cudaSuccess ||

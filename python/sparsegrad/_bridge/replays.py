@@ -126,6 +126,9 @@ class Replayer:
                 function, arguments, self._moving, self._seed, self._pool
             )
         except Error as error:
+            # Any other is no fault of the capture, such as an earlier late check's.
+            if "is being captured" not in str(error):
+                raise
             self._recordings_left = 0
             warnings.warn(
                 f"SparseGrad: a function runs without a CUDA graph: {error}",

@@ -214,10 +214,10 @@ class Passes:
             others, lease = _tokens.redeem(saved[self._num_tensors]) or (None, None)
         if others is not None and not (is_partial and callee.program.check_finite):
             arrays = [*saved[: self._num_tensors], *used.values()]
-            function = partial(self._run_backward, others, tuple(used))
-            gradients = (
-                self._follow(lease, function, arrays) if lease else function(arrays)
-            )
+            if lease:
+                gradients = self._replay_backward(lease, others, tuple(used), arrays)
+            else:
+                gradients = self._run_backward(others, tuple(used), arrays)
         if not gradients or (is_partial and any(g.isnan().any() for g in gradients)):
             gradients, _ = run(
                 callee.pullback(self.wrt, tuple(used)),
@@ -229,15 +229,16 @@ class Passes:
             for i, gradient in zip(self.wrt, gradients, strict=True)
         ]
 
-    def _follow(
-        self, lease: Lease, function: partial[Tensors], arrays: Tensors
+    def _replay_backward(
+        self, lease: Lease, others: list[Any], results: Positions, arrays: Tensors
     ) -> Tensors:
-        """The backward pass of a replay. Its cotangents are new in each step."""
+        """That of a replayed forward pass. Its cotangents are new in each step."""
+        function = partial(self._run_backward, others, results)
         recording = lease.recording
         if recording.follower is None:
             cotangents = range(self._num_tensors, len(arrays))
             recording.follower = Replayer(None, recording.graph.pool(), cotangents)
-        own = recording.follower.replay(function, arrays, function.args[1])
+        own = recording.follower.replay(function, arrays, results)
         return _copy(own.recording.outputs) if own else function(arrays)
 
     def _run_backward(

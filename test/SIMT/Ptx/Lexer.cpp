@@ -67,9 +67,9 @@ uint64_t Lexer::takeNumber() {
   if (word.back() == 'U')
     digits.remove_suffix(1);
   uint64_t number = 0;
-  const char *end = digits.data() + digits.size();
-  auto [stop, error] = std::from_chars(digits.data(), end, number, base);
-  if (error != std::errc() || stop != end)
+  auto [stop, error] =
+      std::from_chars(digits.begin(), digits.end(), number, base);
+  if (error != std::errc() || stop != digits.end())
     refuse("expected a number, but found " + quote(word));
   return number;
 }

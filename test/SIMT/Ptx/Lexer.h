@@ -22,7 +22,7 @@ inline std::string quote(std::string_view text) {
 /// `ld.global.b32` and `%tid.x`.
 class Lexer {
 public:
-  explicit Lexer(std::string_view text) : text(text), token(text.data(), 0) {
+  explicit Lexer(std::string_view text) : text(text), token(text.substr(0, 0)) {
     advance();
   }
 

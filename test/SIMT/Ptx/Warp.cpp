@@ -27,7 +27,8 @@ public:
     for (unsigned i = size; i-- > 0;) {
       const Block *block = paths[i].block;
       if (Lanes ready = findReady(paths[i])) {
-        if (!(paths[i].lanes &= ~ready))
+        paths[i].lanes &= ~ready;
+        if (!paths[i].lanes)
           erase(i);
         return {block, ready};
       }
