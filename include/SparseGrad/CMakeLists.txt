@@ -1,5 +1,5 @@
-set(sgrad_op_families Activation Arithmetic Conv Loss Math Pooling Product
-  Program Random Reduction Shape Sparse Voxel)
+set(sgrad_op_families Activation Arithmetic Conv Loss Math Point Pooling
+  Product Program Random Reduction Shape Sparse Voxel)
 list(TRANSFORM sgrad_op_families PREPEND Ops/)
 list(APPEND sgrad_op_families Rt/Edge Rt/Kernel Rt/Pattern Rt/Support)
 

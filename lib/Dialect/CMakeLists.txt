@@ -61,4 +61,4 @@ sgrad_add_sources(SparseGradOps RtOps
   Rt/KernelOps.cpp
   Rt/PatternOps.cpp
   Rt/SupportOps.cpp)
-target_sources(SparseGradOps PRIVATE Rt/EdgeOps.cpp)
+target_sources(SparseGradOps PRIVATE Ops/PointOps.cpp Rt/EdgeOps.cpp)

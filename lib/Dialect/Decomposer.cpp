@@ -30,7 +30,8 @@ Decomposer::run(DecomposableOpInterface op, bool forAutodiff,
       std::optional<int64_t> dim =
           dimOp ? dimOp.getConstantIndex() : std::nullopt;
       if (!dim || result.getResultNumber() >= b.resultSizes.size() ||
-          uint64_t(*dim) >= uint64_t(getRank(result))) {
+          uint64_t(*dim) >= uint64_t(getRank(result)) ||
+          b.resultSizes[result.getResultNumber()][*dim].isUnknown()) {
         isUsed = true;
         continue;
       }

@@ -74,6 +74,7 @@ void SgradDialect::initialize() {
   addConvOps();
   addLossOps();
   addMathOps();
+  addPointOps();
   addPoolingOps();
   addProductOps();
   addProgramOps();

@@ -265,6 +265,10 @@ void ShapeRule::yield(Exprs sizes, unsigned sparseRank, Type element) {
   for (auto [dim, size] : llvm::enumerate(refined)) {
     if (type.isDynamicDim(dim))
       continue;
+    require(!(emitter && size.isUnknown()),
+            "dimension {} of " + name +
+                " depends on the data, so its type must say ?",
+            {dim});
     require(size == type.getDimSize(dim),
             "dimension {} of " + name + " is {}, but its type says {}",
             {dim, size, type.getDimSize(dim)});

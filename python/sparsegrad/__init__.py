@@ -4,6 +4,7 @@ from . import _openmp  # noqa: F401
 from ._donation import donate
 from ._module import Function, Module, compile, synchronize
 from ._native import Error, Rulebook
+from ._neighbors import farthest_points, knn, neighbor_list, radius
 from ._ops import aggregate, attention, masked_matmul, matmul, softmax
 from ._pattern import Pattern, Sparse
 
@@ -20,8 +21,12 @@ __all__ = [
     "attention",
     "compile",
     "donate",
+    "farthest_points",
+    "knn",
     "masked_matmul",
     "matmul",
+    "neighbor_list",
+    "radius",
     "softmax",
     "synchronize",
 ]

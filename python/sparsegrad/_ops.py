@@ -141,14 +141,23 @@ def _apply(
     element = _choose_element(
         op, [v for i, v in enumerate(listed) if i != _MASKS.get(op)]
     )
-    recipe = op, forms, result, element, cuda
-    if is_dynamo_tracing() and not any(map(is_sparse, listed)):
+    if is_dynamo_tracing():
         graphs = import_torch_graphs()
         attributes = tuple((k, graphs.specialize(v)) for k, v in attributes)
-        key = _find_key(*recipe, attributes)
+    text = _find_text(op, forms, result, element, attributes)
+    return run_text(text, op, cuda, arrays, may_trace=not any(map(is_sparse, listed)))
+
+
+def run_text(
+    text: str, name: str, cuda: bool, arrays: tuple[Any, ...], may_trace: bool = True
+) -> Any:
+    """Calls the function `name` of the program `text`, which is compiled only once."""
+    if may_trace and is_dynamo_tracing():
+        graphs, key = import_torch_graphs(), _find_key(text, name, cuda)
         if graphs.can_trace(key, arrays):
-            return graphs.trace(key, arrays)[0]
-    return _call((*recipe, attributes), arrays)
+            results = graphs.trace(key, arrays)
+            return results[0] if len(results) == 1 else tuple(results)
+    return _call(text, name, cuda, arrays)
 
 
 def _choose_element(op: str, arrays: list[Any]) -> str:
@@ -165,14 +174,24 @@ def _choose_element(op: str, arrays: list[Any]) -> str:
     return elements.pop() if len(elements) == 1 else "f32"
 
 
+@cache
+def _compile(text: str, name: str, cuda: bool) -> Function:
+    return compile(text, device="cuda" if cuda else "cpu")[name]
+
+
 @between_graphs
-def _call(recipe: tuple[Any, ...], arrays: tuple[Any, ...]) -> Any:
-    return _compile(*recipe)(*arrays)
+def _call(text: str, name: str, cuda: bool, arrays: tuple[Any, ...]) -> Any:
+    return _compile(text, name, cuda)(*arrays)
 
 
 @constant_in_graphs
-def _find_key(*recipe: Any) -> str:
-    return _compile(*recipe)._key
+def _find_key(text: str, name: str, cuda: bool) -> str:
+    return _compile(text, name, cuda)._key
+
+
+@constant_in_graphs
+def _find_text(*recipe: Any) -> str:
+    return _write_text(*recipe)
 
 
 def _format_type(form: _Form, element: str) -> str:
@@ -189,14 +208,13 @@ def _format_attribute(value: bool | int | float | str) -> str:
 
 
 @cache
-def _compile(
+def _write_text(
     op: str,
     forms: tuple[_Form, ...],
     result: _Form,
     element: str,
-    cuda: bool,
     attributes: _Attributes,
-) -> Function:
+) -> str:
     """Exported graphs name a function by a hash of its text, so that must not change."""
     types = [_format_type(form, element) for form in forms]
     results = [_format_type(result, element)]
@@ -209,10 +227,9 @@ def _compile(
         operands.append("%training")
         types.append("i1")
     settings = ", ".join(f"{k} = {_format_attribute(v)}" for k, v in attributes)
-    text = f"""func.func @{op}({parameters}) -> {results[0]} {{
+    return f"""func.func @{op}({parameters}) -> {results[0]} {{
       %training = arith.constant true
       %result:{len(results)} = sgrad.{op} {", ".join(operands)} {{{settings}}}
           : ({", ".join(types)}) -> ({", ".join(results)})
       return %result#0 : {results[0]}
     }}"""
-    return compile(text, device="cuda" if cuda else "cpu")[op]

@@ -7,6 +7,7 @@ GUIDE = Path(__file__).parents[2] / "docs/guide"
 NEED_PYG = "pytorch", "tutorial-pytorch"
 PAGES = [
     "in-place",
+    "neighbours",
     "python",
     "spconv",
     *(pytest.param(name, marks=pytest.mark.pyg) for name in NEED_PYG),

@@ -49,6 +49,7 @@ def Sgrad_Dialect : Dialect {
     void addConvOps();
     void addLossOps();
     void addMathOps();
+    void addPointOps();
     void addPoolingOps();
     void addProductOps();
     void addProgramOps();

@@ -16,6 +16,7 @@ include "SparseGrad/Dialect/Ops/LossOps.td"
 include "SparseGrad/Dialect/Ops/ConvOps.td"
 include "SparseGrad/Dialect/Ops/PoolingOps.td"
 include "SparseGrad/Dialect/Ops/VoxelOps.td"
+include "SparseGrad/Dialect/Ops/PointOps.td"
 include "SparseGrad/Dialect/Ops/ProgramOps.td"
 
 #endif // SPARSEGRAD_DIALECT_OPS_TD

@@ -14,6 +14,9 @@ list(JOIN unused_targets "|" unused_targets)
 target_compile_definitions(SparseGradRuntime PRIVATE
   "HWY_DISABLED_TARGETS=(${unused_targets})")
 target_compile_options(SparseGradRuntime PRIVATE -fno-semantic-interposition)
+# Distances are rounded alike on every processor; see Points.h.
+set_source_files_properties(Points/FarthestPoints.cpp Points/Search.cpp
+  TARGET_DIRECTORY SparseGradRuntime PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 # These are vectorised by hand, and -O3 would only triple their compile time.
 if(NOT SGRAD_SANITIZE)
   set_source_files_properties(

@@ -8,6 +8,7 @@
 #include "SparseGrad/Runtime/Kernels/Edges.h"
 #include "SparseGrad/Runtime/Kernels/Indexing.h"
 #include "SparseGrad/Runtime/Kernels/Pattern.h"
+#include "SparseGrad/Runtime/Kernels/Points.h"
 #include "SparseGrad/Runtime/Kernels/Product.h"
 #include "SparseGrad/Runtime/Kernels/Random.h"
 #include "SparseGrad/Runtime/Kernels/SparseConv.h"
@@ -224,6 +225,18 @@ void sgrad_rt_empty_tape(
   frame.yield(host::emptyTape(*context, args));
 }
 
+void sgrad_rt_farthest_points(
+    Context *context, SgradBuffer *descriptors, int64_t count) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  FarthestPointsArgs args{
+      /*x=*/frame.getBuffer(0),
+      /*priorities=*/frame.getBuffer(1),
+      /*batch=*/frame.getBuffer(2),
+      /*ratio=*/frame.getScalar<double>(3)};
+  frame.yield(kernels::farthestPoints(context->device, args));
+}
+
 void sgrad_rt_fill_blocks(
     Context *context, SgradBuffer *descriptors, int64_t count,
     List block) {
@@ -417,6 +430,21 @@ void sgrad_rt_multiply(
       /*lhs=*/frame.getHandle<Pattern>(0),
       /*rhs=*/frame.getHandle<Pattern>(1)};
   frame.yield(kernels::multiply(context->device, args));
+}
+
+void sgrad_rt_neighbor_list(
+    Context *context, SgradBuffer *descriptors, int64_t count) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  NeighborListArgs args{
+      /*positions=*/frame.getBuffer(0),
+      /*batch=*/frame.getBuffer(1),
+      /*cells=*/frame.getBuffer(2),
+      /*periodic=*/frame.getBuffer(3),
+      /*cutoff=*/frame.getScalar<double>(4)};
+  NeighborListResults results = kernels::neighborList(context->device, args);
+  frame.yield(results.edges);
+  frame.yield(results.shifts);
 }
 
 void sgrad_rt_num_entries(
@@ -616,6 +644,24 @@ void sgrad_rt_sddmm(
       /*byColumns=*/byColumns != 0,
       /*widens=*/frame.getResultElement(0) == SGRAD_F32};
   frame.yield(kernels::sddmm(context->device, args));
+}
+
+void sgrad_rt_search(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    int64_t byDistance,
+    int64_t skipsSelf) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  SearchArgs args{
+      /*x=*/frame.getBuffer(0),
+      /*y=*/frame.getBuffer(1),
+      /*xBatch=*/frame.getBuffer(2),
+      /*yBatch=*/frame.getBuffer(3),
+      /*limit=*/frame.getScalar<int64_t>(4),
+      /*radius=*/frame.getScalar<double>(5),
+      /*byDistance=*/byDistance != 0,
+      /*skipsSelf=*/skipsSelf != 0};
+  frame.yield(kernels::search(context->device, args));
 }
 
 void sgrad_rt_segment_gemm(

@@ -124,7 +124,8 @@ def row(op, operands, results=None, *, fixed=(), same_in_f32=True, prelude=(), *
 
 
 def row_without_gradient(op, operands, result, *, prelude=(), **attrs):
-    ROWS_WITHOUT_GRADIENT.append(Row(op, operands, [result], attrs, prelude=prelude))
+    results = result if isinstance(result, list) else [result]
+    ROWS_WITHOUT_GRADIENT.append(Row(op, operands, results, attrs, prelude=prelude))
 
 
 # Functions of one number, on a sparse tensor where they keep zero.
@@ -480,3 +481,18 @@ row_without_gradient("fold_seed", [Scalar("i64", -(2**40)), Scalar("i32", -5)], 
 for name in ("random_uniform", "random_normal"):
     row_without_gradient(name, [SEED, index(5)], Result((None, 3), element="f32"))
     row_without_gradient(name, [Scalar("i64", -(2**40))], Result((67,)))
+
+EDGE_LIST = Result((2, None), element="i64")
+BATCHES = [Tensor(np.array([0, 0, 0, 2, 2])), Tensor(np.array([0, 1, 2]))]
+row_without_gradient("knn", [D(5, 3), D(3, 3), index(2), *BATCHES], EDGE_LIST)
+row_without_gradient(
+    "radius", [D(9, 2), D(4, 2), Scalar("f64", 1.5), index(3)], EDGE_LIST, loop=False
+)
+row_without_gradient(
+    "neighbor_list",
+    [D(4, 3), Scalar("f64", 2.5), D(1, 3, 3), Tensor(np.array([[True, True, False]]))],
+    [EDGE_LIST, Result((None, 3))],
+)
+row_without_gradient(
+    "farthest_points", [D(9, 3), D(9), Scalar("f64", 0.5)], dense(1, "i64")
+)

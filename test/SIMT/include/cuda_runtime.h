@@ -55,6 +55,16 @@ inline int __any_sync(unsigned mask, int predicate) {
   return predicate != 0;
 }
 
+inline unsigned __ballot_sync(unsigned mask, int predicate) {
+  unsigned votes = unsigned(predicate != 0) << threadIdx.x % 32;
+  for (int distance = 1; distance < 32; distance *= 2)
+    votes |= __shfl_xor_sync(mask, votes, distance);
+  return votes;
+}
+
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
 inline void __syncwarp() { simt::shuffle(0xFFFFFFFF, 0, 0, 32); }
 inline void __threadfence_system() {}
 

@@ -319,6 +319,34 @@ def Rt_OrderOp : Rt_KernelOp<"Indexing", "order",
   let results = (outs Rt_I64s<"N _">:$result);
 }
 
+def Rt_SearchOp : Rt_KernelOp<"Points", "search",
+    "For each row of y, the `limit` nearest rows of x within `radius`"> {
+  let description = [{
+    See `sgrad.knn` and `sgrad.radius`. A row's neighbours are sorted by their own
+    rows, or `by_distance`. With `skips_self`, row i does not find row i.
+  }];
+  let arguments = (ins Rt_Floats<"N D">:$x, Rt_Floats<"M D">:$y,
+                       Rt_I64s<"N">:$x_batch, Rt_I64s<"M">:$y_batch, Index:$limit,
+                       F64:$radius, Sgrad_Bool<>:$by_distance, Sgrad_Bool<>:$skips_self);
+  let results = (outs Rt_I64s<"2 _">:$result);
+}
+
+class Rt_F64s<string shape> : Rt_BufferOf<[F64], "f64", shape>;
+
+def Rt_NeighborListOp : Rt_KernelOp<"Points", "neighbor_list",
+    "`sgrad.neighbor_list` in f64"> {
+  let arguments = (ins Rt_F64s<"N 3">:$positions, Rt_I64s<"N">:$batch,
+                       Rt_F64s<"B 3 3">:$cells, Rt_Mask<"B 3">:$periodic, F64:$cutoff);
+  let results = (outs Rt_I64s<"2 E">:$edges, Rt_F64s<"E 3">:$shifts);
+}
+
+def Rt_FarthestPointsOp : Rt_KernelOp<"Points", "farthest_points",
+    "`sgrad.farthest_points`"> {
+  let arguments = (ins Rt_Floats<"N _">:$x, Rt_Floats<"N">:$priorities,
+                       Rt_I64s<"N">:$batch, F64:$ratio);
+  let results = (outs Rt_I64s<"_">:$result);
+}
+
 def Rt_PrefixSumOp : Rt_KernelOp<"Indexing", "prefix_sum",
     "Running sums along the middle dimension"> {
   let description = "Floats are summed in f64. `reverse` starts at the end.";

@@ -4,7 +4,16 @@ A reference is written from the op's description, or from PyTorch's for a dense
 network op. It holds every tensor densely and is as slow as it likes.
 """
 
-from . import draws, networks, pointwise, products, reductions, structure, voxels
+from . import (
+    draws,
+    networks,
+    points,
+    pointwise,
+    products,
+    reductions,
+    structure,
+    voxels,
+)
 from .registry import REFERENCES, evaluate
 
 __all__ = [
@@ -12,6 +21,7 @@ __all__ = [
     "draws",
     "evaluate",
     "networks",
+    "points",
     "pointwise",
     "products",
     "reductions",
