@@ -315,3 +315,30 @@ def test_a_gathered_column_reaches_its_own_edges(column, cuda):
     assert_close(result["result0"], x + counts @ (x * s), 1e-12)
     assert_close(result["grad0"], g + counts.T @ g * s, 1e-12)
     assert_close(result["grad1"], (counts.T @ g * x).sum(1, keepdims=True), 1e-12)
+
+
+@devices
+def test_edges_gather_from_a_reduction_of_products(cuda):
+    """On a GPU both are loops over blocks, and the second asks for the first's width."""
+    program = main(
+        "(%x: !m, %w: !m, %source: !k, %target: !k) -> !m",
+        """%x_j = sgrad.gather %x, %source : (!m, !k) -> !m
+        %t = sgrad.tanh %x_j : (!m) -> !m
+        %x_i = sgrad.gather %x, %target : (!m, !k) -> !m
+        %p = sgrad.mul %t, %x_i : (!m, !m) -> !m
+        %h = sgrad.matmul %p, %w : (!m, !m) -> !m
+        %n = tensor.dim %x, %c0 : !m
+        %a = sgrad.segment_softmax %h, %target, %n : (!m, !k, index) -> !m
+        %q = sgrad.matmul %a, %w : (!m, !m) -> !m
+        %r = sgrad.scatter_add %x, %target, %q : (!m, !k, !m) -> !m
+        %r""",
+    )
+    random = np.random.default_rng(0)
+    x, w = random.normal(size=(9, 4)), random.normal(size=(4, 4))
+    source, target = random.integers(9, size=(2, 50))
+    powers, sums = np.exp((np.tanh(x[source]) * x[target]) @ w), np.zeros_like(x)
+    np.add.at(sums, target, powers)
+    expected = x.copy()
+    np.add.at(expected, target, (powers / sums[target]) @ w)
+    found = run(program, [x, w, source, target], cuda=cuda)["result0"]
+    np.testing.assert_allclose(found, expected, atol=1e-12)

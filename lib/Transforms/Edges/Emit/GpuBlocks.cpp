@@ -159,6 +159,8 @@ Values emitBlocks(rt::EdgesOp op, Value &sharedLength) {
        llvm::zip_equal(results, next, loop.getRegionIterArgs()))
     value = tiler.advance(result, value, total);
   scf::YieldOp::create(b, next);
+  // The tiler has put the sizes of its tables just before the op.
+  loop->moveBefore(op);
   return loop.getResults();
 }
 
