@@ -69,8 +69,11 @@ static bool isSumWith(Value total, Value value,
     auto are = [&](ArrayRef<unsigned> operands) {
       return operands == ArrayRef(carriers);
     };
-    if (!(isa<arith::AddFOp>(op) && carriers.size() == 1) &&
-        !(isa<arith::SubFOp>(op) && are({0})) &&
+    bool isBoolean = total.getType().isInteger(1);
+    bool adds = isBoolean ? isa<arith::OrIOp>(op)
+                          : isa<arith::AddFOp, arith::AddIOp>(op);
+    if (!(adds && carriers.size() == 1) &&
+        !(isa<arith::SubFOp, arith::SubIOp>(op) && !isBoolean && are({0})) &&
         !(isa<math::FmaOp>(op) && are({2})) &&
         !(isa<arith::SelectOp>(op) && are({1, 2})))
       return false;

@@ -120,7 +120,9 @@ Value Emitter::generate(Exprs sizes, function_ref<Expr(Exprs)> element) {
 Expr combine(Combiner combiner, Expr lhs, Expr rhs) {
   switch (combiner) {
   case Combiner::Sum:
-    return lhs + rhs;
+    // As in a scatter, a sum of booleans is whether any is true.
+    return lhs.getValue() && lhs.getValue().getType().isInteger(1) ? lhs || rhs
+                                                                   : lhs + rhs;
   case Combiner::Max:
     return max(lhs, rhs);
   case Combiner::Min:

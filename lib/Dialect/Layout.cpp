@@ -38,7 +38,7 @@ static std::optional<Level> getLevel(AffineExpr expr) {
 
 SmallVector<Level> getLevels(Type type) {
   SparseTensorEncodingAttr encoding = getSparseTensorEncoding(type);
-  if (!encoding || encoding.isSlice() || encoding.getExplicitVal())
+  if (!encoding || encoding.getExplicitVal())
     return {};
   // Of each dimension, what the levels so far leave: all, or a remainder.
   constexpr int64_t kAll = -1;
@@ -49,7 +49,7 @@ SmallVector<Level> getLevels(Type type) {
     std::optional<Level> level =
         getLevel(map ? map.getResult(index)
                      : getAffineDimExpr(index, type.getContext()));
-    if (!level || isLooseCompressedLT(format) || isNOutOfMLT(format) ||
+    if (!level || isNOutOfMLT(format) ||
         left[level->dim] !=
             (level->part == Level::Remainder ? level->divisor : kAll))
       return {};
@@ -129,10 +129,6 @@ LogicalResult verifyLayout(Type type,
   if (!isSparse(type))
     return success();
   auto tensor = cast<RankedTensorType>(type);
-  if (!isa<Float32Type, Float64Type, Float16Type, BFloat16Type>(
-          tensor.getElementType()))
-    return emitError() << "a sparse tensor holds f32, f64, f16 or bf16, not "
-                       << tensor.getElementType();
   if (Layout::get(type))
     return success();
   if (hasOnlyDenseLevels(type))

@@ -10,7 +10,6 @@ namespace sgrad::runtime {
 /// The sizes of the sparse dimensions, which `values` [count, block...] leaves.
 static Shape getLevels(const Shape &shape, int64_t count,
                        const Buffer &values) {
-  dispatchAnyFloat(values.getElement(), [](auto) {});
   Shape sizes = values ? values.getShape() : Shape();
   if (sizes.empty() || sizes[0] != count)
     fail("expected values for ", count, " entries, but they have the shape ",

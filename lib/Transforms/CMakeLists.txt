@@ -12,8 +12,8 @@ endfunction()
 
 # The stages, in the pipeline's order.
 foreach(folder . Analysis Frontend Frontend/SparseLinalg Rewrite Autodiff Lower
-    Fusion Fusion/Updates Edges Edges/Form Edges/Emit Calls Buffers Codegen
-    Codegen/CPU Codegen/GPU)
+    Export Fusion Fusion/Updates Edges Edges/Form Edges/Emit Calls Buffers
+    Codegen Codegen/CPU Codegen/GPU)
   add_folder(SparseGradTransforms ${folder})
 endforeach()
 # The ops' own derivative rules call the reverse sweep, so it is linked with them.

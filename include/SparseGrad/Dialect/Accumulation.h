@@ -7,8 +7,8 @@
 
 namespace sgrad {
 
-/// A floating-point output that each iteration combines with a term, which
-/// depends on no output.
+/// An output that each iteration combines with a term, which depends on no
+/// output. Integers can only be summed, and the sum of i1 is their `or`.
 struct Accumulation {
   /// Which of the terms that equal an extremum it comes from.
   enum class Tie { All, First, Last };

@@ -31,6 +31,8 @@ def Sgrad_Indices : Sgrad_TensorOf<[I32, I64], "dense tensor of i32 or i64",
 def Sgrad_Any : Sgrad_TensorOf<Sgrad_numbers, "tensor of floats or integers">;
 def Sgrad_AnyDense : Sgrad_TensorOf<Sgrad_numbers,
     "dense tensor of floats or integers", [Neg<Sgrad_isSparse>]>;
+def Sgrad_AnySparse : Sgrad_TensorOf<Sgrad_numbers,
+    "sparse tensor of floats or integers", [Sgrad_isSparse]>;
 
 // A constraint's summary is also its error message, so it shows the spelling.
 

@@ -78,6 +78,27 @@ def InsertChecksPass : Sgrad_FunctionPass<"insert-checks"> {
   }];
 }
 
+def LowerToUpstreamPass : Sgrad_ModulePass<"lower-to-upstream"> {
+  let summary = "Rewrites a module in upstream dialects alone";
+  let description = [{
+    For [handing a gradient to another compiler](../guide/upstream.md#gradients-for-another-compiler).
+    It rewrites each function that holds an `sgrad` op, and keeps its signature. Other
+    functions stay as they are. Ops become `linalg` nests and `scf` loops, a pattern
+    becomes a sorted list of positions, and a loop's tape becomes a memref. An op
+    without such a form, such as a sparse convolution, is an error.
+
+    ```mlir
+    // Before
+    %dx = sgrad.tanh_grad %dy, %y
+    // After
+    %dx = linalg.generic ins(%y, %dy) { ... }
+    ```
+  }];
+  let dependentDialects = [
+    "::sgrad::SgradDialect", "::mlir::bufferization::BufferizationDialect",
+    "::mlir::cf::ControlFlowDialect", "::mlir::memref::MemRefDialect"];
+}
+
 def CheckFinitePass : Sgrad_FunctionPass<"check-finite"> {
   let summary = "Fails at the first op that gives a NaN or an infinity";
   let description = [{
@@ -266,6 +287,7 @@ def AutodiffPass : Sgrad_ModulePass<"autodiff"> {
     `jvp`, each op of the new function is followed by its tangents. With
     `func=f wrt=0,1` it also adds `@f_vjp`, which takes f's arguments and a
     cotangent for each floating-point result, and gives f's results and gradients.
+    It then works on copies, and leaves the module's own functions as they are.
 
     ```mlir
     // Before

@@ -104,7 +104,7 @@ void MaskedMatmulOp::checkShapes(ShapeRule &rule) {
   rule.match(getX(), "B* M K");
   rule.match(getY(), "B* K N");
   rule.match(getMask(), "B* M N");
-  rule.yieldLike(getMask());
+  rule.yield(rule.getSizes(getMask()), getSparseRank(getMask().getType()));
 }
 
 Values MaskedMatmulOp::decompose(Decomposer &b) {

@@ -23,7 +23,7 @@ static Sizes checkConstructor(ShapeRule &rule, Op op) {
   rule.match(op.getValues(),
              join({rule["n"], Exprs(sizes).drop_front(sparseRank)}),
              "a list of the result's blocks");
-  rule.yield(sizes, sparseRank);
+  rule.yield(sizes, sparseRank, getElementType(op.getValues()));
   return sizes;
 }
 
@@ -94,7 +94,8 @@ static OpFoldResult ifOfType(Value value, Type type) {
 void ValuesOp::checkShapes(ShapeRule &rule) {
   Sizes sizes = rule.getSizes(getX());
   rule.yield(join({rule.getNumEntries(getX()),
-                   Exprs(sizes).drop_front(getSparseRank(getX().getType()))}));
+                   Exprs(sizes).drop_front(getSparseRank(getX().getType()))}),
+             0, getElementType(getX()));
 }
 
 Values ValuesOp::decompose(Decomposer &b) {
@@ -163,7 +164,7 @@ OpFoldResult WithValuesOp::fold(FoldAdaptor) {
 //===----------------------------------------------------------------------===//
 
 void ToDenseOp::checkShapes(ShapeRule &rule) {
-  rule.yield(rule.getSizes(getX()));
+  rule.yield(rule.getSizes(getX()), 0, getElementType(getX()));
 }
 
 Values ToDenseOp::decompose(Decomposer &b) {
@@ -194,7 +195,8 @@ OpFoldResult ToDenseOp::fold(FoldAdaptor) {
 }
 
 void ToSparseOp::checkShapes(ShapeRule &rule) {
-  rule.yield(rule.getSizes(getX()), getSparseRank(getType()));
+  rule.yield(rule.getSizes(getX()), getSparseRank(getType()),
+             getElementType(getX()));
 }
 
 Values ToSparseOp::decompose(Decomposer &b) {
@@ -259,7 +261,8 @@ static SparseParts reblock(Emitter &b, SparseParts x, Exprs sizes,
 }
 
 void ConvertOp::checkShapes(ShapeRule &rule) {
-  rule.yield(rule.getSizes(getX()), getSparseRank(getType()));
+  rule.yield(rule.getSizes(getX()), getSparseRank(getType()),
+             getElementType(getX()));
 }
 
 Values ConvertOp::decompose(Decomposer &b) {
@@ -294,7 +297,8 @@ OpFoldResult ConvertOp::fold(FoldAdaptor) {
 
 void MaskAsOp::checkShapes(ShapeRule &rule) {
   rule.match(getX(), rule.getSizes(getMask()), "'mask'");
-  rule.yieldLike(getMask());
+  rule.yield(rule.getSizes(getMask()), getSparseRank(getMask().getType()),
+             getElementType(getX()));
 }
 
 Values MaskAsOp::decompose(Decomposer &b) {

@@ -1,9 +1,11 @@
 //===- Autodiff.cpp - Replaces gradient calls by functions ----------------===//
 
 #include "SparseGrad/Transforms/Autodiff.h"
+#include "Excerpt.h"
 #include "ForwardSweep.h"
 #include "Frontend/Inline.h"
 #include "Frontend/Prepare.h"
+#include "GradientCalls.h"
 #include "Lower/Halves.h"
 #include "PassSupport.h"
 #include "Rewrite/SinkMasks.h"
@@ -12,6 +14,8 @@
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
 #include "SparseGrad/Dialect/ReverseSweep.h"
 #include "SparseGrad/Dialect/ShapeRule.h"
+
+#include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
 
 using namespace mlir;
 
@@ -48,6 +52,11 @@ private:
       derived;
 };
 } // namespace
+
+SmallVector<Operation *> findGradientCalls(Operation *root) {
+  return llvm::filter_to_vector(collect(root),
+                                llvm::IsaPred<ValueAndGradOp, VjpOp, JvpOp>);
+}
 
 /// A cotangent or a tangent with the type of its `owner`, and at its pattern.
 static FailureOr<Value> conform(Emitter &b, Operation *call, Value seed,
@@ -174,14 +183,7 @@ LogicalResult GradientFunctions::expand(Operation *call, StringRef calleeName,
   std::tuple key(call->getName(), call->getAttrDictionary(),
                  Type(builder.getTupleType(call->getOperandTypes())));
   if (!derived.contains(key)) {
-    bool isCyclic = callee
-                        ->walk([](Operation *op) {
-                          return isa<ValueAndGradOp, VjpOp, JvpOp>(op)
-                                     ? WalkResult::interrupt()
-                                     : WalkResult::advance();
-                        })
-                        .wasInterrupted();
-    if (isCyclic)
+    if (!findGradientCalls(callee).empty())
       return emitError(call->getLoc())
              << "cannot differentiate '" << calleeName
              << "': it is recursive through its own gradient";
@@ -215,11 +217,64 @@ LogicalResult GradientFunctions::expand(func::FuncOp function) {
   return success();
 }
 
+static LogicalResult expandAll(ModuleOp module, bool sinksMasks) {
+  GradientFunctions gradients(module, sinksMasks);
+  for (auto original : llvm::to_vector(module.getOps<func::FuncOp>()))
+    if (failed(gradients.expand(original)))
+      return failure();
+  return success();
+}
+
+/// Preparing may have changed the layouts in the type of `holder`.
+static void replaceByCall(Operation *call, func::FuncOp holder) {
+  Emitter b(call);
+  auto conform = [&](ValueRange values, TypeRange types) {
+    Values converted;
+    for (auto [value, type] : llvm::zip_equal(values, types))
+      converted.push_back(
+          value.getType() == type
+              ? value
+              : sparse_tensor::ConvertOp::create(b, type, value));
+    return converted;
+  };
+  auto replacement = func::CallOp::create(
+      b, call->getLoc(), holder,
+      conform(call->getOperands(), holder.getArgumentTypes()));
+  replaceOp(call, conform(replacement.getResults(), call->getResultTypes()));
+}
+
+LogicalResult expandGradientCalls(ModuleOp module, ArrayRef<Operation *> calls,
+                                  bool sinksMasks) {
+  Excerpt excerpt(module);
+  SmallVector<func::FuncOp> holders;
+  for (auto [number, call] : llvm::enumerate(calls))
+    holders.push_back(excerpt.add(
+        call->getLoc(), "gradient" + Twine(number), call->getOperandTypes(),
+        [&, call = call](Emitter &b, ValueRange arguments) -> Values {
+          return clone(b, call, call->getResultTypes(), arguments)
+              ->getResults();
+        }));
+  if (failed(prepare(excerpt.getModule(), /*keepsForeignOps=*/true)) ||
+      failed(expandAll(excerpt.getModule(), sinksMasks)))
+    return failure();
+  // Unless it fills blocks, a holder only passes its arguments on.
+  SymbolTable symbols(excerpt.getModule());
+  for (func::FuncOp &holder : holders)
+    if (holder.front().getOperations().size() == 2)
+      holder = symbols.lookup<func::FuncOp>(
+          cast<func::CallOp>(holder.front().front()).getCallee());
+  if (failed(excerpt.moveBack(holders)))
+    return failure();
+  for (auto [call, holder] : llvm::zip_equal(calls, holders))
+    replaceByCall(call, holder);
+  return success();
+}
+
 namespace {
 struct AutodiffPass : impl::AutodiffPassBase<AutodiffPass> {
   using Base::Base;
 
-  LogicalResult addEntryPoint() {
+  FailureOr<func::FuncOp> addEntryPoint() {
     auto primal = getOperation().lookupSymbol<func::FuncOp>(function);
     if (!primal)
       return getOperation().emitError()
@@ -234,13 +289,17 @@ struct AutodiffPass : impl::AutodiffPassBase<AutodiffPass> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if ((!function.empty() && failed(addEntryPoint())) ||
-        (prepares && failed(prepare(module))))
-      return signalPassFailure();
-    GradientFunctions gradients(module, sinksMasks);
-    for (auto original : llvm::to_vector(module.getOps<func::FuncOp>()))
-      if (failed(gradients.expand(original)))
+    Operation *scope = module;
+    if (!function.empty()) {
+      FailureOr<func::FuncOp> entry = addEntryPoint();
+      if (failed(entry))
         return signalPassFailure();
+      scope = *entry;
+    }
+    if (failed(prepares ? expandGradientCalls(module, findGradientCalls(scope),
+                                              sinksMasks)
+                        : expandAll(module, sinksMasks)))
+      signalPassFailure();
   }
 };
 } // namespace

@@ -3,6 +3,7 @@
 #include "Lower/Halves.h"
 #include "PassSupport.h"
 #include "Prepare.h"
+#include "UpstreamOps.h"
 
 #include "SparseGrad/Dialect/Ops/ReductionOps.h"
 #include "SparseGrad/Dialect/Ops/ShapeOps.h"
@@ -33,13 +34,9 @@ static Value rewrite(Emitter &b, tensor::RankOp op) {
 static Value rewrite(Emitter &b, tensor::ReshapeOp op) {
   auto type = cast<RankedTensorType>(op.getType());
   Values sizes;
-  for (int64_t dim : llvm::seq(type.getRank())) {
-    if (!type.isDynamicDim(dim))
-      continue;
-    Value size =
-        b.createOrFold<tensor::ExtractOp>(op.getShape(), b.materialize(dim));
-    sizes.push_back(b.materialize(b.wrap(size), b.getIndexType()));
-  }
+  for (auto [dim, size] : llvm::enumerate(getReshapedSizes(b, op)))
+    if (type.isDynamicDim(dim))
+      sizes.push_back(b.materialize(size));
   return ReshapeOp::create(b, type, op.getSource(), sizes);
 }
 

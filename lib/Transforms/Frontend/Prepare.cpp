@@ -21,11 +21,19 @@ static void eraseUnusedGlobals(Operation *root) {
       global.erase();
 }
 
-LogicalResult prepare(Operation *root) {
+bool hasSparseValues(Operation *op) {
+  auto isSparseType = [](Type type) { return isSparse(type); };
+  return llvm::any_of(op->getOperandTypes(), isSparseType) ||
+         llvm::any_of(op->getResultTypes(), isSparseType);
+}
+
+LogicalResult prepare(Operation *root, bool keepsForeignOps) {
   eraseUnusedGlobals(root);
-  if (failed(verifySupported(root)))
+  if (failed(verifySupported(root, keepsForeignOps)))
     return failure();
   dropDenseEncodings(root);
+  llvm::for_each(collect(root), raiseSparseShapeOp);
+  llvm::for_each(collect(root), generalizeSparseElementwise);
   for (Operation *op : collect(root))
     if (failed(normalize(op)))
       return failure();
@@ -33,13 +41,13 @@ LogicalResult prepare(Operation *root) {
     if (failed(raiseSparseIdiom(op)))
       return failure();
   lowerBlockLayouts(root);
-  // A sparse `linalg` op is about to become several, but must round only once.
+  // These ops are about to become several, but must round only once.
   widenHalves(root, [](Operation *op) {
-    return isa<linalg::LinalgOp>(op) &&
-           llvm::any_of(op->getOperandTypes(),
-                        [](Type type) { return isSparse(type); });
+    return isSparseLinalg(op) || isDenseProduct(op);
   });
-  lowerSparseLinalg(root);
+  llvm::for_each(collect(root), raiseDenseProduct);
+  if (failed(lowerSparseLinalg(root)))
+    return failure();
   // The casts that no `linalg` op has taken in.
   for (tensor::CastOp op : collect<tensor::CastOp>(root)) {
     Emitter b(op);
@@ -52,7 +60,7 @@ LogicalResult prepare(Operation *root) {
 namespace {
 struct PreparePass : impl::PreparePassBase<PreparePass> {
   void runOnOperation() override {
-    if (failed(prepare(getOperation())))
+    if (failed(prepare(getOperation(), /*keepsForeignOps=*/false)))
       signalPassFailure();
   }
 };

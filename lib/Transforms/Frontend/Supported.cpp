@@ -2,6 +2,7 @@
 
 #include "PassSupport.h"
 #include "Prepare.h"
+#include "SparseLinalg/Semirings.h"
 
 #include "SparseGrad/Dialect/Levels.h"
 #include "SparseGrad/Parser.h"
@@ -72,43 +73,50 @@ static bool isSparseIdiom(Operation *op) {
   return isa<bufferization::AllocTensorOp, bufferization::DeallocTensorOp,
              sparse_tensor::AssembleOp, sparse_tensor::ConvertOp,
              sparse_tensor::LoadOp, sparse_tensor::NumberOfEntriesOp,
-             tensor::EmptyOp>(op);
+             sparse_tensor::ReorderCOOOp, tensor::EmptyOp>(op);
 }
 
 static bool canRun(Operation *op) {
   if (isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()))
     return !isa<math::IPowIOp, math::SincosOp, arith::ScalingExtFOp,
                 arith::ScalingTruncFOp>(op);
-  return isOurs(op) || isSparseIdiom(op) ||
+  if (isSemiringOp(op))
+    return isa<linalg::GenericOp>(op->getParentOp());
+  if (isa<sparse_tensor::YieldOp>(op))
+    return isSemiringOp(op->getParentOp());
+  return isOurs(op) || isSparseIdiom(op) || isShapeOp(op) ||
          isa<cf::AssertOp, func::FuncOp, func::CallOp, func::ReturnOp,
              scf::ForOp, scf::IfOp, scf::WhileOp, scf::ConditionOp,
              scf::IndexSwitchOp, scf::YieldOp, linalg::LinalgOp,
              linalg::IndexOp, linalg::YieldOp, linalg::SoftmaxOp,
-             tensor::CastOp, tensor::CollapseShapeOp, tensor::ConcatOp,
-             tensor::DimOp, tensor::ExpandShapeOp, tensor::ExtractOp,
-             tensor::ExtractSliceOp, tensor::FromElementsOp, tensor::GenerateOp,
-             tensor::InsertOp, tensor::InsertSliceOp, tensor::PadOp,
-             tensor::RankOp, tensor::ReshapeOp, tensor::SplatOp,
+             tensor::CastOp, tensor::DimOp, tensor::ExtractOp,
+             tensor::FromElementsOp, tensor::GenerateOp, tensor::InsertOp,
+             tensor::InsertSliceOp, tensor::RankOp, tensor::SplatOp,
              tensor::YieldOp, affine::AffineApplyOp, affine::AffineMaxOp,
              affine::AffineMinOp>(op);
 }
 
+/// Whether `op`, which cannot run here, may be left to another compiler. An op
+/// with effects could pass a value on where no gradient follows it.
+static bool isForeign(Operation *op) {
+  return isa<DifferentiableOpInterface>(op) ||
+         (isMemoryEffectFree(op) && !op->getNumRegions() && !isSemiringOp(op));
+}
+
 static bool takesSparse(Operation *op) {
-  if (auto select = dyn_cast<arith::SelectOp>(op))
-    return !isa<TensorType>(select.getCondition().getType());
-  return isOurs(op) || isSparseIdiom(op) ||
+  return isOurs(op) || isSparseIdiom(op) || isShapeOp(op) ||
          isa<func::FuncDialect, scf::SCFDialect>(op->getDialect()) ||
-         isa<tensor::CastOp, tensor::DimOp, linalg::LinalgOp>(op);
+         isa<arith::SelectOp, tensor::CastOp, tensor::DimOp, linalg::LinalgOp>(
+             op) ||
+         (isTensorElementwise(op) && op->getNumResults() == 1);
 }
 
 /// What to write in place of `op`, if that is known.
 static StringRef getAdvice(Operation *op) {
   return llvm::StringSwitch<StringRef>(op->getName().getStringRef())
       .Cases({"sparse_tensor.unary", "sparse_tensor.binary",
-              "sparse_tensor.reduce"},
-             "write the body with 'arith' ops, or work on the stored values "
-             "with 'sgrad.values' and 'sgrad.with_values'")
-      .Case("sparse_tensor.select", "use 'sgrad.filter'")
+              "sparse_tensor.reduce", "sparse_tensor.select"},
+             "it must stand directly in the body of a 'linalg.generic'")
       .Cases({"sparse_tensor.values", "sparse_tensor.coordinates",
               "sparse_tensor.positions", "sparse_tensor.disassemble",
               "sparse_tensor.foreach", "tensor.extract"},
@@ -117,12 +125,6 @@ static StringRef getAdvice(Operation *op) {
              "make the tensor a parameter or a result, which sgrad-run reads "
              "from a file or saves")
       .Case("sparse_tensor.print", "use 'sgrad.print'")
-      .Case("sparse_tensor.reorder_coo", "use 'sparse_tensor.convert'")
-      .Cases({"sparse_tensor.concatenate", "tensor.concat"},
-             "use 'sgrad.concat'")
-      .Cases({"tensor.collapse_shape", "tensor.expand_shape", "tensor.reshape"},
-             "use 'sgrad.reshape'")
-      .Case("tensor.extract_slice", "use 'sgrad.slice'")
       .Case("tensor.insert", "list the entries for 'sgrad.create_coo'")
       .Case("linalg.softmax", "'sgrad.softmax' covers the stored entries")
       .Case("arith.constant",
@@ -236,16 +238,16 @@ LogicalResult verifyNesting(Operation *root) {
   return verifyNesting(root, depth);
 }
 
-static LogicalResult verifyOp(Operation *op) {
+static LogicalResult verifyOp(Operation *op, bool keepsForeignOps) {
   SmallVector<Type> types(op->getOperandTypes());
   llvm::append_range(types, op->getResultTypes());
   StringRef advice = getAdvice(op);
-  if (!canRun(op))
+  if (!canRun(op) &&
+      !(keepsForeignOps && isForeign(op) && !hasSparseValues(op)))
     return emitError(op->getLoc())
            << "'" << op->getName() << "' is not supported"
            << (advice.empty() ? "" : "; ") << advice;
-  if (llvm::any_of(types, [](Type type) { return isSparse(type); }) &&
-      !takesSparse(op))
+  if (hasSparseValues(op) && !takesSparse(op))
     return emitError(op->getLoc())
            << "'" << op->getName() << "' does not take sparse tensors; "
            << (advice.empty()
@@ -279,11 +281,11 @@ static LogicalResult verifyOp(Operation *op) {
       .Default(success());
 }
 
-LogicalResult verifySupported(Operation *root) {
+LogicalResult verifySupported(Operation *root, bool keepsForeignOps) {
   return failure(
       failed(verifyNesting(root)) ||
       root->walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
-            return op == root ? success() : verifyOp(op);
+            return op == root ? success() : verifyOp(op, keepsForeignOps);
           })
           .wasInterrupted());
 }

@@ -5,7 +5,6 @@
 
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
-#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -86,21 +85,34 @@ void convertTensorConstants(Operation *root) {
   }
 }
 
+Sizes getReshapedSizes(Emitter &b, Operation *op) {
+  Sizes sizes;
+  if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op)) {
+    for (OpFoldResult size : expand.getMixedOutputShape())
+      sizes.push_back(b.wrapMixed(size));
+  } else if (auto collapse = dyn_cast<tensor::CollapseShapeOp>(op)) {
+    Sizes parts = b.getSizes(collapse.getSrc());
+    for (const ReassociationIndices &group : collapse.getReassociationIndices())
+      sizes.push_back(product(Exprs(parts).slice(group.front(), group.size())));
+  } else {
+    auto reshape = cast<tensor::ReshapeOp>(op);
+    for (auto [dim, size] : llvm::enumerate(reshape.getType().getShape()))
+      sizes.push_back(
+          ShapedType::isStatic(size)
+              ? size
+              : convert(b,
+                        b.wrap(b.createOrFold<tensor::ExtractOp>(
+                            reshape.getShape(), b.materialize(dim))),
+                        b.getIndexType()));
+  }
+  return sizes;
+}
+
 /// Upstream cannot lower a dimension that expands into two dynamic ones.
 static void convertReshape(Operation *op) {
   Emitter b(op);
-  Value source = op->getOperand(0);
-  Sizes sizes;
-  if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op)) {
-    sizes = b.wrap(getValueOrCreateConstantIndexOp(
-        b, b.getLoc(), expand.getMixedOutputShape()));
-  } else {
-    Sizes parts = b.getSizes(source);
-    for (const ReassociationIndices &group :
-         cast<tensor::CollapseShapeOp>(op).getReassociationIndices())
-      sizes.push_back(product(Exprs(parts).slice(group.front(), group.size())));
-  }
-  replaceOp(op, b.cast(b.view(source, sizes), op->getResult(0).getType()));
+  replaceOp(op, b.cast(b.view(op->getOperand(0), getReshapedSizes(b, op)),
+                       op->getResult(0).getType()));
 }
 
 /// Upstream's expansion has the bounds the wrong way round.

@@ -3,7 +3,7 @@
 #ifndef SPARSEGRAD_TRANSFORMS_FRONTEND_UPSTREAMOPS_H
 #define SPARSEGRAD_TRANSFORMS_FRONTEND_UPSTREAMOPS_H
 
-#include "mlir/IR/Operation.h"
+#include "SparseGrad/Dialect/Emitter.h"
 
 namespace sgrad {
 
@@ -16,6 +16,9 @@ void convertTensorConstants(mlir::Operation *root);
 /// Does both under `root`, generalises named `linalg` ops, and makes reshapes
 /// views.
 void convertUpstreamOps(mlir::Operation *root);
+
+/// The sizes that a `collapse_shape`, an `expand_shape` or a `reshape` gives.
+Sizes getReshapedSizes(Emitter &b, mlir::Operation *op);
 
 } // namespace sgrad
 

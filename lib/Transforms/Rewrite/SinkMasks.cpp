@@ -197,8 +197,7 @@ Value Sampler::sinkProduct(Value lhs, Value rhs, Type element,
                            const Placement &placement) {
   if (sparseRank < 2 || placement.rank != sparseRank ||
       getRank(mask) != sparseRank || getRank(lhs) != sparseRank ||
-      getRank(rhs) != sparseRank || !getElementType(mask).isFloat() ||
-      !getElementType(lhs).isFloat())
+      getRank(rhs) != sparseRank || !getElementType(lhs).isFloat())
     return {};
   // A product with one row or one column is small enough to compute whole.
   if (placement.isStretched(sparseRank - 2) ||
@@ -320,18 +319,6 @@ Value Sampler::sink(Value x, Placement placement) {
     return sinkProduct(product.getA(), product.getB(), element, placement);
   if (auto addmm = dyn_cast<AddmmOp>(op))
     return sinkAddmm(addmm, placement);
-  if (auto product = dyn_cast<linalg::MatmulOp>(op);
-      product && !product.hasUserDefinedMaps()) {
-    Value lhs = product.getInputs()[0], rhs = product.getInputs()[1];
-    if (getElementType(lhs) != element || getElementType(rhs) != element)
-      return {};
-    Type wide = getWideType(element);
-    Value sunk = sinkProduct(lhs, rhs, wide, placement);
-    if (!sunk)
-      return {};
-    Value initial = castTo(sample(product.getOutputs()[0], placement), wide);
-    return castTo(b.infer<AddOp>({initial, sunk}), element);
-  }
   if (auto sum = dyn_cast<SumOp>(op))
     return sinkReduction(sum, placement);
   if (auto mean = dyn_cast<MeanOp>(op))
@@ -408,7 +395,9 @@ static bool sinkInto(Operation *op) {
     operands[1 - denseIndex] = b.infer<ValuesOp>(mask);
     values = clone(b, op, getValuesType(type), operands)->getResult(0);
   }
-  Value result = WithValuesOp::create(b, mask.getType(), mask, values);
+  Value result = WithValuesOp::create(
+      b, cast<ShapedType>(mask.getType()).clone(getElementTypeOrSelf(type)),
+      mask, values);
   op->getResult(0).replaceAllUsesWith(b.createOrFold<ConvertOp>(type, result));
   return true;
 }

@@ -2,25 +2,17 @@
 
 import os
 import re
-import shutil
 import subprocess
 
 import numpy as np
 import pytest
-from contractions import Contraction, Encoding, Operand, draw_contraction, make_operand
+from contractions import Contraction, Encoding, draw_contraction, make_operand
 from harness import BIN, Draw, Tensor, Vast, assert_close, attempt, refusal, run
 from programs import check_gradients, devices, main
+from stock import get_stored, run_stock
 
 TRIALS = int(os.environ.get("SGRAD_TRIALS", 2))
 draw = Draw(3)
-
-
-def get_stored(tensor):
-    """An element mask, also of a hybrid."""
-    mask = tensor.mask.reshape(
-        tensor.mask.shape + (1,) * (tensor.data.ndim - tensor.mask.ndim)
-    )
-    return np.broadcast_to(mask, tensor.data.shape)
 
 
 def check_contraction(case, *flags, dynamic=False, cuda=False):
@@ -53,59 +45,12 @@ def test_a_random_contraction_agrees_with_einsum(seed):
     check_contraction(draw_contraction(seed), *flags, dynamic=seed % 2)
 
 
-# The pipeline --sparsifier fails on some of these programs' conversions.
-SPARSIFIER = (
-    "linalg-generalize-named-ops",
-    "sparsification-and-bufferization",
-    "sparse-storage-specifier-to-llvm",
-    "canonicalize",
-    "convert-linalg-to-loops",
-    "expand-realloc",
-    "expand-strided-metadata",
-    "lower-affine",
-    "convert-scf-to-cf",
-    "convert-to-llvm",
-    "reconcile-unrealized-casts",
-)
-
-
-def find_upstream(tool):
-    return shutil.which(f"{tool}-22") or shutil.which(tool) or pytest.skip(f"no {tool}")
-
-
-def write_checksum(case):
-    """A program of upstream ops alone, which weights and sums the result. Its numbers
-    are small integers, so the sum is exact."""
-    lines = []
-    weights = Operand(case.output.subscripts, draw.dense(*case.output.data.shape).data)
-    for i, x in enumerate([*case.operands, weights]):
-        dense = Operand(x.subscripts, x.data).type(False)
-        lines += [
-            f"%d{i} = arith.constant dense<{np.round(2 * x.data).tolist()}> : {dense}",
-            f"%a{i} = sparse_tensor.convert %d{i} : {dense} to {x.type(False)}",
-        ]
-    return f"""func.func @main() -> i64 {{
-      {chr(10).join(lines)}
-      {case.generic()}
-      %weighted = linalg.mul ins(%r, %a{i} : {dense}, {dense}) outs(%r : {dense}) -> {dense}
-      %zero = arith.constant dense<0.0> : tensor<f64>
-      %sum = linalg.reduce {{ arith.addf }} ins(%weighted : {dense}) outs(%zero : tensor<f64>)
-          dimensions = {list(range(weights.data.ndim))}
-      %checksum = tensor.extract %sum[] : tensor<f64>
-      %whole = arith.fptosi %checksum : f64 to i64
-      return %whole : i64
-    }}"""
-
-
 @pytest.mark.parametrize("seed", range(5 * TRIALS))
 def test_a_random_contraction_agrees_with_the_sparsifier(seed):
-    text = program = write_checksum(draw_contraction(seed, plain=True))
-    for command in (
-        [find_upstream("mlir-opt"), *(f"--{name}" for name in SPARSIFIER)],
-        [find_upstream("mlir-runner"), "--entry-point-result=i64"],
-    ):
-        text = subprocess.check_output(command, input=text, text=True)
-    assert run(program)["result0"] == int(text)
+    case = draw_contraction(seed, plain=True)
+    inputs = [x.as_input() for x in case.operands]
+    theirs = run_stock(case.program(), inputs)
+    assert_close(run(case.program(), inputs)["result0"], theirs["result0"], 1e-12)
 
 
 def levels(text):
@@ -325,7 +270,7 @@ def test_diagonals_and_slices(maps, expected):
 
 
 @pytest.mark.parametrize("is_filter_sparse", [True, False])
-def test_a_convolution_is_dense_work_only_on_a_sparse_image(is_filter_sparse):
+def test_a_convolution_visits_only_entries(is_filter_sparse):
     image = draw.dense(6, 6) if is_filter_sparse else draw.sparse("csr", 6, 6)
     taps = draw.sparse("csr", 3, 3) if is_filter_sparse else draw.dense(3, 3)
     types = ("!m", "!a") if is_filter_sparse else ("!a", "!m")
@@ -336,7 +281,7 @@ def test_a_convolution_is_dense_work_only_on_a_sparse_image(is_filter_sparse):
     result = check_gradients(program, [image, taps, np.zeros((4, 4))], [0, 1])
     windows = np.lib.stride_tricks.sliding_window_view(image.data, (3, 3))
     assert_close(result["result0"], np.einsum("ijkl,kl", windows, taps.data), 1e-12)
-    assert ("works on a dense copy" in result.stderr) != is_filter_sparse
+    assert not result.stderr
 
 
 def test_an_absent_entry_annihilates_a_nan():

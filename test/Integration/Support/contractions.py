@@ -38,11 +38,11 @@ class Encoding:
         return np.broadcast_to(blocks, shape).reshape(mask.shape)
 
 
-def draw_encoding(random, shape, plain=False):
-    """With `plain`, it has only dense and compressed levels, in any order."""
+def draw_encoding(random, shape, plain=False, in_order=False):
+    """With `plain`, it has only dense and compressed levels."""
     outer, inner = [], []
     is_blocked = not plain and random.random() < 0.25
-    for dim in random.permutation(len(shape)):
+    for dim in range(len(shape)) if in_order else random.permutation(len(shape)):
         sizes = [size for size in (2, 3) if is_blocked and shape[dim] % size == 0]
         size = int(random.choice(sizes)) if sizes else 1
         outer.append((int(dim), "floordiv" if sizes else "", size))

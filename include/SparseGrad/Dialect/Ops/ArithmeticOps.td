@@ -49,7 +49,7 @@ def Sgrad_BiasAddOp : Sgrad_OpWithGrad<"bias_add", [Sgrad_Pointwise]> {
 def Sgrad_CastOp : Sgrad_RuleOp<"cast",
     [Sgrad_DeclaresResultType, Sgrad_MixesPrecisions, Sgrad_Pointwise]> {
   let summary = "Converts to the result's floating-point type";
-  let description = "A dense x may also hold integers, where an i1 is 0 or 1.";
+  let description = "x may also hold integers, where an i1 is 0 or 1.";
   let gradient = "`g`, converted to x's type. Integers have none.";
   let inputs = (ins Sgrad_Any:$x);
   let attrs = (ins Sgrad_Bool<>:$may_skip);

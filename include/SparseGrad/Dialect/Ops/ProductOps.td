@@ -30,7 +30,7 @@ def Sgrad_MaskedMatmulOp : Sgrad_OpWithGrad<"masked_matmul"> {
     x gets `matmul(g, transpose(y))` and y gets `matmul(transpose(x), g)`, where
     g is sparse. The mask gets none.
   }];
-  let inputs = (ins Sgrad_Dense:$x, Sgrad_Dense:$y, Sgrad_Sparse:$mask);
+  let inputs = (ins Sgrad_Dense:$x, Sgrad_Dense:$y, Sgrad_AnySparse:$mask);
   let structural = [2];
 }
 
@@ -109,7 +109,7 @@ def Sgrad_AttentionOp : Sgrad_OpWithGrad<"attention"> {
       "scales the scores":$scale,
       "the slope for negative scores":$negative_slope,
       "the probability of dropping a weight":$p);
-  let inputs = (ins Sgrad_Sparse:$mask, Sgrad_Dense:$query, Sgrad_Dense:$key,
+  let inputs = (ins Sgrad_AnySparse:$mask, Sgrad_Dense:$query, Sgrad_Dense:$key,
                     Sgrad_Dense:$value, I64:$seed, I1:$training);
   let attrs = (ins Sgrad_Bool<>:$additive, Sgrad_F64<"1.0">:$scale,
                    Sgrad_F64<"1.0">:$negative_slope, Sgrad_F64<"0.0">:$p);

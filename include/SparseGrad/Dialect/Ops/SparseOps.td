@@ -5,20 +5,23 @@
 
 include "SparseGrad/Dialect/OpBase.td"
 
+let outputs = (outs Sgrad_Any:$result) in {
+
 def Sgrad_CreateCooOp
     : Sgrad_OpWithGrad<"create_coo", [Sgrad_DeclaresResultType]> {
   let summary = "A sparse tensor from coordinates";
   let description = [{
     `indices` is [S, n], with a row for each of the S sparse dimensions, and
     `values` is [n, block...]. `sizes` has one index for each dynamic size of
-    the result. The entries are checked and sorted, and duplicates are summed.
+    the result. The entries are checked and sorted, and duplicates are summed,
+    which for i1 is a logical or.
   }];
   let gradient = [{
     Each value gets g at its coordinates, so each duplicate gets all of it.
   }];
-  let inputs = (ins Sgrad_Indices:$indices, Sgrad_Dense:$values,
+  let inputs = (ins Sgrad_Indices:$indices, Sgrad_AnyDense:$values,
                     Variadic<Index>:$sizes);
-  let outputs = (outs Sgrad_Sparse:$result);
+  let outputs = (outs Sgrad_AnySparse:$result);
 }
 
 def Sgrad_CreateCsrOp
@@ -31,8 +34,8 @@ def Sgrad_CreateCsrOp
   }];
   let gradient = "Each value gets g at its row and column.";
   let inputs = (ins Sgrad_Indices:$offsets, Sgrad_Indices:$columns,
-                    Sgrad_Dense:$values, Variadic<Index>:$sizes);
-  let outputs = (outs Sgrad_Sparse:$result);
+                    Sgrad_AnyDense:$values, Variadic<Index>:$sizes);
+  let outputs = (outs Sgrad_AnySparse:$result);
 }
 
 def Sgrad_ValuesOp : Sgrad_RuleOp<"values"> {
@@ -44,7 +47,7 @@ def Sgrad_ValuesOp : Sgrad_RuleOp<"values"> {
     `indices` gives the coordinates that belong to them.
   }];
   let gradient = "x's pattern with g as its values.";
-  let inputs = (ins Sgrad_Sparse:$x);
+  let inputs = (ins Sgrad_AnySparse:$x);
   let hasFolder = 1;
 }
 
@@ -54,7 +57,7 @@ def Sgrad_IndicesOp : Sgrad_Op<"indices"> {
     The result is i64 [S, n], with a row for each sparse dimension. Its columns
     are in storage order, as for `values`.
   }];
-  let inputs = (ins Sgrad_Sparse:$x);
+  let inputs = (ins Sgrad_AnySparse:$x);
   let outputs = (outs Sgrad_Indices:$result);
 }
 
@@ -66,7 +69,7 @@ def Sgrad_WithValuesOp
     element type may differ from those of x.
   }];
   let gradient = "`values` gets the values of g. None flows to x.";
-  let inputs = (ins Sgrad_Sparse:$x, Sgrad_Dense:$values);
+  let inputs = (ins Sgrad_AnySparse:$x, Sgrad_AnyDense:$values);
   let structural = [0];
   let hasFolder = 1;
 }
@@ -74,7 +77,7 @@ def Sgrad_WithValuesOp
 def Sgrad_ToDenseOp : Sgrad_RuleOp<"to_dense"> {
   let summary = "The dense tensor with zeros where x stores nothing";
   let gradient = "g, read at x's entries.";
-  let inputs = (ins Sgrad_Sparse:$x);
+  let inputs = (ins Sgrad_AnySparse:$x);
   let hasFolder = 1;
 }
 
@@ -83,8 +86,8 @@ def Sgrad_ToSparseOp
   let summary = "Stores the blocks that have a non-zero element";
   let description = "The result type names the layout.";
   let gradient = "g at the stored entries, and 0 elsewhere.";
-  let inputs = (ins Sgrad_Dense:$x);
-  let outputs = (outs Sgrad_Sparse:$result);
+  let inputs = (ins Sgrad_AnyDense:$x);
+  let outputs = (outs Sgrad_AnySparse:$result);
 }
 
 def Sgrad_ConvertOp
@@ -97,8 +100,8 @@ def Sgrad_ConvertOp
     element of the blocks of x.
   }];
   let gradient = "g, read at x's entries.";
-  let inputs = (ins Sgrad_Sparse:$x);
-  let outputs = (outs Sgrad_Sparse:$result);
+  let inputs = (ins Sgrad_AnySparse:$x);
+  let outputs = (outs Sgrad_AnySparse:$result);
   let hasFolder = 1;
 }
 
@@ -112,7 +115,7 @@ def Sgrad_MaskAsOp : Sgrad_RuleOp<"mask_as"> {
   let gradient = [{
     x gets g at the mask's entries, and 0 elsewhere. The mask gets none.
   }];
-  let inputs = (ins Sgrad_Float:$x, Sgrad_Sparse:$mask);
+  let inputs = (ins Sgrad_Any:$x, Sgrad_AnySparse:$mask);
   let structural = [1];
   let hasFolder = 1;
 }
@@ -125,7 +128,7 @@ def Sgrad_SampleOp : Sgrad_OpWithGrad<"sample",
     dimensions are the mask's sparse ones. The result has a row for each entry,
     then the broadcast's other dimensions, of size 1 where x has none.
   }];
-  let inputs = (ins Sgrad_AnyDense:$x, Sgrad_Sparse:$mask);
+  let inputs = (ins Sgrad_AnyDense:$x, Sgrad_AnySparse:$mask);
   let attrs = (ins DenseI64ArrayAttr:$dims);
   let outputs = (outs Sgrad_AnyDense:$result);
   let structural = [1];
@@ -138,9 +141,11 @@ def Sgrad_FilterOp : Sgrad_OpWithGrad<"filter"> {
     false are dropped.
   }];
   let gradient = "g at the entries that were kept, and 0 at the others.";
-  let inputs = (ins Sgrad_Sparse:$x,
+  let inputs = (ins Sgrad_AnySparse:$x,
                     Sgrad_TensorOf<[I1], "tensor of i1">:$keep);
 }
+
+} // let outputs
 
 include "SparseGrad/Dialect/GradOps.td"
 

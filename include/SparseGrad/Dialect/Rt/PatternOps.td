@@ -11,15 +11,15 @@ include "SparseGrad/Dialect/Rt/OpBase.td"
 
 def Rt_DisassembleOp : Rt_Op<"disassemble", [Rt_Rule]> {
   let summary = "The pattern and the values of a sparse tensor";
-  let arguments = (ins Sgrad_Sparse:$x);
-  let results = (outs Sgrad_Pattern:$pattern, Sgrad_Dense:$values);
+  let arguments = (ins Sgrad_AnySparse:$x);
+  let results = (outs Sgrad_Pattern:$pattern, Sgrad_AnyDense:$values);
   let hasFolder = 1;
 }
 
 def Rt_AssembleOp : Rt_Op<"assemble", [Rt_Rule]> {
   let summary = "A sparse tensor from its pattern and its values";
-  let arguments = (ins Sgrad_Pattern:$pattern, Sgrad_Dense:$values);
-  let results = (outs Sgrad_Sparse:$result);
+  let arguments = (ins Sgrad_Pattern:$pattern, Sgrad_AnyDense:$values);
+  let results = (outs Sgrad_AnySparse:$result);
 }
 
 defvar hasLevel = Rt_Requires<"'level' is not negative", "getLevel() >= 0">;

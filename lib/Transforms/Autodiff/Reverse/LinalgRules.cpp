@@ -352,8 +352,8 @@ LogicalResult StructuredVjp::pullReads(Value tensor) {
     if (user->getBlock() != op.getBlock() ||
         !(read || isa<tensor::ExtractOp>(user)))
       return emitError(user->getLoc())
-             << "cannot differentiate '" << user->getName()
-             << "' of a tensor at this depth of a 'linalg' body";
+             << "cannot differentiate " << describeOrigin(user)
+             << ", which reads a tensor at this depth of a 'linalg' body";
     Sizes sizes = b.getSizes(tensor);
     Value positions = b.generate(loopSizes, [&](Exprs indices) {
       return evaluateIteration(indices, [&](IRMapping &mapping) {

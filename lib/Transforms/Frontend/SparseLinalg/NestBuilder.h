@@ -45,7 +45,19 @@ private:
   // NestTerms.cpp
   void findPoints();
   Source gather(mlir::OpOperand *operand);
-  mlir::Value buildTerms(bool reducesPoints = false);
+  mlir::Value evaluateAtPoints(mlir::Value term, bool reducesPoints);
+  mlir::Value buildTerms(bool reducesPoints = false) {
+    return evaluateAtPoints(nest.getTerm(), reducesPoints);
+  }
+
+  // NestFolds.cpp
+  LoopList getFoldOrder() const {
+    return getUnion(resultLoops,
+                    llvm::to_vector(llvm::seq<unsigned>(points.loops.size())));
+  }
+  mlir::Value foldTerms(mlir::Value groups, Expr numGroups);
+  mlir::Value foldIntoDense();
+  void foldPoints();
 
   // NestKernels.cpp
   bool isFactor(mlir::OpOperand *operand);
@@ -66,6 +78,7 @@ private:
   mlir::Value place(mlir::Value tensor, llvm::ArrayRef<unsigned> loops);
   mlir::Value buildDense();
   mlir::Value buildSparse(mlir::RankedTensorType type);
+  mlir::Value mergeWithInit(mlir::Value result);
 
   Emitter &b;
   const SparseNest &nest;

@@ -3,9 +3,9 @@
 #include "NestBuilder.h"
 #include "PassSupport.h"
 
-#include "SparseGrad/Dialect/Ops/ArithmeticOps.h"
 #include "SparseGrad/Dialect/Ops/ShapeOps.h"
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
+#include "SparseGrad/Dialect/Rt/PatternOps.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -24,8 +24,10 @@ Value NestBuilder::place(Value tensor, ArrayRef<unsigned> loops) {
                                           : b.view(tensor, b.getSizes(init));
 }
 
-/// All terms combined, without the initial value.
+/// All terms combined. Only a fold takes the initial value in.
 Value NestBuilder::buildDense() {
+  if (nest.fold)
+    return foldIntoDense();
   if (Value product = trySpmm())
     return product;
   LoopList kept = getKept(), loops = getUnion(kept, denseKept);
@@ -72,7 +74,10 @@ Value NestBuilder::buildSparse(RankedTensorType type) {
   LoopList kept = getKept();
   if (kept.empty())
     return storeAll(b, buildDense(), type);
-  points.values = buildTerms();
+  if (nest.fold)
+    foldPoints();
+  else
+    points.values = buildTerms();
 
   // First a hybrid, whose blocks are the result's other dimensions.
   AffineMap map = getMap(nest.getInit());
@@ -108,24 +113,46 @@ Value NestBuilder::buildSparse(RankedTensorType type) {
   return ConvertOp::create(b, type, result);
 }
 
+/// A sparse `result` with the entries of the initial value, which a sum adds to
+/// and a fold replaces.
+Value NestBuilder::mergeWithInit(Value result) {
+  SparseParts added = SparseParts::of(b, result), merged = added;
+  SparseParts init = SparseParts::of(b, nest.getInit()->get());
+  merged.pattern = rt::UniteOp::create(b, added.pattern.getType(), init.pattern,
+                                       added.pattern);
+  SparseParts marks =
+      added.withValues(b.fill(b.getSizes(added.values), b.getI1Type(), true));
+  merged.values = b.map(
+      {merged.read(b, init), merged.read(b, added), merged.read(b, marks)},
+      [&](Exprs in) {
+        return nest.fold ? select(in[2], in[1], in[0])
+                         : combine(Combiner::Sum, in[0], in[1]);
+      });
+  return merged.assemble(b, result.getType());
+}
+
 Value NestBuilder::build(RankedTensorType type) {
   Value init = nest.getInit()->get(), result;
+  if (nest.clauses.empty() && nest.fold)
+    return init;
   if (nest.clauses.empty()) {
     Sizes sizes = b.getSizes(init);
     result = isSparse(type) ? buildEmptySparse(b, sizes, type)
                             : b.fill(sizes, type.getElementType(), 0);
   } else {
-    if (!trySpgemm()) {
+    if (nest.presence || !trySpgemm()) {
       findPoints();
       trySddmm();
     }
     result = isSparse(type) ? buildSparse(type) : buildDense();
   }
 
-  if (!nest.accumulation || (isSum() && isKnownZero(init)))
+  if (!nest.isReduction() || (isSum() && isKnownZero(init)))
     return b.cast(result, type);
   if (isSparse(type))
-    return AddOp::create(b, type, init, result);
+    return mergeWithInit(result);
+  if (nest.fold)
+    return b.cast(result, type);
   return b.cast(b.map({init, result},
                       [&](Exprs in) {
                         return combine(nest.accumulation->combiner, in[0],

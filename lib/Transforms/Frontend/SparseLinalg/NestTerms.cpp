@@ -4,6 +4,7 @@
 #include "PassSupport.h"
 
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
+#include "SparseGrad/Dialect/Rt/PatternOps.h"
 
 using namespace mlir;
 
@@ -21,13 +22,16 @@ NestBuilder::NestBuilder(Emitter &b, const SparseNest &nest)
     : b(b), nest(nest), op(nest.op), algebra(b, getLoopSizes(b, op)),
       resultLoops(getLoops(getMap(nest.getInit()))) {
   for (OpOperand *operand : op.getOpOperandsMatchingBBargs())
-    if (op.payloadUsesValueFromOperand(operand) &&
-        !(nest.accumulation && op.isDpsInit(operand)))
+    if (nest.reads(operand) && !(nest.isReduction() && op.isDpsInit(operand)))
       operands.push_back(operand);
   for (OpOperand *operand : nest.sparse) {
     entries[operand] = algebra.getEntries(operand->get(), getMap(operand));
     points.loops = getUnion(points.loops, entries[operand].loops);
   }
+  // What is present may depend on any loop.
+  if (nest.presence)
+    points.loops =
+        getUnion(points.loops, llvm::to_vector(llvm::seq(op.getNumLoops())));
   denseKept = getOthers(resultLoops, points.loops);
   denseReduced =
       getOthers(getUnusedLoops(getMap(nest.getInit())), points.loops);
@@ -44,6 +48,13 @@ void NestBuilder::findPoints() {
     common = algebra.extend(common, loops);
     points = points.pattern ? algebra.unite(points, common) : common;
   }
+  if (!nest.presence)
+    return;
+  Value keep = evaluateAtPoints(nest.presence, /*reducesPoints=*/false);
+  points.pattern =
+      rt::FilterOp::create(b, points.pattern.getType(), getIndexListType(b),
+                           points.pattern, keep)
+          .getResult();
 }
 
 NestBuilder::Source NestBuilder::gather(OpOperand *operand) {
@@ -62,6 +73,7 @@ NestBuilder::Source NestBuilder::gather(OpOperand *operand) {
   // Read through a mask, a dense expression is computed at the entries only.
   for (OpOperand *mask : nest.sparse)
     if (entries[mask].pattern == points.pattern && getMap(mask) == map &&
+        map.isProjectedPermutation() &&
         points.loops.size() == map.getNumResults() &&
         getElementType(mask->get()) == getElementType(tensor))
       return {b.infer<ValuesOp>(b.infer<MaskAsOp>({tensor, mask->get()})),
@@ -92,7 +104,7 @@ NestBuilder::Source NestBuilder::gather(OpOperand *operand) {
 }
 
 /// [points, `denseKept`...], already combined over `denseReduced`.
-Value NestBuilder::buildTerms(bool reducesPoints) {
+Value NestBuilder::evaluateAtPoints(Value term, bool reducesPoints) {
   auto sources = llvm::map_to_vector(
       operands, [&](OpOperand *operand) { return gather(operand); });
   Values coordinates = points.getParts().getCoordinates(b);
@@ -129,7 +141,7 @@ Value NestBuilder::buildTerms(bool reducesPoints) {
                                 : source.tensor);
     }
     inlineBody(b, op, indices, mapping);
-    return b.wrap(mapping.lookupOrDefault(nest.getTerm()));
+    return b.wrap(mapping.lookupOrDefault(term));
   });
 }
 

@@ -19,8 +19,8 @@ namespace {
 /// A value of the body, as far as it is known.
 struct Folded {
   bool isZero() const {
-    auto number = dyn_cast_if_present<FloatAttr>(constant);
-    return number && number.getValue().isZero();
+    return constant && (matchPattern(constant, m_AnyZeroFloat()) ||
+                        matchPattern(constant, m_Zero()));
   }
   bool annihilates() const { return isFromAbsent && isZero(); }
 
@@ -53,23 +53,26 @@ BodyFolder::BodyFolder(linalg::LinalgOp op, ValueRange absent, Value total) {
     if (std::optional<double> constant = matchUniformConstant(input->get()))
       known[argument] = {FloatAttr::get(argument.getType(), *constant)};
   }
-  for (Value argument : absent)
-    known[argument] = {FloatAttr::get(argument.getType(), 0.0), true};
+  Builder b(op);
+  for (Value value : absent)
+    known[value] = {b.getZeroAttr(value.getType()), true};
   if (total)
-    known[total] = {FloatAttr::get(total.getType(), 0.0)};
+    known[total] = {b.getZeroAttr(total.getType())};
   for (Operation &nested : op.getBlock()->without_terminator())
     if (nested.getNumResults() == 1 && nested.hasTrait<OpTrait::Elementwise>())
-      known[nested.getResult(0)] = fold(&nested);
+      known.try_emplace(nested.getResult(0), fold(&nested));
 }
 
 Folded BodyFolder::fold(Operation *op) const {
   auto in = llvm::map_to_vector(op->getOperands(),
                                 [&](Value operand) { return get(operand); });
-  if (isa<arith::MulFOp, math::FmaOp>(op))
+  if (isa<arith::MulFOp, arith::MulIOp, arith::AndIOp, math::FmaOp>(op))
     for (Folded factor : ArrayRef(in).take_front(2))
       if (factor.annihilates())
         return isa<math::FmaOp>(op) ? Folded{in[2].constant, true} : factor;
-  if (isa<arith::DivFOp>(op) && in[0].annihilates() && !in[1].constant)
+  if (isa<arith::DivFOp, arith::DivSIOp, arith::DivUIOp, arith::ShLIOp,
+          arith::ShRSIOp, arith::ShRUIOp>(op) &&
+      in[0].annihilates() && !in[1].constant)
     return in[0];
   bool isFromAbsent = llvm::any_of(in, std::mem_fn(&Folded::isFromAbsent));
   if (isa<arith::SelectOp>(op) && in[1].isZero() && in[2].isZero())
@@ -91,18 +94,19 @@ Folded BodyFolder::fold(Operation *op) const {
 }
 
 SmallVector<OperandSet> findNonZeros(linalg::LinalgOp op, Value term,
-                                     ArrayRef<OpOperand *> sparse,
-                                     Value total) {
+                                     ValueRange sparse, Value total,
+                                     bool onlyAbsence) {
   SmallVector<OperandSet> least;
   // A set comes after its subsets.
   for (OperandSet present : llvm::seq(1u << sparse.size())) {
     if (llvm::any_of(least, [&](OperandSet set) { return !(set & ~present); }))
       continue;
     Values absent;
-    for (auto [i, operand] : llvm::enumerate(sparse))
+    for (auto [i, value] : llvm::enumerate(sparse))
       if (!(present >> i & 1))
-        absent.push_back(op.getMatchingBlockArgument(operand));
-    if (!BodyFolder(op, absent, total).get(term).isZero())
+        absent.push_back(value);
+    Folded folded = BodyFolder(op, absent, total).get(term);
+    if (!(onlyAbsence ? folded.annihilates() : folded.isZero()))
       least.push_back(present);
   }
   return least;

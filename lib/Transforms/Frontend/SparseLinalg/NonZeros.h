@@ -13,12 +13,15 @@ using OperandSet = unsigned;
 /// The search takes time exponential in their number.
 constexpr size_t kMaxSparseOperands = 12;
 
-/// The least sets of `sparse` operands that must all store an entry for `term`
-/// not to be zero: {a, b} and {c} for a * b + c. If one set is empty, `term`
-/// may be non-zero anywhere. `total`, if there is one, counts as zero.
-llvm::SmallVector<OperandSet>
-findNonZeros(mlir::linalg::LinalgOp op, mlir::Value term,
-             llvm::ArrayRef<mlir::OpOperand *> sparse, mlir::Value total);
+/// The least sets of `sparse` values of `op`'s body that must all be stored for
+/// `term` not to be zero: {a, b} and {c} for a * b + c. If one set is empty,
+/// `term` may be non-zero anywhere. `total`, if there is one, counts as zero.
+/// With `onlyAbsence`, a zero counts only if it comes from what is not stored.
+llvm::SmallVector<OperandSet> findNonZeros(mlir::linalg::LinalgOp op,
+                                           mlir::Value term,
+                                           mlir::ValueRange sparse,
+                                           mlir::Value total,
+                                           bool onlyAbsence = false);
 
 } // namespace sgrad
 

@@ -2,7 +2,10 @@
 
 #include "Points.h"
 
+#include "SparseGrad/Dialect/LinalgUtils.h"
 #include "SparseGrad/Dialect/Rt/PatternOps.h"
+
+#include "mlir/IR/AffineExprVisitor.h"
 
 using namespace mlir;
 
@@ -22,6 +25,15 @@ LoopList getUnion(ArrayRef<unsigned> first, ArrayRef<unsigned> second) {
   LoopList loops(first);
   loops.append(getOthers(second, first));
   return loops;
+}
+
+std::optional<SmallVector<int64_t>> getCoefficients(AffineExpr subscript,
+                                                    unsigned numLoops) {
+  SimpleAffineExprFlattener flattener(numLoops, /*numSymbols=*/0);
+  if (failed(flattener.walkPostOrder(subscript)) || flattener.numLocals)
+    return std::nullopt;
+  return llvm::to_vector(
+      ArrayRef(flattener.operandExprStack.back()).take_front(numLoops));
 }
 
 Value buildFullPattern(Emitter &b, Exprs sizes) {
@@ -63,36 +75,90 @@ Value PointAlgebra::getPositions(const Points &points,
 
 Points PointAlgebra::getEntries(Value sparse, AffineMap map) const {
   SparseParts parts = SparseParts::of(b, sparse);
-  auto subscripts = llvm::to_vector(map.getResults().take_front(parts.rank));
+  auto levels = llvm::to_vector(llvm::seq(parts.rank));
   if (std::exchange(parts.columnMajor, false))
-    std::swap(subscripts[0], subscripts[1]);
-  LoopList loops, levels;
-  for (auto [level, subscript] : llvm::enumerate(subscripts)) {
-    auto loop = dyn_cast<AffineDimExpr>(subscript);
-    if (loop && !llvm::is_contained(loops, loop.getPosition())) {
-      loops.push_back(loop.getPosition());
-      levels.push_back(level);
-    }
-  }
-  if (loops.size() == parts.rank)
-    return {parts.pattern, loops, parts.values};
-
-  // A diagonal, or a slice.
-  parts = parts.filter(b, b.map(parts.getCoordinates(b), [&](Exprs in) {
-    Expr isReached = true;
-    for (auto [coordinate, subscript] : llvm::zip_equal(in, subscripts)) {
-      auto constant = dyn_cast<AffineConstantExpr>(subscript);
-      size_t first = llvm::find(subscripts, subscript) - subscripts.begin();
-      isReached = isReached &&
-                  coordinate == (constant ? constant.getValue() : in[first]);
-    }
-    return isReached;
-  }));
-  Values coordinates = llvm::map_to_vector(
-      levels, [&](unsigned level) { return parts.getCoordinates(b, level); });
-  parts = SparseParts::fromCoordinates(b, coordinates, parts.values,
-                                       getSizes(loops));
+    std::swap(levels[0], levels[1]);
+  AffineMap subscripts = map.getSubMap(levels);
+  if (!subscripts.isProjectedPermutation())
+    return solve(parts, subscripts);
+  auto loops =
+      llvm::map_to_vector<4>(llvm::seq(parts.rank), [&](unsigned level) {
+        return subscripts.getDimPosition(level);
+      });
   return {parts.pattern, loops, parts.values};
+}
+
+// Each subscript is solved for one of its loops, and the other loops take all
+// their values: for a convolution's i + k, each entry is tried at each tap k.
+Points PointAlgebra::solve(const SparseParts &parts,
+                           AffineMap subscripts) const {
+  struct Equation {
+    unsigned level, loop;
+    int64_t coefficient;
+  };
+  SmallVector<Equation> equations;
+  LoopList loops, tried;
+  auto levels = llvm::to_vector(llvm::seq(parts.rank));
+  std::stable_partition(levels.begin(), levels.end(), [&](unsigned level) {
+    return isa<AffineDimExpr>(subscripts.getResult(level));
+  });
+  for (unsigned level : levels) {
+    SmallVector<int64_t> factors =
+        *getCoefficients(subscripts.getResult(level), loopSizes.size());
+    LoopList unknown;
+    for (auto [loop, factor] : llvm::enumerate(factors))
+      if (factor && !llvm::is_contained(loops, loop))
+        unknown.push_back(loop);
+    if (unknown.empty())
+      continue;
+    // Where sizes do not tell, the outer loop is taken for the longer.
+    unsigned longest = *llvm::max_element(unknown, [&](unsigned l, unsigned r) {
+      return loopSizes[l].getInteger().value_or(INT64_MAX) <
+             loopSizes[r].getInteger().value_or(INT64_MAX);
+    });
+    equations.push_back({level, longest, factors[longest]});
+    tried.append(getOthers(unknown, longest));
+    loops.append(unknown);
+  }
+
+  Values coordinates = parts.getCoordinates(b);
+  // `at` has an entry, and then a value for each of the loops that are tried.
+  auto getIndices = [&](Exprs at) {
+    Sizes indices(loopSizes.size(), 0);
+    for (auto [loop, index] : llvm::zip_equal(tried, at.drop_front()))
+      indices[loop] = index;
+    for (auto [level, loop, coefficient] : equations)
+      indices[loop] = (b.at(coordinates[level], at[0]) -
+                       evaluate(subscripts, indices)[level]) /
+                      coefficient;
+    return indices;
+  };
+  Value hits = b.generate(
+      sgrad::join({parts.getNumEntries(b), getSizes(tried)}), [&](Exprs at) {
+        Sizes indices = getIndices(at);
+        Expr isHit = true;
+        for (unsigned loop : loops)
+          isHit =
+              isHit && indices[loop] >= 0 && indices[loop] < loopSizes[loop];
+        for (auto [list, reached] :
+             llvm::zip_equal(coordinates, evaluate(subscripts, indices)))
+          isHit = isHit && b.at(list, at[0]) == reached;
+        return isHit;
+      });
+  Values found =
+      SparseParts{rt::FromMaskOp::create(b, b.getType<PatternType>(), hits),
+                  {},
+                  unsigned(tried.size() + 1)}
+          .getCoordinates(b);
+  llvm::sort(loops);
+  Values lists = llvm::map_to_vector(loops, [&](unsigned loop) {
+    return b.map(found, [&](Exprs at) {
+      return convert(b, getIndices(at)[loop], b.getI64Type());
+    });
+  });
+  SparseParts solved = SparseParts::fromCoordinates(
+      b, lists, b.take(parts.values, found[0]), getSizes(loops));
+  return {solved.pattern, loops, solved.values};
 }
 
 Points PointAlgebra::reorder(const Points &points,
@@ -177,7 +243,8 @@ Points PointAlgebra::extend(const Points &points,
   LoopList missing = getOthers(loops, points.loops);
   if (missing.empty())
     return {points.pattern, points.loops};
-  return join(points, {buildFullPattern(b, getSizes(missing)), missing});
+  Points all{buildFullPattern(b, getSizes(missing)), missing};
+  return points.pattern ? join(points, all) : all;
 }
 
 Points PointAlgebra::unite(const Points &lhs, const Points &rhs) const {

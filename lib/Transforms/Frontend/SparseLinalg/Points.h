@@ -46,8 +46,8 @@ public:
   mlir::Value getPositions(const Points &points,
                            llvm::ArrayRef<unsigned> loops) const;
 
-  /// The entries of `sparse` that `map` reaches. Its subscripts of sparse
-  /// dimensions are loops or constants, and at least one is a loop.
+  /// The iterations at which `map` reaches an entry of `sparse`, with its
+  /// value. Its subscripts of sparse dimensions are linear, and one has a loop.
   Points getEntries(mlir::Value sparse, mlir::AffineMap map) const;
   /// The same points and values, with the levels in the order `loops`.
   Points reorder(const Points &points, llvm::ArrayRef<unsigned> loops) const;
@@ -61,7 +61,8 @@ public:
 
   /// Each pair of points that agree in the loops that both have.
   Points join(const Points &lhs, const Points &rhs) const;
-  /// Each point, with every value of those of `loops` that it lacks.
+  /// Each point, with every value of those of `loops` that it lacks. Null
+  /// `points` are the one point of no loops.
   Points extend(const Points &points, llvm::ArrayRef<unsigned> loops) const;
   /// The two have the same loops, in any order.
   Points unite(const Points &lhs, const Points &rhs) const;
@@ -74,12 +75,18 @@ private:
 
   Values getCoordinates(const Points &points,
                         llvm::ArrayRef<unsigned> loops) const;
+  /// `getEntries`, where the `subscripts` are not just distinct loops.
+  Points solve(const SparseParts &parts, mlir::AffineMap subscripts) const;
   /// The leading loops of `rhs` are those that `lhs` has too.
   Pairs match(const Points &lhs, const Points &rhs) const;
 
   Emitter &b;
   Sizes loopSizes;
 };
+
+/// The factor of each of `numLoops` loops in `subscript`, if that is linear.
+std::optional<llvm::SmallVector<int64_t>>
+getCoefficients(mlir::AffineExpr subscript, unsigned numLoops);
 
 /// The pattern of all elements of a tensor of `sizes`.
 mlir::Value buildFullPattern(Emitter &b, Exprs sizes);

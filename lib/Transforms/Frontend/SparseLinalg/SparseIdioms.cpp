@@ -25,6 +25,15 @@ bool isFreshTensor(Operation *op) {
 }
 
 Value buildConversion(Emitter &b, Value source, Type type) {
+  // As in upstream, what is stored is decided before the numbers are converted.
+  if (Type element = getElementTypeOrSelf(type);
+      element != getElementType(source)) {
+    Type moved = cast<ShapedType>(type).clone(getElementType(source));
+    return b.cast(
+        mapStored(b, type, buildConversion(b, source, moved),
+                  [&](Exprs in) { return convert(b, in[0], element); }),
+        type);
+  }
   if (isSparse(source) && isSparse(type))
     return ConvertOp::create(b, type, source);
   if (isSparse(source))
@@ -171,10 +180,11 @@ Value LevelReader::read() {
 static LogicalResult verifyArrays(sparse_tensor::AssembleOp op) {
   sparse_tensor::SparseTensorEncodingAttr encoding =
       sparse_tensor::getSparseTensorEncoding(op.getType());
-  if (!encoding || encoding.getBatchLvlRank())
+  if (!encoding || encoding.getBatchLvlRank() ||
+      llvm::any_of(encoding.getLvlTypes(), sparse_tensor::isLooseCompressedLT))
     return emitError(op.getLoc())
-           << "'sparse_tensor.assemble' needs a sparse level and no 'batch' "
-              "level; 'sgrad.create_csr' takes batches";
+           << "'sparse_tensor.assemble' needs a sparse level and no 'batch' or "
+              "'loose_compressed' level; 'sgrad.create_csr' takes batches";
   bool sharesArray = encoding.getAoSCOOStart() < encoding.getLvlRank();
   for (auto [i, array] : llvm::enumerate(op->getOperands())) {
     int64_t rank = 1 + (sharesArray && i + 1 == op.getLevels().size());
@@ -215,9 +225,11 @@ LogicalResult raiseSparseIdiom(Operation *op) {
           .Case([&](sparse_tensor::AssembleOp assemble) {
             return LevelReader(b, assemble).read();
           })
-          .Case([&](sparse_tensor::ConvertOp convert) {
-            return buildConversion(b, convert.getSource(), convert.getType());
-          })
+          .Case<sparse_tensor::ConvertOp, sparse_tensor::ReorderCOOOp>(
+              [&](auto conversion) {
+                return buildConversion(b, op->getOperand(0),
+                                       conversion.getType());
+              })
           .Case([&](sparse_tensor::LoadOp) { return op->getOperand(0); })
           .Case([&](sparse_tensor::NumberOfEntriesOp) {
             Value stored = op->getOperand(0);

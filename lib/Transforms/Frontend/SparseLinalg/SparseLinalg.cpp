@@ -9,6 +9,7 @@
 
 #include "SparseLinalg.h"
 #include "Frontend/Preconditions.h"
+#include "Frontend/Prepare.h"
 #include "PassSupport.h"
 #include "SparseNest.h"
 
@@ -26,6 +27,7 @@ static Value raiseMatmul(Emitter &b, linalg::MatmulOp op) {
   Values operands = op->getOperands();
   auto isPlain = [&](Value operand) {
     return getSparseRank(operand.getType()) != 1 &&
+           getElementType(operand).isFloat() &&
            getElementType(operand) == getElementType(operands[2]);
   };
   if (isSparse(operands[0]) == isSparse(operands[1]) || isSparse(operands[2]) ||
@@ -41,8 +43,14 @@ static bool hasIterableEntries(linalg::LinalgOp op, OpOperand *operand) {
   ArrayRef<AffineExpr> subscripts =
       op.getMatchingIndexingMap(operand).getResults().take_front(
           getSparseRank(operand->get().getType()));
-  return llvm::any_of(subscripts, llvm::IsaPred<AffineDimExpr>) &&
-         llvm::none_of(subscripts, llvm::IsaPred<AffineBinaryOpExpr>);
+  bool hasLoop = false;
+  for (AffineExpr subscript : subscripts) {
+    auto factors = getCoefficients(subscript, op.getNumLoops());
+    if (!factors)
+      return false;
+    hasLoop |= llvm::any_of(*factors, [](int64_t factor) { return factor; });
+  }
+  return hasLoop;
 }
 
 static void remarkOnDenseWork(Operation *op, const Twine &reason) {
@@ -57,12 +65,12 @@ static const char *findObstacle(const SparseNest &nest) {
   auto isWrittenOnce = [&](OpOperand &init) {
     return getUnusedLoops(op.getMatchingIndexingMap(&init)).empty();
   };
-  if (!getElementType(nest.getInit()->get()).isFloat())
-    return "a result holds integers";
   if (!hasPlainSubscripts(op, nest.getInit()))
     return "a subscript of its result is not a loop of its own";
   if (nest.sparse.size() > kMaxSparseOperands)
     return "it has too many sparse operands";
+  if (nest.fold)
+    return nullptr;
   if (!nest.accumulation)
     return llvm::all_of(op.getDpsInitsMutable(), isWrittenOnce)
                ? nullptr
@@ -79,32 +87,39 @@ static const char *findObstacle(const SparseNest &nest) {
 }
 
 /// Nothing if result `index` of `op` takes dense work.
-static std::optional<SparseNest> analyse(linalg::LinalgOp op, unsigned index) {
-  SparseNest nest{op, index, {}, {}, {}};
+static std::optional<SparseNest> analyse(linalg::LinalgOp op, unsigned index,
+                                         Value presence) {
+  SparseNest nest{op, index, Accumulation::match(op, index), {}, {}, presence};
+  nest.fold = nest.getTerm().getDefiningOp<sparse_tensor::ReduceOp>();
   OpOperand *init = nest.getInit();
-  if (getElementType(init->get()).isFloat())
-    nest.accumulation = Accumulation::match(op, index);
   // Without a reduction, only a sum leaves an element as it is.
   if (nest.accumulation && nest.accumulation->combiner != Combiner::Sum &&
       getUnusedLoops(op.getMatchingIndexingMap(init)).empty())
     nest.accumulation.reset();
 
   for (OpOperand *operand : op.getOpOperandsMatchingBBargs()) {
-    if (!isSparse(operand->get()) || !op.payloadUsesValueFromOperand(operand) ||
-        (nest.accumulation && op.isDpsInit(operand)))
+    if (!isSparse(operand->get()) || !nest.reads(operand) ||
+        (nest.isReduction() && op.isDpsInit(operand)))
       continue;
     if (hasIterableEntries(op, operand))
       nest.sparse.push_back(operand);
     else
-      remarkOnDenseWork(op, "its subscripts are not loops");
+      remarkOnDenseWork(op, "its subscripts are constant or not linear");
   }
   if (const char *obstacle = findObstacle(nest)) {
     remarkOnDenseWork(op, obstacle);
     return std::nullopt;
   }
+  Values stored =
+      llvm::map_to_vector(nest.sparse, [&](OpOperand *operand) -> Value {
+        return op.getMatchingBlockArgument(operand);
+      });
   nest.clauses = findNonZeros(
-      op, nest.getTerm(), nest.sparse,
+      op, presence ? presence : nest.getTerm(), stored,
       nest.accumulation ? op.getMatchingBlockArgument(init) : Value());
+  // A dense copy could not tell which elements get a value.
+  if (presence && op.getNumLoops() && (nest.fold || isSparse(init->get())))
+    return nest;
   // A product or an extremum of nothing but zeros is not its initial value.
   if (llvm::is_contained(nest.clauses, 0u) ||
       (nest.clauses.empty() && nest.accumulation && nest.accumulation->term))
@@ -133,7 +148,7 @@ static Values buildOnDenseCopies(Emitter &b, linalg::LinalgOp op) {
 /// torch-mlir gives every op a dense result, and casts that to a sparse type.
 static void buildCastResults(Emitter &b, const SparseNest &nest) {
   Value result = nest.op->getResult(nest.index);
-  if (isSparse(result) ||
+  if (isSparse(result) || nest.fold ||
       (nest.accumulation &&
        (nest.accumulation->term || !isKnownZero(nest.getInit()->get()))))
     return;
@@ -146,20 +161,41 @@ static void buildCastResults(Emitter &b, const SparseNest &nest) {
   }
 }
 
-static void lower(linalg::LinalgOp op) {
+static bool hasSemiringOps(Operation *op) {
+  return llvm::any_of(collect(op), isSemiringOp);
+}
+
+static LogicalResult lower(linalg::LinalgOp op) {
+  Values presences(op->getNumResults());
+  if (hasSemiringOps(op)) {
+    FailureOr<Values> expanded = expandSemirings(cast<linalg::GenericOp>(*op));
+    if (failed(expanded))
+      return failure();
+    presences = *expanded;
+  }
   Emitter b(op);
-  if (auto matmul = dyn_cast<linalg::MatmulOp>(*op))
-    if (Value product = raiseMatmul(b, matmul))
-      return replaceOp(op, product);
+  if (auto matmul = dyn_cast<linalg::MatmulOp>(*op)) {
+    if (Value product = raiseMatmul(b, matmul)) {
+      replaceOp(op, product);
+      return success();
+    }
+  }
   SmallVector<SparseNest, 1> nests;
-  for (unsigned index : llvm::seq(op->getNumResults())) {
-    std::optional<SparseNest> nest = analyse(op, index);
+  for (auto [index, presence] : llvm::enumerate(presences)) {
+    std::optional<SparseNest> nest = analyse(op, index, presence);
     if (!nest)
       break;
     nests.push_back(*nest);
   }
-  if (nests.empty() || nests.size() < op->getNumResults())
-    return replaceOp(op, buildOnDenseCopies(b, op));
+  if (nests.empty() || nests.size() < op->getNumResults()) {
+    if (hasSemiringOps(op))
+      return emitError(op.getLoc())
+             << "an op with a 'sparse_tensor.reduce' needs a loop, and no "
+                "result "
+                "that takes dense work; give that result an op of its own";
+    replaceOp(op, buildOnDenseCopies(b, op));
+    return success();
+  }
 
   checkPreconditions(op);
   for (auto [nest, result] : llvm::zip_equal(nests, op->getResults())) {
@@ -173,13 +209,44 @@ static void lower(linalg::LinalgOp op) {
           nest.build(b, cast<RankedTensorType>(result.getType())));
   }
   op.erase();
+  return success();
 }
 
-void lowerSparseLinalg(Operation *root) {
+void generalizeSparseElementwise(Operation *op) {
+  if (!isTensorElementwise(op) || !hasSparseValues(op))
+    return;
+  Emitter b(op);
+  auto type = cast<RankedTensorType>(op->getResult(0).getType());
+  Values sizes;
+  for (int64_t dim : llvm::seq(type.getRank()))
+    if (type.isDynamicDim(dim))
+      sizes.push_back(b.materialize(b.getSize(op->getOperand(0), dim)));
+  Value none = tensor::EmptyOp::create(b, type, sizes);
+  SmallVector<AffineMap> maps(op->getNumOperands() + 1,
+                              b.getMultiDimIdentityMap(type.getRank()));
+  SmallVector<utils::IteratorType> loops(type.getRank(),
+                                         utils::IteratorType::parallel);
+  auto generic = linalg::GenericOp::create(
+      b, type, op->getOperands(), none, maps, loops,
+      [&](OpBuilder &body, Location loc, ValueRange in) {
+        linalg::YieldOp::create(
+            body, loc,
+            clone(body, op, type.getElementType(), in.drop_back())
+                ->getResults());
+      });
+  replaceOp(op, generic.getResults());
+}
+
+bool isSparseLinalg(Operation *op) {
+  return isa<linalg::LinalgOp>(op) &&
+         (hasSparseValues(op) || hasSemiringOps(op));
+}
+
+LogicalResult lowerSparseLinalg(Operation *root) {
   for (linalg::LinalgOp op : collect<linalg::LinalgOp>(root))
-    if (llvm::any_of(op->getOperandTypes(),
-                     [](Type type) { return isSparse(type); }))
-      lower(op);
+    if (isSparseLinalg(op) && failed(lower(op)))
+      return failure();
+  return success();
 }
 
 } // namespace sgrad

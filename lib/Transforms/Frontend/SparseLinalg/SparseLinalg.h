@@ -7,9 +7,15 @@
 
 namespace sgrad {
 
-/// Rewrites the `linalg` ops under `root` that have a sparse operand as ops on
-/// patterns and on dense values.
-void lowerSparseLinalg(mlir::Operation *root);
+/// Rewrites an `arith` or `math` op on sparse tensors as a `linalg.generic`.
+/// Leaves any other op as it is.
+void generalizeSparseElementwise(mlir::Operation *op);
+
+/// Whether `op` is a `linalg` op with a sparse operand or a semiring op.
+bool isSparseLinalg(mlir::Operation *op);
+
+/// Replaces each such op under `root`.
+mlir::LogicalResult lowerSparseLinalg(mlir::Operation *root);
 
 } // namespace sgrad
 

@@ -11,9 +11,17 @@ using namespace mlir;
 namespace sgrad {
 
 Value SparseNest::getTerm() const {
+  if (Operation *step = fold)
+    return step->getOperand(step->getOperand(0) ==
+                            linalg::LinalgOp(op).getRegionOutputArgs()[index]);
   if (accumulation && accumulation->term)
     return accumulation->term;
   return linalg::LinalgOp(op).getBlock()->getTerminator()->getOperand(index);
+}
+
+bool SparseNest::reads(OpOperand *operand) const {
+  Value argument = linalg::LinalgOp(op).getMatchingBlockArgument(operand);
+  return !argument.use_empty() || argument == presence;
 }
 
 OpOperand *SparseNest::getInit() const {
@@ -24,10 +32,12 @@ Value SparseNest::build(Emitter &b, RankedTensorType type) const {
   return NestBuilder(b, *this).build(type);
 }
 
-bool isKnownZero(Value tensor) {
-  if (auto listed = tensor.getDefiningOp<CreateCooOp>())
+bool isKnownZero(Value value) {
+  if (auto listed = value.getDefiningOp<CreateCooOp>())
     return listed.getValues().getType().getShape().front() == 0;
-  return matchUniformConstant(tensor) == 0.0;
+  Value scalar = matchFill(value.getDefiningOp());
+  return matchUniformConstant(value) == 0.0 ||
+         matchPattern(scalar ? scalar : value, m_Zero());
 }
 
 Value buildEmptySparse(Emitter &b, Exprs sizes, Type type) {
