@@ -1,0 +1,1 @@
+"""PyG's searches among points."""
