@@ -1,19 +1,23 @@
 """Sparse convolution layers for PyTorch, with the interface of `spconv.pytorch`."""
 
-from . import conv, core, functional, modules, pool, tables, utils
+from . import constants, conv, core, functional, modules, pool, tables, utils
 from .conv import (
     SparseConv1d,
     SparseConv2d,
     SparseConv3d,
+    SparseConv4d,
     SparseConvTranspose1d,
     SparseConvTranspose2d,
     SparseConvTranspose3d,
+    SparseConvTranspose4d,
     SparseInverseConv1d,
     SparseInverseConv2d,
     SparseInverseConv3d,
+    SparseInverseConv4d,
     SubMConv1d,
     SubMConv2d,
     SubMConv3d,
+    SubMConv4d,
 )
 from .core import ConvAlgo, SparseConvTensor
 from .modules import (
@@ -36,8 +40,12 @@ from .pool import (
     SparseMaxPool1d,
     SparseMaxPool2d,
     SparseMaxPool3d,
+    SparseMaxPool4d,
 )
 from .tables import AddTable, ConcatTable, JoinTable
+
+# The release of spconv that this matches. Frameworks choose their code by it.
+__version__ = "2.3.8"
 
 __all__ = [
     "AddTable",
@@ -53,27 +61,33 @@ __all__ = [
     "SparseConv1d",
     "SparseConv2d",
     "SparseConv3d",
+    "SparseConv4d",
     "SparseConvTensor",
     "SparseConvTranspose1d",
     "SparseConvTranspose2d",
     "SparseConvTranspose3d",
+    "SparseConvTranspose4d",
     "SparseGlobalAvgPool",
     "SparseGlobalMaxPool",
     "SparseIdentity",
     "SparseInverseConv1d",
     "SparseInverseConv2d",
     "SparseInverseConv3d",
+    "SparseInverseConv4d",
     "SparseMaxPool1d",
     "SparseMaxPool2d",
     "SparseMaxPool3d",
+    "SparseMaxPool4d",
     "SparseModule",
     "SparseReLU",
     "SparseSequential",
     "SubMConv1d",
     "SubMConv2d",
     "SubMConv3d",
+    "SubMConv4d",
     "ToDense",
     "assign_name_for_sparse_modules",
+    "constants",
     "conv",
     "core",
     "functional",

@@ -25,12 +25,13 @@ def find_route(action: str, window: Window, sources: Any, targets: Any) -> Route
     """For the `Sites` of either `_sites` or `_site_rules`.
 
     `action` is "convolve", "invert", "mean" or "max". `window` leads from the sources
-    to the targets, or with "invert" from the targets to the sources.
+    to the targets, or with "invert" from the targets to the sources. The action "merge"
+    convolves the sum of a repeated site's rows, even in a submanifold window.
     """
-    if window.kind == "submanifold" and sources.may_repeat:
+    if window.kind == "submanifold" and sources.may_repeat and action != "merge":
         sites, before, fold = sources.unfold(window)
         return Route(sites.pattern, sites.get_rulebook(window), before, fold, None)
-    searched = {"convolve": sources, "invert": targets}.get(action)
+    searched = {"convolve": sources, "merge": sources, "invert": targets}.get(action)
     before = None
     if sources.is_listed:
         before = sources.pick if action == "mean" else sources.merge

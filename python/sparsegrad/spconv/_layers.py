@@ -6,17 +6,10 @@ import torch
 
 from .._arrays import get_autocast_dtype
 from .._bridge import private
-from ._eager import run_layer
-from ._window import Sizes, Window, expand, lift
+from . import _grids, _grids_4d
+from ._window import Sizes, Window, expand
 from .core import ConvAlgo, IndiceData, SparseConvTensor, is_traced
 from .modules import SparseModule
-
-
-def _import_traced() -> Any:
-    """Not cached, since Dynamo traces it."""
-    from . import _traced
-
-    return _traced
 
 
 class WindowLayer(SparseModule):
@@ -37,8 +30,8 @@ class WindowLayer(SparseModule):
         name: str | None,
     ) -> None:
         super().__init__(name)
-        if ndim not in (1, 2, 3):
-            raise ValueError(f"a layer has 1, 2 or 3 dimensions, but got {ndim}")
+        if ndim not in (1, 2, 3, 4):
+            raise ValueError(f"a layer has 1 to 4 dimensions, but got {ndim}")
         self.ndim = ndim
         self.kernel_size = expand("kernel_size", kernel_size, ndim, 1)
         self.stride = expand("stride", stride, ndim, 1)
@@ -71,6 +64,9 @@ class WindowLayer(SparseModule):
     def _describe(self) -> str:
         key = "" if self.indice_key is None else f" with the key {self.indice_key!r}"
         return f"{type(self).__name__}{key}"
+
+    def _get_grids(self) -> Any:
+        return _grids_4d if self.ndim == 4 else _grids
 
     def _get_window(self) -> Window:
         size, dilation = tuple(self.kernel_size), tuple(self.dilation)
@@ -115,13 +111,7 @@ class WindowLayer(SparseModule):
                     f"{self._describe()} would take the spatial shape {x.spatial_shape} "
                     f"to {y.spatial_shape}"
                 )
-            if is_traced(x.features):
-                y.indices = _import_traced().find_outputs(
-                    x.indices, x._grid, window.kind, window.flatten()
-                )
-            else:
-                _, y._sites = x._get_sites().search(window)
-                y.indices = y._sites.copy_indices()
+            self._get_grids().set_outputs(x, y, window)
             if self.record_voxel_count:
                 self.max_num_voxels_during_training.clamp_(min=y.indices.shape[0])
         # A submanifold layer needs no key, so it never takes another layer's.
@@ -145,28 +135,13 @@ class WindowLayer(SparseModule):
         dtype = lowered or (given if given.is_floating_point else torch.float32)
         features = x.features.to(dtype)
         if weight is not None:
-            shape = weight.shape[0], *lift(window.size, 1), weight.shape[-1]
-            weight = weight.to(dtype).reshape(shape)
+            weight = weight.to(dtype)
             if window.is_pointwise():
                 # Each row reads itself alone, even if its site is repeated.
                 action, window = "convolve", window._replace(kind="submanifold")
         if bias is not None:
             bias = bias.to(dtype)
-
-        if is_traced(features):
-            result = _import_traced().layer(
-                *(features, weight, bias, x.indices, y.indices, x._grid, y._grid),
-                *(action, window.kind, window.flatten(), self.groups),
-            )
-        else:
-            sources = x._get_sites()
-            targets = y._find_sites() if self.inverse else y._get_sites()
-            if action == "invert" and not targets.search(window)[1].equals(sources):
-                raise ValueError(
-                    f"{self._describe()} got other sites than the layer with that key "
-                    "gave"
-                )
-            result = run_layer(
-                action, window, self.groups, sources, targets, features, weight, bias
-            )
+        result = self._get_grids().run(
+            action, window, self.groups, x, y, features, weight, bias, self._describe()
+        )
         return result if lowered else result.to(given)

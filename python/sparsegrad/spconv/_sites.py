@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -76,6 +77,8 @@ class Sites:
         self._versions = WeakIdKeyDictionary()
         self._searches: dict[Window, tuple[Rulebook, Sites | None]] = {}
         self._unfoldings: dict[Window, tuple[Sites, Sparse, Sparse]] = {}
+        # In four dimensions, what `_grids_4d` has made of these sites.
+        self.copies: dict[Window, Any] = {}
         plan = pattern._plan(get_gpu(indices), False)
         nothing = indices.new_empty((plan.num_stored, 0), dtype=torch.float32)
         self.pattern = Sparse(Pattern._wrap(plan.merged(), False), nothing)

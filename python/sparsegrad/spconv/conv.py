@@ -266,6 +266,10 @@ class SubMConv3d(_SubMConv):
     _NDIM = 3
 
 
+class SubMConv4d(_SubMConv):
+    _NDIM = 4
+
+
 class SparseConv1d(_SparseConv):
     _NDIM = 1
 
@@ -276,6 +280,10 @@ class SparseConv2d(_SparseConv):
 
 class SparseConv3d(_SparseConv):
     _NDIM = 3
+
+
+class SparseConv4d(_SparseConv):
+    _NDIM = 4
 
 
 class SparseConvTranspose1d(_SparseConvTranspose):
@@ -290,6 +298,10 @@ class SparseConvTranspose3d(_SparseConvTranspose):
     _NDIM = 3
 
 
+class SparseConvTranspose4d(_SparseConvTranspose):
+    _NDIM = 4
+
+
 class SparseInverseConv1d(_SparseInverseConv):
     _NDIM = 1
 
@@ -300,3 +312,7 @@ class SparseInverseConv2d(_SparseInverseConv):
 
 class SparseInverseConv3d(_SparseInverseConv):
     _NDIM = 3
+
+
+class SparseInverseConv4d(_SparseInverseConv):
+    _NDIM = 4

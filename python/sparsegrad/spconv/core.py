@@ -52,6 +52,8 @@ class IndiceData(_HoldsSites):
     @property
     def indice_pairs(self) -> torch.Tensor:
         """[2, taps, input sites]: each tap's input and output rows, and then -1."""
+        if len(self.ksize) == 4:
+            raise NotImplementedError("a 4-D layer does not list its pairs")
         self._sites = Sites.find(self.indices, self._grid, self._sites)
         return self._sites.list_pairs(self.window)
 

@@ -26,6 +26,8 @@ class _Pool(WindowLayer):
     ) -> None:
         if subm:
             raise NotImplementedError("there are no submanifold pools")
+        if ndim == 4 and self._KIND == "mean":
+            raise NotImplementedError("there is no 4-D average pool")
         stride = kernel_size if stride is None else stride
         super().__init__(
             *(ndim, kernel_size, stride, padding, dilation),
@@ -110,6 +112,10 @@ class SparseMaxPool2d(_PoolOfRank, SparseMaxPool):
 
 class SparseMaxPool3d(_PoolOfRank, SparseMaxPool):
     _NDIM = 3
+
+
+class SparseMaxPool4d(_PoolOfRank, SparseMaxPool):
+    _NDIM = 4
 
 
 class SparseAvgPool1d(_PoolOfRank, SparseAvgPool):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 
@@ -113,6 +114,72 @@ class PointToVoxel:
         sizes = torch.tensor(self.grid_size, device=pc.device)
         (points,) = torch.where(((cells >= 0) & (cells < sizes)).all(1))
         return points, cells[points].long()
+
+
+class _Result(torch.Tensor):
+    """Has both methods by which callers read the tensors of spconv's `cumm`."""
+
+    def numpy_view(self) -> Any:
+        return self.numpy()
+
+
+class _Point2VoxelCPU:
+    """`PointToVoxel` for data loaders. It takes arrays of NumPy, PyTorch or `cumm`."""
+
+    _NDIM: int
+
+    def __init__(
+        self,
+        vsize_xyz: Sequence[float],
+        coors_range_xyz: Sequence[float],
+        num_point_features: int,
+        max_num_voxels: int,
+        max_num_points_per_voxel: int,
+    ) -> None:
+        if len(vsize_xyz) != self._NDIM:
+            raise ValueError(
+                f"{type(self).__name__} takes {self._NDIM} voxel sizes, but got "
+                f"{len(vsize_xyz)}"
+            )
+        self._grid = PointToVoxel(
+            *(vsize_xyz, coors_range_xyz, num_point_features),
+            *(max_num_voxels, max_num_points_per_voxel),
+        )
+        self.grid_size = self._grid.grid_size
+
+    def point_to_voxel(
+        self, points: Any, clear_voxels: bool = True
+    ) -> tuple[torch.Tensor, ...]:
+        """Each voxel's points, its coordinates and its number of points."""
+        return self._run(points, empty_mean=False)
+
+    def point_to_voxel_empty_mean(
+        self, points: Any, clear_voxels: bool = True
+    ) -> tuple[torch.Tensor, ...]:
+        return self._run(points, empty_mean=True)
+
+    def _run(self, points: Any, empty_mean: bool) -> tuple[torch.Tensor, ...]:
+        if not isinstance(points, torch.Tensor):
+            array = points.numpy_view() if hasattr(points, "numpy_view") else points
+            points = torch.from_numpy(np.require(array, requirements="CW"))
+        results = self._grid(points, empty_mean=empty_mean)
+        return tuple(each.as_subclass(_Result) for each in results)
+
+
+class Point2VoxelCPU1d(_Point2VoxelCPU):
+    _NDIM = 1
+
+
+class Point2VoxelCPU2d(_Point2VoxelCPU):
+    _NDIM = 2
+
+
+class Point2VoxelCPU3d(_Point2VoxelCPU):
+    _NDIM = 3
+
+
+class Point2VoxelCPU4d(_Point2VoxelCPU):
+    _NDIM = 4
 
 
 def gather_features_by_pc_voxel_id(
