@@ -16,6 +16,7 @@ nanobind_add_module(SparseGradPython NB_SUPPRESS_WARNINGS NOMINSIZE STABLE_ABI
   native/Inspection.cpp
   native/Interpreter.cpp
   native/Module.cpp
+  native/Sampling.cpp
   native/TorchAllocator.cpp)
 # A conda interpreter has its own C++ and OpenMP libraries, which PyTorch needs.
 # Naming both here, under an RPATH rather than a RUNPATH, finds those first.

@@ -28,12 +28,6 @@ using Tensors = std::vector<Tensor>;
 
 namespace {
 
-struct DeviceHandle {
-  Ref<Device> device;
-  /// See `CallOptions::keeper`.
-  Ref<Device> keeper = nullptr;
-};
-
 /// A pattern, and how the entries that it was made from map to it. A result's
 /// has no positions.
 struct Plan {

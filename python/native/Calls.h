@@ -8,11 +8,17 @@
 #ifndef SPARSEGRAD_PYTHON_CALLS_H
 #define SPARSEGRAD_PYTHON_CALLS_H
 
-#include "SparseGrad/Runtime/Types.h"
+#include "SparseGrad/Runtime/Device.h"
 
 #include <nanobind/nanobind.h>
 
 namespace sgrad::python {
+
+struct DeviceHandle {
+  runtime::Ref<runtime::Device> device;
+  /// See `CallOptions::keeper`.
+  runtime::Ref<runtime::Device> keeper = nullptr;
+};
 
 struct Function {
   const SgradFunction *function;

@@ -8,6 +8,7 @@
 #include "Calls.h"
 #include "Inspection.h"
 #include "Interpreter.h"
+#include "Sampling.h"
 
 #include "SparseGrad/Conversion/GpuKernels.h"
 #include "SparseGrad/JIT/Cache.h"
@@ -101,4 +102,5 @@ NB_MODULE(_native, module) {
   bindFrameworks(module);
   bindBuilder(module);
   bindInspection(module);
+  bindSampling(module);
 }

@@ -175,3 +175,29 @@ def list_remarks(
 def record_costs(sink: list[tuple[str, float, int, int]] | None, /) -> None:
     """Has calls append each site with its seconds, bytes and kernels. The caller
     keeps `sink` alive."""
+
+def sample_neighbors(
+    device: Device,
+    types: list[tuple[str, Any]],
+    relations: list[tuple[str, int, int, Any, Any, Any, Any, list[int]]],
+    seeds: list[tuple[int, Any, Any]],
+    replace: bool,
+    disjoint: bool,
+    latest: bool,
+    random_seed: int,
+    /,
+) -> tuple[list[tuple[Any, list[int]]], list[tuple[Any, Any, Any, list[int]]]]:
+    """Each tuple has the fields of a struct in the runtime's Sampling.h."""
+
+def walk_randomly(
+    device: Device,
+    offsets: Any,
+    neighbors: Any,
+    starts: Any,
+    length: int,
+    p: float,
+    q: float,
+    wants_edges: bool,
+    random_seed: int,
+    /,
+) -> tuple[Any, Any]: ...

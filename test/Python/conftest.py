@@ -1,6 +1,9 @@
 import pytest
 import sparsegrad
 
+# It must come before any test imports PyG, whose models are then all tested with it.
+import sparsegrad.pyg
+
 PROGRAM = """
 #CSR = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed)}>
 #CSC = #sparse_tensor.encoding<{map = (i, j) -> (j: dense, i: compressed)}>

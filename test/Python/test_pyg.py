@@ -133,6 +133,7 @@ def test_export_names_what_it_cannot_write(tmp_path):
         ("node_classification", ["--gcn", "--bf16"], 0.8),
         ("graph_classification", [], 0.8),
         ("lightgcn", [], 0.2),
+        ("sampled_sage", ["--nodes=10000"], 0.8),
     ],
 )
 def test_example(script, flags, least):

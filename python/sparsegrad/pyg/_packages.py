@@ -9,7 +9,7 @@ from collections.abc import Callable
 from importlib import metadata, util
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 
@@ -67,6 +67,18 @@ class Package:
 
 PYG_LIB = Package("pyg_lib", "pyg", "ops", "sampler")
 TORCH_CLUSTER = Package("torch_cluster", "torch_cluster")
+
+
+def _add_refusal(name: str) -> None:
+    @TORCH_CLUSTER.function(name=name)
+    def refuse(*args: Any, **named: Any) -> NoReturn:
+        """Not implemented."""
+        raise ImportError(f"sparsegrad.pyg has no {name}; install torch_cluster for it")
+
+
+# PyG 2.7 expects all of this package or none. A real function replaces its refusal.
+for _name in ("graclus_cluster", "grid_cluster", "knn", "knn_graph", "nearest"):
+    _add_refusal(_name)
 
 
 def _uses_torch_cluster() -> bool:
