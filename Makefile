@@ -78,6 +78,7 @@ bench:
 	  sgrad-run SparseGradPython
 	@scripts/conda-env bench/environment-paddle.yml .cache/paddle
 	@scripts/conda-env bench/environment-dgl.yml .cache/dgl
+	@scripts/conda-env bench/environment-pyg-lib.yml .cache/pyg-lib
 	.cache/peers/bin/python bench/run.py $(call option,--data,DATA) $(ARGS)
 
 gpu-kit: wheel

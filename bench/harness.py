@@ -77,6 +77,7 @@ class Bench:
     as_it_comes: bool
     paddle: Path
     dgl: Path
+    pyg_lib: Path
     scratch: Path
     tables: list[Table] = field(default_factory=list)
     # Whether SparseGrad gets enough calls in a round to finish tuning.

@@ -70,6 +70,12 @@ def parse_arguments() -> argparse.Namespace:
         help="a Python that has DGL",
     )
     add(
+        "--pyg-lib",
+        type=Path,
+        default=ROOT / ".cache/pyg-lib/bin/python",
+        help="a Python that has PyG with pyg-lib and torch_cluster",
+    )
+    add(
         "--results",
         type=Path,
         default=ROOT / ".cache/benchmarks",
