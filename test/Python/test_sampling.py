@@ -214,6 +214,20 @@ def test_a_seed_gives_one_sample_at_any_number_of_threads(disjoint):
     assert not random_walk(*graph, seeds, 30, 0.5, 2).equal(samples[0][1])
 
 
+@pytest.mark.parametrize("disjoint", [False, True])
+def test_a_large_sample_numbers_its_nodes_as_they_appear(disjoint):
+    (rowptr, col), seeds = make_graph(30_000), torch.randperm(30_000)[:2000]
+    rows, cols, nodes, edges, *_ = neighbor_sample(
+        rowptr, col, seeds, [8, 6, 4], disjoint=disjoint
+    )
+    trees, ids = nodes.T if disjoint else (nodes * 0, nodes)
+    assert len(edges) > 50_000 and len(nodes.unique(dim=0)) == len(nodes)
+    assert ids[cols].equal(col[edges]) and trees[cols].equal(trees[rows])
+    assert ids[rows].equal(torch.searchsorted(rowptr, edges, right=True) - 1)
+    highest = torch.cat([torch.arange(2000), cols]).cummax(0).values
+    assert highest.diff().max() == 1 and highest[-1] == len(nodes) - 1
+
+
 def test_the_cost_follows_the_batch(monkeypatch):
     """A graph of 2^34 nodes, of which only the pages that are written exist."""
     device = use_device(monkeypatch)

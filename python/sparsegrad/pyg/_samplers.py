@@ -136,13 +136,11 @@ def neighbor_sample(
     The rows are the sources, or with `csc` the targets.
     """
     graph = rowptr, col, seed, num_neighbors, node_time, edge_time, seed_time
-    sample = _sample(
-        [""],
-        {"": ("", "", "")},
-        *({"": each} for each in (*graph, edge_weight)),
-        *(csc, replace, directed, disjoint, temporal_strategy, return_edge_id),
-    )
-    return tuple(each and each[""] for each in sample)
+    arguments: list[Any] = [{"": each} for each in (*graph, edge_weight)]
+    arguments += csc, replace, directed, disjoint, temporal_strategy, return_edge_id
+    rows, cols, nodes, edges, *counts = _sample([""], {"": ("", "", "")}, *arguments)
+    ids = None if edges is None else edges[""]
+    return rows[""], cols[""], nodes[""], ids, counts[0][""], counts[1][""]
 
 
 @PYG_LIB.function("sampler")
@@ -163,13 +161,11 @@ def hetero_neighbor_sample(
     return_edge_id: bool = True,
 ) -> _HeteroSample:
     """`neighbor_sample`, with each argument and result by type of node or of edge."""
-    return _sample(
-        list(dict.fromkeys(kind for key in rowptr_dict for kind in key[::2])),
-        {key: key for key in rowptr_dict},
-        *(rowptr_dict, col_dict, seed_dict, num_neighbors_dict),
-        *(node_time_dict, edge_time_dict, seed_time_dict, edge_weight_dict),
-        *(csc, replace, directed, disjoint, temporal_strategy, return_edge_id),
-    )
+    arguments: list[Any] = [rowptr_dict, col_dict, seed_dict, num_neighbors_dict]
+    arguments += node_time_dict, edge_time_dict, seed_time_dict, edge_weight_dict
+    arguments += csc, replace, directed, disjoint, temporal_strategy, return_edge_id
+    kinds = dict.fromkeys(kind for key in rowptr_dict for kind in key[::2])
+    return _sample(list(kinds), {key: key for key in rowptr_dict}, *arguments)
 
 
 @PYG_LIB.operator(

@@ -161,7 +161,7 @@ class _Point2VoxelCPU:
     def _run(self, points: Any, empty_mean: bool) -> tuple[torch.Tensor, ...]:
         if not isinstance(points, torch.Tensor):
             array = points.numpy_view() if hasattr(points, "numpy_view") else points
-            points = torch.from_numpy(np.require(array, requirements="CW"))
+            points = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         results = self._grid(points, empty_mean=empty_mean)
         return tuple(each.as_subclass(_Result) for each in results)
 

@@ -14,6 +14,13 @@ namespace sgrad::runtime::sampling {
 /// The rows or walks that share a stream of numbers, and so a thread.
 constexpr int64_t kBlock = 64;
 
+/// SplitMix64's output function, which is one to one.
+inline uint64_t mixBits(uint64_t bits) {
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+  return bits ^ bits >> 31;
+}
+
 /// One block's random numbers. Philox picks where a SplitMix64 sequence (Steele
 /// et al., OOPSLA 2014) starts, whose steps are several times cheaper.
 class Draws {
@@ -50,12 +57,7 @@ public:
 private:
   static constexpr int64_t kMaxScanned = 64;
 
-  uint64_t next() {
-    uint64_t bits = state += 0x9E3779B97F4A7C15;
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-    return bits ^ bits >> 31;
-  }
+  uint64_t next() { return mixBits(state += 0x9E3779B97F4A7C15); }
   void chooseMany(Span row, int64_t count, int64_t *chosen);
 
   uint64_t state;

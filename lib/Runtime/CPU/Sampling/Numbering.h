@@ -32,10 +32,6 @@ private:
     int64_t before;
   };
 
-  template <bool kIsHashed>
-  void claimSlots(const cpu::Array<int64_t> &keys,
-                  const cpu::Array<uint32_t> &table);
-
   cpu::CPUDevice &device;
   /// For each position, the first that has the same key.
   cpu::Array<uint32_t> firsts;

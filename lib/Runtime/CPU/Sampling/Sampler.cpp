@@ -45,6 +45,10 @@ private:
   /// A longer array that starts with `kept` elements of `array`.
   Array<int64_t> extend(const Array<int64_t> &array, int64_t kept,
                         int64_t size);
+  /// Draws the edges of the relations `arriving`, which all lead to `own`, and
+  /// adds the nodes that they find.
+  void discover(Nodes &own, const std::vector<size_t> &arriving,
+                const std::vector<Hop> &hops, size_t hop);
   void takeHop(size_t hop);
   Buffer unpack(const Array<int64_t> &keys);
 
@@ -159,6 +163,42 @@ Array<int64_t> Sampler::extend(const Array<int64_t> &array, int64_t kept,
   return longer;
 }
 
+void Sampler::discover(Nodes &own, const std::vector<size_t> &arriving,
+                       const std::vector<Hop> &hops, size_t hop) {
+  const int64_t known = own.keys.size();
+  int64_t total = known;
+  for (size_t i : arriving)
+    total += std::min(hops[i].getNumEdges(), Numbering::kMaxKeys);
+  if (total >= Numbering::kMaxKeys)
+    fail("hop ", hop + 1, " would take the sample past ",
+         Numbering::kMaxKeys - 1,
+         " edges; use fewer seeds or smaller fan-outs");
+
+  // The known nodes, and then the ends of each relation's new edges.
+  Array<int64_t> keys = extend(own.keys, known, total);
+  int64_t hopSeed = philox::foldSeed(request.randomSeed, hop), at = known;
+  for (size_t i : arriving) {
+    Edges &list = edges[i];
+    int64_t size = list.size + hops[i].getNumEdges();
+    if (size > list.ids.size())
+      for (auto *array : {&list.rows, &list.neighbors, &list.ids})
+        *array = extend(*array, list.size, std::max(size, 2 * list.size));
+    hops[i].draw(philox::foldSeed(hopSeed, i), &list.rows[list.size],
+                 &list.ids[list.size], &keys[at]);
+    at += hops[i].getNumEdges();
+  }
+
+  Numbering numbering(device, keys, known, format.pack(own.limit, 0));
+  own.keys = numbering.getDistinct();
+  at = known;
+  for (size_t i : arriving) {
+    int64_t count = hops[i].getNumEdges();
+    numbering.getNumbers(at, count, &edges[i].neighbors[edges[i].size]);
+    edges[i].size += count;
+    at += count;
+  }
+}
+
 void Sampler::takeHop(size_t hop) {
   std::vector<Hop> hops;
   std::vector<std::vector<size_t>> arriving(nodes.size());
@@ -172,42 +212,12 @@ void Sampler::takeHop(size_t hop) {
     if (hops[i].getNumEdges() > 0)
       arriving[relation.neighborType].push_back(i);
   }
-
-  int64_t hopSeed = philox::foldSeed(request.randomSeed, hop);
   for (size_t type = 0; type < nodes.size(); ++type) {
     Nodes &own = nodes[type];
-    const int64_t known = own.frontier = own.keys.size();
-    int64_t total = known;
-    for (size_t i : arriving[type])
-      if ((total += hops[i].getNumEdges()) >= Numbering::kMaxKeys)
-        fail("hop ", hop + 1, " would take the sample past ",
-             Numbering::kMaxKeys,
-             " edges; use fewer seeds or smaller fan-outs");
-    if (total > known) {
-      // The known nodes, and then the ends of each relation's new edges.
-      Array<int64_t> keys = extend(own.keys, known, total);
-      int64_t at = known;
-      for (size_t i : arriving[type]) {
-        Edges &list = edges[i];
-        if (int64_t size = list.size + hops[i].getNumEdges();
-            size > list.ids.size())
-          for (auto *array : {&list.rows, &list.neighbors, &list.ids})
-            *array = extend(*array, list.size, std::max(size, 2 * list.size));
-        hops[i].draw(philox::foldSeed(hopSeed, i), &list.rows[list.size],
-                     &list.ids[list.size], &keys[at]);
-        at += hops[i].getNumEdges();
-      }
-      Numbering numbering(device, keys, known, format.pack(own.limit, 0));
-      own.keys = numbering.getDistinct();
-      at = known;
-      for (size_t i : arriving[type]) {
-        int64_t count = hops[i].getNumEdges();
-        numbering.getNumbers(at, count, &edges[i].neighbors[edges[i].size]);
-        edges[i].size += count;
-        at += count;
-      }
-    }
-    sample.nodes[type].counts.push_back(own.keys.size() - known);
+    own.frontier = own.keys.size();
+    if (!arriving[type].empty())
+      discover(own, arriving[type], hops, hop);
+    sample.nodes[type].counts.push_back(own.keys.size() - own.frontier);
   }
 }
 
