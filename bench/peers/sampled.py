@@ -1,8 +1,8 @@
 """Usage: sampled.py LIBRARY TASK THREADS GRAPH.npz
 
-Samples a graph with SparseGrad or with pyg-lib, which cannot share a process. For each
-line that it reads, it runs a round and prints a list: the time and the processor's time
-in ms, and then numbers on which both libraries must agree.
+Samples a graph with SparseGrad or with pyg-lib, which cannot share a process. It prints
+a line once it is warm. For each line that it then reads, it runs a round and prints the
+time and the CPU time in ms, and numbers on which both libraries must agree.
 """
 
 import json
@@ -29,10 +29,34 @@ def make_sample(colptr: torch.Tensor, row: torch.Tensor) -> Work:
     return sample
 
 
-def make_epoch(colptr: Any, row: Any, is_ours: bool, trims: bool) -> Work:
+class Sage(torch.nn.Module):
+    """PyG's GraphSAGE, called in one of three ways. Each gives the same logits."""
+
+    def __init__(self, form: str) -> None:
+        from torch_geometric.nn import GraphSAGE
+
+        super().__init__()
+        self.form, self.sage = form, GraphSAGE(FEATURES, HIDDEN, len(FAN_OUTS), CLASSES)
+
+    def forward(self, x: Any, edges: Any, nodes: list[int], links: list[int]) -> Any:
+        if self.form == "whole":
+            return self.sage(x, edges)[: nodes[0]]
+        if self.form == "trimmed":
+            return self.sage(
+                x,
+                edges,
+                num_sampled_nodes_per_hop=nodes,
+                num_sampled_edges_per_hop=links,
+            )[: nodes[0]]
+        for conv, hops in zip(self.sage.convs, range(len(links), 0, -1), strict=True):
+            x = conv((x, x[: sum(nodes[:hops])]), edges[:, : sum(links[:hops])])
+            x = x.relu() if hops > 1 else x
+        return x
+
+
+def make_epoch(colptr: Any, row: Any, is_ours: bool, form: str) -> Work:
     from torch_geometric.data import Data
     from torch_geometric.loader import NeighborLoader
-    from torch_geometric.nn import GraphSAGE
 
     count = len(colptr) - 1
     edges = torch.stack([row, torch.repeat_interleave(colptr.diff())])
@@ -42,7 +66,7 @@ def make_epoch(colptr: Any, row: Any, is_ours: bool, trims: bool) -> Work:
     loader = NeighborLoader(
         data, FAN_OUTS, nodes, batch_size=BATCH, shuffle=True, is_sorted=True
     )
-    model = GraphSAGE(FEATURES, HIDDEN, len(FAN_OUTS), CLASSES)
+    model = Sage(form)
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
     if is_ours:
         import sparsegrad.torch
@@ -52,13 +76,10 @@ def make_epoch(colptr: Any, row: Any, is_ours: bool, trims: bool) -> Work:
     def epoch() -> list[float]:
         losses = []
         for batch in loader:
-            hops = {
-                "num_sampled_nodes_per_hop": batch.num_sampled_nodes,
-                "num_sampled_edges_per_hop": batch.num_sampled_edges,
-            }
             optimizer.zero_grad()
-            logits = model(batch.x, batch.edge_index, **(hops if trims else {}))
-            loss = torch.nn.functional.cross_entropy(logits[:BATCH], batch.y[:BATCH])
+            hops = batch.num_sampled_nodes, batch.num_sampled_edges
+            logits = model(batch.x, batch.edge_index, *hops)
+            loss = torch.nn.functional.cross_entropy(logits, batch.y[:BATCH])
             loss.backward()
             optimizer.step()
             losses.append(loss.item())
@@ -83,8 +104,9 @@ def main(library: str, task: str, threads: str, path: str) -> None:
     if task == "sample":
         work, calls = make_sample(graph[0], graph[1]), 15
     else:
-        work, calls = make_epoch(graph[0], graph[1], is_ours, task == "trimmed"), 1
+        work, calls = make_epoch(graph[0], graph[1], is_ours, task), 1
     work()
+    print("ready", flush=True)
     for _ in sys.stdin:
         rounds = zip(*(measure(work) for _ in range(calls)), strict=True)
         print(json.dumps(list(map(statistics.median, rounds))), flush=True)

@@ -17,6 +17,7 @@ from tables import OURS, Figure, divide, median
 PEER, EDGES = "pyg-lib", 20_000_000
 # Each graph's number of nodes, and the spread of the logarithms of their degrees.
 GRAPHS = {"even degrees": (1_000_000, 0.0), "hubs": (400_000, 1.2)}
+FORMS = "whole", "trimmed", "bipartite"
 
 
 def save_graph(bench: Bench, name: str) -> Path:
@@ -49,23 +50,25 @@ def start(
         env=env,
     ) as process:
 
+        def read_line() -> str:
+            if not (line := process.stdout and process.stdout.readline()):
+                raise BenchError(f"{library} failed")
+            return line
+
         def run_round() -> list[float]:
-            assert process.stdin and process.stdout
             time.sleep(SPIN_SECONDS)
             print(file=process.stdin, flush=True)
-            if not (line := process.stdout.readline()):
-                raise BenchError(f"{library} failed")
-            return list(json.loads(line))
+            return list(json.loads(read_line()))
 
-        # It is ready only after this, and must not warm up beside a timed round.
-        run_round()
+        # It must not warm up beside a timed round.
+        read_line()
         yield run_round
 
 
 def compare(
     bench: Bench, task: str, graph: Path, sides: dict[str, tuple[str, int]]
 ) -> tuple[dict[str, Figure], dict[str, Figure]]:
-    """The times, and the processor's times, of sides given by library and threads."""
+    """The times, and the CPU times, of sides given by library and threads."""
     with ExitStack() as stack:
         results = bench.alternate(
             {
@@ -76,7 +79,12 @@ def compare(
     # The samples differ, so their sizes and losses agree only roughly.
     found = {name: np.mean(rounds, 0)[2:] for name, rounds in results.items()}
     for name in sides:
-        check(f"{task}: {name}", found[name] / found[OURS], found[OURS] ** 0, 0.03)
+        check(
+            f"{task}: {name}",
+            found[name] / found[OURS],
+            np.ones_like(found[OURS]),
+            0.03,
+        )
     wall, used = (
         {name: median(each[k] for each in rounds) for name, rounds in results.items()}
         for k in range(2)
@@ -106,7 +114,7 @@ def run(bench: Bench) -> None:
         table.rows[case] = row
 
     table = bench.add_table("sampled-epoch", "An epoch of sampled GraphSAGE")
-    for task in filter(lambda task: bench.wants(table, task), ("whole", "trimmed")):
+    for task in filter(lambda task: bench.wants(table, task), FORMS):
         sides = {library: (library, bench.threads) for library in (OURS, PEER)}
         row, used = compare(bench, task, get_graph("hubs"), sides)
         row[f"vs {PEER}"] = divide(row[PEER], row[OURS])
