@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
-from torch_geometric.nn import GraphSAGE
+from torch_geometric.nn import SAGEConv
 from tqdm import tqdm
 
 CLASSES, FEATURES, DEGREE, FAN_OUTS = 8, 32, 20, [10, 5]
@@ -27,15 +27,17 @@ def generate(count: int) -> Data:
     return Data(x, torch.stack([source, target]), y=y)
 
 
-def predict(model: torch.nn.Module, batch: Data) -> torch.Tensor:
-    """The seeds come first. With the hops' sizes, each layer drops the outermost."""
-    logits = model(
-        batch.x,
-        batch.edge_index,
-        num_sampled_nodes_per_hop=batch.num_sampled_nodes,
-        num_sampled_edges_per_hop=batch.num_sampled_edges,
-    )
-    return logits[: batch.batch_size]
+class GraphSAGE(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.first, self.second = SAGEConv(FEATURES, 64), SAGEConv(64, CLASSES)
+
+    def forward(self, batch: Data) -> torch.Tensor:
+        """A batch is ordered by hop, so the rows that a layer needs come first."""
+        seeds, near, _ = batch.num_sampled_nodes
+        x = self.first((batch.x, batch.x[: seeds + near]), batch.edge_index).relu()
+        first_hop = batch.edge_index[:, : batch.num_sampled_edges[0]]
+        return self.second((x, x[:seeds]), first_hop)
 
 
 def main() -> None:
@@ -53,13 +55,13 @@ def main() -> None:
         for nodes in torch.randperm(options.nodes).chunk(2)
     )
 
-    model = sparsegrad.torch.compile(GraphSAGE(FEATURES, 64, len(FAN_OUTS), CLASSES))
+    model = sparsegrad.torch.compile(GraphSAGE())
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for epoch in range(1, options.epochs + 1):
         progress = tqdm(train, f"epoch {epoch}", unit="batch")
         for batch in progress:
             optimizer.zero_grad()
-            loss = F.cross_entropy(predict(model, batch), batch.y[: batch.batch_size])
+            loss = F.cross_entropy(model(batch), batch.y[: batch.batch_size])
             loss.backward()
             optimizer.step()
             progress.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
@@ -67,7 +69,7 @@ def main() -> None:
     model.eval()
     with torch.no_grad():
         are_right = [
-            predict(model, batch).argmax(1) == batch.y[: batch.batch_size]
+            model(batch).argmax(1) == batch.y[: batch.batch_size]
             for batch in tqdm(test, "test", unit="batch")
         ]
     print(f"test accuracy {torch.cat(are_right).float().mean():.3f}")

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 GUIDE = Path(__file__).parents[2] / "docs/guide"
-NEED_PYG = "pytorch", "tutorial-pytorch"
+NEED_PYG = "pytorch", "sampling", "tutorial-pytorch"
 PAGES = [
     "in-place",
     "neighbours",
