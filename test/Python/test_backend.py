@@ -279,6 +279,42 @@ def test_a_sparse_embedding_gets_a_sparse_gradient():
     assert_close(ours.coalesce(), theirs.coalesce())
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_a_sparse_bag_gets_a_sparse_gradient(mode):
+    table = torch.nn.EmbeddingBag(50, 4, mode=mode, sparse=True)
+
+    def score(bags):
+        return table((bags + 1) % 50).tanh().sum()
+
+    bags = torch.tensor([[3, 7, 7, 20], [1, 2, 49, 6]])
+    ours, theirs = (
+        torch.autograd.grad(function(bags), table.weight)[0]
+        for function in (sparsegrad.torch.compile(score, **STRICT), score)
+    )
+    assert ours.is_sparse
+    assert_close(ours.coalesce(), theirs.coalesce())
+
+
+def test_attention_drops_its_weights():
+    def attend(x):
+        ones = torch.ones_like(x)
+        return torch.nn.functional.scaled_dot_product_attention(x, x, ones, None, 0.5)
+
+    y = sparsegrad.torch.compile(attend, **STRICT)(torch.zeros(4, 4, 16, 8))
+    assert 0.2 < y.std() < 0.3 and 0.9 < y.mean() < 1.1
+
+
+@pytest.mark.filterwarnings("ignore:SparseGrad")
+def test_the_attention_kernel_refuses_dropout():
+    def attend(x):
+        kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        return kernel(x, x, x, 0.5)[0]
+
+    for function in attend, sparsegrad.torch.compile(attend):
+        with pytest.raises(RuntimeError, match="dropout"):
+            function(torch.ones(1, 1, 4, 8))
+
+
 class Clip(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, scale):

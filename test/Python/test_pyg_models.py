@@ -112,6 +112,25 @@ def test_a_layer_on_each_form_of_graph(layer, form):
     )
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "sorted by rows"),
+        ({"transpose": True}, "sorted by columns"),
+        ({"reduce": "mul"}, "not a valid reduction"),
+        ({"other_value": torch.ones(20)}, "'other_value' not supported"),
+    ],
+)
+def test_an_edge_index_refuses_the_products_that_it_refuses_eagerly(options, message):
+    def multiply(x, edges):
+        return edges.matmul(x, **options)
+
+    edges = EdgeIndex(edge_list(9, 20), sparse_size=(9, 9))
+    for function in multiply, sparsegrad.torch.compile(multiply):
+        with pytest.raises(Exception, match=message):
+            function(features(9), edges)
+
+
 def test_the_methods_of_an_edge_index():
     def use(x, edges):
         (offsets, _), _ = edges.get_csc()

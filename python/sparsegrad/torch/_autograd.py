@@ -27,6 +27,11 @@ def list_tensors(tree: Any) -> list[torch.Tensor]:
     return list(filter(torch.is_tensor, pytree.tree_leaves(tree)))
 
 
+def _wants_sparse_gradient(packet: Any, args: Sequence[Any]) -> bool:
+    position = {aten.embedding: 4, aten._embedding_bag: 5}.get(packet, len(args))
+    return position < len(args) and bool(args[position])
+
+
 class Attach(torch.autograd.Function):
     """Makes a tensor need a gradient, without making it a leaf, which could not be
     changed in place."""
@@ -130,7 +135,7 @@ class Watcher(private.DispatchMode):
             obstacles.refuse(self.node, "it has no rule", op)
         elif torch.Tag.inplace_view in op.tags and id(args[0]) in self._inputs:
             obstacles.left.add(self.node)
-        elif packet is aten.embedding and args[4:] and args[4] and self.records:
+        elif self.records and _wants_sparse_gradient(packet, args):
             # A function takes the rows, so that no step has the size of the table.
             if args[0].requires_grad:
                 obstacles.left.add(self.node)

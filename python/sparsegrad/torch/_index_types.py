@@ -55,7 +55,13 @@ def _multiply(
     """`EdgeIndex.matmul`, whose own steps a tracer cannot follow."""
     from torch_geometric.utils import scatter
 
-    if is_index_type(other):
+    is_valid = (
+        (edges.is_sorted_by_col if transpose else edges.is_sorted_by_row)
+        and other_value is None
+        and reduce in ("sum", "add", "mean", "min", "amin", "max", "amax")
+    )
+    # The original also has the words for each mistake.
+    if is_index_type(other) or not is_valid:
         return edges.matmul(other, input_value, other_value, reduce, transpose)
     rows, columns = edges._data[int(transpose)], edges._data[1 - transpose]
     terms = other.index_select(0, columns)

@@ -188,6 +188,9 @@ def attend(
     scale: Operand | None,
 ) -> list[Value | None]:
     queries, keys = query.traced.shape, key.traced.shape
+    if literal(dropout):
+        # Given dropout, `scaled_dot_product_attention` does not come here.
+        raise Unsupported("PyTorch's kernel refuses dropout")
     # A length that depends on data is that of a padded batch of small graphs.
     if (get_hint(queries[2] * keys[2]) or 0) > _MOST_SCORES:
         raise Unsupported("its own kernel needs less memory for such long sequences")
