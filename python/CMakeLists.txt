@@ -13,7 +13,7 @@ nanobind_add_module(SparseGradPython NB_SUPPRESS_WARNINGS NOMINSIZE STABLE_ABI
   native/Arrays.cpp
   native/Builder.cpp
   native/Calls.cpp
-  native/Inspection.cpp
+  native/InnerGradients.cpp native/Inspection.cpp
   native/Interpreter.cpp
   native/Module.cpp
   native/Sampling.cpp

@@ -18,6 +18,7 @@ sgrad_add_sources(SparseGradDialect Builders
   Ops/Attention.cpp
   Ops/BatchNorm.cpp
   Ops/Ordering.cpp
+  Ops/Polynomial.cpp
   Ops/Scatter.cpp
   Ops/Softmax.cpp
   RowForm.cpp

@@ -145,6 +145,8 @@ static Value getSizeOperand(Value tensor, int64_t dim) {
       return gemm.getTransposeRhs() ? Value() : gemm.getRhs();
     return gemm.getTransposeLhs() ? Value() : gemm.getLhs();
   }
+  if (isa_and_present<rt::PolynomialOp>(op))
+    return dim == 0 ? op->getOperand(0) : Value();
   if (auto filled = dyn_cast_if_present<DestinationStyleOpInterface>(op))
     return filled.getTiedOpOperand(cast<OpResult>(tensor))->get();
   auto castOp = dyn_cast_if_present<tensor::CastOp>(op);
@@ -168,8 +170,8 @@ Value Emitter::findSizeSource(Value tensor, int64_t dim) {
 bool Emitter::passesSizesOn(Operation *op) {
   return isTensorElementwise(op) ||
          isa_and_present<tensor::EmptyOp, rt::ViewOp, rt::GemmOp, rt::ScatterOp,
-                         rt::OverwriteOp, DestinationStyleOpInterface,
-                         rt::DisassembleOp>(op);
+                         rt::OverwriteOp, rt::PolynomialOp,
+                         DestinationStyleOpInterface, rt::DisassembleOp>(op);
 }
 
 // Looks through whatever only passes a size on, so that asking for the size of

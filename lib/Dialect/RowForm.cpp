@@ -2,6 +2,7 @@
 
 #include "SparseGrad/Dialect/RowForm.h"
 #include "SparseGrad/Dialect/LinalgUtils.h"
+#include "SparseGrad/Dialect/Rt/EdgeOps.h"
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
 #include "SparseGrad/Dialect/Rt/SupportOps.h"
 
@@ -75,7 +76,7 @@ std::optional<RowForm> getRowForm(Operation *op) {
     return RowForm{{&scatter.getUpdatesMutable()},
                    getCombinerOfKind(scatter.getKind())};
   if (!isa<rt::ViewOp, tensor::CastOp, tensor::EmptyOp, tensor::ExtractSliceOp,
-           tensor::InsertSliceOp>(op))
+           tensor::InsertSliceOp, rt::PolynomialOp>(op))
     return std::nullopt;
 
   auto getKnownRank = [](Value value) {

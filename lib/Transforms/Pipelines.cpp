@@ -72,6 +72,8 @@ static void buildTensorPipeline(OpPassManager &passes,
   passes.addNestedPass<func::FuncOp>(createSimplifyPass());
   if (options.optimize)
     addFusionPasses(passes, options.cuda);
+  if (options.cuda)
+    passes.addNestedPass<func::FuncOp>(createExpandPolynomialsPass());
   passes.addPass(createSplitBackwardPass({/*recomputes=*/options.optimize}));
 }
 

@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Builder.h"
+#include "InnerGradients.h"
 
 #include "SparseGrad/Dialect/Dialect.h"
 #include "SparseGrad/InitAll.h"
@@ -57,6 +58,11 @@ public:
   std::vector<Value> addCall(const nb::bytes &source, const std::string &file,
                              const std::string &name,
                              const std::vector<Value> &operands);
+  std::vector<Value> addGradients(const std::vector<Value> &outputs,
+                                  const std::vector<Value> &cotangents,
+                                  const std::vector<Value> &inputs) {
+    return buildGradients(b, outputs, cotangents, inputs);
+  }
   nb::bytes finish(const std::vector<Value> &results,
                    const std::vector<std::string> &names, bool withLocations);
 
@@ -285,6 +291,7 @@ void bindBuilder(nb::module_ &module) {
       .def("op", &FunctionBuilder::addOp, nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none())
       .def("call", &FunctionBuilder::addCall)
+      .def("gradients", &FunctionBuilder::addGradients)
       .def("finish", &FunctionBuilder::finish);
 }
 

@@ -162,6 +162,10 @@ class Builder:
         self, source: bytes, file: str, function: str, operands: list[Value], /
     ) -> list[Value]:
         """Links the program `source`, and converts `operands` to its parameters."""
+    def gradients(
+        self, outputs: list[Value], cotangents: list[Value], inputs: list[Value], /
+    ) -> list[Value]:
+        """Those of the distinct values `inputs`, by `sgrad.vjp`."""
     def finish(
         self, results: list[Value], names: list[str], with_locations: bool, /
     ) -> bytes:

@@ -167,6 +167,13 @@ class Value:
         is_attached = self.is_float_tensor and not self.match("sgrad.stop_gradient")
         return self.op("sgrad.stop_gradient") if is_attached else self
 
+    def isolate(self) -> Value:
+        """The same tensor as a value of its own, which no rule looks through."""
+        kind = format_type(self.shape, self.element)
+        isolated = Value(self.b, self.op("tensor.cast", type=kind).raw)
+        isolated.traced = self.traced
+        return isolated
+
     def to(self, element: str) -> Value:
         source, kind = self.element, format_type(self.shape, element)
         if source == element:
@@ -319,6 +326,19 @@ class Emitter:
         except _native.Error as error:
             raise Unsupported(str(error)) from None
         return [Value(self, result) for result in results]
+
+    def gradients(
+        self,
+        outputs: Sequence[Value],
+        cotangents: Sequence[Value],
+        inputs: Sequence[Value],
+    ) -> list[Value]:
+        """Each of `inputs` comes from `Value.isolate`."""
+        distinct = list(dict.fromkeys(inputs))
+        found = self.native.gradients(
+            *([x.raw for x in values] for values in (outputs, cotangents, distinct))
+        )
+        return [Value(self, found[distinct.index(x)]) for x in inputs]
 
     def sized(
         self, name: str, operands: list[Value], sizes: Sequence[Size], element: str

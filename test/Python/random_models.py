@@ -87,6 +87,20 @@ BLOCKS = [
     "F.scaled_dot_product_attention({a}[None, None], {b}[None, None], {a}[None, None], pos[:, 0] <= pos[:, :1])[0, 0]",
     "F.embedding_bag(src, {a}, torch.arange(n) * len(src) // n, mode='mean') + {a}",
 ]
+# The slope of an energy e, which lines before have computed from h, a copy of a.
+LEAVES = [
+    "{h} = {a}.detach().requires_grad_()",
+    "{h} = {a}.detach().clone()\n{h}.requires_grad = True",
+    "{h} = {a}.clone().requires_grad_()",
+    "{h} = {a}.view_as({a}).requires_grad_()",
+]
+SLOPES = [
+    "torch.autograd.grad({e}.sum(), {h}, create_graph=True)[0]",
+    "torch.autograd.grad([{e}], [{h}], [torch.ones_like({e})], create_graph=True)[0]",
+    "torch.autograd.grad({e}, {h}, {e}.cos(), retain_graph=True)[0]",
+    "torch.autograd.grad({e}, {h}, {e}.cos(), create_graph=True)[0]",
+    "torch.autograd.grad(({e}.mean(), {e}), ({e}, {h}), (None, {e}), create_graph=True)[1]",
+]
 # Sparse matrices, with the weight v for each edge. `adj` is an argument in CSR.
 MATRICES = [
     "adj",
@@ -373,8 +387,33 @@ class Model:
         y = self.write(rng.choice(PRODUCTS), x.width, m=matrix.name, a=x.name)
         self.nodes.append(y)
 
+    def add_forces(self):
+        """A layer that is a gradient of other layers."""
+        rng, x, start = self.rng, self.nodes[-1], len(self.lines)
+        leaf = self.write(rng.choice(LEAVES).replace("{h}", "{y}"), x.width, a=x.name)
+        edges, nodes = [self.edges[-1], self.gather(leaf, "src")], [leaf]
+        for pool in edges, nodes:
+            for _ in range(rng.randint(1, 3)):
+                a = pool[-1]
+                if rng.random() < 0.3:
+                    pool.append(self.project(a, rng.choice(WIDTHS)))
+                else:
+                    pool.append(self.combine(pool, a, rng.choice(ELEMENTWISE), a.width))
+            if pool is edges:
+                nodes.append(self.scatter(edges[-1], "dst", rng.choice(SCATTERS[:4])))
+        energy = self.write(f"{nodes[-1].name}.sin()", 0)
+        # PyTorch's third derivative of it takes the statistics for constants.
+        self.is_smooth &= not any("layer_norm" in line for line in self.lines[start:])
+        if rng.random() < 0.15:
+            self.is_whole = False
+            energy = self.write(rng.choice(BREAKS[::3]), 0, a=energy.name)
+        slope = self.write(rng.choice(SLOPES), 0, e=energy.name, h=leaf.name)
+        self.nodes.append(self.write(f"{slope.name}.asinh() + {x.name}", x.width))
+
     def add_layer(self):
         rng = self.rng
+        if rng.random() < 0.2:
+            return self.add_forces()
         if rng.random() < 0.2:
             return self.add_sparse_layer()
         if rng.random() < 0.25:

@@ -259,6 +259,23 @@ def DecomposePass : Sgrad_FunctionPass<"decompose"> {
   }];
 }
 
+def ExpandPolynomialsPass : Sgrad_FunctionPass<"expand-polynomials"> {
+  let summary = "Rewrites `sgrad_rt.polynomial` as loop nests, for a GPU";
+  let description = [{
+    Each element of a result loops over its own terms, which it finds in constant
+    lists. The pass runs after fusion, so an edge program expands only a block of
+    its edges at a time.
+
+    ```mlir
+    // Before
+    %y = sgrad_rt.polynomial %x, %w
+    // After, in outline
+    %joined = tensor.insert_slice %x, %w
+    %y = linalg.generic { scf.for { sgrad_rt.read %joined, arith.mulf, arith.addf } }
+    ```
+  }];
+}
+
 def SplitPatternsPass : Sgrad_ModulePass<"split-patterns"> {
   let summary = "Passes each sparse tensor as a pattern and its values";
   let description = [{

@@ -524,6 +524,27 @@ void sgrad_rt_permute(
   frame.yield(results.sources);
 }
 
+void sgrad_rt_polynomial(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    List widths,
+    const void *runs,
+    const void *terms,
+    const void *coefficients,
+    int64_t numTerms,
+    int64_t degree) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  PolynomialArgs args{
+      /*matrices=*/frame.getRest(0),
+      /*widths=*/toShape(widths),
+      /*runs=*/runs,
+      /*terms=*/terms,
+      /*coefficients=*/coefficients,
+      /*numTerms=*/numTerms,
+      /*degree=*/degree};
+  frame.yield(host::polynomial(*context, args));
+}
+
 void sgrad_rt_pop(
     Context *context, SgradBuffer *descriptors, int64_t count) {
   Frame frame(*context, descriptors, count);

@@ -102,6 +102,20 @@ struct NumEntriesArgs {
   const Pattern &pattern;
 };
 
+/// Sparse polynomials of each row, on the CPU only.
+///
+/// The attributes are those of `sgrad.polynomial`. Terms with one result are
+/// adjacent. A term's factors with a step of 0 come first, and the absent ones last.
+struct PolynomialArgs {
+  Descriptors matrices;
+  Shape widths;
+  const void *runs;
+  const void *terms;
+  const void *coefficients;
+  int64_t numTerms;
+  int64_t degree;
+};
+
 struct PopResults {
   Ref<Tape> rest;
   std::vector<SgradBuffer> values;
@@ -214,6 +228,8 @@ int64_t levelSize(Context &context, const LevelSizeArgs &args);
 SgradBuffer load(Context &context, const LoadArgs &args);
 
 int64_t numEntries(Context &context, const NumEntriesArgs &args);
+
+std::vector<Buffer> polynomial(Context &context, const PolynomialArgs &args);
 
 PopResults pop(Context &context, const PopArgs &args);
 

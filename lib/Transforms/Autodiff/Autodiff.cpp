@@ -16,6 +16,8 @@
 #include "SparseGrad/Dialect/ShapeRule.h"
 
 #include "mlir/Dialect/SparseTensor/IR/SparseTensor.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
 
 using namespace mlir;
 
@@ -157,6 +159,10 @@ FailureOr<func::FuncOp> GradientFunctions::derive(Operation *call,
     return failure();
   if (sinksMasks && failed(sinkMasks(function)))
     return failure();
+  // What the function computes beside an inner gradient is differentiated once.
+  IRRewriter rewriter(function);
+  DominanceInfo dominance(function);
+  eliminateCommonSubExpressions(rewriter, dominance, function);
   widenHalves(function);
 
   Values inputs =

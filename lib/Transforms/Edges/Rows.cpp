@@ -5,6 +5,8 @@
 #include "PassSupport.h"
 #include "Policy.h"
 
+#include "SparseGrad/Dialect/Polynomial.h"
+#include "SparseGrad/Dialect/Rt/EdgeOps.h"
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
 
 #include "llvm/ADT/SetOperations.h"
@@ -62,6 +64,8 @@ int64_t estimateRowWork(Operation *op, const RowForm &form) {
     loops.push_back(cast<ShapedType>(result.getType()).getShape().back());
     return estimatePoints(loops) / policy::kProductsPerAddition;
   }
+  if (isa<rt::PolynomialOp>(op))
+    return Polynomial(op).countMultiplications();
   return isa<rt::ViewOp, tensor::CastOp, tensor::EmptyOp>(op)
              ? 0
              : estimateWidth(form.operands.front()->get());

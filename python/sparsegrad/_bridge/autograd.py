@@ -5,7 +5,7 @@ PyTorch puts their gradient back on the argument's pattern.
 
 A first derivative runs the backward pass that was compiled with the forward one.
 All others come from the function's pullback, which is a compiled function too and
-is applied like any other.
+is applied like any other. `requests` chooses which first derivative a model prepares.
 """
 
 from collections.abc import Sequence
@@ -23,6 +23,14 @@ from .._program import Callee, Positions
 from . import private
 from .gpu import find_gpu
 from .modes import check_untraced, is_transformed
+from .requests import (
+    Forecast,
+    Request,
+    append_gradients,
+    find_asked,
+    find_common_factor,
+    get_forecast,
+)
 from .routines import find_routine
 from .run import Cotangents, Passes, Plans, Tensors, relist, run
 from .sparse import assemble
@@ -78,10 +86,33 @@ def apply(
         results = _Transformed.apply(site, *map(_own, arrays))
         return list(results), site.result_plans
     if wrt and callee.floats and torch.is_grad_enabled():
-        passes = Passes(callee, tuple(wrt), plans, find_routine(callee, arrays))
-        results = _record(passes, *arrays)
-        return list(results[: len(callee.results)]), passes.result_plans
+        recorded = _prepare(callee, tuple(wrt), plans, arrays)
+        results, count = _record(recorded, *arrays), len(callee.results)
+        return list(results[:count]), recorded.passes.result_plans[:count]
     return run(callee, arrays, plans, donated, find_routine(callee, arrays))
+
+
+@dataclass
+class _Recorded:
+    """A call that autograd records."""
+
+    passes: Passes
+    # The arguments that need gradients. The passes may be those for only some.
+    wrt: Positions
+    # Until it has heard the call's first request.
+    forecast: Forecast | None
+    # The gradients that follow the function's own results, if any.
+    appended: Request | None = None
+
+
+def _prepare(callee: Callee, wrt: Positions, plans: Plans, arrays: list[Any]) -> _Recorded:
+    forecast = get_forecast(callee, wrt)
+    request = (forecast and forecast.predict()) or Request(wrt)
+    if request.summed is None:
+        passes = Passes(callee, request.wrt, plans, find_routine(callee, arrays))
+        return _Recorded(passes, wrt, forecast)
+    passes = Passes(append_gradients(callee, request), wrt, plans)
+    return _Recorded(passes, wrt, forecast, request)
 
 
 def _own(array: Any) -> torch.Tensor:
@@ -180,8 +211,9 @@ def _protect(saved: Tensors, visible: list[Any], changeable: frozenset[int]) -> 
 
 class _Node(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, passes: Passes, *arrays: Any) -> tuple[Any, ...]:
-        ctx.passes = passes
+    def forward(ctx: Any, recorded: _Recorded, *arrays: Any) -> tuple[Any, ...]:
+        ctx.recorded, passes = recorded, recorded.passes
+        ctx.are_tensors = list(map(torch.is_tensor, arrays))
         ctx.arguments = arguments = _Arguments()
         callee = passes.callee
         changeable = callee.habits.changeable if callee.habits else frozenset()
@@ -190,7 +222,9 @@ class _Node(torch.autograd.Function):
         results, saved = passes.forward(
             [x if t is None else t.data for x, t in zip(arrays, kept, strict=True)]
         )
-        ctx.save_for_backward(*kept, *_protect(saved, [*arrays, *results], changeable))
+        saved = _protect(saved, [*arrays, *results], changeable)
+        appended = results[-len(recorded.appended.wrt) :] if recorded.appended else []
+        ctx.save_for_backward(*kept, *saved, *appended)
         if callee.constants:
             ctx.mark_non_differentiable(*(results[k] for k in callee.constants))
         ctx.set_materialize_grads(False)
@@ -199,7 +233,7 @@ class _Node(torch.autograd.Function):
     @staticmethod
     @between_graphs
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[Any, ...]:
-        passes: Passes = ctx.passes
+        passes: Passes = ctx.recorded.passes
         gradients: dict[int, Any] = {}
         if used := select_used(passes.callee, cotangents):
             gradients = _differentiate(ctx, used)
@@ -211,19 +245,40 @@ class _Node(torch.autograd.Function):
 
 
 def _differentiate(ctx: Any, used: Cotangents) -> dict[int, torch.Tensor]:
-    passes: Passes = ctx.passes
+    recorded: _Recorded = ctx.recorded
+    passes, appended, wrt = recorded.passes, recorded.appended, recorded.wrt
     callee, plans, tensors = passes.callee, passes.plans, ctx.saved_tensors
     restore = partial(ctx.arguments.restore, tensors[: len(plans)], callee.name)
     cotangents = list(used.values())
     check_untraced(cotangents, "the cotangent of an untraced call")
-    if torch.is_grad_enabled() or is_transformed(cotangents):
+    is_plain, records = not is_transformed(cotangents), torch.is_grad_enabled()
+    forecast, recorded.forecast = recorded.forecast, None
+    factor = None
+    if callee.habits:
+        wrt = find_asked(ctx, ctx.are_tensors, wrt)
+        if is_plain and (appended or (records and forecast)):
+            factor = find_common_factor(used)
+    reached = callee.select_reached(wrt, used)
+    if not reached:
+        return {}
+    summed = Request(reached, None if factor is None else next(iter(used)))
+    is_prepared = set(reached) <= set(passes.wrt)
+    if forecast:
+        request = summed if records and factor is not None else Request(wrt)
+        forecast.note(request, not is_prepared or appended not in (None, summed))
+
+    if factor is not None and (summed == appended or (forecast and not appended)):
+        if not appended:
+            tensors, _ = apply(append_gradients(callee, summed), restore(), plans)
+        gradients = [factor * gradient for gradient in tensors[-len(reached) :]]
+    elif records or not is_plain or not is_prepared:
         gradients = _pull_back(
-            callee, passes.wrt, restore(), plans, used, passes.result_plans
+            callee, reached, restore(), plans, used, passes.result_plans
         )
     else:
-        gradients = passes.backward(tensors[len(plans) :], used, restore)
-    by_parameter = dict(zip(passes.wrt, gradients, strict=True))
-    return {i: by_parameter[i] for i in callee.select_reached(passes.wrt, used)}
+        found = passes.backward(tensors[len(plans) :], used, restore)
+        gradients = [found[passes.wrt.index(i)] for i in reached]
+    return dict(zip(reached, gradients, strict=True))
 
 
 # `_Node.apply`, without the checks for torch.func that have been made already.

@@ -20,9 +20,11 @@ _NAMES = {
     "below_autograd": "torch._C:_AutoDispatchBelowAutograd",
     "get_data": "torch._C:_autograd._get_data_attr",
     "get_saving_hooks": "torch._C:_autograd._top_saved_tensors_default_hooks",
+    "wants_all_gradients": "torch.autograd:_is_checkpoint_valid",
     # Transforms
     "add_old_batch": "torch:_add_batch_dim",
     "are_transforms_active": "torch._C:_are_functorch_transforms_active",
+    "grad_and_value": "torch._functorch.eager_transforms:grad_and_value_impl",
     "has_old_batch": "torch._C:_functorch.is_legacy_batchedtensor",
     "is_wrapped": "torch._C:_functorch.is_functorch_wrapped_tensor",
     "is_wrapped_for_grad": "torch._C:_functorch.is_gradtrackingtensor",
@@ -44,6 +46,7 @@ _NAMES = {
     "BackendFailed": "torch._dynamo.exc:BackendCompilerFailed",
     "OptimizedModule": "torch._dynamo.eval_frame:OptimizedModule",
     "TraceAgain": "torch._dynamo.exc:TensorifyScalarRestartAnalysis",
+    "core_decompositions": "torch._decomp:core_aten_decompositions",
     "disable_dynamo": "torch:_disable_dynamo",
     "dynamo": "torch._dynamo",
     "find_fake_mode": "torch._guards:detect_fake_mode",
@@ -123,6 +126,15 @@ def list_saved(node: Any) -> list[Any]:
     return [x.data for x in flat if x.unpack_hook]
 
 
+def will_reach(node: Any) -> bool:
+    """Whether the running backward pass needs the cotangent of that node."""
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:
+        # It refuses a leaf whose gradient `autograd.grad` is to return.
+        return True
+
+
 def get_parameters(op: Any) -> list[Any]:
     """Those of an `OpOverload`, each with `name`, `default_value` and `alias_info`."""
     return list(op._schema.arguments)
@@ -198,6 +210,12 @@ def copy_symbol(source: Any, target: Any) -> None:
     symbol = getattr(source, "item_memo", None)
     if get_hint(symbol) is not None:
         target.item_memo = symbol
+
+
+def is_owned(x: Any) -> bool:
+    """Whether Dynamo has found this input of a graph in a module."""
+    is_marked = getattr(x, "_dynamo_static_input_type", None) is not None
+    return isinstance(x, torch.nn.Parameter) or is_marked
 
 
 def is_in_forward_mode() -> bool:

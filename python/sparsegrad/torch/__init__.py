@@ -11,7 +11,7 @@ from .._bridge import (
 from ._backend import backend, optimize, read_options
 from ._explain import Explanation, Profile, explain, profile
 from ._export import export
-from ._models import CompiledModule, watch_first_call
+from ._models import CompiledModule, warn_of_torchscript, watch_first_call
 
 __all__ = [
     "Explanation",
@@ -40,6 +40,7 @@ def compile(
     need: sizes are symbolic from the first call, and may depend on data. A module's
     other public methods are compiled too, when they are called."""
     may_fall_back = read_options(options)
+    warn_of_torchscript(model)
     named = {"mode": mode, "options": options}
     compiled = optimize(model, backend, named, fullgraph, dynamic)
     if isinstance(compiled, private.OptimizedModule):

@@ -17,12 +17,18 @@ import torch
 from torch import fx
 
 from .._bridge import private
+from ._gradients import require_gradient, take_gradients
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 _DEVICE_TYPES = "cpu", "cuda"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_LIBRARIES = *map(sysconfig.get_path, ["purelib", "stdlib"]), _PACKAGE
+# The last is how `torch.fx` names the code that it generates.
+_LIBRARIES = (
+    *map(sysconfig.get_path, ["purelib", "stdlib"]),
+    _PACKAGE,
+    "<eval_with_key>",
+)
 _GENERATED = re.compile(r"_(propagate|edge_updater)_\w{8}\.py$")
 _SWITCHES = re.compile("set_grad_enabled|inference_mode|autocast")
 # These see the links in autograd's graph that lead to their arguments.
@@ -184,6 +190,8 @@ class Captured:
         self.module = module
         # The nodes that only join compiled code to PyTorch.
         self.glue: set[fx.Node] = set()
+        # The inputs that are a module's parameters and buffers, with their tensors.
+        self.owned: dict[fx.Node, Any] = {}
         # As a checkpoint does, whose arguments nobody may change afterwards.
         self.caller_saves_arguments = bool(module.meta.get(IS_CHECKPOINTED))
         # For each node that calls something and is no switch, in their order.
@@ -196,6 +204,7 @@ class Captured:
                 elif node.op.startswith("call"):
                     self.modes[node] = Modes.get()
         observers = [node for node in self.modes if _OBSERVERS.search(get_name(node))]
+        self._is_observed = bool(observers)
         self._exposed = {
             id(get_example(source))
             for node in (*observers, module.graph.output_node())
@@ -215,6 +224,17 @@ class Captured:
         """Whether the user can hook its tensor, or ask for the gradient of that."""
         return id(get_example(node)) in self._exposed
 
+    def is_used_before(self, source: fx.Node, first: fx.Node) -> bool:
+        """Whether a node before `first` computes anything from that tensor."""
+        x = get_example(source)
+        return any(
+            node.target is not require_gradient
+            and not isinstance(get_example(node), (int, torch.Size, *SYMBOLIC))
+            and any(get_example(operand) is x for operand in node.all_input_nodes)
+            for node in self.modes
+            if node < first
+        )
+
     def may_need_gradient(self, node: fx.Node) -> bool:
         """An example shows how its tensor ends, so one that was detached may have."""
         x = get_example(node)
@@ -228,7 +248,9 @@ class Captured:
         for node, modes in self.modes.items():
             if node in self.glue:
                 obstacles.left.add(node)
-            elif _OBSERVERS.search(get_name(node)):
+            elif _OBSERVERS.search(get_name(node)) or (
+                self._is_observed and node.target is take_gradients
+            ):
                 obstacles.refuse(node, "it works on autograd's graph")
             elif _is_opaque(node):
                 obstacles.refuse(node, "it may have its own gradient")

@@ -12,6 +12,7 @@ from typing import Any
 
 from torch import fx
 
+from .._bridge import private
 from .._progress import showing_progress
 from ._captured import (
     Captured,
@@ -26,6 +27,7 @@ from ._captured import (
     find_whole_obstacle,
     get_name,
 )
+from ._gradients import require_gradient
 from ._index_types import strip_index_types, take_off
 from ._parts import Part, compile_piece
 from ._sparse import assemble
@@ -105,6 +107,20 @@ def delay_assembly(graph: fx.Graph) -> list[fx.Node]:
     return list(graph.find_nodes(op="call_function", target=assemble))
 
 
+def _hoist_leaves(graph: fx.Graph) -> list[fx.Node]:
+    """Has arguments require gradients from the start, so that no function ends there.
+    Gives the nodes that it moves."""
+    calls = graph.find_nodes(op="call_function", target=require_gradient)
+    moved = [
+        node
+        for node in calls
+        if node.args[0].op == "placeholder" and min(node.args[0].users) is node
+    ]
+    for node in moved:
+        max(graph.find_nodes(op="placeholder")).append(node)
+    return moved
+
+
 def _compile(
     module: fx.GraphModule,
     inputs: Sequence[Any],
@@ -118,12 +134,17 @@ def _compile(
         reason = reason or "it makes an EdgeIndex or an Index whose size varies"
         compilation.fallbacks.append(Fallback("a whole graph", place, reason))
         return module.forward  # type: ignore[no-any-return]
-    glue += delay_assembly(module.graph)
+    glue += delay_assembly(module.graph) + _hoist_leaves(module.graph)
     captured = Captured(module)
     captured.glue.update(glue)
+    pairs = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=False)
+    captured.owned = {node: x for node, x in pairs if private.is_owned(x)}
     compile_subgraphs(captured, lambda inner: _compile(inner, (), compilation, False))
     module.recompile()
-    return _join(captured, _divide(captured, compilation))
+    function = _join(captured, _divide(captured, compilation))
+    # Compiled code must not keep the model's tensors alive.
+    captured.owned = dict.fromkeys(captured.owned)
+    return function
 
 
 def compile_captured(

@@ -2,11 +2,13 @@
 
 Dynamo refuses `torch.sparse` tensors. Here one enters a graph as its dense parts, each
 call on it becomes a call on those, and a node assembles it again for whoever needs the
-real tensor. Functions that branch on data are traced through their equivalents.
+real tensor. It also ends its graph at `torch.autograd.grad`, which here becomes a node.
+Functions that branch on data are traced through their equivalents.
 
 None of this is a public interface of PyTorch.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,7 +28,10 @@ from torch._dynamo import (
 )
 from torch._dynamo.variables import builder
 
-from . import _sparse
+from .._arrays import between_graphs
+from .._bridge import private
+from . import _gradients, _sparse
+from ._einsum import einsum
 from ._index_types import redirect_member
 from ._sparse import Entries
 
@@ -213,7 +218,161 @@ def _wrap_node(
         if is_sparse:
             return _lower(tx, node)
         redirect_member(node)
+        if node.target is torch.einsum and isinstance(node.args[0], str):
+            node.target = einsum
     return original(kind, tx, proxy, *args, **named)
+
+
+# ---------------------------------------------------------------------------------
+# Gradients
+# ---------------------------------------------------------------------------------
+
+
+def _get_example(variable: Any) -> Any:
+    return variable.as_proxy().node.meta["example_value"]
+
+
+def _can_differentiate(tx: Any) -> bool:
+    is_in_subgraph = tx.output.current_tracer.parent is not None
+    return _is_ours(tx) and not (is_in_subgraph or private.are_transforms_active())
+
+
+def _is_plain(variable: Any) -> bool:
+    if not isinstance(variable, variables.TensorVariable):
+        return False
+    x = _get_example(variable)
+    is_dense = type(x) is private.FakeTensor and not hasattr(x, "entries")
+    return is_dense and bool(x.is_floating_point())
+
+
+def _is_constant(variable: Any, value: Any) -> bool:
+    return variable.is_python_constant() and variable.as_python_constant() is value
+
+
+def _list_items(variable: Any) -> list[Any]:
+    is_list = isinstance(variable, (variables.ListVariable, variables.TupleVariable))
+    return [item.realize() for item in (variable.items if is_list else [variable])]
+
+
+def _make_leaf(tx: Any, x: Any) -> bool:
+    """Whether it has traced `x.requires_grad_()`."""
+    if not _can_differentiate(tx) or not _is_plain(x) or _get_example(x).requires_grad:
+        return False
+    arguments = (x.as_proxy(),)
+    tx.output.create_proxy("call_function", _gradients.require_gradient, arguments, {})
+    _get_example(x).requires_grad_()
+    x.requires_grad = True
+    return True
+
+
+def _call_method(
+    original: Any, x: Any, tx: Any, name: str, args: Any, kwargs: Any
+) -> Any:
+    if name == "requires_grad_":
+        flags = *args, *kwargs.values()
+        if all(_is_constant(flag, True) for flag in flags) and _make_leaf(tx, x):
+            return x
+    return original(x, tx, name, args, kwargs)
+
+
+def _set_attribute(original: Any, self: Any, tx: Any, *args: Any) -> Any:
+    x, name, value = (variable.realize() for variable in args)
+    is_flag = name.is_python_constant() and name.as_python_constant() == "requires_grad"
+    is_ours = is_flag and _is_constant(value, True) and _can_differentiate(tx)
+    if is_ours and _is_plain(x) and (_make_leaf(tx, x) or _get_example(x).is_leaf):
+        return value
+    return original(self, tx, *args)
+
+
+def _has_own_history(tx: Any, outputs: list[Any], inputs: list[Any]) -> bool:
+    """Whether all that lies between those examples is in the graph, as guards then
+    ensure. The caller may have computed one argument from another, or hooked it."""
+    edges, wanted = (
+        _gradients.list_edges(outputs),
+        set(map(_gradients.get_edge, inputs)),
+    )
+    reached = {
+        edge: _Input(tx, node.meta["grapharg"].example, node.meta["grapharg"].source)
+        for node in tx.output.graph.find_nodes(op="placeholder")
+        if torch.is_tensor(x := node.meta.get("example_value"))
+        and (edge := _gradients.get_edge(x)) in edges
+    }
+    given = wanted.intersection(reached)
+    return (
+        wanted <= edges
+        and all(reached[edge].get("_backward_hooks").fix() is None for edge in given)
+        and all(
+            type(x.value) is torch.nn.Parameter or x.get("is_leaf").fix()
+            for edge, x in reached.items()
+            if given - {edge}
+        )
+    )
+
+
+def _have_one_shape(x: torch.Tensor, y: torch.Tensor) -> bool:
+    """A size that depends on data is checked at run time."""
+    return x.ndim == y.ndim and all(
+        private.get_hint(m - n) is None or m == n
+        for m, n in zip(x.shape, y.shape, strict=True)
+    )
+
+
+def _trace_grad(tx: Any, args: Any, named: Any) -> Any:
+    """None for a call that is left to PyTorch, which includes every mistake."""
+    try:
+        given = inspect.signature(torch.autograd.grad).bind(*args, **named).arguments
+    except TypeError:
+        return None
+    given = {name: variable.realize() for name, variable in given.items()}
+    outputs, inputs = (
+        _list_items(given.pop("outputs")),
+        _list_items(given.pop("inputs")),
+    )
+    seeds = given.pop("grad_outputs", None)
+    cotangents: list[Any] = [None] * len(outputs)
+    if seeds is not None and not _is_constant(seeds, None):
+        cotangents = [None if _is_constant(g, None) else g for g in _list_items(seeds)]
+    tensors = [x for x in (*outputs, *inputs, *cotangents) if x is not None]
+    if not (
+        inputs
+        and len(cotangents) == len(outputs) > 0
+        and all(map(_is_plain, tensors))
+        and all(flag.is_python_constant() for flag in given.values())
+    ):
+        return None
+    flags = {name: flag.as_python_constant() for name, flag in given.items()}
+    ends, starts = list(map(_get_example, outputs)), list(map(_get_example, inputs))
+    have_cotangents = all(
+        private.is_known(y.numel() == 1)
+        if g is None
+        else _have_one_shape(_get_example(g), y)
+        for y, g in zip(ends, cotangents, strict=True)
+    )
+    if (
+        flags.get("is_grads_batched")
+        or not have_cotangents
+        or not all(x.requires_grad for x in (*ends, *starts))
+        or not _has_own_history(tx, ends, starts)
+    ):
+        return None
+    creates, retains = bool(flags.get("create_graph")), flags.get("retain_graph")
+    proxies = [
+        [None if x is None else x.as_proxy() for x in group]
+        for group in (outputs, cotangents, inputs)
+    ]
+    options = creates, creates if retains is None else retains
+    return _add_node(tx, _gradients.take_gradients, *proxies, *options)
+
+
+def _call(original: Any, tx: Any, function: Any, args: Any, named: Any) -> Any:
+    target = getattr(function, "fn", getattr(function, "value", None))
+    if target is _gradients.depends_on_others:
+        x, leaves = _get_example(args[0]), list(map(_get_example, _list_items(args[1])))
+        return tx.push(variables.ConstantVariable.create(target(x, leaves)))
+    is_ours = target is torch.autograd.grad and _can_differentiate(tx)
+    if is_ours and (gradients := _trace_grad(tx, args, named)) is not None:
+        return tx.push(gradients)
+    return original(tx, function, args, named)
 
 
 # ---------------------------------------------------------------------------------
@@ -229,11 +388,18 @@ def get_equivalents() -> dict[Any, Callable[..., Any] | None]:
     return EQUIVALENTS
 
 
+def _never_trace(code: Any) -> None:
+    skip = types.FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(code, types.FrameExecStrategy(skip, skip))
+
+
 def _inline(original: Any, tx: Any, function: Any, *args: Any, **named: Any) -> Any:
-    if _is_ours(tx) and (code := function.get_code()) in get_equivalents():
+    code = function.get_code()
+    if code is private.grad_and_value.__code__ and _can_differentiate(tx):
+        function = variables.UserFunctionVariable(_gradients.grad_and_value)
+    elif _is_ours(tx) and code in get_equivalents():
         if (equivalent := get_equivalents()[code]) is None:
-            skip = types.FrameAction.SKIP
-            eval_frame.set_code_exec_strategy(code, types.FrameExecStrategy(skip, skip))
+            _never_trace(code)
             _break_graph(code.co_name)
         # An equivalent leaves the cases that it does not cover to its original.
         elif tx.f_code is not equivalent.__code__:
@@ -252,3 +418,11 @@ _extend(builder, "_wrap_fx_proxy", _wrap_node)
 _extend(
     symbolic_convert.InstructionTranslatorBase, "inline_user_function_return", _inline
 )
+_extend(symbolic_convert.InstructionTranslatorBase, "call_function", _call)
+_extend(variables.TensorVariable, "call_method", _call_method)
+if hasattr(variables.builtin, "SetAttrBuiltinVariable"):
+    _extend(variables.builtin.SetAttrBuiltinVariable, "_call_setattr", _set_attribute)
+else:
+    _extend(variables.BuiltinVariable, "call_setattr", _set_attribute)
+# All such wrappers share their code, which Dynamo would trace again for each.
+_never_trace(between_graphs(_never_trace).__code__)

@@ -1,7 +1,7 @@
 """Imports a graph of ATen nodes as one function."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -22,8 +22,10 @@ from . import (  # noqa: F401
     _windows,
 )
 from ._captured import SYMBOLIC, Obstacles, find_place, get_example
+from ._gradients import list_differentiated
 from ._rows import map_rows
-from ._table import Context, aten, find_rule, get_element, get_stored_element
+from ._table import Context, aten, find_rule, get_element, get_sizes, get_stored_element
+from ._tensor_products import find_polynomials
 
 # Half types are kept in f32 between ops, and rounded only around these.
 _PRODUCTS = (aten.addmm, aten.baddbmm, aten.bmm, aten.mm)
@@ -49,11 +51,7 @@ def is_free(node: fx.Node) -> bool:
 
 
 def _get_shape(traced: torch.Tensor) -> list[int | None]:
-    sizes = [
-        size if isinstance(size, int) else private.get_formula(size)
-        for size in traced.shape
-    ]
-    return [int(n) if isinstance(n, int) or n.is_number else None for n in sizes]
+    return [n if isinstance(n, int) else None for n in get_sizes(traced)]
 
 
 def _list_arguments(node: fx.Node) -> list[Any]:
@@ -90,7 +88,9 @@ class Importer:
         graph: fx.Graph,
         get_name: Callable[[fx.Node], str],
         obstacles: Obstacles,
+        owned: Mapping[fx.Node, torch.Tensor | None] = {},
     ) -> None:
+        """`owned` is as for `find_polynomials`."""
         devices = (getattr(get_traced(node), "device", None) for node in graph.nodes)
         self.device = next(
             (d for d in devices if d and d.type == "cuda"), torch.device("cpu")
@@ -101,6 +101,13 @@ class Importer:
         self._graph, self._get_name, self._obstacles = graph, get_name, obstacles
         self._values: dict[fx.Node, Any] = {}
         self._sources: dict[Value, fx.Node] = {}
+        self._differentiated = list_differentiated(graph)
+        self._polynomials = find_polynomials(graph, owned)
+
+    @property
+    def constants(self) -> set[fx.Node]:
+        """The nodes whose values are part of the function."""
+        return {x for p in self._polynomials.values() if p for x in p.constants}
 
     @property
     def inputs(self) -> list[fx.Node | None]:
@@ -111,11 +118,12 @@ class Importer:
         for node in self._graph.nodes:
             if node.op == "call_function" and not is_free(node):
                 self.num_ops += node.target is not operator.getitem
-                self._try_to_add(node)
+                if self._polynomials.get(node, True):
+                    self._try_to_add(node)
 
     def _try_to_add(self, node: fx.Node) -> bool:
         try:
-            self._values[node] = self._build(node)
+            self._define(node, self._build(node))
         except Unsupported as reason:
             origin = node.meta["origin"]
             is_own = origin.target is torch.ops.sparsegrad.call
@@ -127,8 +135,13 @@ class Importer:
 
     def read(self, node: fx.Node) -> Any:
         if node not in self._values:
-            self._values[node] = self._find(node)
+            self._define(node, self._find(node))
         return self._values[node]
+
+    def _define(self, node: fx.Node, value: Any) -> None:
+        if node not in self._values:
+            is_input = node in self._differentiated
+            self._values[node] = value.isolate() if is_input else value
 
     def read_stored(self, node: fx.Node, is_attached: bool = True) -> Value:
         """In the type that PyTorch expects."""
@@ -187,6 +200,12 @@ class Importer:
         if node.target is operator.getitem:
             item = self.read(node.all_input_nodes[0])[node.args[1]]
             return self._describe(item, traced)
+        if polynomial := self._polynomials.get(node):
+            operands = {source: self.read(source) for source in polynomial.sources}
+            self.b.native.set_location(*find_place(node.meta["origin"]))
+            return self._describe(
+                polynomial.build(self.b, operands.__getitem__), traced
+            )
         rule = find_rule(node.target)
         if rule is None:
             raise Unsupported("it has no rule")

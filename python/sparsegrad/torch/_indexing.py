@@ -65,6 +65,11 @@ def _scatter(
         return overwrite(b, x, dim, indices, slices)
     kind = _KINDS.get(kind, kind)
     if kind == "sum" and include_self:
+        if dim == 0 and slices in b.column_copies:
+            # There are fewer nodes than edges to reorder.
+            source, reorder = b.column_copies[slices]
+            zeros = b.full([x.size(0), source.size(1)], 0, x.element)
+            return x + reorder(zeros.op("sgrad.scatter_add", indices, source))
         return x.op("sgrad.scatter_add", indices, slices, dim=dim)
     options = {"kind": kind, "include_self": include_self}
     if kind in ("max", "min") and not include_self:

@@ -40,6 +40,19 @@ def watch_first_call(function: _Function, may_fall_back: bool) -> _Function:
     return call
 
 
+def warn_of_torchscript(model: Any) -> None:
+    modules = model.named_modules() if isinstance(model, torch.nn.Module) else ()
+    for name, module in modules:
+        if isinstance(module, torch.jit.ScriptModule):
+            warnings.warn(
+                f"SparseGrad: the module '{name}' is TorchScript, which runs in PyTorch "
+                "between two graphs. Build the model without it; for e3nn, first call "
+                "e3nn.set_optimization_defaults(jit_script_fx=False)",
+                stacklevel=3,
+            )
+            return
+
+
 class CompiledModule(private.OptimizedModule):
     """Also compiles the methods that the module adds to those of `torch.nn.Module`."""
 

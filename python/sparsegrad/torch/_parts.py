@@ -11,7 +11,7 @@ import torch
 from torch import fx
 
 from .._arrays import Type
-from .._bridge import autograd
+from .._bridge import autograd, gpu, private
 from .._bridge.private import get_storage
 from .._program import Callee, Devices, Habits, Program
 from .._values import Value, format_type
@@ -19,6 +19,9 @@ from ._captured import SYMBOLIC, Obstacles, Piece, as_target, get_example
 from ._importer import Importer, get_traced, is_free
 from ._table import aten
 from ._trace import Trace, get_order, trace
+
+# Inputs of a piece whose values may be compiled in, by their positions.
+Constants = dict[int, torch.Tensor]
 
 # All parts share one pool of memory, for as long as any of them lives.
 _DEVICES: WeakValueDictionary[bool, Devices] = WeakValueDictionary()
@@ -220,16 +223,47 @@ def _guard_dtypes(piece: Piece, function: Callable[..., Any]) -> Callable[..., A
     return run if predicted else function
 
 
-def compile_piece(
-    piece: Piece, obstacles: Obstacles
+def _guard_constants(
+    function: Callable[..., Any],
+    constants: Constants,
+    import_again: Callable[[Constants], Callable[..., Any]],
+) -> Callable[..., Any]:
+    """Every call compares their contents, since an edit through `.data` or NumPy leaves
+    no other trace. One that has changed is an ordinary argument from then on."""
+    if not constants:
+        return function
+    with private.without_modes():
+        copies = {k: x.detach().clone() for k, x in constants.items()}
+    successor = None
+
+    def run(*arguments: Any) -> Any:
+        nonlocal successor
+        if successor is None and gpu.is_capturing():
+            # A replay cannot choose another function.
+            for k, x in copies.items():
+                private.assert_async((x == arguments[k]).all())
+            return function(*arguments)
+        if successor is None:
+            same = {k: x for k, x in copies.items() if torch.equal(x, arguments[k])}
+            if len(same) == len(copies):
+                return function(*arguments)
+            successor = import_again(same)
+        return successor(*arguments)
+
+    return run
+
+
+def _import(
+    piece: Piece, traced: Trace, obstacles: Obstacles, constants: Constants
 ) -> tuple[Part, Callable[..., Any]] | None:
-    """Also gives a function from the piece's inputs to its outputs. Gives None if it
-    has added to `obstacles`."""
-    traced = trace(piece, obstacles)
-    if traced is None:
-        return None
     graph = traced.module.graph
-    importer = Importer("forward", graph, operator.attrgetter("name"), obstacles)
+    placeholders = graph.find_nodes(op="placeholder")
+    owned = {
+        placeholders[k]: constants.get(k)
+        for k, node in enumerate(piece.inputs)
+        if node in piece.captured.owned
+    }
+    importer = Importer("forward", graph, operator.attrgetter("name"), obstacles, owned)
     importer.add_all()
     roots = _find_roots(graph.output_node().args[0])
     for node in roots:
@@ -240,16 +274,36 @@ def compile_piece(
         obstacles.left.update(piece.nodes)
     if obstacles:
         return None
-    for node, source in zip(
-        graph.find_nodes(op="placeholder"), piece.inputs, strict=True
-    ):
-        node.meta["needs_gradient"] = (
-            piece.records and piece.captured.may_need_gradient(source)
-        )
-    if piece.captured.caller_saves_arguments:
+    part = _build_part(traced, importer, roots)
+    function = _add_effects(piece, traced, _link(traced, importer, part, list(roots)))
+
+    def import_again(unchanged: Constants) -> Callable[..., Any]:
+        compiled = _import(piece, traced, Obstacles(), unchanged)
+        return compiled[1] if compiled else piece.run_eagerly
+
+    used = importer.constants
+    built_in = {k: x for k, x in constants.items() if placeholders[k] in used}
+    return part, _guard_constants(function, built_in, import_again)
+
+
+def compile_piece(
+    piece: Piece, obstacles: Obstacles
+) -> tuple[Part, Callable[..., Any]] | None:
+    """Also gives a function from the piece's inputs to its outputs. Gives None if it
+    has added to `obstacles`."""
+    traced = trace(piece, obstacles)
+    if traced is None:
+        return None
+    captured, constants = piece.captured, {}
+    placeholders = traced.module.graph.find_nodes(op="placeholder")
+    for k, (node, source) in enumerate(zip(placeholders, piece.inputs, strict=True)):
+        needs_gradient = captured.may_need_gradient(source)
+        node.meta["needs_gradient"] = piece.records and needs_gradient
+        if source in captured.owned and not (needs_gradient or k in traced.mutated):
+            constants[k] = captured.owned[source]
+    if captured.caller_saves_arguments:
         traced.recording.changeable_inputs -= {
             k for k, node in enumerate(piece.inputs) if node.op == "placeholder"
         }
-    part = _build_part(traced, importer, roots)
-    function = _add_effects(piece, traced, _link(traced, importer, part, list(roots)))
-    return part, _guard_dtypes(piece, function)
+    compiled = _import(piece, traced, obstacles, constants)
+    return compiled and (compiled[0], _guard_dtypes(piece, compiled[1]))

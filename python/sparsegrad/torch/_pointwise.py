@@ -233,6 +233,7 @@ RULES.update(
         aten.remainder: lambda b, x, y: b.promote(x) % b.promote(y),
         aten.round.default: _rounding("math.roundeven"),
         aten.rsub: lambda b, x, y, alpha: b.promote(y) - _scaled(b, x, alpha),
+        aten.sgn: lambda b, x: RULES[aten.sign](b, x),
         aten.sign: lambda b, x: b.promote(x > 0) - b.promote(x < 0),
         aten.silu: lambda b, x: x * x.op("sgrad.sigmoid"),
         aten.softplus: _activation("softplus", "beta", "threshold"),

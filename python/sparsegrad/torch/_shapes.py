@@ -245,6 +245,7 @@ RULES.update(
         aten.full_like: lambda b, x, value, *_: b.full(x.sizes, value, b.element),
         aten.lift_fresh_copy: _same,
         aten.new_empty: lambda b, x, sizes, *_: b.full(sizes, 0, b.element),
+        aten.new_empty_strided: lambda b, x, sizes, *_: b.full(sizes, 0, b.element),
         aten.new_full: lambda b, x, sizes, value, *_: b.full(sizes, value, b.element),
         aten.new_ones: lambda b, x, sizes, *_: b.full(sizes, 1, b.element),
         aten.new_zeros: lambda b, x, sizes, *_: b.full(sizes, 0, b.element),

@@ -7,7 +7,7 @@ import torch
 
 from .._arrays import DTYPE_NAMES
 from .._bridge.gpu import draw_seed
-from .._bridge.private import depends_on_data
+from .._bridge.private import depends_on_data, get_formula
 from .._values import HALVES, Emitter, Operand, Unsupported, Value
 
 aten = torch.ops.aten
@@ -53,6 +53,12 @@ def get_stored_element(traced: Any) -> str:
     return "f64" if isinstance(traced, float | torch.SymFloat) else "index"
 
 
+def get_sizes(traced: Any) -> list[Any]:
+    """Those of a fake tensor, as numbers or as SymPy expressions."""
+    sizes = [n if isinstance(n, int) else get_formula(n) for n in traced.shape]
+    return [int(n) if isinstance(n, int) or n.is_number else n for n in sizes]
+
+
 def literal(x: Operand) -> float:
     """A number for an attribute. Dynamo compiles anew if a symbolic one changes."""
     if not isinstance(x, Value):
@@ -78,6 +84,9 @@ class Context(Emitter):
         self._num_draws = 0
         # What a rule has built for later ones to share, under a key of its own.
         self.shared: dict[Any, Any] = {}
+        # For a matrix that has the columns of another in a new order: that other one,
+        # and a function that reorders any matrix so.
+        self.column_copies: dict[Value, tuple[Value, Callable[[Value], Value]]] = {}
 
     @property
     def element(self) -> str:

@@ -3,7 +3,7 @@
 import operator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch import fx
 from .._bridge import private
 from .._bridge.private import get_storage
 from ._autograd import Attach, Recording, Watcher, list_tensors, read_recording
+from ._backward_ops import STRIDED, get_decompositions
 from ._captured import (
     Obstacles,
     Piece,
@@ -20,6 +21,14 @@ from ._captured import (
     get_name,
     is_passable,
     keeping_modes,
+)
+from ._gradients import (
+    get_edge,
+    list_edges,
+    list_nodes_between,
+    require_gradient,
+    take_gradients,
+    trace_gradients,
 )
 from ._pointwise import passes_gradient_at_bound
 
@@ -104,6 +113,12 @@ class _Replay:
     def __init__(self, piece: Piece, obstacles: Obstacles) -> None:
         self._piece, self._obstacles = piece, obstacles
         self._values: dict[fx.Node, Any] = {}
+        # What autograd has saved.
+        self._packed: list[torch.Tensor] = []
+        # The leaves that the piece makes and has not differentiated, by their makers.
+        self._idle_leaves: dict[fx.Node, torch.Tensor] = {}
+        # For each node between an inner gradient and its inputs, the first such node.
+        self._spans: dict[fx.Node, fx.Node] = {}
         self.mutated: list[int] = []
         self.returned: dict[int, int] = {}
 
@@ -116,7 +131,7 @@ class _Replay:
         }
         self._values.update(zip(piece.inputs, inputs, strict=True))
         self._inputs = {id(x): k for k, x in enumerate(inputs)}
-        packed: list[torch.Tensor] = []
+        packed = self._packed
 
         def pack(x: torch.Tensor) -> int:
             packed.append(x)
@@ -127,6 +142,7 @@ class _Replay:
         with hooks, Watcher(inputs, self._obstacles) as self._watcher:
             for node in piece.nodes:
                 self._run(node)
+        self._obstacles.left.update(self._idle_leaves)
         self._cut_at_links()
 
         torch.set_grad_enabled(False)
@@ -157,11 +173,7 @@ class _Replay:
         if fault := _find_fault_of_trace(node):
             self._obstacles.refuse(node, f"PyTorch's trace of it {fault}")
         try:
-            if spelling := _SPELLINGS.get(node.target):
-                args, named = fx.map_arg((node.args, node.kwargs), self._values.get)
-                result = spelling(*args, **named)
-            else:
-                result = evaluate(node, self._values)
+            result = self._evaluate(node)
             private.rebind_sizes(private.find_fake_mode().shape_env, node, result)
         except Exception as error:
             cause = str(error).partition("\n")[0]
@@ -175,10 +187,93 @@ class _Replay:
         self._values[node] = result
         self._mark_origin(node)
 
+    def _evaluate(self, node: fx.Node) -> Any:
+        args, named = fx.map_arg((node.args, node.kwargs), self._values.get)
+        if node.target is require_gradient:
+            return self._make_leaf(node, *args)
+        if node.target is take_gradients:
+            return self._differentiate(node, *args)
+        is_strided = node.target in STRIDED and self._has_made(args[0])
+        if is_strided and (view := STRIDED[node.target](*args, **named)) is not None:
+            return view
+        if spelling := _SPELLINGS.get(node.target):
+            return spelling(*args, **named)
+        return evaluate(node, self._values)
+
+    def _has_made(self, x: torch.Tensor) -> bool:
+        inputs = list_tensors([self._values[node] for node in self._piece.inputs])
+        return get_storage(x) not in map(get_storage, inputs)
+
+    def _make_leaf(self, node: fx.Node, x: torch.Tensor) -> None:
+        """PyTorch must make a leaf that anything outside the piece can see."""
+        names = [name for name, value in self._values.items() if value is x]
+        if id(x) in self._inputs or set(names).intersection(self._piece.outputs):
+            self._obstacles.left.add(node)
+            if x.requires_grad:
+                return
+        # The uses so far have no part in its gradient.
+        self._idle_leaves[node] = leaf = x.detach().requires_grad_()
+        self._values.update(dict.fromkeys(names, leaf))
+
+    def _differentiate(
+        self,
+        node: fx.Node,
+        outputs: list[torch.Tensor],
+        cotangents: list[torch.Tensor | None],
+        inputs: list[torch.Tensor],
+        creates_graph: bool,
+        _: bool,
+    ) -> Any:
+        edges, wanted = list_edges(outputs), set(map(get_edge, inputs))
+        piece = self._piece
+        given = {
+            source: get_edge(x)
+            for source in piece.inputs
+            if torch.is_tensor(x := self._values[source])
+        }
+        # An earlier function may have computed one argument from another.
+        may_be_linked = any(
+            piece.captured.is_used_before(source, piece.nodes[0])
+            and any(other is not source and given[other] in edges for other in given)
+            for source in given
+            if given[source] in wanted
+        )
+        if may_be_linked or not wanted <= edges:
+            reason = "a part of what it differentiates is in another function"
+            self._obstacles.refuse(node, reason, "autograd.grad")
+        self._idle_leaves = {
+            maker: x
+            for maker, x in self._idle_leaves.items()
+            if get_edge(x) not in wanted
+        }
+        self._note_span(node, inputs)
+        between = list_nodes_between(outputs, inputs)
+        saved = [self._packed[k] for n in between for k in private.list_saved(n)]
+        self._watcher.records = True
+        return trace_gradients(outputs, cotangents, inputs, creates_graph, saved)
+
     def _mark_origin(self, origin: fx.Node) -> None:
         nodes = reversed(private.get_proxy_mode().tracer.graph.nodes)
         for node in takewhile(lambda node: "origin" not in node.meta, nodes):
             node.meta["origin"] = origin
+
+    def _note_span(self, last: fx.Node, inputs: list[torch.Tensor]) -> None:
+        """From the first use of `inputs` to their gradient, a function must not end."""
+        nodes = self._piece.nodes[: self._piece.nodes.index(last) + 1]
+        first = next(
+            node
+            for node in nodes
+            for source in node.all_input_nodes
+            if any(self._values[source] is x for x in inputs)
+        )
+        start = self._spans.get(first, first)
+        self._spans.update(dict.fromkeys(nodes[nodes.index(first) :], start))
+
+    def _is_exposed(self, node: fx.Node) -> bool:
+        return self._piece.captured.is_exposed(node) or any(
+            user.target is take_gradients and user not in self._spans
+            for user in node.users
+        )
 
     def _cut_at_links(self) -> None:
         """A function is one node to autograd. So it must end where it would go on to
@@ -187,12 +282,12 @@ class _Replay:
         exposed = {
             id(x): x
             for node, x in self._values.items()
-            if getattr(x, "grad_fn", None) and piece.captured.is_exposed(node)
+            if getattr(x, "grad_fn", None) and self._is_exposed(node)
         }
         # The storages of those that the current function has made, and is done with.
         finished: set[int] = set()
         made = set(self._inputs)
-        for node in piece.nodes:
+        for node, following in zip_longest(piece.nodes, piece.nodes[1:]):
             results = list_tensors(self._values[node])
             read = list_tensors([self._values[n] for n in node.all_input_nodes])
             storages = {get_storage(x) for x in read if x.requires_grad}
@@ -200,9 +295,11 @@ class _Replay:
                 x.requires_grad and get_storage(x) not in storages for x in results
             )
             if computes and piece.captured.modes[node].grad and storages & finished:
-                self._obstacles.cuts.add(node)
+                self._obstacles.cuts.add(self._spans.get(node, node))
                 finished.clear()
-            for x in exposed.values():
+            # It can end after the last gradient of a span.
+            can_end = node not in self._spans or following not in self._spans
+            for x in exposed.values() if can_end else ():
                 is_new = id(x) not in made and any(x is y for y in results)
                 writer = writers.get(get_storage(x))
                 if (is_new and not (writer and writer > node)) or writer is node:
@@ -276,7 +373,8 @@ def trace(piece: Piece, obstacles: Obstacles) -> Trace | None:
         ]
         try:
             # Without a table, a newer `make_fx` turns `detach` into `alias`.
-            module = private.make_fx(run, decomposition_table={})(*arguments)
+            table = get_decompositions()
+            module = private.make_fx(run, decomposition_table=table)(*arguments)
         except _Abandoned:
             mode.shape_env.pending_fresh_unbacked_symbols.clear()
             return None

@@ -53,7 +53,7 @@ def assert_runs_agree(narrow, wide, half):
 
 def in_type(program, element):
     """Attributes keep their types."""
-    return re.sub(r"(?<=[x<])f(32|64)\b", element, program)
+    return re.sub(r"(?<=[x<])(?<!array<)f(32|64)\b", element, program)
 
 
 def compare(program, inputs, half, *flags, cuda=False, wrt=(), cotangents=()):

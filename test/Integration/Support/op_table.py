@@ -80,7 +80,8 @@ def format_attr(key, value):
     if key == "reduction":
         return f"#sgrad.reduction<{value}>"
     if isinstance(value, list | tuple):
-        return f"array<i64: {', '.join(map(str, value))}>" if value else "array<i64>"
+        element = "f64" if key == "coefficients" else "i64"
+        return f"array<{element}{': ' * bool(value)}{', '.join(map(str, value))}>"
     if isinstance(value, float):
         # MLIR wants a decimal point, which 1e-05 lacks.
         return f"{value:.17e}" if "e" in repr(value) else repr(value)
@@ -313,6 +314,49 @@ row(
 row("segment_matmul", [segments.dense(6, 2), segments.dense(5, 2, 3), TARGETS])
 SORTED = Tensor(np.array([0, 0, 2, 2], np.int32))
 row("segment_matmul", [segments.dense(4, 3), segments.dense(3, 3, 1), SORTED])
+
+
+def polynomial(rows, widths, count, *terms):
+    """A term is a coefficient, a number of channels, and runs without their counts."""
+    runs = list(dict.fromkeys((*run, n) for _, n, *own in terms for run in own))
+    degree = max((len(term) - 3 for term in terms), default=0)
+    table = [
+        [runs.index((*run, n)) for run in own] + [-1] * (degree + 1 - len(own))
+        for _, n, *own in terms
+    ]
+    row(
+        "polynomial",
+        [polynomials.dense(rows, width) for width in widths[:count]],
+        [dense(2)] * (len(widths) - count),
+        widths=widths,
+        runs=[number for run in runs for number in run],
+        terms=[number for term in table for number in term],
+        coefficients=[term[0] for term in terms],
+        degree=degree,
+    )
+
+
+polynomials = Draw(29)
+# A vector for each of 2 channels, crossed with one that they share.
+polynomial(
+    3,
+    [4, 2, 2],
+    2,
+    (1.0, 2, (2, 0, 1), (0, 0, 1), (1, 1, 0)),
+    (-1.0, 2, (2, 0, 1), (0, 2, 1), (1, 0, 0)),
+)
+# Strides, a sum over channels, overlapping runs, a power, a constant and like terms.
+polynomial(
+    9,
+    [7, 3, 8, 2],
+    2,
+    (0.5, 3, (2, 1, 2), (0, 0, 3), (1, 0, 1), (0, 0, 3)),
+    (-1.5, 3, (3, 1, 0), (1, 0, 1), (0, 6, 0)),
+    (2.0, 4, (2, 2, 1)),
+    (0.25, 3, (3, 1, 0), (0, 6, 0), (1, 0, 1)),
+    (1.0, 1, (2, 7, 0), (1, 2, 0)),
+)
+polynomial(2, [2, 3], 1)
 
 # Losses.
 PROBABILITY = {"low": 0.05, "high": 0.95}

@@ -64,6 +64,39 @@ def Sgrad_SegmentMatmulOp : Sgrad_OpWithGrad<"segment_matmul"> {
   let inputs = (ins Sgrad_Dense:$x, Sgrad_Dense:$weights, Sgrad_Indices:$indices);
 }
 
+def Sgrad_PolynomialOp : Sgrad_RuleOp<"polynomial"> {
+  let summary = "Sparse polynomials of each row, the same for all its channels";
+  let description = [{
+    The operands and results are matrices with equally many rows. A *run* is the
+    columns `first + c * step` of one of them, for each channel c below `count`.
+    A *term* multiplies its coefficient by some runs of operands, channel by
+    channel, and adds that to a run of a result. Results start as zeros. With a
+    step of 0, an operand's column serves all channels, and a result's sums them.
+
+    This is how a tensor product of irreducible representations skips its zero
+    coefficients. A column that no term names is not read, so an infinity or a
+    NaN in it has no effect.
+  }];
+  let gradient = [{
+    Another `polynomial`, in which each factor has traded places with its term's
+    result.
+  }];
+  let meanings = (ins
+      "the number of columns of each operand, and then of each result":$widths,
+      "four numbers for each run: its matrix as a position in `widths`, `first`, `step` and `count`":$runs,
+      "for each term, the position in `runs` of its result and then of `degree` factors, with -1 for none":$terms,
+      "one for each term":$coefficients,
+      "the most factors that a term may have":$degree);
+  let inputs = (ins Variadic<Sgrad_Dense>:$matrices);
+  let attrs = (ins Sgrad_I64List:$widths, Sgrad_I64List:$runs,
+      Sgrad_I64List:$terms, DenseF64ArrayAttr:$coefficients, Sgrad_I64<>:$degree);
+  let outputs = (outs Variadic<Sgrad_Dense>:$results);
+  let methods = [{
+    bool $cppClass::isDifferentiableOperand(unsigned) { return true; }
+    bool $cppClass::isDifferentiableResult(unsigned) { return true; }
+  }];
+}
+
 def Sgrad_AggregateOp : Sgrad_OpWithGrad<"aggregate"> {
   let summary = "Combines the features of each row's neighbours";
   let description = [{

@@ -126,4 +126,19 @@ def Rt_PackedGemmOp : Rt_KernelOp<"Edges", "packed_gemm",
   let results = (outs Rt_Sums<"N _">:$result);
 }
 
+def Rt_PolynomialOp : Rt_CallOp<"polynomial",
+    "Sparse polynomials of each row, on the CPU only", [
+    Rt_Requires<"'widths' has a width for each operand and result",
+        "getWidths().size() == getNumOperands() + getNumResults()">]> {
+  let description = [{
+    The attributes are those of `sgrad.polynomial`. Terms with one result are
+    adjacent. A term's factors with a step of 0 come first, and the absent ones last.
+  }];
+  let arguments = (ins Variadic<AnyType>:$matrices, DenseI64ArrayAttr:$widths,
+      ElementsAttr:$runs, ElementsAttr:$terms, ElementsAttr:$coefficients,
+      Sgrad_I64<>:$num_terms, Sgrad_I64<>:$degree);
+  let results = (outs Variadic<Rt_Floats<"_ _">>:$results);
+  let profiled = true;
+}
+
 #endif // SPARSEGRAD_DIALECT_RT_EDGEOPS_TD

@@ -113,6 +113,13 @@ Values Tiler::tile(Operation *inner) {
   Type type = form.combiner ? result.getType() : getRowsType(result);
   if (auto product = dyn_cast<rt::GemmOp>(inner))
     return {multiply(product, type, operands)};
+  if (isa<rt::PolynomialOp>(inner)) {
+    auto types =
+        llvm::map_to_vector(inner->getResults(), [](Value matrix) -> Type {
+          return getRowsType(matrix);
+        });
+    return clone(b, inner, types, operands)->getResults();
+  }
   if (isa<tensor::CastOp>(inner))
     return operands;
   if (auto empty = dyn_cast<tensor::EmptyOp>(inner)) {

@@ -160,7 +160,7 @@ bool Clusters::readsTile(Operation *op) const {
 }
 
 static bool needsMemory(Operation *op) {
-  return isa<rt::GemmOp>(op) ||
+  return isa<rt::GemmOp, rt::PolynomialOp>(op) ||
          (isa<tensor::InsertSliceOp>(op) && isWide(op->getResult(0)));
 }
 

@@ -36,7 +36,8 @@ bool givesRowPerEdge(Operation *op, const DenseSet<Value> &perEdge) {
            });
   if (auto product = dyn_cast<rt::GemmOp>(op))
     return !product.getTransposeLhs() && isPerEdge(product.getLhs());
-  return (isReindexing(op) || isa<tensor::InsertSliceOp>(op)) &&
+  return (isReindexing(op) ||
+          isa<rt::PolynomialOp, tensor::InsertSliceOp>(op)) &&
          llvm::any_of(op->getOperands(), isPerEdge);
 }
 

@@ -160,7 +160,7 @@ void EdgesBuilder::addOptional(ArrayRef<Value> tensors,
     rows[tensor] = result;
 }
 
-void EdgesBuilder::addResults(Operation *op) {
+void EdgesBuilder::addResults(Operation *op, const Filter &isWanted) {
   RowForm form = *getRowForm(op);
   if (!count)
     count = outside.materialize(outside.getSize(form.operands[0]->get(), 0));
@@ -172,6 +172,8 @@ void EdgesBuilder::addResults(Operation *op) {
   if (!scatter && !rows.contains(op->getResult(0)))
     copy(op);
   for (Value result : op->getResults()) {
+    if (isWanted && !isWanted(result))
+      continue;
     auto type = cast<RankedTensorType>(result.getType());
     results.push_back({type, side, {}});
     for (int64_t dim : llvm::seq(type.getRank()))

@@ -29,7 +29,8 @@ public:
   /// them as `fallback` says. Its condition is left to the caller.
   void addOptional(llvm::ArrayRef<mlir::Value> tensors, const Filter &fallback);
   /// Makes the results of `op`, which works row by row, results of the program.
-  void addResults(mlir::Operation *op);
+  /// Of several results, it leaves out any that `isWanted` refuses.
+  void addResults(mlir::Operation *op, const Filter &isWanted = nullptr);
   /// Replaces those results for the users that `shouldReplace` accepts.
   rt::EdgesOp finish(llvm::function_ref<bool(mlir::Operation *)> shouldReplace);
 

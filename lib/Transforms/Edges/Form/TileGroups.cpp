@@ -127,10 +127,12 @@ void TileGroups::form(const Batch &cluster) {
     builder.addOptional(sources.getOptional(), [&](Value tensor) {
       return sources.isInFallback(tensor);
     });
+  auto isOutside = [&](Operation *user) { return !absorbed.contains(user); };
   for (Operation *op : llvm::reverse(outputs))
-    builder.addResults(op);
-  delayUsers(builder.finish(
-      [&](Operation *user) { return !absorbed.contains(user); }));
+    builder.addResults(op, [&](Value result) {
+      return llvm::any_of(result.getUsers(), isOutside);
+    });
+  delayUsers(builder.finish(isOutside));
   for (Operation *op : llvm::reverse(cluster))
     removeIfDead(op);
 }
@@ -195,7 +197,7 @@ static void budgetMemory(Block &block) {
 void formTileGroups(Block &block, const EqualSizes &sizes) {
   if (llvm::none_of(block, [](Operation &op) {
         auto generic = dyn_cast<linalg::GenericOp>(op);
-        return isa<rt::GemmOp, tensor::InsertSliceOp>(op) ||
+        return isa<rt::GemmOp, rt::PolynomialOp, tensor::InsertSliceOp>(op) ||
                (generic && generic.getNumReductionLoops());
       }))
     return;

@@ -40,6 +40,19 @@ def _(x, weights, indices):
     return np.einsum("nk,nkm->nm", x, weights[indices])
 
 
+@reference("polynomial")
+def _(*matrices, widths, runs, terms, coefficients, degree):
+    zeros = [np.zeros((len(matrices[0]), n), matrices[0].dtype) for n in widths]
+    results = zeros[len(matrices) :]
+    runs, everything = np.reshape(runs, (-1, 4)), [*matrices, *results]
+    for k, coefficient in enumerate(coefficients):
+        own = [runs[n] for n in terms[k * (degree + 1) :][: degree + 1] if n >= 0]
+        for channel in range(own[0][3]):
+            total, *factors = (everything[m][:, i + channel * s] for m, i, s, _ in own)
+            total += coefficient * np.prod(factors, axis=0)
+    return tuple(results)
+
+
 @reference("aggregate")
 def _(a, x, kind="sum"):
     if x.ndim < a.data.ndim:
