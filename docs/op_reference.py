@@ -147,7 +147,7 @@ def format_op(op: Op, example: str) -> str:
     if "Sgrad_RuleOp" in record["!superclasses"] and not record["gradient"]:
         sys.exit(f"error: sgrad.{op.name} needs a `gradient`")
     facts = [f"**Operands:** {format_values(op.operands)}"]
-    if len(op.results) > 1:
+    if len(op.results) > 1 or "results" in op.results:
         facts.append(f"**Results:** {format_values(op.results)}")
     gradient = record["gradient"].rstrip().removesuffix(".") or "It has none"
     if record.get("savesResult") and not record["savesOperands"]:

@@ -331,3 +331,53 @@ func.func @tangent_type(%x: f32, %t: f64) {
 func.func @donated_scalar(%x: f32 {sgrad.donate}) {
   return
 }
+
+// -----
+
+func.func @polynomial_widths(%x: tensor<4x2xf32>) {
+  // expected-error @+1 {{needs an operand, a result, and a width for each}}
+  sgrad.polynomial %x {widths = array<i64: 2, 2, 2>, runs = array<i64: 0, 0, 1, 2, 1, 0, 1, 2>,
+      terms = array<i64: 1, 0>, coefficients = array<f64: 1.0>, degree = 1}
+      : (tensor<4x2xf32>) -> tensor<4x2xf32>
+  return
+}
+
+// -----
+
+func.func @polynomial_run(%x: tensor<4x2xf32>) {
+  // expected-error @+1 {{run 0 is empty, or is not within a matrix}}
+  sgrad.polynomial %x {widths = array<i64: 2, 2>, runs = array<i64: 0, 1, 1, 2, 1, 0, 1, 2>,
+      terms = array<i64: 1, 0>, coefficients = array<f64: 1.0>, degree = 1}
+      : (tensor<4x2xf32>) -> tensor<4x2xf32>
+  return
+}
+
+// -----
+
+func.func @polynomial_table(%x: tensor<4x2xf32>) {
+  // expected-error @+1 {{'terms' must have 'degree' + 1 numbers for each of the 1 coefficients}}
+  sgrad.polynomial %x {widths = array<i64: 2, 2>, runs = array<i64: 0, 0, 1, 2, 1, 0, 1, 2>,
+      terms = array<i64: 1, 0>, coefficients = array<f64: 1.0>, degree = 2}
+      : (tensor<4x2xf32>) -> tensor<4x2xf32>
+  return
+}
+
+// -----
+
+func.func @polynomial_term(%x: tensor<4x2xf32>) {
+  // expected-error @+1 {{term 0 must name a run of a result, and then runs of operands}}
+  sgrad.polynomial %x {widths = array<i64: 2, 2>, runs = array<i64: 0, 0, 1, 2, 1, 0, 1, 2>,
+      terms = array<i64: 0, 1>, coefficients = array<f64: 1.0>, degree = 1}
+      : (tensor<4x2xf32>) -> tensor<4x2xf32>
+  return
+}
+
+// -----
+
+func.func @polynomial_columns(%x: tensor<4x3xf32>) {
+  // expected-error @+1 {{operand 0 has 3 columns, but 'widths' says 2}}
+  sgrad.polynomial %x {widths = array<i64: 2, 2>, runs = array<i64: 0, 0, 1, 2, 1, 0, 1, 2>,
+      terms = array<i64: 1, 0>, coefficients = array<f64: 1.0>, degree = 1}
+      : (tensor<4x3xf32>) -> tensor<4x2xf32>
+  return
+}

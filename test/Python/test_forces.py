@@ -105,7 +105,9 @@ def with_stress(model, pos, edges):
     pos = pos.detach().requires_grad_()
     strain = pos.new_zeros(3, 3).requires_grad_()
     energy = model(pos + pos @ (strain + strain.T) / 2, edges)
-    return energy, *grad(energy.sum(), [pos, strain], create_graph=True)
+    slope, virial = grad(energy.sum(), [pos, strain], create_graph=True)
+    cells = torch.stack([pos[:3], pos[1:4]]).view(2, 3, 3)
+    return energy, slope, virial / torch.linalg.det(cells).square().sum()
 
 
 def also_by_edges(model, pos, edges):
@@ -325,6 +327,9 @@ def test_a_graph_that_holds_its_backward_pass(table):
     assert_alike(scenario)
 
 
+@pytest.mark.skipif(
+    not hasattr(torch.jit, "trace"), reason="PyTorch 2.16 cannot make it"
+)
 def test_torchscript_is_named():
     model = nn.Sequential(nn.Tanh(), torch.jit.trace(nn.Linear(3, 3), torch.ones(3)))
     with pytest.warns(match="'1' is TorchScript"):

@@ -1,4 +1,5 @@
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ NEED_PYG = "pytorch", "sampling", "tutorial-pytorch"
 PAGES = [
     "in-place",
     "neighbours",
+    pytest.param("potentials", marks=pytest.mark.full),
     "python",
     "spconv",
     *(pytest.param(name, marks=pytest.mark.pyg) for name in NEED_PYG),
@@ -23,4 +25,6 @@ def test_the_code_blocks_run(name, tmp_path, monkeypatch):
     assert blocks
     names = {}
     for block in blocks:
-        exec(block, names)
+        # It cannot be installed beside SevenNet, which needs another e3nn.
+        if "from mace" not in block or find_spec("mace"):
+            exec(block, names)

@@ -4,6 +4,7 @@ SGRAD_FIRST is the first seed, and SGRAD_PROGRAMS the number of random models.
 """
 
 import copy
+import math
 import os
 
 import pytest
@@ -87,18 +88,36 @@ def make_vectors():
 @pytest.mark.parametrize("channels", [8, 29, 255])
 def test_each_number_of_channels(channels, dtype, programs):
     def multiply(x, y):
-        return (torch.bmm(y.view(-1, 2, 3), x.view(-1, 3, channels)),)
+        return (torch.bmm(y.view(-1, 1, 2), x.view(-1, 2, channels)),)
 
     compiled = sparsegrad.torch.compile(multiply, **STRICT)
     for rows in 2, 7, 8, 17:
         x, y = (
-            t.requires_grad_() for t in make_rows(rows, 3 * channels, 6, dtype=dtype)
+            t.requires_grad_() for t in make_rows(rows, 2 * channels, 2, dtype=dtype)
         )
         found, expected = (observe(nn.Module(), f, x, y) for f in (compiled, multiply))
         assert_close(
             found, expected, rtol=1e-4, atol=1e-4 if x.itemsize == 4 else 1e-12
         )
     assert len(programs) == 1 and "sgrad.polynomial" in programs[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "matrix"), [((128,), (128, 128)), ((64, 16), (16, 16)), ((16, 16), None)]
+)
+def test_a_product_stays_where_its_terms_would_be_slower(rows, matrix, programs):
+    class Multiply(nn.Module):
+        def forward(self, x):
+            x = x.view(-1, *rows)
+            return x @ getattr(self, "pruned", x)
+
+    model, (x,) = Multiply(), make_rows(50, math.prod(rows))
+    if matrix:
+        model.register_buffer(
+            "pruned", torch.randn(matrix) * (torch.rand(matrix) < 0.25)
+        )
+    assert_close(sparsegrad.torch.compile(model, **STRICT)(x), model(x))
+    assert "sgrad.polynomial" not in programs[0]
 
 
 EDITS = {

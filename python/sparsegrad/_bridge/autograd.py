@@ -105,7 +105,9 @@ class _Recorded:
     appended: Request | None = None
 
 
-def _prepare(callee: Callee, wrt: Positions, plans: Plans, arrays: list[Any]) -> _Recorded:
+def _prepare(
+    callee: Callee, wrt: Positions, plans: Plans, arrays: list[Any]
+) -> _Recorded:
     forecast = get_forecast(callee, wrt)
     request = (forecast and forecast.predict()) or Request(wrt)
     if request.summed is None:

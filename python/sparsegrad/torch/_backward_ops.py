@@ -46,7 +46,8 @@ def _find_box(
 ) -> torch.Tensor | None:
     """None unless the view has at most one dimension along each of those of `x`."""
     rest, pending = offset, [k for k, n in enumerate(size) if n != 1]
-    subscripts, taken = [], []
+    subscripts: list[Any] = []
+    taken: list[int] = []
     for length, unit in zip(x.shape, x.stride(), strict=True):
         if length <= 1:
             subscripts.append(0)

@@ -177,7 +177,8 @@ class Contraction:
         self.dims = [self.dims[dim] for dim in order]
 
     def expand(self, shape: Sequence[Any]) -> None:
-        dims = [[]] * (len(shape) - len(self.dims)) + self.dims
+        dims = list(self.dims)
+        dims[:0] = [[] for _ in range(len(shape) - len(dims))]
         pairs = zip(dims, shape, strict=True)
         self.dims = [dim or ([] if size == 1 else [Axis(size)]) for dim, size in pairs]
 

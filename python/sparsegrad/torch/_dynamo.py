@@ -275,13 +275,19 @@ def _call_method(
     return original(x, tx, name, args, kwargs)
 
 
-def _set_attribute(original: Any, self: Any, tx: Any, *args: Any) -> Any:
-    x, name, value = (variable.realize() for variable in args)
-    is_flag = name.is_python_constant() and name.as_python_constant() == "requires_grad"
-    is_ours = is_flag and _is_constant(value, True) and _can_differentiate(tx)
-    if is_ours and _is_plain(x) and (_make_leaf(tx, x) or _get_example(x).is_leaf):
-        return value
-    return original(self, tx, *args)
+def _call_builtin(original: Any, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    if self.as_python_constant() is setattr and len(args) == 3:
+        x, name, value = args
+        if (
+            name.is_python_constant()
+            and name.as_python_constant() == "requires_grad"
+            and _can_differentiate(tx)
+            and _is_constant(value, True)
+            and _is_plain(x := x.realize())
+            and (_make_leaf(tx, x) or _get_example(x).is_leaf)
+        ):
+            return value
+    return original(self, tx, args, kwargs)
 
 
 def _has_own_history(tx: Any, outputs: list[Any], inputs: list[Any]) -> bool:
@@ -420,9 +426,10 @@ _extend(
 )
 _extend(symbolic_convert.InstructionTranslatorBase, "call_function", _call)
 _extend(variables.TensorVariable, "call_method", _call_method)
-if hasattr(variables.builtin, "SetAttrBuiltinVariable"):
-    _extend(variables.builtin.SetAttrBuiltinVariable, "_call_setattr", _set_attribute)
-else:
-    _extend(variables.BuiltinVariable, "call_setattr", _set_attribute)
+# On PyTorch 2.10, `setattr` has no class of its own.
+_SETTER = getattr(
+    variables.builtin, "SetAttrBuiltinVariable", variables.BuiltinVariable
+)
+_extend(_SETTER, "call_function", _call_builtin)
 # All such wrappers share their code, which Dynamo would trace again for each.
 _never_trace(between_graphs(_never_trace).__code__)

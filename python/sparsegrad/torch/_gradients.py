@@ -28,11 +28,13 @@ torch.library.define(
 GRADIENTS = torch.ops.sparsegrad.gradients.default
 
 
-@torch.library.register_fake(GRADIENTS)
 def _describe_gradients(
     outputs: Tensors, cotangents: Tensors, inputs: Tensors
 ) -> list[torch.Tensor]:
     return [x.new_empty(x.shape) for x in inputs]
+
+
+torch.library.register_fake(GRADIENTS, _describe_gradients)
 
 
 @rule(GRADIENTS)
@@ -129,10 +131,10 @@ def take_gradients(
 ) -> Tensors:
     if isinstance(outputs[0], private.FakeTensor):
         return trace_gradients(outputs, cotangents, inputs, creates_graph, outputs)
-    return torch.autograd.grad(
+    return torch.autograd.grad(  # type: ignore[no-any-return]
         outputs,
         inputs,
-        cotangents,  # type: ignore[arg-type]
+        cotangents,
         retain_graph=retains_graph,
         create_graph=creates_graph,
         materialize_grads=True,

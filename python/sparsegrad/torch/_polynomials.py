@@ -29,7 +29,7 @@ class _Run(NamedTuple):
 
 # A coefficient, and the runs of the result and of the factors.
 _Term = tuple[float, Sequence[_Run]]
-_RESULT = -1
+RESULT = -1
 
 
 def _build(b: Context, operands: list[Value], width: int, terms: list[_Term]) -> Value:
@@ -68,7 +68,7 @@ class _Packing:
             source, target = pair if packs else pair[::-1]
             length = source.length if source.step else 1
             runs = (
-                target._replace(matrix=_RESULT, length=length),
+                target._replace(matrix=RESULT, length=length),
                 source._replace(matrix=0, length=length),
             )
             terms.append((1, runs))
@@ -100,7 +100,7 @@ def _count_elements(node: fx.Node) -> Any:
 
 
 def _get_span(strides: dict[Axis, int]) -> int:
-    return 1 + sum((axis.size - 1) * stride for axis, stride in strides.items())
+    return 1 + sum(int(axis.size - 1) * stride for axis, stride in strides.items())
 
 
 def _has_rows(factor: Factor, row: Axis) -> bool:
@@ -210,8 +210,11 @@ class Polynomial:
 
         offset = begin and begin * math.prod(self.shape[dim + 1 :])
         choice = _find_choice(term, row)
-        places = [(_RESULT, offset, strides), *self._place_factors(term, row, choice)]
-        axes = [x for x in inner + term.summed if not (choice and x is choice.axis)]
+        places = [(RESULT, offset, strides), *self._place_factors(term, row, choice)]
+        # Of equally long axes, the result's innermost makes the best channel.
+        axes = [
+            x for x in inner[::-1] + term.summed if not (choice and x is choice.axis)
+        ]
         free = [x for x in axes if all(x not in c.strides for c in term.constants)]
         channel = max(free, key=lambda axis: axis.estimate, default=Axis(1))
         if channel.size < _LEAST_CHANNELS:
@@ -299,7 +302,7 @@ class Polynomial:
             (factor, [places.get(run, run) for run in term])
             for factor, term in self.terms
         ]
-        own = packings.pop(_RESULT, None)
+        own = packings.pop(RESULT, None)
         for matrix, packing in packings.items():
             operands[matrix] = packing.pack(b, operands[matrix])
         result = _build(b, operands, own.width if own else self.width, terms)

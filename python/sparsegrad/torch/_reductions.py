@@ -221,6 +221,16 @@ def _cross(b: Context, x: Value, y: Value, dim: int) -> Value:
     return b.concat(parts, dim)
 
 
+@rule(aten._linalg_det)
+def _determinant(b: Context, x: Value) -> list[Value | None]:
+    """For the volume of a cell."""
+    if x.size(-1) != 3:
+        raise Unsupported("its matrices are not 3 x 3")
+    first, second, third = (x.slice(x.rank - 2, k, k + 1) for k in range(3))
+    volume = first * _cross(b, second, third, x.rank - 1)
+    return [volume.reduce("sum", [x.rank - 2, x.rank - 1]), None, None]
+
+
 @rule(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
 def _add_product(
     b: Context, base: Value, x: Value, y: Value, beta: Operand, alpha: Operand

@@ -36,6 +36,11 @@ def find_rule(op: Any) -> Rule | None:
     return RULES.get(op) or RULES.get(getattr(op, "overloadpacket", None))
 
 
+def get_packet(node: Any) -> Any:
+    """What a node of a graph calls, apart from the overload."""
+    return getattr(node.target, "overloadpacket", node.target)
+
+
 def get_element(traced: Any) -> str:
     """The type that rules compute it in, which is never a half type."""
     stored = get_stored_element(traced)

@@ -2,13 +2,13 @@
 
 Those are products with a sparse constant, such as Clebsch-Gordan coefficients, and
 products of a tiny matrix for each row. Each takes in the views, products and sums around
-it. A dense matrix product stays as it is.
+it, and replaces them if that is estimated to be faster. A dense matrix product stays.
 """
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ from .._bridge import private
 from ._contractions import Contraction, Irregular
 from ._gradients import list_differentiated
 from ._polynomials import Polynomial
-from ._table import aten, get_sizes
+from ._product_costs import LOOKUPS, estimate_op, estimate_polynomial
+from ._table import aten, get_packet, get_sizes
 
 # With more non-zeros, a matrix product is as fast.
 _MOST_DENSITY = 1 / 3
@@ -38,7 +39,6 @@ _RESHAPES = (
     aten.unsqueeze,
     aten.view,
 )
-_LOOKUPS = aten.embedding, aten.index, aten.index_select
 
 
 @dataclass
@@ -46,12 +46,14 @@ class _Sum:
     terms: list[Contraction]
     # Whether it has a product that a polynomial does better than the op itself.
     gains: bool = False
+    # Of the ops that it stands for, as `estimate_op` counts.
+    cost: float = 0
 
     def change(self, edit: Callable[[Contraction], None]) -> "_Sum":
         terms = [term.copy() for term in self.terms]
         for term in terms:
             edit(term)
-        return _Sum(terms, self.gains)
+        return _Sum(terms, self.gains, self.cost)
 
     def scale(self, factor: float) -> "_Sum":
         return self.change(lambda term: setattr(term, "scale", term.scale * factor))
@@ -75,10 +77,6 @@ def _get_shape(node: fx.Node) -> list[Any]:
     return get_sizes(node.meta["val"])
 
 
-def _get_packet(node: fx.Node) -> Any:
-    return getattr(node.target, "overloadpacket", node.target)
-
-
 def _is_tiny_product(node: fx.Node) -> bool:
     if node.target is not aten.bmm.default:
         return False
@@ -90,7 +88,7 @@ def _read_if_sparse(x: torch.Tensor) -> NDArray[np.float64] | None:
     with private.without_modes():
         if x.count_nonzero() > _MOST_DENSITY * x.numel() or x.numel() < 2:
             return None
-        return x.detach().double().cpu().flatten().numpy().copy()
+        return np.array(x.detach().double().flatten().numpy(force=True))
 
 
 class _Finder:
@@ -100,7 +98,7 @@ class _Finder:
         self._owned = owned
         self._barriers = list_differentiated(graph)
         self._values: dict[fx.Node, NDArray[np.float64] | None] = {}
-        self._sums: dict[fx.Node, _Sum | None] = {}
+        self._sums: dict[fx.Node, _Sum] = {}
 
     def _read_constant(self, node: fx.Node) -> NDArray[np.float64] | None:
         if node not in self._values:
@@ -108,7 +106,7 @@ class _Finder:
             if node.op == "get_attr":
                 x = getattr(node.graph.owning_module, node.target)
             is_constant = x is not None and node not in self._barriers
-            self._values[node] = _read_if_sparse(x) if is_constant else None  # type: ignore[arg-type]
+            self._values[node] = _read_if_sparse(x) if is_constant else None
         return self._values[node]
 
     def _get_leaf(self, node: Any) -> _Sum:
@@ -134,10 +132,12 @@ class _Finder:
             for x in filter(torch.is_tensor, operands)
         ):
             with suppress(Irregular):
-                self._sums[node] = self._follow(node)
+                if found := self._follow(node):
+                    cost = found.cost + estimate_op(node)
+                    self._sums[node] = replace(found, cost=cost)
 
     def _follow(self, node: fx.Node) -> _Sum | None:
-        packet, shape, args = _get_packet(node), _get_shape(node), node.args
+        packet, shape, args = get_packet(node), _get_shape(node), node.args
         if packet in _RESHAPES:
             return self._get(args[0]).change(lambda term: term.reshape(shape))
         if packet is aten.expand:
@@ -163,7 +163,7 @@ class _Finder:
             x, y = (self._get(x).change(lambda term: term.expand(shape)) for x in args)
             terms = x.terms + y.scale(1 if packet is aten.add else -1).terms
             is_worth = x.gains and y.gains and len(terms) <= _MOST_SUMMANDS
-            return _Sum(terms, True) if is_worth else None
+            return _Sum(terms, True, x.cost + y.cost) if is_worth else None
         if node.target is aten.sum.dim_IntList and args[1] and _get_shape(args[0]):
             summed = self._get(args[0]).change(lambda term: term.sum(args[1]))
             return summed.change(lambda t: t.reshape(shape)) if summed.gains else None
@@ -173,13 +173,14 @@ class _Finder:
         source, *options = node.args
         shape, step = _get_shape(node), 1
         if node.target is operator.getitem:
-            if _get_packet(source) not in (aten.split, aten.split_with_sizes):
+            if get_packet(source) not in (aten.split, aten.split_with_sizes):
                 return None
             dim = (*source.args, 0)[2]
             earlier = source.meta["val"][: options[0]]
             source, begin = source.args[0], sum(get_sizes(x)[dim] for x in earlier)
         else:
-            dim, begin, _, step = (*options, *(0, 0, None, 1)[len(options) :])
+            defaults: list[Any] = [0, 0, None, 1]
+            dim, begin, _, step = options + defaults[len(options) :]
         whole, x = _get_shape(source), self._get(source)
         if shape == whole:
             return x
@@ -204,7 +205,7 @@ class _Finder:
     def _follow_product(self, node: fx.Node) -> _Sum | None:
         operands = [self._get(x) for x in node.args]
         gains = False
-        if _get_packet(node) is not aten.mul:
+        if get_packet(node) is not aten.mul:
             gains = any(map(self._is_coefficients, operands)) or (
                 _is_tiny_product(node) and not any(map(_looks_up_matrices, operands))
             )
@@ -219,12 +220,12 @@ class _Finder:
         ]
         fallback = None
         try:
-            fallback = _multiply(node, *stored, gains)
+            fallback = _multiply(node, stored, gains)
             operands = [
                 y if x.may_cancel and not self._is_coefficients(x) else x
                 for x, y in zip(operands, stored, strict=True)
             ]
-            fused = _multiply(node, *operands, gains)
+            fused = _multiply(node, operands, gains)
         except Irregular:
             return fallback
         apart = sum(x.count_products() for x in (*operands, fallback))
@@ -243,10 +244,10 @@ class _Finder:
             return None
         polynomial = Polynomial(_get_shape(node))
         dim, begin = (*node.args, 0)[1] % len(polynomial.shape) if is_joined else 0, 0
+        cost = estimate_op(node) if is_joined else 0
         try:
             for part in parts:
                 x = self._get(part) if is_joined else self._sums[part]
-                assert x
                 traced = part.meta["val"]
                 if (traced.dtype, traced.ndim) != (
                     node.meta["val"].dtype,
@@ -255,22 +256,27 @@ class _Finder:
                     return None
                 for term in x.terms:
                     polynomial.add(term, dim, begin)
+                cost += x.cost
                 begin += _get_shape(part)[dim] if is_joined else 0
         except Irregular:
             return None
-        return polynomial if polynomial.has_rows() else None
+        is_worth = (
+            polynomial.has_rows() and estimate_polynomial(polynomial, node) < cost
+        )
+        return polynomial if is_worth else None
 
 
 def _looks_up_matrices(x: _Sum) -> bool:
     """Then the rows that have one matrix share a product."""
     source, *others = (factor.source for factor in x.terms[0].factors)
-    is_lookup = not others and _get_packet(source) in _LOOKUPS
+    is_lookup = not others and get_packet(source) in LOOKUPS
     return is_lookup and sum(n != 1 for n in _get_shape(source)[1:]) > 1
 
 
-def _multiply(node: fx.Node, x: _Sum, y: _Sum, gains: bool) -> _Sum:
+def _multiply(node: fx.Node, operands: list[_Sum], gains: bool) -> _Sum:
+    x, y = operands
     shape = spread = _get_shape(node)
-    is_matrix_product = _get_packet(node) is not aten.mul
+    is_matrix_product = get_packet(node) is not aten.mul
     if is_matrix_product:
         spread = [*_get_shape(node.args[0]), shape[-1]]
     terms = []
@@ -285,7 +291,7 @@ def _multiply(node: fx.Node, x: _Sum, y: _Sum, gains: bool) -> _Sum:
             left.sum([-2])
             del left.dims[-2]
         terms.append(left)
-    return _Sum(terms, gains or x.gains or y.gains)
+    return _Sum(terms, gains or x.gains or y.gains, x.cost + y.cost)
 
 
 def find_polynomials(
@@ -293,7 +299,7 @@ def find_polynomials(
 ) -> dict[fx.Node, Polynomial | None]:
     """With None for a node that only those need. `owned` has the inputs that are the
     model's own, each with its tensor if that may be taken for a constant."""
-    if not any(_get_packet(node) in (aten.mm, aten.bmm) for node in graph.nodes):
+    if not any(get_packet(node) in (aten.mm, aten.bmm) for node in graph.nodes):
         return {}
     finder = _Finder(graph, owned)
     for node in graph.nodes:
