@@ -68,7 +68,8 @@ class Cross(nn.Module):
         self.register_buffer("signs", torch.linalg.cross(axes[:, None], axes[None]))
 
     def forward(self, x, y):
-        return torch.einsum("nui,nj,ijk->nuk", x.view(-1, 16, 3), y, self.signs)
+        by_y = torch.einsum("nj,ijk->nik", y, self.signs)
+        return torch.einsum("nui,nik->nuk", x.view(-1, 16, 3), by_y)
 
 
 def make_rows(count, *widths, dtype=None):
