@@ -43,6 +43,8 @@ _TRANSPARENT = (
     # Its wrappers take the place of torch.index_select and torch.select.
     "torch_geometric.hash_tensor.",
 )
+# The ops of `sparsegrad.distributed`, which call torch.distributed.
+_COLLECTIVES = "torch._ops.sparsegrad_distributed"
 
 # A key of `GraphModule.meta`.
 IS_CHECKPOINTED = "sparsegrad_is_checkpointed"
@@ -246,7 +248,7 @@ class Captured:
         """Those that show without tracing."""
         obstacles, last = Obstacles(), None
         for node, modes in self.modes.items():
-            if node in self.glue:
+            if node in self.glue or _get_module(node) == _COLLECTIVES:
                 obstacles.left.add(node)
             elif _OBSERVERS.search(get_name(node)) or (
                 self._is_observed and node.target is take_gradients

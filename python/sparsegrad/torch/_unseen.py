@@ -41,7 +41,9 @@ class Witness(private.DispatchMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Any = (), named: Any = None
     ) -> Any:
-        if isinstance(op, private.OpOverload) and not op.is_view:
+        # Dynamo's own calls on fake tensors can get here too.
+        is_traced = private.find_tracing_context() is not None
+        if isinstance(op, private.OpOverload) and not op.is_view and not is_traced:
             self._note(op, list_tensors(args))
         return op(*args, **(named or {}))
 
