@@ -11,4 +11,5 @@ dependencies:
   - scipy
   - pip
   - pip:
+      - pymetis>=2025.2
       - spconv==2.3.8

@@ -120,6 +120,11 @@ def load_example():
     return runpy.run_path(str(ROOT / "examples/mesh/train.py"))
 
 
+def read_manual():
+    text = (ROOT / "docs/guide/distributed.md").read_text()
+    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+
+
 def make_mesh(side):
     example = load_example()
     vertices, faces = example["make_torus"](side)
@@ -307,7 +312,9 @@ def test_rows_of_any_type_and_shape():
         assert torch.equal(part.edge_index[0] < len(part.nodes), is_interior)
         owned = part.pool(part.edges.bincount(minlength=edges.shape[1])[None])
         assert (owned == 1).all()
-        for found, ends in zip((part.out_degree(), part.in_degree()), edges, strict=True):
+        for found, ends in zip(
+            (part.out_degree(), part.in_degree()), edges, strict=True
+        ):
             assert torch.equal(found, ends.bincount(minlength=count)[part.nodes])
         x = torch.randn(count, 2, 3) * 9
         for y in x.mT, x[:, 0, 0], x[:, :0], x > 0, x.short(), x.bfloat16():
@@ -342,7 +349,9 @@ def test_the_options_of_batch_norm():
         ours, theirs = sd.BatchNorm(3, **named), nn.BatchNorm1d(3, **named)
         for shape, trains in ((3,), True), ((3, 2), True), ((3,), False):
             x = torch.randn(count, *shape) + 1000
-            close(ours.train(trains)(x[part.nodes]), theirs.train(trains)(x)[part.nodes])
+            close(
+                ours.train(trains)(x[part.nodes]), theirs.train(trains)(x)[part.nodes]
+            )
         close(ours.state_dict(), theirs.state_dict())
     with pytest.raises(RuntimeError, match="more than one row"):
         sd.BatchNorm(3)(torch.ones(int(dist.get_rank() == 0), 3))
@@ -382,12 +391,53 @@ def test_the_layers_of_pyg():
         close(conv(pair, part.edge_index, e[part.edges]), conv(x, edges, e)[part.nodes])
     conv = SAGEConv(3, 2)
     close(conv(pair, part.edge_index), conv(x, edges)[part.nodes])
-    # The manual's GCN.
-    text = (ROOT / "docs/guide/distributed.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    exec(next(block for block in blocks if "def gcn" in block), names := {})
+    exec(next(block for block in read_manual() if "def gcn" in block), names := {})
     conv = GCNConv(3, 2)
     close(names["gcn"](conv, own, part), conv(x, edges)[part.nodes])
+
+
+@on(2)
+def test_checkpoints_and_abandoned_exchanges_leave_nothing():
+    from sparsegrad.distributed._collectives import _transfers
+    from torch.utils.checkpoint import checkpoint
+
+    edges, x = make_mesh(4)
+    part = sd.partition(edges, 16)
+    x = x[part.nodes].requires_grad_()
+
+    def layer(x):
+        halo = part.start_exchange(x)
+        return x.sin().sum() + halo.wait().sum()
+
+    results = layer(x), checkpoint(layer, x, use_reentrant=False)
+    close(*(torch.autograd.grad(y, x) for y in results))
+    part.start_exchange(x)
+    close(part.exchange(x)[: len(x)], x)
+    assert not _transfers
+
+
+@case
+def run_manual(folder):
+    os.chdir(folder)
+    edges, x = make_mesh(4)
+    names = {"edge_index": edges, "num_nodes": 16, "x": x, "y": torch.randn(16, 8)}
+    names["edge_attr"] = torch.randn(edges.shape[1])
+    for block in read_manual():
+        # The group exists already, and one process saves.
+        if "save(" not in block or dist.get_rank() == 0:
+            exec(
+                block.replace('torch.distributed.init_process_group("gloo")', ""), names
+            )
+        dist.barrier()
+    part = names["part"]
+    expected = x.index_add(0, edges[1], x[edges[0]])
+    close(names["add_neighbours"](part.data["x"], part), expected[part.nodes])
+
+
+@pytest.mark.full
+@pytest.mark.pyg
+def test_the_manual(team, tmp_path):
+    team(2, run_manual, tmp_path)
 
 
 @on(3)

@@ -9,6 +9,7 @@ gradient of `start` redeems. So the work between them hides both transfers.
 
 import itertools
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -61,7 +62,12 @@ def _start(x: Tensor, sent: Tensor, route: Tensor, name: str, reverse: bool) -> 
     source = (x if reverse else x.index_select(0, sent)).contiguous()
     target = x.new_empty(sum(incoming), *x.shape[1:])
     work = group.size > 1 and dist.all_to_all_single(
-        _as_bytes(target), _as_bytes(source), incoming, outgoing, group.handle, async_op=True
+        _as_bytes(target),
+        _as_bytes(source),
+        incoming,
+        outgoing,
+        group.handle,
+        async_op=True,
     )
 
     def complete() -> Tensor:
@@ -71,13 +77,18 @@ def _start(x: Tensor, sent: Tensor, route: Tensor, name: str, reverse: bool) -> 
             return target
         total = target.new_zeros(num_owned, *target.shape[1:])
         # No process returns a row twice, so the order is fixed even with atomic adds.
-        for rows, terms in zip(sent.split(incoming), target.split(incoming), strict=True):
+        for rows, terms in zip(
+            sent.split(incoming), target.split(incoming), strict=True
+        ):
             if len(rows):
                 total.index_add_(0, rows, terms)
         return total
 
     _transfers[number := next(_numbers)] = complete
-    return torch.tensor(number, dtype=torch.float64, device="cpu")
+    ticket = torch.tensor(number, dtype=torch.float64, device="cpu")
+    # An exception, or a checkpoint that has all it needs, may never redeem it.
+    weakref.finalize(ticket.untyped_storage(), _transfers.pop, number, None)
+    return ticket
 
 
 def _finish(ticket: Tensor, *_: Any) -> Tensor:

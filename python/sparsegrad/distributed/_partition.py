@@ -68,7 +68,9 @@ def _assign(
     weights = 1 + np.bincount(edges[1], minlength=num_nodes)
     if positions is None:
         return assign_by_metis(edges, weights, num_parts)
-    return assign_by_positions(_read_positions(positions, num_nodes), weights, num_parts)
+    return assign_by_positions(
+        _read_positions(positions, num_nodes), weights, num_parts
+    )
 
 
 class Partition:
