@@ -389,6 +389,36 @@ def test_a_second_derivative_after_a_change_in_place():
     assert_alike(scenario, [strictly])
 
 
+@pytest.mark.parametrize("how", ["never", "inside", "view", "data", "returned"])
+def test_a_tensor_between_functions_is_copied_only_if_it_may_change(how):
+    def model(x, w):
+        h = x @ w
+        # It has no rule, so a second function begins, which reads h again going back.
+        y = (h[SOURCE] * 2).sin() + x.cumprod(0)[SOURCE]
+        y = y + (h[TARGET] * 3).cos()
+        z = y.cumprod(0)
+        if how in ("inside", "view", "data"):
+            {"inside": h, "view": h[1], "data": h.data}[how].mul_(2)
+        return z, h[1:] if how == "returned" else z.sum()
+
+    def scenario(compiler):
+        x, w = make_leaf(), make_leaf(3, 3)
+        z, other = compiler(model)(x, w)
+        other.mul_(2)
+        return torch.autograd.grad(z.sum(), (x, w))
+
+    assert_alike(scenario, [by_name])
+    if how == "never":
+        compiled, arguments = by_name(model), (make_leaf(), make_leaf(3, 3))
+        compiled(*arguments)
+        with torch.profiler.profile(record_shapes=True) as profile:
+            compiled(*arguments)
+        copies = [
+            e.input_shapes[0] for e in profile.events() if e.name == "aten::clone"
+        ]
+        assert [4, 3] not in copies
+
+
 def test_a_change_that_eager_mode_refuses_is_refused():
     h = make_leaf() + 1
     y = strictly(lambda h: h.sin() * h)(h)

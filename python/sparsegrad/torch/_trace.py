@@ -30,6 +30,7 @@ from ._gradients import (
     take_gradients,
     trace_gradients,
 )
+from ._lifetimes import find_unchanging
 from ._pointwise import passes_gradient_at_bound
 
 
@@ -378,5 +379,9 @@ def trace(piece: Piece, obstacles: Obstacles) -> Trace | None:
         except _Abandoned:
             mode.shape_env.pending_fresh_unbacked_symbols.clear()
             return None
+    replay.recording.changeable_inputs -= find_unchanging(piece.captured, piece.inputs)
+    replay.recording.changeable_results -= find_unchanging(
+        piece.captured, piece.outputs
+    )
     module.graph.eliminate_dead_code()
     return Trace(module, replay.mutated, replay.returned, replay.recording)
