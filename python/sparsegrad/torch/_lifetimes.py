@@ -11,16 +11,25 @@ from torch import fx
 from .._bridge import private
 from .._bridge.private import get_storage
 from ._autograd import list_tensors
-from ._captured import Captured, _is_opaque, get_example
+from ._captured import Captured, get_example
 
 
 def find_unchanging(captured: Captured, nodes: list[fx.Node]) -> set[int]:
     """The positions of those whose memory stays inside the graph, and is written once."""
+    # Code that we do not see may keep a tensor, or return it under another name.
+    unseen = captured.glue.union(captured.find_obstacles().refused)
+
+    def may_change(node: fx.Node, x: torch.Tensor) -> bool:
+        if captured.is_exposed(node) or unseen & {node, *node.users}:
+            return True
+        # An example shows how its tensor ends, so its version counts later changes too.
+        return bool(x.is_inference()) or private.get_version(x) > 0
+
     at_risk = {
         get_storage(x)
         for node in captured.module.graph.nodes
         for x in list_tensors(get_example(node))
-        if _is_plain(x) and _may_change(captured, node, x)
+        if _is_plain(x) and may_change(node, x)
     }
     return {
         k
@@ -31,12 +40,3 @@ def find_unchanging(captured: Captured, nodes: list[fx.Node]) -> set[int]:
 
 def _is_plain(x: torch.Tensor) -> bool:
     return isinstance(x, private.FakeTensor) and x.layout == torch.strided
-
-
-def _may_change(captured: Captured, node: fx.Node, x: torch.Tensor) -> bool:
-    # Code that we do not see may keep a tensor, or return it under another name.
-    is_lent = any(n in captured.glue or _is_opaque(n) for n in (node, *node.users))
-    if is_lent or captured.is_exposed(node) or x.is_inference():
-        return True
-    # An example shows how its tensor ends, so its version counts the later changes too.
-    return private.get_version(x) > 0
