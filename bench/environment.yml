@@ -13,3 +13,4 @@ dependencies:
   - pip:
       - pymetis>=2025.2
       - spconv==2.3.8
+      - vesin

@@ -93,6 +93,8 @@ SUMMARY = [
         "pyg-layers",
         "vs best, new graph",
     ),
+    Line("neighbours of points", "SciPy's k-d tree", "neighbours", "vs SciPy"),
+    Line("periodic neighbour lists", "vesin", "periodic", "vs vesin"),
     Line("neighbour sampling", "pyg-lib", "sampling", "vs pyg-lib"),
     Line("sampled GraphSAGE epoch", "PyG with pyg-lib", "sampled-epoch", "vs pyg-lib"),
     Line("message passing", TORCH, "edges"),

@@ -76,7 +76,7 @@ class Kit(Steps):
         command = self.python("test/CUDA/Check/run_program.py", str(path))
         if not self.harness:
             return self.run(name, command, 0.1).strip()
-        # The harness hooks into the compiler, which a wheel does not export.
+        # The harness needs this build's runtime, which a wheel does not export.
         command = [
             *command,
             "--harness",

@@ -43,14 +43,13 @@ class Training:
         return value, *torch.autograd.grad(value, list(self.model.parameters()), ONE)
 
 
-@pytest.mark.parametrize(("name", "launches"), [("GCN", 33), ("SAGE", 38), ("GAT", 65)])
+@pytest.mark.parametrize(("name", "launches"), [("GCN", 20), ("SAGE", 26), ("GAT", 47)])
 def test_a_steady_step(name, launches):
     training = Training(name)
     for _ in range(3):
         with counting() as counts:
             found = training.step()
         assert_close(found, training.step(training.loss))
-    print(counts)
     assert 0 < counts.launches <= launches and counts.waits == 0
 
 

@@ -3,6 +3,7 @@
 #include "OpSupport.h"
 #include "Products.h"
 #include "SparseGrad/Dialect/Ops/ProductOps.h"
+#include "SparseGrad/Dialect/Ops/ProgramOps.h"
 #include "SparseGrad/Dialect/Ops/RandomOps.h"
 #include "SparseGrad/Dialect/Ops/ReductionOps.h"
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
@@ -34,8 +35,25 @@ static Value getDropout(Emitter &b, Op op) {
   return b.materialize(select(b.wrap(op.getTraining()), op.getP(), 0.0));
 }
 
+/// Of each row of `scores`. No gradient flows from it.
+static Value buildLogSumExp(Emitter &b, const SparseParts &scores,
+                            Exprs sizes) {
+  auto dims = llvm::to_vector(llvm::seq<int64_t>(scores.rank - 1));
+  Value rows = scores.getPositions(b, dims, sizes);
+  Value values = b.infer<StopGradientOp>(scores.values);
+  Expr count = product(sizes.take_front(dims.size()));
+  Value shifts =
+      b.map(b.scatter(rows, values, count, /*axis=*/0, Combiner::Max),
+            [](Exprs in) { return select(in[0] > -INFINITY, in[0], 0); });
+  Value terms = b.map({values, b.take(shifts, rows)},
+                      [](Exprs in) { return exp(in[0] - in[1]); });
+  return b.view(b.map({shifts, b.scatter(rows, terms, count)},
+                      [](Exprs in) { return in[0] + log(in[1]); }),
+                sizes);
+}
+
 /// Attention as its separate steps, each of which can be differentiated.
-static Value buildUnfused(Decomposer &b, AttentionOp op, SparseParts mask) {
+static Values buildUnfused(Decomposer &b, AttentionOp op, SparseParts mask) {
   Values inputs{op.getQuery(), op.getKey()};
   if (op.getAdditive()) {
     int64_t rank = getRank(op.getQuery());
@@ -61,21 +79,20 @@ static Value buildUnfused(Decomposer &b, AttentionOp op, SparseParts mask) {
       SoftmaxOp::create(b, type, mask.assemble(b, type), mask.rank - 1);
   weights = DropoutOp::create(b, type, weights, op.getSeed(), op.getTraining(),
                               op.getP());
-  return buildSpmm(b, SparseParts::of(b, weights), op.getValue(),
-                   b.getResultSizes());
+  return {buildSpmm(b, SparseParts::of(b, weights), op.getValue(),
+                    b.getResultSizes()),
+          buildLogSumExp(b, mask, b.getResultSizes(1))};
 }
 
 Values AttentionOp::decompose(Decomposer &b) {
   SparseParts mask = SparseParts::of(b, getMask()).inRowOrder(b);
-  Values results =
-      rt::AttentionOp::create(
-          b, getResult().getType(), getLogSumExp().getType(), mask.pattern,
-          getQuery(), getKey(), getValue(), getSeed(), getDropout(b, *this),
-          getAdditive(), getScale(), getNegativeSlope())
-          .getResults();
   if (b.isForAutodiff())
-    results[0] = buildUnfused(b, *this, mask);
-  return results;
+    return buildUnfused(b, *this, mask);
+  return rt::AttentionOp::create(
+             b, getResult().getType(), getLogSumExp().getType(), mask.pattern,
+             getQuery(), getKey(), getValue(), getSeed(), getDropout(b, *this),
+             getAdditive(), getScale(), getNegativeSlope())
+      .getResults();
 }
 
 Values AttentionGradOp::decompose(Decomposer &b) {

@@ -235,6 +235,7 @@ LogicalResult LowerToUpstreamPass::lowerAll(ModuleOp module) {
   simplify.addNestedPass<func::FuncOp>(createSimplifyPass());
   OpPassManager split(ModuleOp::getOperationName());
   split.addPass(createSplitPatternsPass());
+  split.addNestedPass<func::FuncOp>(createExpandPolynomialsPass());
   if (failed(prepare(module, /*keepsForeignOps=*/true)) ||
       failed(runPipeline(front, module)) || failed(decomposeAll(module)))
     return failure();

@@ -6,7 +6,7 @@ what is implemented here. PyG keeps its own code for the rest, such as softmax.
 
 import sys
 from collections.abc import Callable
-from importlib import metadata, util
+from importlib import import_module, metadata, util
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
@@ -69,16 +69,10 @@ PYG_LIB = Package("pyg_lib", "pyg", "ops", "sampler")
 TORCH_CLUSTER = Package("torch_cluster", "torch_cluster")
 
 
-def _add_refusal(name: str) -> None:
-    @TORCH_CLUSTER.function(name=name)
-    def refuse(*args: Any, **named: Any) -> NoReturn:
-        """Not implemented."""
-        raise ImportError(f"sparsegrad.pyg has no {name}; install torch_cluster for it")
-
-
-# PyG 2.7 expects all of this package or none. A real function replaces its refusal.
-for _name in ("graclus_cluster", "grid_cluster", "knn", "knn_graph", "nearest"):
-    _add_refusal(_name)
+@TORCH_CLUSTER.function()
+def graclus_cluster(*args: Any, **named: Any) -> NoReturn:
+    """Not implemented, but PyG 2.7 expects all of this package or none."""
+    raise ImportError("sparsegrad.pyg has no graclus_cluster; install torch_cluster")
 
 
 def _uses_torch_cluster() -> bool:
@@ -102,3 +96,5 @@ def install() -> None:
         )
     for package in missing:
         package.install()
+    if missing == wanted == [PYG_LIB]:
+        import_module("._batches", __package__)

@@ -120,7 +120,9 @@ def parse_output(text, kind):
     if not rank:
         return Tensor(values.astype(dtype).reshape(()))
     data, mask = np.zeros(numbers[:rank], dtype), np.zeros(numbers[:rank], bool)
-    data[tuple(entries.T[:-1])], mask[tuple(entries.T[:-1])] = values, True
+    # Upstream repeats a block of a hybrid COO tensor for each of its elements.
+    np.add.at(data, tuple(entries.T[:-1]), values.astype(dtype))
+    mask[tuple(entries.T[:-1])] = True
     return Tensor(data, "coo", mask) if "#sparse" in kind else Tensor(data)
 
 
