@@ -30,29 +30,28 @@ static Values lower(Emitter &b, rt::ReadOp op) {
 
 static Values lower(Emitter &b, rt::ViewOp op) {
   RankedTensorType from = op.getX().getType(), to = op.getType();
-  Sizes sizes = b.wrap(op.getSizes()), had = b.getSizes(op.getX());
-  // Upstream lowers no reshape that gives two dynamic sizes, or no elements.
-  if (to.getNumDynamicDims() > 1 || !from.getRank() || !to.getRank() ||
-      llvm::is_contained(to.getShape(), 0) ||
-      llvm::is_contained(from.getShape(), 0)) {
+  auto isPlain = [](RankedTensorType type) {
+    return type.hasStaticShape() && type.getRank() && type.getNumElements();
+  };
+  // Upstream lowers other reshapes wrongly or not at all, so they are copies.
+  if (!isPlain(from) || !isPlain(to)) {
+    Sizes sizes = b.wrap(op.getSizes()), had = b.getSizes(op.getX());
     for (auto [size, declared] : llvm::zip_equal(sizes, to.getShape()))
       size = ShapedType::isStatic(declared) ? declared : size;
     return {b.generate(sizes, [&](Exprs i) {
       return b.read(op.getX(), delinearize(linearize(i, sizes), had));
     })};
   }
-  auto getGroups = [](int64_t rank) {
+  auto join = [](RankedTensorType type) {
     return SmallVector<ReassociationIndices>{
-        llvm::to_vector<2>(llvm::seq(rank))};
+        llvm::to_vector<2>(llvm::seq(type.getRank()))};
   };
   Value flat = op.getX();
   if (from.getRank() > 1)
-    flat = tensor::CollapseShapeOp::create(b, flat, getGroups(from.getRank()));
-  flat = b.cast(flat, to.clone(to.hasStaticShape() ? to.getNumElements()
-                                                   : ShapedType::kDynamic));
-  if (to.getRank() == 1)
-    return {flat};
-  return {tensor::ExpandShapeOp::create(b, to, flat, getGroups(to.getRank()))};
+    flat = tensor::CollapseShapeOp::create(b, flat, join(from));
+  return {to.getRank() > 1
+              ? tensor::ExpandShapeOp::create(b, to, flat, join(to))
+              : flat};
 }
 
 static Values lower(Emitter &b, rt::ConstantOp op) {

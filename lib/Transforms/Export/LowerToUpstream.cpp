@@ -239,9 +239,7 @@ LogicalResult LowerToUpstreamPass::lowerAll(ModuleOp module) {
   if (failed(prepare(module, /*keepsForeignOps=*/true)) ||
       failed(runPipeline(front, module)) || failed(decomposeAll(module)))
     return failure();
-  for (Operation *op : collect(module))
-    if (isTensorElementwise(op))
-      convertTensorElementwise(op);
+  convertUpstreamOps(module);
   if (failed(runPipeline(split, module)) ||
       failed(runPipeline(simplify, module)))
     return failure();

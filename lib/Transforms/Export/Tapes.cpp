@@ -2,7 +2,7 @@
 //
 // A loop's trip count, and the sizes of what it saves, may be known only as it
 // runs. So a tape is one buffer that doubles, and each tensor in it is followed
-// by its dynamic sizes.
+// by its sizes.
 //
 //===----------------------------------------------------------------------===//
 
@@ -34,9 +34,8 @@ public:
 private:
   Expr getBytes(Exprs sizes, Type element);
   Value view(Exprs sizes, Type element);
-  Value advance(Exprs sizes, Type element);
+  void reserve(Expr count);
   Value retreat(Exprs sizes, Type element);
-  void pushScalar(Value scalar);
   Value popScalar(Type type);
 
   Emitter &b;
@@ -73,19 +72,14 @@ Value Stack::view(Exprs sizes, Type element) {
                                 bytes, b.materialize(top), operands);
 }
 
-/// Makes room for one more value, and returns its place.
-Value Stack::advance(Exprs sizes, Type element) {
-  Expr end = top + getBytes(sizes, element);
+void Stack::reserve(Expr count) {
   // Older versions of the tape may still be read, so their bytes are not freed.
-  bytes = buildIf(b, end > b.getSize(bytes, 0), bytes, [&] {
-    Value larger = allocateBytes(b, 2 * end);
+  bytes = buildIf(b, count > b.getSize(bytes, 0), bytes, [&] {
+    Value larger = allocateBytes(b, 2 * count);
     Value used = takePrefix(b, bytes, top);
     memref::CopyOp::create(b, used, takePrefix(b, larger, top));
     return larger;
   });
-  Value place = view(sizes, element);
-  top = end;
-  return place;
 }
 
 Value Stack::retreat(Exprs sizes, Type element) {
@@ -93,39 +87,40 @@ Value Stack::retreat(Exprs sizes, Type element) {
   return view(sizes, element);
 }
 
-void Stack::pushScalar(Value scalar) {
-  memref::StoreOp::create(b, scalar, advance({}, scalar.getType()));
-}
-
 Value Stack::popScalar(Type type) {
   return memref::LoadOp::create(b, retreat({}, type));
 }
 
 void Stack::push(ValueRange values) {
+  SmallVector<std::pair<Value, Sizes>> items;
   for (auto [i, value] : llvm::enumerate(values)) {
-    auto type = dyn_cast<ShapedType>(value.getType());
-    if (!type) {
-      pushScalar(value);
-      continue;
-    }
-    // The bytes of an inner tape come before the count of those in use.
-    if (isa<MemRefType>(type)) {
+    if (isa<MemRefType>(value.getType())) {
+      // The bytes of an inner tape come before the count of those in use.
       Expr used = b.wrap(values[i + 1]);
-      Value source = takePrefix(b, value, used);
-      memref::CopyOp::create(b, source, advance(used, b.getI8Type()));
+      items.push_back({takePrefix(b, value, used), {used}});
       continue;
     }
-    Sizes sizes;
-    for (auto [dim, size] : llvm::enumerate(type.getShape()))
-      sizes.push_back(ShapedType::isStatic(size)
-                          ? size
-                          : b.wrap(b.materialize(b.getSize(value, dim))));
-    bufferization::MaterializeInDestinationOp::create(
-        b, Type(), value, advance(sizes, type.getElementType()),
-        /*restrict=*/false, /*writable=*/true);
-    for (Expr size : sizes)
-      if (size.getValue())
-        pushScalar(size.getValue());
+    Sizes sizes =
+        isa<TensorType>(value.getType()) ? b.getSizes(value) : Sizes();
+    items.push_back({value, sizes});
+    for (Value size : b.materializeIndices(sizes))
+      items.push_back({size, {}});
+  }
+  Expr end = top;
+  for (const auto &[value, sizes] : items)
+    end = end + getBytes(sizes, getElementType(value));
+  reserve(end);
+
+  for (const auto &[value, sizes] : items) {
+    Value place = view(sizes, getElementType(value));
+    top = top + getBytes(sizes, getElementType(value));
+    if (isa<MemRefType>(value.getType()))
+      memref::CopyOp::create(b, value, place);
+    else if (isa<TensorType>(value.getType()))
+      bufferization::MaterializeInDestinationOp::create(
+          b, Type(), value, place, /*restrict=*/false, /*writable=*/true);
+    else
+      memref::StoreOp::create(b, value, place);
   }
 }
 
@@ -139,9 +134,11 @@ Values Stack::pop(TypeRange types) {
       values[i] = retreat(b.wrap(values[i + 1]), b.getI8Type());
     } else {
       Sizes sizes(type.getShape());
-      for (size_t dim = sizes.size(); dim-- > 0;)
+      for (size_t dim = sizes.size(); dim-- > 0;) {
+        Value stored = popScalar(b.getIndexType());
         if (type.isDynamicDim(dim))
-          sizes[dim] = b.wrap(popScalar(b.getIndexType()));
+          sizes[dim] = b.wrap(stored);
+      }
       values[i] = adoptBuffer(b, retreat(sizes, type.getElementType()));
     }
   }
