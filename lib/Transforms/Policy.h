@@ -143,6 +143,9 @@ constexpr int64_t kShortRow = 64;
 constexpr int64_t kPrefetchDistance = 8, kShortRowPrefetchDistance = 32;
 /// The hardware follows a longer row by itself.
 constexpr int64_t kMaxPrefetchedLines = 4;
+/// A table that stays in the second-level cache is near enough, and prefetches
+/// would only take slots from the loads.
+constexpr int64_t kMaxUnfetchedBytes = 256 << 10;
 
 /// The elements in a block of fused rows. Several fit in a first-level cache.
 constexpr int64_t kRowBlockElements = 1024;

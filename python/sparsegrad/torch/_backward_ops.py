@@ -18,7 +18,7 @@ from ._table import aten
 # that takes a by-product of its forward op, which autograd treats as a constant.
 _DECOMPOSED = """elu_backward embedding_dense_backward gelu_backward hardtanh_backward
 leaky_relu_backward _log_softmax_backward_data mish_backward mse_loss_backward
-select_backward sigmoid_backward silu_backward slice_backward _softmax_backward_data
+select_backward sigmoid_backward silu_backward slice_backward
 softplus_backward tanh_backward threshold_backward"""
 
 
@@ -38,7 +38,14 @@ def get_decompositions() -> dict[Any, Any]:
         scale = scale * (1 + scale * scale * (variance - variance.detach())).rsqrt()
         return known[norm](g, x, shape, centre, scale, weight, *rest)
 
-    return {op: known[op] for op in ops if op in known} | {norm: pull_back_norm}
+    def pull_back_softmax(g: Any, y: Any, dim: int, dtype: torch.dtype) -> Any:
+        """PyTorch's decomposition treats infinities otherwise than its kernel."""
+        wide = torch.promote_types(y.dtype, torch.float32)
+        g, y = g.to(wide), y.to(wide)
+        return (y * (g - (g * y).sum(dim, keepdim=True))).to(dtype)
+
+    own = {norm: pull_back_norm, aten._softmax_backward_data.default: pull_back_softmax}
+    return {op: known[op] for op in ops if op in known} | own
 
 
 def _find_box(

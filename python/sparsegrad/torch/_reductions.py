@@ -176,7 +176,6 @@ def _batched_product(b: Context, x: Value, y: Value) -> Value:
     return x.op("sgrad.matmul", y)
 
 
-@rule(aten._scaled_dot_product_flash_attention_for_cpu.default)
 def attend(
     b: Context,
     query: Value,
@@ -188,9 +187,6 @@ def attend(
     scale: Operand | None,
 ) -> list[Value | None]:
     queries, keys = query.traced.shape, key.traced.shape
-    if literal(dropout):
-        # Given dropout, `scaled_dot_product_attention` does not come here.
-        raise Unsupported("PyTorch's kernel refuses dropout")
     # A length that depends on data is that of a padded batch of small graphs.
     if (get_hint(queries[2] * keys[2]) or 0) > _MOST_SCORES:
         raise Unsupported("its own kernel needs less memory for such long sequences")
@@ -207,6 +203,23 @@ def attend(
     if chance := literal(dropout):
         weights = weights.op("sgrad.dropout", b.next_seed(), p=chance)
     return [weights.op("sgrad.matmul", value), *[None] * (b.num_results - 1)]
+
+
+@rule(aten._scaled_dot_product_flash_attention_for_cpu.default)
+def _attend_on_cpu(
+    b: Context,
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout: Operand,
+    is_causal: bool,
+    mask: Value | None,
+    scale: Operand | None,
+) -> list[Value | None]:
+    if literal(dropout):
+        # Given dropout, `scaled_dot_product_attention` does not come here.
+        raise Unsupported("PyTorch's kernel refuses dropout")
+    return attend(b, query, key, value, dropout, is_causal, mask, scale)
 
 
 @rule(aten.linalg_cross)

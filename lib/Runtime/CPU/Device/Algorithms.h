@@ -91,7 +91,7 @@ Array<int32_t> findOffsets(CPUDevice &device, int64_t count, int64_t size,
         findPartition(0, count, [&](int64_t i) { return getKey(i) < begin; });
     for (int64_t value = begin; value < end; ++value) {
       // Long strides skip most of a long run of one key.
-      for (int64_t stride : {64, 1})
+      for (int64_t stride : {64, 8, 1})
         while (next + stride <= count && getKey(next + stride - 1) < value)
           next += stride;
       offsets[value] = int32_t(next);

@@ -40,16 +40,22 @@ RowPrefetcher::RowPrefetcher(Emitter &b, linalg::LinalgOp op,
       continue;
     Value list = pick->getOperand(0), table = read->getOperand(0);
     Sizes sizes = b.getSizes(table);
-    if (seen.insert({list, table}).second)
+    Expr isFar = product(sizes) > policy::cpu::kMaxUnfetchedBytes * 8 /
+                                      getBitWidth(getElementType(table));
+    if (!isFar.is(false) && seen.insert({list, table}).second)
       gathers.push_back({FlatBuffer(b, list), FlatBuffer(b, table),
                          b.getSize(list, 0),
-                         product(Exprs(sizes).drop_front())});
+                         product(Exprs(sizes).drop_front()), isFar});
   }
 }
 
 void RowPrefetcher::build(Emitter &b, Expr counter) const {
   constexpr int64_t kLineBits = 512;
-  for (const auto &[list, table, listLength, rowLength] : gathers) {
+  for (const auto &[list, table, listLength, rowLength, isFar] : gathers) {
+    OpBuilder::InsertionGuard guard(b);
+    if (!isFar.is(true))
+      b.setInsertionPointToStart(
+          scf::IfOp::create(b, isFar.getValue()).thenBlock());
     int64_t line = kLineBits / getBitWidth(getElementType(table.row));
     int64_t distance = rowLength.getInteger().value_or(INT64_MAX) <= line
                            ? policy::cpu::kShortRowPrefetchDistance

@@ -29,6 +29,8 @@ private:
   struct Gather {
     FlatBuffer list, table;
     Expr listLength, rowLength;
+    /// Whether the table is too large to stay in a core's own cache.
+    Expr isFar;
   };
   std::vector<Gather> gathers;
 };
