@@ -11,6 +11,21 @@ using namespace mlir;
 
 namespace sgrad {
 
+/// Nothing makes the user's `function` keep the sizes or the pattern.
+static Value conformGradient(Emitter &b, Value gradient, Value source,
+                             StringRef function) {
+  if (isSparse(source))
+    return b.infer<MaskAsOp>({gradient, source});
+  if (isa<TensorType>(source.getType()))
+    for (auto [dim, size, expected] :
+         llvm::enumerate(b.getSizes(gradient), b.getSizes(source)))
+      b.check(size == expected,
+              "dimension {} of a gradient from '" + function +
+                  "' is {}, but its parameter has {}",
+              {dim, size, expected});
+  return gradient;
+}
+
 namespace {
 
 /// Each branch is computed again, so nothing has to leave the forward one.
@@ -74,9 +89,7 @@ struct CallRule
     for (auto [source, gradient] : llvm::zip_equal(sources, call.getResults()))
       sweep.accumulate(
           source, [&, source = source, gradient = Value(gradient)] {
-            // Nothing makes the user's function keep the pattern.
-            return isSparse(source) ? b.infer<MaskAsOp>({gradient, source})
-                                    : gradient;
+            return conformGradient(b, gradient, source, name.getValue());
           });
     return success();
   }
