@@ -40,6 +40,8 @@ typedef struct SgradTensor SgradTensor;
 /// Starts with the source location, if there is one. Lives as long as `error`.
 const char *sgradErrorGetMessage(const SgradError *error);
 void sgradErrorDestroy(SgradError *error);
+/// For an external function to fail with. It copies `message`.
+SgradError *sgradErrorCreate(const char *message);
 
 //===-- Devices -----------------------------------------------------------===//
 
@@ -151,6 +153,22 @@ SgradError *sgradCallDonating(const SgradFunction *function,
                               SgradTensor *const *arguments, int numDonated,
                               const int *donated, int numResults,
                               SgradTensor **results);
+
+//===-- External functions ------------------------------------------------===//
+
+/// Stands for a function that a module declares without a body. It runs on the
+/// calling thread, once the work of `device` so far is done. The arguments are
+/// only to be read, and only until it returns. It fills `results` with its
+/// arguments or with new tensors, which SparseGrad destroys, even on failure.
+/// Their values are copied as soon as it returns.
+typedef SgradError *(*SgradExternal)(void *userData, SgradDevice *device,
+                                     int numArguments,
+                                     SgradTensor *const *arguments,
+                                     int numResults, SgradTensor **results);
+/// Has calls on `device` find `function` under `name`, in place of any earlier
+/// one. No call or other thread may be using `device` meanwhile.
+SgradError *sgradDeviceRegisterExternal(SgradDevice *device, const char *name,
+                                        SgradExternal function, void *userData);
 
 #ifdef __cplusplus
 }

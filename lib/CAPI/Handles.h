@@ -4,7 +4,7 @@
 #define SPARSEGRAD_LIB_CAPI_HANDLES_H
 
 #include "SparseGrad-c/Runtime.h"
-#include "SparseGrad/Runtime/Tensor.h"
+#include "SparseGrad/Runtime/Call.h"
 
 struct SgradError {
   std::string message;
@@ -12,6 +12,8 @@ struct SgradError {
 
 struct SgradDevice {
   sgrad::runtime::Ref<sgrad::runtime::Device> device;
+  /// For every call on it.
+  sgrad::runtime::CallOptions options = {};
 };
 
 struct SgradTensor {

@@ -6,6 +6,8 @@
 #include "SparseGrad/Runtime/Call.h"
 #include "SparseGrad/Runtime/Interop.h"
 
+#include <set>
+
 using namespace sgrad::capi;
 using namespace sgrad::runtime;
 
@@ -26,6 +28,10 @@ const char *sgradErrorGetMessage(const SgradError *error) {
 void sgradErrorDestroy(SgradError *error) {
   if (error != &outOfMemory)
     delete error;
+}
+
+SgradError *sgradErrorCreate(const char *message) {
+  return makeError(message ? message : "");
 }
 
 //===-- Devices -----------------------------------------------------------===//
@@ -210,6 +216,13 @@ SgradError *sgradTensorGetOffsets(const SgradTensor *sparse,
 
 //===-- Calls -------------------------------------------------------------===//
 
+/// C has no scalars of its own: a tensor of rank 0 on the CPU serves as one.
+static void takeAsScalarIfWanted(Tensor &value, const SgradType &wanted) {
+  if (wanted.layout == SGRAD_SCALAR && value.layout == SGRAD_DENSE &&
+      value.values.getRank() == 0 && value.deviceKind == DeviceKind::CPU)
+    value.layout = SGRAD_SCALAR;
+}
+
 int sgradFunctionGetNumParameters(const SgradFunction *function) {
   return function->numParameters;
 }
@@ -252,17 +265,58 @@ SgradError *sgradCallDonating(const SgradFunction *function,
           require(require(arguments, "arguments")[i], "argument")->tensor;
       bool mayOverwrite = isDonated[i] && !isReadOnly(given.values);
       Tensor &value = values.emplace_back(mayOverwrite ? donate(given) : given);
-      if (i < function->numParameters &&
-          function->types[i].layout == SGRAD_SCALAR &&
-          value.layout == SGRAD_DENSE && value.values.getRank() == 0 &&
-          value.deviceKind == DeviceKind::CPU)
-        value.layout = SGRAD_SCALAR;
+      if (i < function->numParameters)
+        takeAsScalarIfWanted(value, function->types[i]);
     }
-    for (Tensor &value : call(*function, unwrap(device), values))
+    Device &on = unwrap(device);
+    for (Tensor &value : call(*function, on, values, device->options))
       handles.push_back(std::make_unique<SgradTensor>(
           SgradTensor{device->device, std::move(value)}));
   });
   for (int i = 0; results && i < numResults; ++i)
     results[i] = error ? nullptr : handles[i].release();
   return error;
+}
+
+//===-- External functions ------------------------------------------------===//
+
+static std::vector<Tensor> callExternal(SgradExternal function, void *userData,
+                                        SgradDevice *device,
+                                        const ExternalCall &call) {
+  // A result may be one of the arguments, or another result.
+  struct Handles : std::set<SgradTensor *> {
+    ~Handles() { std::for_each(begin(), end(), sgradTensorDestroy); }
+  } owned;
+  std::vector<SgradTensor *> arguments, results(call.resultTypes.size());
+  for (const Tensor &argument : call.arguments)
+    owned.insert(
+        arguments.emplace_back(new SgradTensor{device->device, argument}));
+  std::unique_ptr<SgradError, void (*)(SgradError *)> error(
+      function(userData, device, int(arguments.size()), arguments.data(),
+               int(results.size()), results.data()),
+      sgradErrorDestroy);
+  owned.insert(results.begin(), results.end());
+  if (error)
+    fail(error->message);
+
+  std::vector<Tensor> tensors;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!results[i])
+      fail("it left result ", i, " null");
+    takeAsScalarIfWanted(tensors.emplace_back(results[i]->tensor),
+                         call.resultTypes[i]);
+  }
+  return tensors;
+}
+
+SgradError *sgradDeviceRegisterExternal(SgradDevice *device, const char *name,
+                                        SgradExternal function,
+                                        void *userData) {
+  return guard([&] {
+    require(function, "function");
+    require(device, "device")->options.externals[require(name, "name")] =
+        [=](const ExternalCall &call) {
+          return callExternal(function, userData, device, call);
+        };
+  });
 }

@@ -90,33 +90,41 @@ void checkAbiVersion(const SgradFunction &function) {
          "); recompile it with this runtime's sgrad-compile");
 }
 
+static const char *getPlaceName(bool cuda) {
+  return cuda ? "a GPU" : "the CPU";
+}
+
+void checkTensor(const Tensor &tensor, const SgradType &wanted,
+                 const Device &device, const char *role, size_t index,
+                 const char *function) {
+  if (!isWhole(tensor))
+    fail("the values of ", role, " ", index, " do not belong to its pattern");
+  if (SgradType type = getType(tensor); !fits(type, wanted))
+    fail(role, " ", index, " of '", function, "' is ", formatType(type),
+         ", but must be ", formatType(wanted));
+  if (tensor.layout == SGRAD_SCALAR)
+    return;
+  DeviceKind kind = device.getOptions().kind;
+  if (bool cuda = kind == DeviceKind::CUDA; tensor.deviceKind != kind)
+    fail(role, " ", index, " is on ", getPlaceName(!cuda),
+         ", but the call runs on ", getPlaceName(cuda));
+  device.checkPlace(tensor.values, tensor.rulebook
+                                       ? tensor.rulebook->input.get()
+                                       : tensor.pattern.get());
+}
+
 static void checkArguments(const SgradFunction &function, const Device &device,
                            const std::vector<Tensor> &arguments) {
-  DeviceKind kind = device.getOptions().kind;
-  auto name = [](bool cuda) { return cuda ? "a GPU" : "the CPU"; };
-  bool cuda = kind == DeviceKind::CUDA;
+  bool cuda = device.getOptions().kind == DeviceKind::CUDA;
   if (cuda != bool(function.cuda))
-    fail("'", function.name, "' was compiled for ", name(function.cuda),
-         ", but is called on ", name(cuda));
+    fail("'", function.name, "' was compiled for ", getPlaceName(function.cuda),
+         ", but is called on ", getPlaceName(cuda));
   if (arguments.size() != size_t(function.numParameters))
     fail("'", function.name, "' takes ", function.numParameters,
          " arguments, but got ", arguments.size());
-  for (size_t index = 0; index < arguments.size(); ++index) {
-    const Tensor &argument = arguments[index];
-    if (!isWhole(argument))
-      fail("the values of argument ", index, " do not belong to its pattern");
-    if (SgradType type = getType(argument); !fits(type, function.types[index]))
-      fail("argument ", index, " of '", function.name, "' is ",
-           formatType(type), ", but must be ",
-           formatType(function.types[index]));
-    if (argument.layout != SGRAD_SCALAR && argument.deviceKind != kind)
-      fail("argument ", index, " is on ", name(!cuda),
-           ", but the call runs on ", name(cuda));
-    if (argument.layout != SGRAD_SCALAR)
-      device.checkPlace(argument.values, argument.rulebook
-                                             ? argument.rulebook->input.get()
-                                             : argument.pattern.get());
-  }
+  for (size_t index = 0; index < arguments.size(); ++index)
+    checkTensor(arguments[index], function.types[index], device, "argument",
+                index, function.name);
 }
 
 static void runChecked(const SgradFunction &function, Context &context) {

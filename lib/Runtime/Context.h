@@ -28,6 +28,12 @@ public:
       hold.object = object;
   }
 
+  /// Keeps `object` alive until the code that is about to get it releases it.
+  void adopt(const Object *object) {
+    if (object)
+      held[object].object = object;
+  }
+
   void release(const Object *object) {
     auto found = held.find(object);
     if (found != held.end() && --found->second.count == 0)
@@ -76,6 +82,12 @@ private:
   };
   std::unordered_map<const Object *, Hold> held;
 };
+
+/// Fails unless `tensor` has the type `wanted` and is where `device` can use
+/// it. Messages call it the `role` at `index` of `function`.
+void checkTensor(const Tensor &tensor, const SgradType &wanted,
+                 const Device &device, const char *role, size_t index,
+                 const char *function);
 
 } // namespace sgrad::runtime
 

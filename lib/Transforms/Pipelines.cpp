@@ -68,6 +68,7 @@ static void buildTensorPipeline(OpPassManager &passes,
       createWidenHalvesPass({/*skipsRoundings=*/options.optimize}));
   passes.addNestedPass<func::FuncOp>(createDecomposePass());
   passes.addNestedPass<func::FuncOp>(createDropAssumptionsPass());
+  passes.addPass(createCallExternalsPass());
   passes.addPass(createSplitPatternsPass());
   passes.addNestedPass<func::FuncOp>(createSimplifyPass());
   if (options.optimize)

@@ -66,6 +66,9 @@ struct AllocatorHandle {
 /// Borrowed from the caller of `record_costs`, or null.
 nb::handle costs;
 
+/// `sparsegrad.Error`, which the module keeps alive.
+nb::handle errorType;
+
 /// Hands the costs of one call to `costs`. It is made and destroyed with the
 /// GIL held.
 class CostReport {
@@ -172,72 +175,19 @@ static void unshareResults(const Tensors &arguments,
   }
 }
 
-static std::vector<Tensor> callWithoutGil(const SgradFunction &function,
-                                          Device &device,
-                                          const std::vector<Tensor> &arguments,
-                                          size_t numResults,
-                                          CallOptions options) {
-  try {
-    CostReport report;
-    GilRelease release;
-    options.profile = report.getProfile();
-    options.isInterrupted = [&] { return release.handleSignals(); };
-    std::vector<Tensor> results = call(function, device, arguments, options);
-    unshareResults(arguments, results, numResults, device);
-    return results;
-  } catch (const Error &) {
-    if (PyErr_Occurred())
-      throw nb::python_error();
-    throw;
-  }
-}
-
-static nb::list callFunction(const Function &callee, const DeviceHandle &handle,
-                             const nb::list &values, size_t numResults,
-                             bool toHost, const std::vector<size_t> &donated,
-                             std::vector<int64_t> stamps, bool isSteady) {
-  const SgradFunction &function = *callee.function;
-  Device &device = *handle.device;
-  std::vector<Tensor> arguments(function.numParameters);
-  if (values.size() != arguments.size())
-    fail("expected ", arguments.size(), " arguments, but got ", values.size());
-  for (size_t i = 0; i < arguments.size(); ++i)
-    arguments[i] = importTensor(values[i], function.types[i], device);
-  for (size_t i : donated)
-    arguments.at(i) = donate(arguments.at(i));
-  CallOptions options;
-  options.keeper = handle.keeper.get();
-  options.stamps = std::move(stamps);
-  options.isSteady = isSteady;
-  std::vector<Tensor> tensors = callWithoutGil(function, device, arguments,
-                                               numResults, std::move(options));
-
-  nb::list results;
-  for (size_t index = 0; index < tensors.size(); ++index) {
-    const Tensor &tensor = tensors[index];
-    // A new array would keep the old one alive, and that the one before it.
-    if (const Tensor *donor = findDonor(arguments, tensors, index)) {
-      results.append(Reused{donor - arguments.data(), tensor.getShape()});
-      continue;
-    }
-    if (tensor.rulebook) {
-      results.append(nb::make_tuple(
-          RulebookHandle{tensor.rulebook},
-          exportArray(device.allocate(SGRAD_I1, {0}), &device, toHost)));
-      continue;
-    }
-    if (!toHost && isBox(tensor.values)) {
-      results.append(Handle{tensor});
-      continue;
-    }
-    nb::object array =
-        exportArray(tensor.values,
-                    tensor.layout == SGRAD_SCALAR ? nullptr : &device, toHost);
-    if (tensor.pattern)
-      array = nb::make_tuple(Plan{&device, {tensor.pattern, {}, true}}, array);
-    results.append(array);
-  }
-  return results;
+static nb::object exportTensor(const Tensor &tensor, Device &device,
+                               bool toHost) {
+  if (tensor.rulebook)
+    return nb::make_tuple(
+        RulebookHandle{tensor.rulebook},
+        exportArray(device.allocate(SGRAD_I1, {0}), &device, toHost));
+  if (!toHost && isBox(tensor.values))
+    return nb::cast(Handle{tensor});
+  nb::object array = exportArray(
+      tensor.values, tensor.layout == SGRAD_SCALAR ? nullptr : &device, toHost);
+  if (!tensor.pattern)
+    return array;
+  return nb::make_tuple(Plan{&device, {tensor.pattern, {}, true}}, array);
 }
 
 static auto describeTypes(const SgradType *types, int count) {
@@ -252,6 +202,95 @@ static auto describeTypes(const SgradType *types, int count) {
                            type->name ? std::optional(type->name)
                                       : std::nullopt);
   return described;
+}
+
+/// Leaves an exception of `function` in `cause`, and fails with its text.
+static Tensors callExternal(nb::handle function, const ExternalCall &call,
+                            std::optional<nb::python_error> &cause) {
+  auto describe = [](const std::vector<SgradType> &types) {
+    return describeTypes(types.data(), int(types.size()));
+  };
+  try {
+    nb::list arguments;
+    for (const Tensor &argument : call.arguments)
+      arguments.append(exportTensor(argument, call.device, /*toHost=*/true));
+    Tensors results;
+    for (nb::handle result :
+         function(arguments, describe(call.parameterTypes),
+                  describe(call.resultTypes), call.device.getOptions().ordinal))
+      results.push_back(importTensor(
+          result, call.resultTypes.at(results.size()), call.device));
+    return results;
+  } catch (nb::python_error &error) {
+    cause.emplace(std::move(error));
+  }
+  fail(nb::str(cause->type().attr("__name__")).c_str(), ": ",
+       nb::str(cause->value()).c_str());
+}
+
+static Tensors callWithoutGil(const SgradFunction &function, Device &device,
+                              const Tensors &arguments, size_t numResults,
+                              CallOptions options, const nb::dict &externals) {
+  std::optional<nb::python_error> cause;
+  GilRelease *released = nullptr;
+  for (auto [name, external] : externals)
+    options.externals[nb::cast<std::string>(name)] =
+        [&, external = external](const ExternalCall &call) {
+          return released->withGil(
+              [&] { return callExternal(external, call, cause); });
+        };
+  try {
+    CostReport report;
+    GilRelease release;
+    released = &release;
+    options.profile = report.getProfile();
+    options.isInterrupted = [&] { return release.handleSignals(); };
+    Tensors results = call(function, device, arguments, options);
+    unshareResults(arguments, results, numResults, device);
+    return results;
+  } catch (const Error &error) {
+    if (cause && cause->matches(PyExc_Exception))
+      nb::raise_from(*cause, errorType, "%s", error.what());
+    // Ctrl-C and `sys.exit` are no failures of the function.
+    if (cause)
+      cause->restore();
+    if (PyErr_Occurred())
+      throw nb::python_error();
+    throw;
+  }
+}
+
+static nb::list callFunction(const Function &callee,
+                             nb::pointer_and_handle<DeviceHandle> on,
+                             const nb::list &values, size_t numResults,
+                             bool toHost, const std::vector<size_t> &donated,
+                             std::vector<int64_t> stamps, bool isSteady) {
+  const SgradFunction &function = *callee.function;
+  Device &device = *on.p->device;
+  std::vector<Tensor> arguments(function.numParameters);
+  if (values.size() != arguments.size())
+    fail("expected ", arguments.size(), " arguments, but got ", values.size());
+  for (size_t i = 0; i < arguments.size(); ++i)
+    arguments[i] = importTensor(values[i], function.types[i], device);
+  for (size_t i : donated)
+    arguments.at(i) = donate(arguments.at(i));
+  CallOptions options;
+  options.keeper = on.p->keeper.get();
+  options.stamps = std::move(stamps);
+  options.isSteady = isSteady;
+  Tensors tensors = callWithoutGil(function, device, arguments, numResults,
+                                   std::move(options), on.h.attr("externals"));
+
+  nb::list results;
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    const Tensor &tensor = tensors[index];
+    // A new array would keep the old one alive, and that the one before it.
+    if (const Tensor *donor = findDonor(arguments, tensors, index))
+      results.append(Reused{donor - arguments.data(), tensor.getShape()});
+    else
+      results.append(exportTensor(tensor, device, toHost));
+  }
+  return results;
 }
 
 static Plan planCoordinates(const DeviceHandle &on, const Shape &shape,
@@ -331,7 +370,8 @@ static void bindDevice(nb::module_ &module) {
       .def(nb::new_([](const std::string &library, const std::string &type) {
         return AllocatorHandle{makeRef<TorchAllocator>(library, type)};
       }));
-  nb::class_<DeviceHandle>(module, "Device")
+  // As an attribute, `externals` is visible to the garbage collector.
+  nb::class_<DeviceHandle>(module, "Device", nb::dynamic_attr())
       .def(nb::new_([](bool cuda, int threads, int64_t limit, intptr_t stream,
                        int ordinal, bool tf32, bool late,
                        std::optional<AllocatorHandle> source) {
@@ -362,14 +402,16 @@ static void bindDevice(nb::module_ &module) {
              GilRelease release;
              return makeSeedPlaceholder(*self.device, word);
            })
-      .def("synchronize", [](const DeviceHandle &self) {
-        GilRelease release;
-        self.device->synchronize();
-      });
+      .def("synchronize",
+           [](const DeviceHandle &self) {
+             GilRelease release;
+             self.device->synchronize();
+           })
+      .attr("externals") = nb::dict();
 }
 
 void bindCalls(nb::module_ &module) {
-  nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  errorType = nb::exception<Error>(module, "Error", PyExc_RuntimeError);
   // Daemon threads and cached modules may hold objects until the very end.
   nb::set_leak_warnings(false);
   stopThreadsAtExit();

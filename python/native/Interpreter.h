@@ -20,6 +20,18 @@ public:
   /// raises, returns true and leaves its exception set.
   bool handleSignals();
 
+  /// Runs `fn` with the GIL, on the thread that released it.
+  template <typename Fn>
+  auto withGil(Fn &&fn) {
+    struct Hold {
+      ~Hold() { state = PyEval_SaveThread(); }
+      PyThreadState *&state;
+    };
+    acquire();
+    Hold hold{state};
+    return fn();
+  }
+
 private:
   void acquire();
 

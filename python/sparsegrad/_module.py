@@ -1,26 +1,21 @@
 """Compiled modules and their functions."""
 
 import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
 from . import _donation, _native
 from ._arrays import (
     CPU,
-    Type,
     between_graphs,
-    convert,
     import_torch_modes,
     is_dynamo_tracing,
     is_torch,
-    share,
 )
-from ._pattern import Sparse, is_sparse, split, to_scipy, wrap_result
+from ._exchange import split_value, to_native, to_numpy
+from ._pattern import Sparse
 from ._program import CALLEES, Callee, Devices, Entry, Positions, Program
 from ._values import Emitter, Value
 
@@ -75,7 +70,7 @@ class Function:
         gpu = self._find_gpu(tensors) if self._callee.program.cuda else CPU
         for value, kind in zip(args, self._callee.parameters, strict=True):
             try:
-                array, plan = self._split_argument(value, kind, gpu)
+                array, plan = split_value(value, kind, gpu)
             except (TypeError, ValueError, _native.Error) as error:
                 where = f"argument {len(arrays)} of @{self.name}, a {kind.text}"
                 raise type(error)(f"{where}: {error}") from None
@@ -116,23 +111,6 @@ class Function:
 
         return find_gpu(tensors)
 
-    def _split_argument(self, value: Any, kind: Type, gpu: int) -> tuple[Any, Any]:
-        """An array, with a sparse argument's plan or a rulebook."""
-        fx = sys.modules.get("torch.fx")
-        if fx is not None and isinstance(value, fx.Proxy):
-            raise NotImplementedError("SparseGrad cannot be traced by torch.fx")
-        if kind.layout == "rulebook":
-            if not isinstance(value, _native.Rulebook):
-                raise TypeError(f"expected a Rulebook, but got {type(value).__name__}")
-            return np.empty(0, bool), value
-        if kind.is_sparse:
-            sparse = split(value)
-            plan = sparse.pattern._plan(gpu, kind.layout == "csc")
-            return convert(sparse.values, kind.element), plan
-        if is_sparse(value):
-            raise TypeError("expected a dense array, but got a sparse one")
-        return convert(value, kind.element), None
-
     def _call_numpy(
         self,
         arrays: list[Any],
@@ -142,28 +120,17 @@ class Function:
     ) -> list[Any]:
         for i in donated:
             arrays[i] = _donation.prepare(arrays[i])
-        arguments = [
-            share(array) if plan is None else (plan, share(array))
-            for array, plan in zip(arrays, plans, strict=True)
-        ]
+        arguments = list(map(to_native, arrays, plans))
         kinds = self._callee.results
         results = self._callee.entry.native.call(
             self._callee.devices.open(), arguments, len(kinds), True, donated
         )
         if donated:
             results = [_donation.resolve(item, arrays) for item in results]
-        for k, kind in enumerate(kinds):
-            if kind.layout == "scalar":
-                results[k] = results[k][()]
-            elif kind.layout == "rulebook":
-                results[k] = results[k][0]
-            elif kind.is_sparse:
-                plan, values = results[k]
-                sparse = wrap_result(plan, values, kind)
-                results[k] = (
-                    sparse if keep_plans else to_scipy(sparse, plan, kind.layout)
-                )
-        return results
+        return [
+            to_numpy(result, kind, keep_plans)
+            for result, kind in zip(results, kinds, strict=True)
+        ]
 
 
 @cache
@@ -223,6 +190,7 @@ def compile(
     check_finite: bool = False,
     tf32: bool = False,
     late_checks: bool = False,
+    externals: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Module:
     """Compiles MLIR text or bytecode, or a file of either.
 
@@ -234,7 +202,13 @@ def compile(
     On a GPU, `tf32` lets products round their f32 factors for the tensor cores, as
     does PyTorch's own setting. With `late_checks` a call does not wait for its range
     checks, and a later call or `synchronize` reports a bad index.
+
+    `externals` has the functions that the program declares without a body. Each
+    takes NumPy and SciPy arrays, and gives what a call would accept as arguments.
     """
+    for key, external in (externals or {}).items():
+        if not isinstance(key, str) or not callable(external):
+            raise TypeError(f"externals must map names to functions, unlike {key!r}")
     if device not in ("cpu", "cuda"):
         raise ValueError(f"device must be 'cpu' or 'cuda', but is {device!r}")
     if isinstance(text_or_path, bytes):
@@ -255,6 +229,7 @@ def compile(
             check_finite,
             tf32,
             late_checks,
+            tuple((externals or {}).items()),
         )
     )
 

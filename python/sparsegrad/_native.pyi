@@ -19,6 +19,10 @@ class Lent:
     shape: list[int]
 
 class Device:
+    externals: dict[str, Any]
+    """Each takes a list of arguments, the types of its parameters and of its
+    results, and `gpu`, and gives a list of results."""
+
     def __init__(
         self,
         cuda: bool,

@@ -1,9 +1,10 @@
 """A program and its machine code, apart from how Python calls them."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields, replace
-from functools import cache
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
+from functools import cache, partial
+from typing import Any
 from weakref import WeakValueDictionary
 
 from . import _native
@@ -26,11 +27,15 @@ class Program:
     check_finite: bool
     tf32: bool = False
     late_checks: bool = False
+    externals: tuple[tuple[str, Callable[..., Any]], ...] = ()
 
     def digest(self) -> str:
         """Stored graphs name their programs by this, so an option that has a default
         counts only when it is set."""
-        values = asdict(self) | {"source": b""}
+        # External functions are told apart only within this process.
+        externals = tuple((name, id(function)) for name, function in self.externals)
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values |= {"source": b"", "externals": externals}
         options = ", ".join(
             f"{field.name}={values[field.name]!r}"
             for field in fields(self)
@@ -49,6 +54,13 @@ class Program:
                 self.check_finite,
                 derivative,
             )
+
+
+def _adapt(external: Callable[..., Any]) -> Callable[..., Any]:
+    # That module needs patterns, which need this one.
+    from ._exchange import call_external
+
+    return partial(call_external, external)
 
 
 class Devices:
@@ -83,6 +95,9 @@ class Devices:
                 program.late_checks,
                 allocator,
             )
+            device.externals = {
+                name: _adapt(function) for name, function in program.externals
+            }
             device.keep_work_on(self._keepers.setdefault((device.gpu, tf32), device))
             self._devices[key] = device
         return self._devices[key]

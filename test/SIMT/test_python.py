@@ -96,6 +96,42 @@ def test_late_checks_never_wait_and_report_later():
     assert module.pick(X, [2]).tolist() == [X[2].tolist()]
 
 
+EXTERNAL = """
+#CSR = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed)}>
+!a = tensor<?x?xf32, #CSR>
+!x = tensor<?x?xf32>
+func.func private @f(!a, !x, i64) -> (!a, !x)
+func.func private @tick()
+func.func @main(%a: !a, %x: !x, %n: i64) -> !x {
+  %t = sgrad.tanh %x : (!x) -> !x
+  %b, %y = call @f(%a, %t, %n) : (!a, !x, i64) -> (!a, !x)
+  %z = sgrad.matmul %b, %y : (!a, !x) -> !x
+  return %z : !x
+}
+func.func @wait() {
+  call @tick() : () -> ()
+  return
+}"""
+
+
+def test_an_external_function_works_on_host_arrays():
+    externals = {"f": lambda a, x, n: (a.T * n, a @ x)}
+    module = sparsegrad.compile(EXTERNAL, device="cuda", externals=externals)
+    expected = 3 * A.T @ (A @ np.tanh(X))
+    np.testing.assert_allclose(module.main(A, X, 3), expected, atol=1e-5)
+
+
+def test_an_external_function_is_not_captured():
+    module = sparsegrad.compile(EXTERNAL, device="cuda", externals={"tick": list})
+    stream, graph = make_stream(), ctypes.c_void_p()
+    device = module.wait._callee.devices.open(0, stream.value)
+    call(module.wait, device)
+    assert cuda.cudaStreamBeginCapture(stream, 0) == 0
+    with pytest.raises(sparsegrad.Error, match="CUDA graph cannot hold a call"):
+        call(module.wait, device)
+    assert cuda.cudaStreamEndCapture(stream, ctypes.byref(graph)) == 0
+
+
 def test_a_step_with_a_range_check_is_captured():
     module, stream = build(), make_stream()
     device = module.pick._callee.devices.open(0, stream.value)

@@ -110,3 +110,39 @@ def test_names_that_only_look_taken(tool, prefix):
         ["nm", "-g", "--defined-only", f"{prefix}.o"], text=True
     ).split()
     assert sorted(listed[2::3]) == sorted(f"{prefix}_{name}" for name in names)
+
+
+HOST = r"""
+#include "f.h"
+#include <stdio.h>
+
+static SgradError *greet(void *text, SgradDevice *device, int numArguments,
+                         SgradTensor *const *arguments, int numResults, SgradTensor **results) {
+  printf("%s %d\n", (char *)text, (int)sgradTensorGetSize(arguments[0], 0));
+  return NULL;
+}
+
+int main(void) {
+  SgradDevice *device;
+  return sgradDeviceOpenCpu(0, 0, &device) ||
+         sgradDeviceRegisterExternal(device, "greet", greet, "hello") ||
+         sgradCall(&f_run, device, 0, NULL, 0, NULL);
+}"""
+
+
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the host lacks the sanitizer")
+def test_an_object_calls_its_hosts_functions(tool):
+    program = """
+    func.func private @greet(tensor<3xf32>)
+    func.func @run() {
+      %x = arith.constant dense<1.0> : tensor<3xf32>
+      call @greet(%x) : (tensor<3xf32>) -> ()
+      return
+    }"""
+    tool("sgrad-compile", program, "-o", "f.o")
+    Path("host.c").write_text(HOST)
+    include = Path(__file__).parents[2] / "include"
+    lib = Path(os.environ["SGRAD_BIN"]).parent / "lib"
+    flags = [f"-I{include}", f"-L{lib}", f"-Wl,-rpath,{lib}", "-lSparseGradRuntime"]
+    subprocess.run(["cc", "host.c", "f.o", *flags, "-lm"], check=True)
+    assert subprocess.check_output("./a.out", text=True) == "hello 3\n"

@@ -10,7 +10,7 @@
 namespace sgrad::runtime {
 
 /// The revision of the structs, then a digest of all calls.
-constexpr uint32_t kAbiVersion = uint32_t(SGRAD_ABI_REVISION) << 24 | 0x068ff1;
+constexpr uint32_t kAbiVersion = uint32_t(SGRAD_ABI_REVISION) << 24 | 0x17f65e;
 
 } // namespace sgrad::runtime
 

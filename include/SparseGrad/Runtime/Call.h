@@ -20,6 +20,20 @@ struct SiteCost {
 /// By `file:line:column`.
 using Profile = std::map<std::string, SiteCost>;
 
+/// A compiled function's call of one that its module declares without a body.
+struct ExternalCall {
+  /// That of the compiled function. All its work so far is done.
+  Device &device;
+  /// Only to be read, and only until the function returns.
+  std::vector<Tensor> arguments;
+  /// As the module declares them.
+  std::vector<SgradType> parameterTypes, resultTypes;
+};
+
+/// Runs on the calling thread, and fails by throwing, as `fail` does. Its
+/// results are checked and then copied.
+using External = std::function<std::vector<Tensor>(const ExternalCall &)>;
+
 struct CallOptions {
   /// Where `sgrad.print` writes; standard output if null.
   std::ostream *output = nullptr;
@@ -40,6 +54,9 @@ struct CallOptions {
   /// a device-side assertion. So it is for any call with stamps in a CUDA
   /// graph.
   bool isSteady = false;
+
+  /// The functions that the module declares without a body, by name.
+  std::map<std::string, External> externals = {};
 };
 
 /// Checks `arguments` against the function's signature and runs it. Throws an

@@ -729,6 +729,22 @@ def OutlineKernelsPass : Sgrad_ModulePass<"outline-kernels"> {
   }];
 }
 
+def CallExternalsPass : Sgrad_ModulePass<"call-externals"> {
+  let summary = "Has the runtime call the functions that have no body";
+  let description = [{
+    The runtime finds such a function by its name among those that the host has
+    registered, so the machine code holds no address of it.
+
+    ```mlir
+    // Before
+    func.func private @f(f32) -> f32
+    %y = call @f(%x)
+    // After
+    %y = sgrad_rt.external %x {callee = "f", takes = ..., gives = ...}
+    ```
+  }];
+}
+
 def WrapEntryPointsPass : Sgrad_ModulePass<"wrap-entry-points"> {
   let summary = "Adds the functions that the runtime calls";
   let description = [{

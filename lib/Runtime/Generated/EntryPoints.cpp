@@ -225,6 +225,21 @@ void sgrad_rt_empty_tape(
   frame.yield(host::emptyTape(*context, args));
 }
 
+void sgrad_rt_external(
+    Context *context, SgradBuffer *descriptors, int64_t count,
+    const char *callee,
+    List takes,
+    List gives) {
+  Frame frame(*context, descriptors, count);
+  CostScope cost(*context);
+  ExternalArgs args{
+      /*inputs=*/frame.getRest(0),
+      /*callee=*/callee,
+      /*takes=*/toShape(takes),
+      /*gives=*/toShape(gives)};
+  frame.yield(host::external(*context, args));
+}
+
 void sgrad_rt_farthest_points(
     Context *context, SgradBuffer *descriptors, int64_t count) {
   Frame frame(*context, descriptors, count);

@@ -62,6 +62,18 @@ struct ConstantArgs {
 struct EmptyTapeArgs {
 };
 
+/// Calls a function of the host.
+///
+/// For each parameter in `takes` and each result in `gives`, the lists have the
+/// layout, the element type, the rank, the sparse rank and the sizes of its
+/// `SgradType`. The results are copies of what the host gave.
+struct ExternalArgs {
+  Descriptors inputs;
+  const char *callee;
+  Shape takes;
+  Shape gives;
+};
+
 /// Adds the rest of each block that holds an entry.
 ///
 /// `block` has a size for each level, where 0 is the whole level. `pattern`
@@ -216,6 +228,8 @@ void checkRange(Context &context, const CheckRangeArgs &args);
 Buffer constant(Context &context, const ConstantArgs &args);
 
 Ref<Tape> emptyTape(Context &context, const EmptyTapeArgs &args);
+
+std::vector<SgradBuffer> external(Context &context, const ExternalArgs &args);
 
 PatternRef fillBlocks(Context &context, const FillBlocksArgs &args);
 

@@ -43,7 +43,7 @@ static SmallVector<Operation *> findInvariants(scf::ForOp loop) {
     isAfterVaryingCheck |= isCheck;
     // A later failure must not come before what is printed here.
     if (op.walk([](Operation *nested) {
-            return isa<rt::PrintOp, func::CallOp>(nested)
+            return isa<rt::ExternalOp, rt::PrintOp, func::CallOp>(nested)
                        ? WalkResult::interrupt()
                        : WalkResult::advance();
           }).wasInterrupted())

@@ -165,8 +165,9 @@ struct SplitPatternsPass : impl::SplitPatternsPassBase<SplitPatternsPass> {
     patterns.add<Split<rt::AssembleOp>, Split<rt::DisassembleOp>,
                  Split<rt::EmptyTapeOp>, Split<rt::PushOp>, Split<rt::PopOp>,
                  Split<rt::TapeLengthOp>, Split<rt::SuspendOp>,
-                 Split<arith::SelectOp>, Split<tensor::CastOp>,
-                 Split<tensor::DimOp>>(converter, context);
+                 Split<rt::ExternalOp>, Split<arith::SelectOp>,
+                 Split<tensor::CastOp>, Split<tensor::DimOp>>(converter,
+                                                              context);
     populateFunctionOpInterfaceTypeConversionPattern<func::FuncOp>(patterns,
                                                                    converter);
     populateCallOpTypeConversionPattern(patterns, converter);

@@ -104,6 +104,18 @@ def Rt_ResultsOp : Rt_EffectOp<"results", "Hands results to the host"> {
   let arguments = (ins Variadic<AnyType>:$values);
 }
 
+def Rt_ExternalOp : Rt_EffectOp<"external", "Calls a function of the host"> {
+  let description = [{
+    For each parameter in `takes` and each result in `gives`, the lists have the
+    layout, the element type, the rank, the sparse rank and the sizes of its
+    `SgradType`. The results are copies of what the host gave.
+  }];
+  let arguments = (ins Variadic<AnyType>:$inputs, StrAttr:$callee,
+                       DenseI64ArrayAttr:$takes, DenseI64ArrayAttr:$gives);
+  let results = (outs Variadic<AnyType>:$outputs);
+  let profiled = true;
+}
+
 //===----------------------------------------------------------------------===//
 // Tapes
 //===----------------------------------------------------------------------===//
