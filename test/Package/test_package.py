@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import tarfile
@@ -81,6 +82,14 @@ def test_ahead_of_time_needs_no_llvm(built):
     assert run(built / "ahead-of-time") == "Y = 3 0\n"
     libraries = run("ldd", built / "ahead-of-time")
     assert "SparseGradRuntime" in libraries and "LLVM" not in libraries
+
+
+def test_the_recipe_for_ahead_of_time_works_as_written(examples, prefix, tmp_path):
+    page = (ROOT / "docs/guide/embedding.md").read_text()
+    recipe = re.search(r"## Ahead of time.*?```sh\n(.*?)```", page, re.DOTALL)[1]
+    folder = shutil.copytree(examples, tmp_path / "copy")
+    bare = {"PREFIX": str(prefix), "LD_LIBRARY_PATH": ""}
+    assert run("sh", "-ec", recipe, cwd=folder, env=bare) == "Y = 3 0\n"
 
 
 def test_shared_library_with_the_runtime_component(examples, prefix, tmp_path):
