@@ -82,10 +82,11 @@ public:
       int64_t count = window.numPieces * heads;
       forEachVector(count, [&](int64_t i) SGRAD_INLINE_LAMBDA {
         V sum = load(sums + i);
-        sum = hn::IfThenElse(hn::Eq(sum, hn::Zero(d)), hn::Set(d, 1), sum);
+        auto isEmpty = hn::Eq(sum, hn::Zero(d));
+        sum = hn::IfThenElse(isEmpty, hn::Set(d, 1), sum);
         store(hn::Div(hn::Set(d, 1), sum), terms + i);
-        store(hn::Add(load(maxima + i), keepNaN(sum, hn::Log(d, sum))),
-              slopes + i);
+        V logSum = hn::Add(load(maxima + i), keepNaN(sum, hn::Log(d, sum)));
+        store(hn::IfThenElse(isEmpty, hn::Neg(hn::Inf(d)), logSum), slopes + i);
       });
       std::copy_n(slopes, count,
                   get(problem.forward.logSumExp) + window.firstRow * heads);
@@ -280,8 +281,11 @@ private:
       for (int64_t f = whole; f < width; ++f)
         sum += A(x[f]) * y[f];
       to[kMeanTerm * heads + h] = sum;
+      // As in the forward pass, a row of only -inf is shifted by a finite
+      // number.
       to[kLogSumExp * heads + h] =
-          get(problem.forward.logSumExp)[row * heads + h];
+          std::max<A>(get(problem.forward.logSumExp)[row * heads + h],
+                      std::numeric_limits<T>::lowest());
     }
   }
 
