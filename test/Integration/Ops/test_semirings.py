@@ -54,6 +54,26 @@ def test_a_random_body_agrees_with_the_sparsifier(seed):
     check_values(case, run(case.program(), inputs))
 
 
+def test_a_scalar_without_terms_is_the_identity():
+    body = """%start = arith.constant 3.0 : f64
+    %r = linalg.generic {
+        indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> ()>],
+        iterator_types = ["reduction", "reduction"]}
+        ins(%a : tensor<2x2xf64, #CSR>) outs(%o : tensor<f64>) {
+    ^bb0(%p: f64, %sum: f64):
+      %t = sparse_tensor.reduce %p, %sum, %start : f64 {
+      ^bb0(%x: f64, %y: f64):
+        %z = arith.addf %x, %y : f64
+        sparse_tensor.yield %z : f64
+      }
+      linalg.yield %t : f64
+    } -> tensor<f64>
+    return %r : tensor<f64>"""
+    program = f"func.func @main(%a: tensor<2x2xf64, #CSR>, %o: tensor<f64>) -> tensor<f64> {{{body}}}"
+    for runner in run, run_stock:
+        assert runner(program, [np.zeros((2, 2)), np.array(9.0)])["result0"] == 3
+
+
 def test_a_reduction_without_a_derivative_fails_only_when_differentiated():
     body = """%t = sparse_tensor.reduce %o, %p, %start : f64 {
         ^bb0(%x: f64, %y: f64):

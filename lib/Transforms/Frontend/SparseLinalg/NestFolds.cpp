@@ -2,7 +2,7 @@
 //
 // An element that has terms starts from the identity and takes them in the
 // order of the loops, so the region need not be associative. Any other element
-// keeps its initial value.
+// keeps its initial value, except that a scalar is the identity, as upstream.
 //
 //===----------------------------------------------------------------------===//
 
@@ -113,6 +113,8 @@ Value NestBuilder::foldIntoDense() {
                      ? b.fill(algebra.count(points), b.getI64Type(), 0)
                      : algebra.getPositions(points, resultLoops);
   Value totals = b.view(foldTerms(groups, product(sizes)), sizes);
+  if (sizes.empty())
+    return totals;
   Value counts = b.view(countTerms(b, groups, product(sizes)), sizes);
   return b.map({counts, totals, init},
                [](Exprs in) { return select(in[0] > 0, in[1], in[2]); });

@@ -133,8 +133,10 @@ Value NestBuilder::mergeWithInit(Value result) {
 
 Value NestBuilder::build(RankedTensorType type) {
   Value init = nest.getInit()->get(), result;
-  if (nest.clauses.empty() && nest.fold)
-    return init;
+  if (sparse_tensor::ReduceOp fold = nest.fold; fold && nest.clauses.empty())
+    return type.getRank() > 0
+               ? init
+               : b.fill({}, type.getElementType(), b.wrap(fold.getIdentity()));
   if (nest.clauses.empty()) {
     Sizes sizes = b.getSizes(init);
     result = isSparse(type) ? buildEmptySparse(b, sizes, type)
