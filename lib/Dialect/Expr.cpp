@@ -358,22 +358,28 @@ static Expr buildUnary(Expr x) {
 }
 
 Expr abs(Expr x) { return buildUnary<math::AbsFOp>(x); }
+Expr acos(Expr x) { return buildUnary<math::AcosOp>(x); }
+Expr acosh(Expr x) { return buildUnary<math::AcoshOp>(x); }
 Expr asin(Expr x) { return buildUnary<math::AsinOp>(x); }
 Expr asinh(Expr x) { return buildUnary<math::AsinhOp>(x); }
 Expr atan(Expr x) { return buildUnary<math::AtanOp>(x); }
 Expr atanh(Expr x) { return buildUnary<math::AtanhOp>(x); }
+Expr ceil(Expr x) { return buildUnary<math::CeilOp>(x); }
 Expr cos(Expr x) { return buildUnary<math::CosOp>(x); }
 Expr cosh(Expr x) { return buildUnary<math::CoshOp>(x); }
+Expr erf(Expr x) { return buildUnary<math::ErfOp>(x); }
 Expr exp(Expr x) { return buildUnary<math::ExpOp>(x); }
 Expr expm1(Expr x) { return buildUnary<math::ExpM1Op>(x); }
 Expr floor(Expr x) { return buildUnary<math::FloorOp>(x); }
 Expr log(Expr x) { return buildUnary<math::LogOp>(x); }
 Expr log1p(Expr x) { return buildUnary<math::Log1pOp>(x); }
+Expr roundEven(Expr x) { return buildUnary<math::RoundEvenOp>(x); }
 Expr sin(Expr x) { return buildUnary<math::SinOp>(x); }
 Expr sinh(Expr x) { return buildUnary<math::SinhOp>(x); }
 Expr sqrt(Expr x) { return buildUnary<math::SqrtOp>(x); }
 Expr tan(Expr x) { return buildUnary<math::TanOp>(x); }
 Expr tanh(Expr x) { return buildUnary<math::TanhOp>(x); }
+Expr trunc(Expr x) { return buildUnary<math::TruncOp>(x); }
 
 /// From here on, an f32 holds only even numbers.
 static constexpr double kFirstRounded = 1 << 24;

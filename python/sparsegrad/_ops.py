@@ -28,7 +28,8 @@ _MASKS = {"masked_matmul": 2, "attention": 0}
 def matmul(a: Any, b: Any) -> Any:
     """The product of [B..., M, K] and [B..., K, N], or of a vector [B..., K].
 
-    Either may be sparse. The result is dense unless both are.
+    Either may be sparse. The result is dense unless both are. A sparse `a` of
+    [M, K] serves a whole batch of a dense `b`.
     """
     left, right = _find_form(a), _find_form(b)
     result = left if left[1] and right[1] else _dense(right[2])

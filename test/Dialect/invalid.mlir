@@ -101,9 +101,38 @@ func.func @sparse_never_stretches(%a: tensor<1x3xf32, #CSR>, %b: tensor<4x3xf32>
 // -----
 
 #CSR = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed)}>
-func.func @sparse_divisor(%a: tensor<4x4xf32, #CSR>) {
+func.func @sparse_divisor(%x: tensor<4x4xf32>, %a: tensor<4x4xf32, #CSR>) {
   // expected-error @+1 {{cannot divide by the zeros of a sparse 'b'}}
-  sgrad.div %a, %a : (tensor<4x4xf32, #CSR>, tensor<4x4xf32, #CSR>) -> tensor<4x4xf32, #CSR>
+  sgrad.div %x, %a : (tensor<4x4xf32>, tensor<4x4xf32, #CSR>) -> tensor<4x4xf32, #CSR>
+  return
+}
+
+// -----
+
+#CSR = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed)}>
+func.func @sparse_sum_of_dense(%x: tensor<4x4x4xf32>) {
+  // expected-error @+1 {{the result must be dense}}
+  sgrad.sum %x {dims = array<i64: 0>} : (tensor<4x4x4xf32>) -> tensor<4x4xf32, #CSR>
+  return
+}
+
+// -----
+
+#CSR = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed)}>
+func.func @sparse_never_stretches(%a: tensor<1x4xf32, #CSR>) {
+  // expected-error @+1 {{dimension 0 of 'x' is 1, but the result has 4}}
+  sgrad.broadcast %a : (tensor<1x4xf32, #CSR>) -> tensor<4x4xf32, #CSR>
+  return
+}
+
+// -----
+
+#CSR = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed)}>
+!x = tensor<4x2xf32>
+func.func @padding_mask(%a: tensor<4x4xf32, #CSR>, %x: !x, %seed: i64, %on: i1, %keys: tensor<3xi1>) {
+  // expected-error @+1 {{dimension 0 of 'masks' is 3, but 'mask' has 4}}
+  sgrad.attention %a, %x, %x, %x, %seed, %on, %keys
+      : (tensor<4x4xf32, #CSR>, !x, !x, !x, i64, i1, tensor<3xi1>) -> (!x, tensor<4xf32>)
   return
 }
 

@@ -98,22 +98,28 @@ Sizes join(std::initializer_list<Exprs> lists);
 Sizes replaceAt(Exprs list, int64_t index, Expr element);
 
 Expr abs(Expr x);
+Expr acos(Expr x);
+Expr acosh(Expr x);
 Expr asin(Expr x);
 Expr asinh(Expr x);
 Expr atan(Expr x);
 Expr atanh(Expr x);
+Expr ceil(Expr x);
 Expr cos(Expr x);
 Expr cosh(Expr x);
+Expr erf(Expr x);
 Expr exp(Expr x);
 Expr expm1(Expr x);
 Expr floor(Expr x);
 Expr log(Expr x);
 Expr log1p(Expr x);
+Expr roundEven(Expr x);
 Expr sin(Expr x);
 Expr sinh(Expr x);
 Expr sqrt(Expr x);
 Expr tan(Expr x);
 Expr tanh(Expr x);
+Expr trunc(Expr x);
 Expr pow(Expr x, Expr exponent);
 inline Expr square(Expr x) { return x * x; }
 /// -1, 0 or 1, and 0 for NaN.

@@ -52,8 +52,8 @@ static void checkBinary(ShapeRule &rule, Value a, Value b, bool keepsPattern) {
   rule.yield(sizes);
 }
 
-/// `Merge` is how two patterns combine. With a dense operand, an intersection
-/// is the sparse operand's pattern and a union is dense.
+/// `Merge` is how two patterns combine, or void if the first one stays. With a
+/// dense operand, a union is dense and the others keep the sparse pattern.
 template <typename Merge>
 static Value buildBinary(Emitter &b, Operation *op, Expr (*apply)(Expr, Expr)) {
   Type type = op->getResult(0).getType();
@@ -74,8 +74,9 @@ static Value buildBinary(Emitter &b, Operation *op, Expr (*apply)(Expr, Expr)) {
     SparseParts lhs = parts;
     SparseParts rhs =
         SparseParts::of(b, operands[1]).inOrder(b, lhs.columnMajor);
-    parts.pattern =
-        Merge::create(b, lhs.pattern.getType(), lhs.pattern, rhs.pattern);
+    if constexpr (!std::is_void_v<Merge>)
+      parts.pattern =
+          Merge::create(b, lhs.pattern.getType(), lhs.pattern, rhs.pattern);
     operands = {parts.read(b, lhs), parts.read(b, rhs)};
   } else {
     for (Value &operand : operands)
@@ -148,14 +149,14 @@ LogicalResult MulOp::buildVjp(ReverseSweep &sweep) {
 
 void DivOp::checkShapes(ShapeRule &rule) {
   rule.require(
-      !isSparse(getB()),
-      "cannot divide by the zeros of a sparse 'b'; to divide the stored "
-      "values, use 'sgrad.values' and 'sgrad.with_values'");
+      isSparse(getA()) || !isSparse(getB()),
+      "cannot divide by the zeros of a sparse 'b'; to divide at its entries "
+      "only, read 'a' with 'sgrad.mask_as'");
   checkBinary(rule, getA(), getB(), /*keepsPattern=*/true);
 }
 
 Values DivOp::decompose(Decomposer &b) {
-  return {buildBinary<rt::IntersectOp>(b, *this, operator/)};
+  return {buildBinary<void>(b, *this, operator/)};
 }
 
 LogicalResult DivOp::buildVjp(ReverseSweep &sweep) {
@@ -208,10 +209,18 @@ OpFoldResult CastOp::fold(FoldAdaptor) {
   return getX().getType() == getType() ? getX() : Value();
 }
 
+static Value fillLike(Emitter &b, Type type, Value x, double number) {
+  return transformStored(b, type, x, [&](Values stored) {
+    return b.fill(b.getSizes(stored[0]), getElementType(x), number);
+  });
+}
+
 Values ZerosLikeOp::decompose(Decomposer &b) {
-  return {transformStored(b, getType(), getX(), [&](Values stored) {
-    return b.fill(b.getSizes(stored[0]), getType().getElementType(), 0);
-  })};
+  return {fillLike(b, getType(), getX(), 0)};
+}
+
+Values FullLikeOp::decompose(Decomposer &b) {
+  return {fillLike(b, getType(), getX(), getValue())};
 }
 
 void SgradDialect::addArithmeticOps() {

@@ -26,6 +26,8 @@ void AttentionOp::checkShapes(ShapeRule &rule) {
   rule.match(getValue(), "B* M H* F");
   rule.match(getQuery(), getAdditive() ? "B* N H*" : "B* N H* K");
   rule.match(getKey(), getAdditive() ? "B* M H*" : "B* M H* K");
+  for (Value extra : getMasks())
+    rule.broadcast(extra, rule.get("B* N M"), "'mask'");
   rule.yield(rule.get("B* N H* F"));
   rule.yield(rule.get("B* N H*"));
 }
@@ -33,6 +35,26 @@ void AttentionOp::checkShapes(ShapeRule &rule) {
 template <typename Op>
 static Value getDropout(Emitter &b, Op op) {
   return b.materialize(select(b.wrap(op.getTraining()), op.getP(), 0.0));
+}
+
+/// The entries of the mask that every further mask leaves, in row order.
+template <typename Op>
+static SparseParts getAttendedEntries(Emitter &b, Op op) {
+  SparseParts mask = SparseParts::of(b, op.getMask()).inRowOrder(b);
+  if (op.getMasks().empty())
+    return mask;
+  int64_t rank = mask.rank;
+  Values samples;
+  for (Value extra : op.getMasks())
+    samples.push_back(mask.sample(
+        b, extra, llvm::to_vector(llvm::seq(rank - getRank(extra), rank)),
+        rank));
+  return mask.filter(b, b.map(samples, [](Exprs in) {
+    Expr isKept = true;
+    for (Expr flag : in)
+      isKept = isKept && flag != 0;
+    return isKept;
+  }));
 }
 
 /// Of each row of `scores`. No gradient flows from it.
@@ -85,7 +107,7 @@ static Values buildUnfused(Decomposer &b, AttentionOp op, SparseParts mask) {
 }
 
 Values AttentionOp::decompose(Decomposer &b) {
-  SparseParts mask = SparseParts::of(b, getMask()).inRowOrder(b);
+  SparseParts mask = getAttendedEntries(b, *this);
   if (b.isForAutodiff())
     return buildUnfused(b, *this, mask);
   return rt::AttentionOp::create(
@@ -100,11 +122,15 @@ Values AttentionGradOp::decompose(Decomposer &b) {
     return differentiateForwardOp(b, *this, kInfo);
   auto kernel = rt::AttentionBackwardOp::create(
       b, getQuery().getType(), getKey().getType(), getValue().getType(),
-      SparseParts::of(b, getMask()).inRowOrder(b).pattern, getQuery(), getKey(),
-      getValue(), getSeed(), getDropout(b, *this), getResult(), getLogSumExp(),
+      getAttendedEntries(b, *this).pattern, getQuery(), getKey(), getValue(),
+      getSeed(), getDropout(b, *this), getResult(), getLogSumExp(),
       getCotangent(), getAdditive(), getScale(), getNegativeSlope());
   Values gradients{Value()};
   llvm::append_range(gradients, kernel.getResults());
+  // The seed, `training` and the further masks have no gradient.
+  gradients.resize(gradients.size() + 2);
+  for (Value extra : getMasks())
+    gradients.push_back(b.fill(b.getSizes(extra), getElementType(extra), 0));
   return selectGradients(getWrt(), gradients);
 }
 

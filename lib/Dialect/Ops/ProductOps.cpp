@@ -3,6 +3,7 @@
 #include "SparseGrad/Dialect/Ops/ProductOps.h"
 #include "OpSupport.h"
 #include "Products.h"
+#include "SparseGrad/Dialect/Ops/ArithmeticOps.h"
 #include "SparseGrad/Dialect/Ops/ShapeOps.h"
 #include "SparseGrad/Dialect/Ops/SparseOps.h"
 #include "SparseGrad/Dialect/Rt/KernelOps.h"
@@ -42,9 +43,25 @@ Value buildSddmm(Emitter &b, const SparseParts &mask, Value x, Value y) {
 // Matrix products
 //===----------------------------------------------------------------------===//
 
+/// Whether `matrix` is one sparse matrix for all of the dense batch `batch`.
+static bool isShared(MatmulOp op, Value matrix, Value batch) {
+  if (!isSparse(matrix) || isSparse(batch) || getRank(matrix) != 2 ||
+      getRank(batch) <= 2)
+    return false;
+  // Otherwise b is a batch of vectors.
+  return matrix == op.getA() || getRank(batch) > 3 ||
+         (op->getNumResults() && op.getType().getRank() == 3);
+}
+
 void MatmulOp::checkShapes(ShapeRule &rule) {
   requireNoBlocks(rule, getA());
   requireNoBlocks(rule, getB());
+  if (bool sharesA = isShared(*this, getA(), getB());
+      sharesA || isShared(*this, getB(), getA())) {
+    rule.match(getA(), sharesA ? "M K" : "B* M K");
+    rule.match(getB(), sharesA ? "B* K N" : "K N");
+    return rule.yield(rule.get("B* M N"));
+  }
   bool isVector = getRank(getB()) < getRank(getA());
   rule.match(getA(), "B* M K");
   rule.match(getB(), isVector ? "B* K" : "B* K N");
@@ -64,10 +81,31 @@ static Value reshape(Emitter &b, Value x, Exprs sizes) {
   return ReshapeOp::create(b, type, x, b.materializeIndices(dynamic));
 }
 
+/// One product of the sparse `a` with the matrices of `x`, side by side.
+static Value multiplyBatch(Emitter &b, const SparseParts &a, Value x,
+                           Expr rows) {
+  int64_t rank = getRank(x);
+  auto order = llvm::to_vector(llvm::seq(rank));
+  std::rotate(order.begin(), order.end() - 2, order.end() - 1);
+  Sizes sizes = applyPermutation(Exprs(b.getSizes(x)), order);
+  Expr width = product(Exprs(sizes).drop_front());
+  Value wide = buildSpmm(b, a, b.view(b.transpose(x, order), {sizes[0], width}),
+                         {rows, width});
+  return b.transpose(b.view(wide, replaceAt(sizes, 0, rows)),
+                     invertPermutationVector(order));
+}
+
 Values MatmulOp::decompose(Decomposer &b) {
   Value lhs = getA(), rhs = getB();
   Exprs sizes = b.getResultSizes();
   Type element = getType().getElementType();
+  if (isShared(*this, lhs, rhs))
+    return {multiplyBatch(b, SparseParts::of(b, lhs), rhs, sizes.end()[-2])};
+  if (isShared(*this, rhs, lhs)) {
+    Value stacked =
+        b.view(lhs, {product(sizes.drop_back()), b.getSize(lhs, -1)});
+    return {b.view(b.infer<MatmulOp>({stacked, rhs}), sizes)};
+  }
   if (getRank(rhs) < getRank(lhs)) {
     Value column = reshape(b, rhs, join({b.getSizes(rhs), Expr(1)}));
     Value result = reshape(b, b.infer<MatmulOp>({lhs, column}), sizes);
@@ -116,22 +154,33 @@ Values MaskedMatmulOp::decompose(Decomposer &b) {
 void AddmmOp::checkShapes(ShapeRule &rule) {
   requireNoBlocks(rule, getX());
   requireNoBlocks(rule, getY());
-  rule.require(
-      !isSparse(getX()) || !isSparse(getY()),
-      "takes at most one sparse factor; use 'sgrad.matmul' and 'sgrad.add'");
   rule.match(getX(), "M K");
   rule.match(getY(), "K N");
   rule.broadcast(getInput(), rule.get("M N"), "the product");
-  rule.yield(rule.get("M N"));
+  bool staysSparse =
+      isSparse(getInput()) && isSparse(getX()) && isSparse(getY());
+  if (staysSparse)
+    requireNoBlocks(rule, getInput());
+  rule.yield(rule.get("M N"), staysSparse ? 2 : 0);
 }
 
 Values AddmmOp::decompose(Decomposer &b) {
   Exprs sizes = b.getResultSizes();
   Value input = getBeta() == 0 ? Value() : getInput();
+  if (isSparse(getType())) {
+    auto scale = [&](Value x, double factor) {
+      return mapStored(b, x.getType(), x,
+                       [&](Exprs in) { return in[0] * factor; });
+    };
+    Value sum = scale(b.infer<MatmulOp>({getX(), getY()}), getAlpha());
+    if (input)
+      sum = b.infer<AddOp>({scale(input, getBeta()), sum});
+    return {SparseParts::of(b, sum).assemble(b, getType())};
+  }
   if (input && isSparse(input))
     input = b.infer<ToDenseOp>(input);
 
-  if (isSparse(getX())) {
+  if (isSparse(getX()) && !isSparse(getY())) {
     // The kernel adds a row or a whole matrix.
     auto stretch = [&](Exprs target) {
       input =
@@ -146,6 +195,8 @@ Values AddmmOp::decompose(Decomposer &b) {
   }
 
   Value product = b.infer<MatmulOp>({getX(), getY()});
+  if (isSparse(product))
+    product = b.infer<ToDenseOp>(product);
   return {b.generate(sizes, [&](Exprs i) {
     Expr scaled = b.at(product, i) * getAlpha();
     return input ? b.broadcastAt(input, i) * getBeta() + scaled : scaled;

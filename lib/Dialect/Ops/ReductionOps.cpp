@@ -10,7 +10,8 @@ namespace sgrad {
 
 static void checkReduction(ShapeRule &rule, Value x,
                            std::optional<ArrayRef<int64_t>> dims, bool keep,
-                           bool needsElements, Type element = {}) {
+                           bool needsElements, Type element = {},
+                           bool staysSparse = false) {
   llvm::SmallDenseSet<int64_t> seen;
   for (int64_t dim : dims.value_or(ArrayRef<int64_t>()))
     rule.require(seen.insert(rule.getDim(dim, x)).second,
@@ -23,12 +24,41 @@ static void checkReduction(ShapeRule &rule, Value x,
     if (needsElements && axes.isReduced(dim))
       rule.require(size > 0, "cannot reduce over dimension {}, which is empty",
                    {dim});
-  rule.yield(axes.getKept(sizes, 1), 0, element ? element : getElementType(x));
+  unsigned sparseRank = 0;
+  for (unsigned dim : llvm::seq(getSparseRank(x.getType())))
+    sparseRank += staysSparse && (keep || !axes.isReduced(dim));
+  rule.yield(axes.getKept(sizes, 1), sparseRank,
+             element ? element : getElementType(x));
 }
 
 void SumOp::checkShapes(ShapeRule &rule) {
+  // Without a result yet, its type is inferred, and is dense.
   checkReduction(rule, getX(), getDims(), getKeepDims(),
-                 /*needsElements=*/false);
+                 /*needsElements=*/false, /*element=*/{},
+                 /*staysSparse=*/getOperation()->getNumResults() &&
+                     isSparse(getType()));
+}
+
+/// Adds up the entries of `x` that differ only in the dimensions of `op`. Their
+/// blocks have been summed already.
+static Value mergeEntries(Decomposer &b, SumOp op, SparseParts x) {
+  Axes axes(op);
+  Exprs sizes = b.getResultSizes();
+  Expr count = x.getNumEntries(b);
+  x.values = b.view(
+      x.values, join({count, sizes.drop_front(getSparseRank(op.getType()))}));
+  Values coordinates;
+  bool merges = false;
+  for (unsigned dim : llvm::seq(x.rank)) {
+    merges |= axes.isReduced(dim);
+    if (!axes.isReduced(dim))
+      coordinates.push_back(x.getCoordinates(b, dim));
+    else if (op.getKeepDims())
+      coordinates.push_back(b.fill(count, b.getI64Type(), 0));
+  }
+  if (merges)
+    x = SparseParts::fromCoordinates(b, coordinates, x.values, sizes);
+  return x.assemble(b, op.getType());
 }
 
 Values SumOp::decompose(Decomposer &b) {
@@ -47,11 +77,13 @@ Values SumOp::decompose(Decomposer &b) {
       storedDims.push_back(getStoredAxis(getX(), dim));
     }
   }
-  if (keptDims.empty())
+  if (keptDims.empty() && !isSparse(getType()))
     storedDims.push_back(0);
   Value sum = x.values;
   if (!storedDims.empty())
     sum = Axes(getRank(sum), storedDims).reduce(b, Combiner::Sum, sum);
+  if (isSparse(getType()))
+    return {mergeEntries(b, *this, x.withValues(sum))};
   if (!keptDims.empty())
     sum =
         b.scatter(x.getPositions(b, keptDims, sizes), sum, product(keptSizes));

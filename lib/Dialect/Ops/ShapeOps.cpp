@@ -2,6 +2,8 @@
 
 #include "SparseGrad/Dialect/Ops/ShapeOps.h"
 #include "OpSupport.h"
+#include "SparseGrad/Dialect/Ops/ReductionOps.h"
+#include "SparseGrad/Dialect/Ops/SparseOps.h"
 #include "SparseGrad/Dialect/Rt/PatternOps.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -130,18 +132,54 @@ OpFoldResult ReshapeOp::fold(FoldAdaptor) {
 
 void BroadcastOp::checkShapes(ShapeRule &rule) {
   Sizes sizes = rule.getDeclaredSizes(getSizes());
-  rule.broadcast(getX(), sizes, "the result");
-  rule.yield(sizes, 0, getElementType(getX()));
+  int64_t added = std::max<int64_t>(getType().getRank() - getRank(getX()), 0);
+  unsigned sparseRank = getSparseRank(getX().getType());
+  rule.broadcast(getX(), Exprs(sizes).drop_front(added), "the result");
+  rule.yield(sizes, sparseRank ? sparseRank + added : 0,
+             getElementType(getX()));
+}
+
+/// A copy of the entries of `x` for each index of `batch`.
+static SparseParts repeatEntries(Emitter &b, const SparseParts &x, Exprs batch,
+                                 Exprs sizes) {
+  Sizes space = join({batch, x.getNumEntries(b)});
+  auto list = [&](function_ref<Expr(Exprs)> number) {
+    return b.view(b.generate(space,
+                             [&](Exprs i) {
+                               return convert(b, number(i), b.getI64Type());
+                             }),
+                  product(space));
+  };
+  Value sources = list([](Exprs i) { return i.back(); });
+  Values coordinates;
+  for (size_t dim : llvm::seq(batch.size()))
+    coordinates.push_back(list([&](Exprs i) { return i[dim]; }));
+  for (Value own : x.getCoordinates(b))
+    coordinates.push_back(b.take(own, sources));
+  return SparseParts::fromCoordinates(b, coordinates, b.take(x.values, sources),
+                                      sizes);
 }
 
 Values BroadcastOp::decompose(Decomposer &b) {
+  if (Exprs sizes = b.getResultSizes(); isSparse(getX()))
+    return {repeatEntries(b, SparseParts::of(b, getX()),
+                          sizes.drop_back(getRank(getX())), sizes)
+                .assemble(b, getType())};
   return {b.generate(b.getResultSizes(),
                      [&](Exprs i) { return b.broadcastAt(getX(), i); })};
 }
 
 LogicalResult BroadcastOp::buildVjp(ReverseSweep &sweep) {
-  sweep.accumulate(
-      getX(), unbroadcast(sweep.getEmitter(), sweep.lookup(*this), getX()));
+  Emitter &b = sweep.getEmitter();
+  Value x = getX(), g = sweep.lookup(*this);
+  if (!isSparse(x)) {
+    sweep.accumulate(x, unbroadcast(b, g, x));
+    return success();
+  }
+  auto added = llvm::to_vector(llvm::seq(getRank(g) - getRank(x)));
+  Value sum = SumOp::create(b, x.getType(), g, b.getDenseI64ArrayAttr(added));
+  // An empty batch gives a sum without entries.
+  sweep.accumulate(x, MaskAsOp::create(b, x.getType(), sum, x));
   return success();
 }
 

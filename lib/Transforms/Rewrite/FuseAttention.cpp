@@ -209,8 +209,9 @@ static bool fuseInto(Operation *op) {
   auto type = cast<RankedTensorType>(op->getResult(0).getType());
   auto fused = AttentionOp::create(
       b, type, type.clone(type.getShape().drop_back()), scores.mask,
-      scores.query, scores.key, values, seed, training, scores.additive,
-      scores.scale, scores.negativeSlope, dropout ? dropout.getP() : 0);
+      scores.query, scores.key, values, seed, training, /*masks=*/ValueRange(),
+      scores.additive, scores.scale, scores.negativeSlope,
+      dropout ? dropout.getP() : 0);
   op->getResult(0).replaceAllUsesWith(fused.getResult());
   return true;
 }

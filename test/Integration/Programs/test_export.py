@@ -15,6 +15,10 @@ from stock import get_stored, run_exported, transform
 TRIALS = int(os.environ.get("SGRAD_TRIALS", 2))
 EVERY_ROW = os.environ.get("SGRAD_SAMPLES") == "all"
 draw = Draw(11)
+WITHOUT_LIBRARY = (
+    "convert-elementwise-to-linalg",
+    "sparsifier=enable-runtime-library=false",
+)
 SEARCHES = ("farthest_points", "knn", "neighbor_list", "radius")
 
 
@@ -40,7 +44,28 @@ def is_refused(row):
 
 
 # Together, these need each op of the runtime that has an upstream form.
-SOME_OPS = ["add", "aggregate", "argsort", "attention", "conv_depthwise2d", "conv_transpose2d", "create_csr", "cumsum", "dropout", "filter", "fold_seed", "gather", "matmul", "max_unpool2d", "mul", "polynomial", "random_normal", "scatter_reduce", "segment_matmul", "to_sparse"]
+SOME_OPS = [
+    "add",
+    "aggregate",
+    "argsort",
+    "attention",
+    "conv_depthwise2d",
+    "conv_transpose2d",
+    "create_csr",
+    "cumsum",
+    "dropout",
+    "filter",
+    "fold_seed",
+    "gather",
+    "matmul",
+    "max_unpool2d",
+    "mul",
+    "polynomial",
+    "random_normal",
+    "scatter_reduce",
+    "segment_matmul",
+    "to_sparse",
+]
 
 
 def pick_rows():
@@ -53,7 +78,9 @@ def pick_rows():
 @pytest.mark.parametrize("row", pick_rows(), ids=lambda row: row.op)
 def test_an_op(row):
     wrt = row.wrt if any(row is other for other in ROWS) else ()
-    check_export(row.function(dynamic=True), row.operands, wrt)
+    # Upstream's runtime library has no sparse tensors of i1.
+    options = {"passes": WITHOUT_LIBRARY} if row.op == "isnan" else {}
+    check_export(row.function(dynamic=True), row.operands, wrt, **options)
 
 
 @pytest.mark.parametrize("name", UPSTREAM)

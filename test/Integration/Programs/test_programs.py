@@ -495,6 +495,10 @@ def test_sparse_rearrangements_match_dense_ones():
             getattr(x, "layout", None) for x in row.operands
         ):
             continue
+        # Only a sparse matrix can serve a whole batch.
+        lowest = min(x.data.ndim for x in row.operands if isinstance(x, Tensor))
+        if row.op == "matmul" and lowest < len(row.results[0].shape):
+            continue
         operands = [
             Tensor(x.data) if isinstance(x, Tensor) else x for x in row.operands
         ]

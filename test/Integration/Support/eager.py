@@ -10,6 +10,7 @@ backward pass too, which gives second derivatives, so only real parts are compar
 import itertools
 
 import numpy as np
+import scipy.special
 
 _clock = itertools.count()
 
@@ -76,12 +77,29 @@ UNARY = {
     ),
     "log": (np.log, lambda x, y, g: g / x),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), lambda x, y, g: g * y * (1 - y)),
+    "erf": (scipy.special.erf, lambda x, y, g: g * np.exp(-x * x) * 2 / np.pi**0.5),
+}
+# Functions without a gradient.
+STEPS = {
+    "sign": lambda x: np.nan_to_num(np.sign(x)),
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "round": np.rint,
+    "full_like": np.ones_like,
+}
+# Functions of the stored values. An argument outside the domain gives NaN.
+ARCS = {
+    "acos": (np.arccos, lambda x, y, g: -g / np.sqrt((1 - x) * (1 + x))),
+    "acosh": (np.arccosh, lambda x, y, g: g / np.sqrt((x - 1) * (x + 1))),
 }
 FILLING = {"log", "sigmoid"}
 
 
 def unary(name, x):
-    function, pull = UNARY[name]
+    if name in STEPS:
+        return Node(STEPS[name](x.data.real), x.mask)
+    function, pull = (UNARY | ARCS)[name]
     y = function(x.data)
     return Node(y, x.mask, [(x, lambda g: pull(x.data, y, g))])
 
@@ -91,6 +109,8 @@ def binary(name, a, b):
     masks = [node.mask for node in (a, b) if node.mask is not None]
     if name in ("add", "sub"):
         mask = masks[0] | masks[1] if len(masks) == 2 else None
+    elif name == "div":
+        mask = a.mask
     else:
         mask = masks[0] & masks[-1] if masks else None
     data, left, right = {
@@ -152,10 +172,16 @@ def transpose(x):
     return Node(x.data.swapaxes(-1, -2), mask, [(x, lambda g: g.swapaxes(-1, -2))])
 
 
-def total(x, dim):
+def broadcast(x, count):
+    mask = None if x.mask is None else np.broadcast_to(x.mask, (count, *x.mask.shape))
+    data = np.broadcast_to(x.data, (count, *x.data.shape))
+    return Node(data, mask, [(x, lambda g: g.sum(0))])
+
+
+def total(x, dim, sparse=False):
     return Node(
         x.data.sum(dim, keepdims=True),
-        None,
+        x.mask.any(dim, keepdims=True) if sparse else None,
         [(x, lambda g: np.broadcast_to(g, x.data.shape))],
     )
 

@@ -499,7 +499,57 @@ row("cumsum", [D(3, 5)])
 row("cumsum", [D(2, 40, 2)], dim=1, reverse=True)
 row("broadcast", [D(3, 1), index(2)], Result((None, 3, 4)))
 
+# What Paddle and PyTorch have on sparse tensors.
+peers = Draw(2)
+PD, PS = peers.dense, peers.sparse
+row("acos", [PS("csr", 4, 5, **UNIT)])
+row("acosh", [PS("csc", 4, 5, low=1.2, high=3.0)])
+for name in ("erf", "sign", "floor", "ceil", "trunc", "round"):
+    row(name, [PD(3, 5)])
+    row(name, [PS("coo", 4, 5, block=(2,))])
+row("full_like", [PS("csr", 4, 5)], value=2.5)
+row("full_like", [PD(3, 2)])
+row("div", [PS("csr", 4, 5), PS("csc", 4, 5, density=1, **POSITIVE)])
+DIVISOR = PS("coo", 4, 5, block=(2,), **POSITIVE)
+row("div", [replace(DIVISOR, data=np.sin(DIVISOR.data)), DIVISOR])
+FACTORS = [PS("csr", 4, 5, density=0.25), PS("coo", 5, 3, density=0.25)]
+row("addmm", [PD(3), *FACTORS], dense(2), alpha=0.7, beta=-1.2)
+row("addmm", [PS("csr", 4, 3), *FACTORS], beta=0.0)
+row("addmm", [PS("csc", 4, 3), *FACTORS], sparse("csr"), alpha=0.7, beta=-1.2)
+row("sum", [PS("csc", 4, 5, density=0.2)], sparse("coo", 1), dims=[0])
+row("sum", [PS("csr", 4, 5)], sparse("csr"), keep_dims=True)
+row("sum", [PS("csc", 4, 5, block=(2, 3))], sparse("csr", 2, 1), dims=[2])
+row(
+    "sum",
+    [PS("coo", 3, 4, 2, block=(2,), density=0.2)],
+    sparse("csr", 3, 1),
+    dims=[1, -1],
+    keep_dims=True,
+)
+row("matmul", [PD(2, 4, 5), PS("csr", 5, 3)], dense(3))
+row("matmul", [PD(2, 2, 4, 5), PS("csc", 5, 3)], dense(4))
+row("matmul", [PS("csc", 4, 5), PD(2, 5, 3)], dense(3))
+row("matmul", [PS("csr", 4, 5), PD(2, 3, 5, 2)], dense(4))
+row("matmul", [PD(2, 4, 5), PS("csr", 2, 5)], dense(2))
+row("broadcast", [PS("csc", 3, 4), index(2)], Result((None, 3, 4), "csr", 3))
+row("broadcast", [PS("coo", 3, block=(2,))], Result((2, 2, 3, 2), "coo", 3))
+PADDING = Tensor(np.array([[[True, True, False, True]], [[False, True, True, True]]]))
+for masks in [Tensor(np.tri(5, 4, -1))], [PADDING, Tensor(np.tri(5, 4, 1, np.int32))]:
+    operands = [PD(2, 5, 2, 3), PD(2, 4, 2, 3), PD(2, 4, 2, 2), *TRAINING, *masks]
+    row(
+        "attention",
+        [PS("csr", 2, 5, 4, density=0.8), *operands],
+        [dense(4), dense(3)],
+        fixed=(6,),
+        p=0.25,
+    )
+
 # Ops that no gradient flows through.
+ODD = np.array([[0.5, -0.5, 1.5, -2.5], [np.nan, np.inf, 0, -np.inf]])
+for x in Tensor(ODD), Tensor(ODD, "csr", ODD != 0):
+    row_without_gradient("round", [x], like(x))
+    row_without_gradient("sign", [x], like(x))
+    row_without_gradient("isnan", [x], replace(like(x), element="i1"))
 row_without_gradient("cast", [K(9, 3, 5, dtype=np.int32)], dense(2, "f32"))
 row_without_gradient("stop_gradient", [D(3, 5)], dense(2))
 row_without_gradient("argmax", [D(4, 5)], dense(1, "i64"))

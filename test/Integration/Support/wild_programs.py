@@ -248,6 +248,9 @@ class Program:
             self.reshuffle,
             self.indexed,
             self.scale,
+            self.step,
+            self.batched,
+            self.add_product,
         ]
         if self.depth < 2:
             ops += [self.branch, self.branch, self.loop, self.loop, self.select]
@@ -261,12 +264,19 @@ class Program:
         result = self.new_value(x.shape, x.layout)
         return self.emit(op, [x], result, lambda x: eager.unary(op, x))
 
+    def step(self):
+        x, op = self.pick(), self.random.choice([*eager.STEPS, *eager.ARCS])
+        result = self.new_value(x.shape, x.layout)
+        self.emit(op, [x], result, lambda x: eager.unary(op, x))
+
     def binary(self, a=None, sparse=None):
         a, op = (
             a or self.pick(),
             self.random.choice(["add", "sub", "mul", "mul", "div"]),
         )
-        b = self.pick(a.shape, False if op == "div" else sparse, broadcasts=True)
+        if op == "div" and not (a.layout and self.chance(0.4)):
+            sparse = False
+        b = self.pick(a.shape, sparse, broadcasts=True)
         if op != "div" and self.chance(0.5):
             a, b = b, a
         stays_sparse = all if op in ("add", "sub") else any
@@ -293,6 +303,37 @@ class Program:
         result = self.new_value((*a.shape[:-1], columns), a.layout and b.layout)
         return self.emit("matmul", [a, b], result, eager.matmul)
 
+    def add_product(self):
+        x = self.pick(rank=2, sparse=self.chance(0.7))
+        y = self.pick((x.shape[1], self.size()), self.chance(0.7))
+        shape = x.shape[0], y.shape[1]
+        addend = self.pick(shape, self.chance(0.7))
+        result = self.new_value(shape, addend.layout and x.layout and y.layout)
+        self.emit("addmm", [addend, x, y], result, eager.addmm)
+
+    def batched(self):
+        """One matrix for a whole batch: copied, or as either factor of a product."""
+        a, count, width = self.pick(rank=2, sparse=True), self.size(), self.size()
+        rows, columns = a.shape
+        if self.chance(0.3):
+            result = self.new_value((count, rows, columns), sparse=True)
+            result = replace(result, declared=result.shape)
+            self.emit("broadcast", [a], result, lambda a: eager.broadcast(a, count))
+        elif self.chance(0.5):
+            self.emit(
+                "matmul",
+                [a, self.pick((count, columns, width), sparse=False)],
+                self.new_value((count, rows, width)),
+                lambda a, x: eager.matmul(eager.broadcast(a, count), x),
+            )
+        else:
+            self.emit(
+                "matmul",
+                [self.pick((count, width, rows), sparse=False), a],
+                self.new_value((count, width, columns)),
+                lambda x, a: eager.matmul(x, eager.broadcast(a, count)),
+            )
+
     def masked(self):
         """A dense expression that is read only at a mask, perhaps by broadcasting."""
         mask = self.pick(sparse=True)
@@ -316,6 +357,9 @@ class Program:
     def attention(self):
         mask, width = self.pick(sparse=True), self.size()
         query = self.pick((*mask.shape[:-1], width), sparse=False)
+        if self.chance(0.25):
+            self.masked_attention(mask, query)
+            return
         key = self.pick((*mask.shape[:-2], width, mask.shape[-1]), sparse=False)
         scores = self.emit(
             "masked_matmul",
@@ -327,6 +371,27 @@ class Program:
         result = self.new_value(mask.shape, sparse=True)
         weights = self.emit("softmax", [scores], result, lambda x: eager.softmax(x, -1))
         self.product(weights, sparse=False)
+
+    def masked_attention(self, mask, query):
+        """The op itself, with a further mask that may stretch."""
+        key = self.pick((*mask.shape[:-2], mask.shape[-1], query.shape[-1]), False)
+        shape = [1 if self.chance(0.4) else size for size in mask.shape]
+        kept = Tensor(self.draw.random.random(shape) < 0.7)
+        name = self.add_input(kept.type(), kept)
+        seed = self.add_input("i64", Scalar("i64", 0))
+        result, sums = self.new_value(query.shape), self.new_value(query.shape[:-1])
+        operands = [mask, query, key, key]
+        self.lines.append(
+            f"""{sums.name}:2 = sgrad.attention {names(operands)}, {seed}, {self.condition()[0]}, {name}
+            : ({types(operands)}, i64, i1, {kept.type()}) -> ({result.type}, {sums.type})"""
+        )
+
+        def attend(mask, query, key, value):
+            scores = eager.matmul(query, eager.transpose(key), mask.mask & kept.data)
+            return eager.matmul(eager.softmax(scores, -1), value)
+
+        text = f"tensor.cast {sums.name}#0 : {result.type} to {result.type}"
+        self.define(text, operands, result, attend)
 
     def along_dim(self):
         x = self.pick()
@@ -341,9 +406,11 @@ class Program:
                 f"{{dim = {dim}}}",
             )
             return
-        result = self.new_value([1 if i == dim else n for i, n in enumerate(x.shape)])
+        sparse = x.layout and self.chance(0.5)
+        shape = [1 if i == dim else n for i, n in enumerate(x.shape)]
+        result = self.new_value(shape, sparse)
         attributes = f"{{dims = array<i64: {dim}>, keep_dims = true}}"
-        self.emit("sum", [x], result, lambda x: eager.total(x, dim), attributes)
+        self.emit("sum", [x], result, lambda x: eager.total(x, dim, sparse), attributes)
 
     def reshuffle(self):
         x, choice = self.pick(), self.random.randrange(4)

@@ -34,7 +34,9 @@ def Sgrad_MulOp : Sgrad_BinaryOp<"mul", "`a * b`",
 
 def Sgrad_DivOp : Sgrad_BinaryOp<"div", "`a / b`",
     "a gets `g / b` and b gets `-g * y / b`", [{
-    b must be dense. A sparse a keeps its pattern.
+    A sparse a keeps its pattern, so what it does not store stays absent and is
+    no 0 / 0. b may then be sparse too, and an entry of a that b lacks is divided
+    by zero. A dense a needs a dense b.
 }]>;
 
 def Sgrad_BiasAddOp : Sgrad_OpWithGrad<"bias_add", [Sgrad_Pointwise]> {
@@ -62,6 +64,17 @@ def Sgrad_ZerosLikeOp : Sgrad_RuleOp<"zeros_like"> {
   let summary = "Zeros with x's shape and, if it is sparse, its pattern";
   let gradient = "None flows to x.";
   let inputs = (ins Sgrad_Float:$x);
+  let structural = [0];
+  let vjp = "return mlir::success();";
+  let shapeRule = "rule.yieldLike(getX());";
+}
+
+def Sgrad_FullLikeOp : Sgrad_RuleOp<"full_like"> {
+  let summary = "One number, with x's shape and, if it is sparse, its pattern";
+  let gradient = "None flows to x.";
+  let meanings = (ins "the number":$value);
+  let inputs = (ins Sgrad_Float:$x);
+  let attrs = (ins Sgrad_F64<"1.0">:$value);
   let structural = [0];
   let vjp = "return mlir::success();";
   let shapeRule = "rule.yieldLike(getX());";

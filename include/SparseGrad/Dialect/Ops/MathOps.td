@@ -60,6 +60,60 @@ def Sgrad_AtanOp : Sgrad_FunctionOp<"atan", "Inverse tangent",
 def Sgrad_AtanhOp : Sgrad_FunctionOp<"atanh", "Inverse hyperbolic tangent",
     "atanh(x)", "x", "g / ((1 - x) * (1 + x))">;
 
+let description = [{
+  On a sparse x it acts on the stored values alone, as in Paddle. What x does not
+  store stays absent, although the function is not 0 at 0.
+}] in {
+def Sgrad_AcosOp : Sgrad_FunctionOp<"acos", "Inverse cosine",
+    "acos(x)", "x", "-g / sqrt((1 - x) * (1 + x))">;
+
+def Sgrad_AcoshOp : Sgrad_FunctionOp<"acosh", "Inverse hyperbolic cosine",
+    "acosh(x)", "x", "g / sqrt((x - 1) * (x + 1))">;
+}
+
+def Sgrad_ErfOp : Sgrad_FunctionOp<"erf", "The error function",
+    "erf(x)", "x", "g * (exp(-x * x) * (2 * llvm::numbers::inv_sqrtpi))"> {
+  let gradient = "`g * exp(-x * x) * 2 / sqrt(pi)`";
+}
+
+// A function that is constant between its steps.
+class Sgrad_StepOp<string mnemonic, string what, string function = mnemonic>
+    : Sgrad_RuleOp<mnemonic, [Sgrad_Pointwise]> {
+  let summary = what;
+  let description = [{
+    On a sparse x it acts on the stored values, and those that become 0 stay stored.
+  }];
+  let gradient = "None flows to x.";
+  let inputs = (ins Sgrad_Float:$x);
+  let structural = [0];
+  let vjp = "return mlir::success();";
+  let shapeRule = "rule.yieldLike(getX());";
+  let decomposition = "return {mapStored(b, getType(), getX(), " #
+                      "[](Exprs in) { return " # function # "(in[0]); })};";
+}
+
+def Sgrad_SignOp : Sgrad_StepOp<"sign", "-1, 0 or 1, and 0 for a NaN">;
+def Sgrad_FloorOp : Sgrad_StepOp<"floor", "Rounds down">;
+def Sgrad_CeilOp : Sgrad_StepOp<"ceil", "Rounds up">;
+def Sgrad_TruncOp : Sgrad_StepOp<"trunc", "Rounds towards zero">;
+def Sgrad_RoundOp : Sgrad_StepOp<"round",
+    "Rounds to the nearest integer, and a tie to the even one", "roundEven">;
+
+def Sgrad_IsnanOp : Sgrad_Op<"isnan", [Sgrad_Pointwise]> {
+  let summary = "Whether each element is a NaN";
+  let description = "The result holds i1. A sparse x keeps its pattern.";
+  let inputs = (ins Sgrad_Float:$x);
+  let outputs = (outs Sgrad_TensorOf<[I1], "tensor of i1">:$result);
+  let shapeRule = [{
+    rule.yield(rule.getSizes(getX()), getSparseRank(getX().getType()),
+               mlir::IntegerType::get(getContext(), 1));
+  }];
+  let decomposition = [{
+    return {mapStored(b, getType(), getX(),
+                      [](Exprs in) { return in[0] != in[0]; })};
+  }];
+}
+
 include "SparseGrad/Dialect/GradOps.td"
 
 #endif // SPARSEGRAD_DIALECT_OPS_MATHOPS_TD

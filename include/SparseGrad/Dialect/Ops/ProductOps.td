@@ -12,6 +12,10 @@ def Sgrad_MatmulOp : Sgrad_OpWithGrad<"matmul"> {
     Either operand may be sparse, but not hybrid; for that, see `aggregate`. The
     result is dense unless both are sparse. It then stores every element to
     which a pair of stored entries contributes, even if the sum is zero.
+
+    One sparse matrix may serve a whole batch of dense ones, on either side, and is
+    not copied. For a of [B, M, K], the result's rank tells a sparse b of [K, N] from
+    a batch of vectors.
   }];
   let gradient = [{
     a gets `matmul(g, transpose(b))` and b gets `matmul(transpose(a), g)`. For a
@@ -37,8 +41,9 @@ def Sgrad_MaskedMatmulOp : Sgrad_OpWithGrad<"masked_matmul"> {
 def Sgrad_AddmmOp : Sgrad_OpWithGrad<"addmm"> {
   let summary = "`beta * input + alpha * matmul(x, y)`";
   let description = [{
-    x and y are matrices, at most one of them sparse, and `input` broadcasts to
-    their product. With beta = 0, `input` is ignored, NaN included.
+    x and y are matrices, and `input` broadcasts to their product. The result is
+    dense unless all three are sparse, and then stores the entries of `input` and
+    those of the product. With beta = 0, `input` is ignored, NaN and pattern included.
   }];
   let gradient = [{
     `input` gets `beta * g`, summed over where it stretched. x and y get the
@@ -132,10 +137,14 @@ def Sgrad_AttentionOp : Sgrad_OpWithGrad<"attention"> {
     [B..., N, H..., K], without K if additive. The second result is the
     logarithm of each row's sum of exponentials. You need not write this op: the
     compiler finds it in programs that spell out the steps.
+
+    Each of `masks` is dense and broadcasts to [B..., N, M]. An entry is dropped,
+    before all else, where one of them is zero, and a row without entries gives 0.
+    Paddle's `key_padding_mask` is one of [B, 1, M], and its `attn_mask` one of [N, M].
   }];
   let gradient = [{
     `query`, `key` and `value` get the gradients of those steps, for which the
-    weights are computed again. None flows to the mask or from `log_sum_exp`.
+    weights are computed again. None flows to a mask or from `log_sum_exp`.
   }];
   let meanings = (ins
       "adds query and key, as GAT does":$additive,
@@ -143,7 +152,8 @@ def Sgrad_AttentionOp : Sgrad_OpWithGrad<"attention"> {
       "the slope for negative scores":$negative_slope,
       "the probability of dropping a weight":$p);
   let inputs = (ins Sgrad_AnySparse:$mask, Sgrad_Dense:$query, Sgrad_Dense:$key,
-                    Sgrad_Dense:$value, I64:$seed, I1:$training);
+                    Sgrad_Dense:$value, I64:$seed, I1:$training,
+                    Variadic<Sgrad_AnyDense>:$masks);
   let attrs = (ins Sgrad_Bool<>:$additive, Sgrad_F64<"1.0">:$scale,
                    Sgrad_F64<"1.0">:$negative_slope, Sgrad_F64<"0.0">:$p);
   let byproducts = (outs Sgrad_Dense:$log_sum_exp);

@@ -18,9 +18,11 @@ class Sgrad_ReduceOp<string mnemonic, Type operand>
 def Sgrad_SumOp : Sgrad_ReduceOp<"sum", Sgrad_Float> {
   let summary = "Sums over `dims`";
   let description = [{
-    The result is dense, also for a sparse x. Long sums of a dense f32 x
-    accumulate in f64.
+    The result is dense unless its type says otherwise. A sparse result needs a
+    sparse x, has the sparse dimensions of x that remain, and stores each sum to
+    which an entry contributes. Long sums of a dense f32 x accumulate in f64.
   }];
+  let outputs = (outs Sgrad_Any:$result);
   let gradient = "Each element gets the g of its sum.";
 }
 

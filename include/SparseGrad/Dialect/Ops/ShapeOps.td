@@ -43,9 +43,12 @@ def Sgrad_BroadcastOp : Sgrad_RuleOp<"broadcast", [Sgrad_DeclaresResultType]> {
     only a static 1 stretches. `sizes` has one index for each dynamic size of the
     result. It gives `arith` and `math` ops their operands of one shape, and the
     ops that read it do not need it stored.
+
+    A sparse x only gains leading dimensions, which are sparse, and its entries are
+    copied for each. `matmul` shares one matrix among a batch without that.
   }];
   let gradient = "g, summed over where x stretched.";
-  let inputs = (ins Sgrad_AnyDense:$x, Variadic<Index>:$sizes);
+  let inputs = (ins Sgrad_Any:$x, Variadic<Index>:$sizes);
 }
 
 def Sgrad_ConcatOp : Sgrad_OpWithGrad<"concat"> {

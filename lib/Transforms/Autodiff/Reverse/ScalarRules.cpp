@@ -41,8 +41,6 @@ static Expr turn(const Point &p) {
   return p.g * (p.index == 0 ? p.b : -p.a) / select(square == 0, 1, square);
 }
 
-static Expr gaussian(Expr x) { return exp(-x * x) * (2 * numbers::inv_sqrtpi); }
-
 #define RULE(Op, formula)                                                      \
   {Op::getOperationName(), [](const Point &p) -> Expr { return formula; }}
 
@@ -63,8 +61,8 @@ static const llvm::StringMap<Formula> &getFormulas() {
       RULE(arith::ExtFOp, like(p.a, p.g)),
       RULE(arith::TruncFOp, like(p.a, p.g)),
       RULE(math::AbsFOp, AbsOp::derive(p.a, p.y, p.g)),
-      RULE(math::AcosOp, AsinOp::derive(p.a, p.y, -p.g)),
-      RULE(math::AcoshOp, p.g / sqrt((p.a - 1) * (p.a + 1))),
+      RULE(math::AcosOp, AcosOp::derive(p.a, p.y, p.g)),
+      RULE(math::AcoshOp, AcoshOp::derive(p.a, p.y, p.g)),
       RULE(math::AsinOp, AsinOp::derive(p.a, p.y, p.g)),
       RULE(math::AsinhOp, AsinhOp::derive(p.a, p.y, p.g)),
       RULE(math::AtanOp, AtanOp::derive(p.a, p.y, p.g)),
@@ -79,8 +77,8 @@ static const llvm::StringMap<Formula> &getFormulas() {
            p.index == 0 ? p.g * sign(p.a) * sign(p.y) : like(p.g, 0)),
       RULE(math::CosOp, -p.g * sin(p.a)),
       RULE(math::CoshOp, p.g * sinh(p.a)),
-      RULE(math::ErfOp, p.g * gaussian(p.a)),
-      RULE(math::ErfcOp, -p.g * gaussian(p.a)),
+      RULE(math::ErfOp, ErfOp::derive(p.a, p.y, p.g)),
+      RULE(math::ErfcOp, ErfOp::derive(p.a, p.y, -p.g)),
       RULE(math::ExpOp, ExpOp::derive(p.a, p.y, p.g)),
       RULE(math::Exp2Op, p.g * p.y * numbers::ln2),
       RULE(math::ExpM1Op, Expm1Op::derive(p.a, p.y, p.g)),

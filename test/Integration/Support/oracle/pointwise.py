@@ -3,6 +3,7 @@
 import operator
 
 import numpy as np
+import scipy.special
 
 from .registry import at, densify, is_sparse, like, reference, values, with_values
 
@@ -13,17 +14,24 @@ def sigmoid(x):
 
 UNARY = {
     "abs": np.abs,
+    "acos": np.arccos,
+    "acosh": np.arccosh,
     "asin": np.arcsin,
     "asinh": np.arcsinh,
     "atan": np.arctan,
     "atanh": np.arctanh,
     "cast": lambda x: x.astype(np.float64),
+    "ceil": np.ceil,
     "elu": lambda x, alpha=1, scale=1, input_scale=1: (
         scale * np.where(x > 0, x, alpha * (np.exp(input_scale * x) - 1))
     ),
+    "erf": scipy.special.erf,
     "exp": np.exp,
     "expm1": np.expm1,
+    "floor": np.floor,
+    "full_like": lambda x, value=1: np.full_like(x, value),
     "hardtanh": lambda x, min_val=-1, max_val=1: np.clip(x, min_val, max_val),
+    "isnan": np.isnan,
     "leaky_relu": lambda x, negative_slope=0.01: (
         np.maximum(x, 0) + negative_slope * np.minimum(x, 0)
     ),
@@ -33,8 +41,10 @@ UNARY = {
     "neg": np.negative,
     "pow": lambda x, exponent=2: x**exponent,
     "relu": lambda x: np.maximum(x, 0),
+    "round": np.rint,
     "rsqrt": lambda x: x**-0.5,
     "sigmoid": sigmoid,
+    "sign": lambda x: np.nan_to_num(np.sign(x)),
     "sin": np.sin,
     "sinh": np.sinh,
     "softplus": lambda x, beta=1, threshold=20: np.where(
@@ -46,6 +56,7 @@ UNARY = {
     "stop_gradient": lambda x: x,
     "tan": np.tan,
     "tanh": np.tanh,
+    "trunc": np.trunc,
     "zeros_like": np.zeros_like,
 }
 
@@ -76,7 +87,7 @@ def _(a, b):
 
 @reference("div")
 def _(a, b):
-    return like(a, densify(a) / b)
+    return like(a, densify(a) / densify(b))
 
 
 @reference("bias_add")

@@ -1,5 +1,7 @@
 """Matrix products, message passing and attention."""
 
+import functools
+
 import numpy as np
 
 from .draws import drop
@@ -19,8 +21,11 @@ def multiply(a, b):
 
 
 @reference("matmul")
-def _(a, b):
-    y = multiply(densify(a), densify(b))
+def _(a, b, out):
+    if len(out.shape) == max(densify(a).ndim, densify(b).ndim) > 2:
+        y = densify(a) @ densify(b)
+    else:
+        y = multiply(densify(a), densify(b))
     return at(multiply(a.mask, b.mask), y) if is_sparse(a) and is_sparse(b) else y
 
 
@@ -32,7 +37,10 @@ def _(x, y, mask):
 @reference("addmm")
 def _(addend, x, y, alpha=1, beta=1):
     product = alpha * densify(x) @ densify(y)
-    return product + beta * densify(addend) if beta else product
+    total = product + beta * densify(addend) if beta else product
+    if not all(map(is_sparse, (addend, x, y))):
+        return total
+    return at(x.mask @ y.mask | addend.mask & bool(beta), total)
 
 
 @reference("segment_matmul")
@@ -66,12 +74,29 @@ def _(a, x, kind="sum"):
 
 
 @reference("attention")
-def _(mask, q, k, v, seed, training, additive=False, scale=1, negative_slope=1, p=0):
-    pairs = q[:, None] + k if additive else (q[:, None] * k).sum(-1)
-    scores = scale * pairs
+def _(
+    mask,
+    q,
+    k,
+    v,
+    seed,
+    training,
+    *masks,
+    additive=False,
+    scale=1,
+    negative_slope=1,
+    p=0,
+):
+    attended = functools.reduce(np.logical_and, masks, mask.mask)
+    columns = attended.ndim - 1
+    q, k, v = (
+        np.expand_dims(q, columns),
+        *(np.expand_dims(x, columns - 1) for x in (k, v)),
+    )
+    scores = scale * (q + k if additive else (q * k).sum(-1))
     scores = np.where(scores > 0, scores, negative_slope * scores)
-    powers = at(mask.mask, np.exp(scores)).data
-    total = powers.sum(1)
-    weights = at(mask.mask, powers / total[:, None])
+    powers = at(attended, np.exp(scores)).data
+    total = powers.sum(columns)
+    weights = at(attended, powers / np.expand_dims(total, columns))
     weights = with_values(weights, drop(values(weights), seed, p if training else 0))
-    return (weights.data[..., None] * v).sum(1), np.log(total)
+    return (weights.data[..., None] * v).sum(columns), np.log(total)

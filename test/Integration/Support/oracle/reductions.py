@@ -2,12 +2,16 @@
 
 import numpy as np
 
-from .registry import densify, like, reference, stored
+from .registry import at, densify, like, reference, stored
 
 
 @reference("sum", "mean", "max", "min")
-def _(x, op, dims=None, keep_dims=False):
-    return getattr(np, op)(densify(x), dims and tuple(dims), keepdims=keep_dims)
+def _(x, op, out, dims=None, keep_dims=False):
+    y = getattr(np, op)(densify(x), dims and tuple(dims), keepdims=keep_dims)
+    if not out.layout:
+        return y
+    reached = stored(x).any(dims and tuple(dims), keepdims=keep_dims)
+    return at(reached.any(tuple(range(out.sparse_rank, y.ndim))), y)
 
 
 @reference("argmax")

@@ -119,7 +119,10 @@ def _(base, indices, updates, dim=0):
 
 @reference("broadcast")
 def _(x, *sizes, out):
-    return np.broadcast_to(x, declared_shape(out, sizes))
+    y = np.broadcast_to(densify(x), declared_shape(out, sizes))
+    if not is_sparse(x):
+        return y
+    return at(np.broadcast_to(x.mask, y.shape[: out.sparse_rank]), y)
 
 
 @reference("iota")
