@@ -113,6 +113,10 @@ CALLS = {
         ANY[:3],
         [COO],
     ),
+    **{
+        name: (lambda a, x, name=name: (getattr(a * 3, name)(), x), ANY[:3], ())
+        for name in ("ceil", "erf", "floor", "isnan", "round", "sign", "trunc")
+    },
     "sizes": (
         lambda a, x: x * a.size(0) * a._nnz() * a.sparse_dim() + a.is_sparse_csr,
         ANY,

@@ -427,6 +427,19 @@ STAND_INS: dict[Any, Callable[..., Entries]] = {
     torch.sparse_csr_tensor: _create_csr,
     torch.sparse_csc_tensor: _create_csc,
 }
+_KEEP_ZERO = [
+    "abs",
+    "ceil",
+    "erf",
+    "floor",
+    "isnan",
+    "relu",
+    "round",
+    "sign",
+    "sqrt",
+    "tanh",
+    "trunc",
+]
 # By the function, or by the name of the method or the attribute.
 _CONSTRUCTORS: dict[Any, Callable[..., Any]] = {
     **{function: function for function in STAND_INS.values()},
@@ -492,10 +505,7 @@ _RULES: dict[Any, Callable[..., Any]] = {
             "neg",
         ]
     },
-    **{
-        name: lambda a, name=name: _map(name, _coalesce(a))
-        for name in ["abs", "sqrt", "relu", "tanh"]
-    },
+    **{name: lambda a, name=name: _map(name, _coalesce(a)) for name in _KEEP_ZERO},
     **{
         name: partial(_ask, name)
         for name in ["size", "numel", "new_zeros", "new_ones", "new_empty", "new_full"]
