@@ -36,8 +36,8 @@ endif()
 # build/python is importable as it is.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/sparsegrad
   sparsegrad/*.py)
-file(MAKE_DIRECTORY ${package}/_bridge ${package}/distributed ${package}/pyg
-  ${package}/spconv ${package}/torch)
+file(MAKE_DIRECTORY ${package}/_bridge ${package}/distributed ${package}/jax
+  ${package}/pyg ${package}/spconv ${package}/torch)
 foreach(source IN LISTS sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/sparsegrad/${source}
     ${package}/${source} SYMBOLIC)
