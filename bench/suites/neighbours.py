@@ -43,7 +43,7 @@ def compare_search(
     def peers(ours: Run) -> Peers:
         # Rounding decides a few pairs at the radius.
         verify = partial(check, case, ours.outputs["result0"].shape[1])
-        command = [bench.pyg_lib, ROOT / "bench/peers/cluster.py"]
+        command: list[Any] = [bench.pyg_lib, ROOT / "bench/peers/cluster.py"]
         command += [bench.save("points", x), str(bench.threads), op, *map(str, numbers)]
 
         def time_cluster() -> float:

@@ -65,10 +65,10 @@ func.func @misspelt_attribute(%a: tensor<4x4xf32>) {
 
 // -----
 
-#Loose = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: loose_compressed)}>
-func.func @encoding(%a: tensor<4x4xf32, #Loose>) {
+#Ones = #sparse_tensor.encoding<{map = (i, j) -> (i: dense, j: compressed), explicitVal = 1.0 : f32}>
+func.func @encoding(%a: tensor<4x4xf32, #Ones>) {
   // expected-error @+1 {{the supported ones have dense, batch, compressed and singleton levels}}
-  sgrad.to_dense %a : (tensor<4x4xf32, #Loose>) -> tensor<4x4xf32>
+  sgrad.to_dense %a : (tensor<4x4xf32, #Ones>) -> tensor<4x4xf32>
   return
 }
 

@@ -33,7 +33,6 @@ LogicalResult prepare(Operation *root, bool keepsForeignOps) {
     return failure();
   dropDenseEncodings(root);
   llvm::for_each(collect(root), raiseSparseShapeOp);
-  llvm::for_each(collect(root), generalizeSparseElementwise);
   for (Operation *op : collect(root))
     if (failed(normalize(op)))
       return failure();

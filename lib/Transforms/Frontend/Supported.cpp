@@ -104,11 +104,11 @@ static bool isForeign(Operation *op) {
 }
 
 static bool takesSparse(Operation *op) {
+  if (auto select = dyn_cast<arith::SelectOp>(op))
+    return !isa<TensorType>(select.getCondition().getType());
   return isOurs(op) || isSparseIdiom(op) || isShapeOp(op) ||
          isa<func::FuncDialect, scf::SCFDialect>(op->getDialect()) ||
-         isa<arith::SelectOp, tensor::CastOp, tensor::DimOp, linalg::LinalgOp>(
-             op) ||
-         (isTensorElementwise(op) && op->getNumResults() == 1);
+         isa<tensor::CastOp, tensor::DimOp, linalg::LinalgOp>(op);
 }
 
 /// What to write in place of `op`, if that is known.

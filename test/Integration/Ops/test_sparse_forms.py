@@ -254,9 +254,10 @@ def test_a_random_contraction_of_integers_agrees_with_the_sparsifier(seed):
 
 @devices
 def test_a_boolean_mask_passes_a_gradient_on(cuda):
-    body = """%zero = sgrad.zeros_like %a : (!a) -> !a
-        %large = arith.cmpf ogt, %a, %zero : !a
-        %r = sgrad.mask_as %x, %large : (!m, tensor<?x?xi1, #CSR>) -> !a
+    body = """%values = sgrad.values %a : (!a) -> !v
+        %signs = arith.fptosi %values : !v to tensor<?xi1>
+        %mask = sgrad.with_values %a, %signs : (!a, tensor<?xi1>) -> tensor<?x?xi1, #CSR>
+        %r = sgrad.mask_as %x, %mask : (!m, tensor<?x?xi1, #CSR>) -> !a
         %r"""
     draw = Draw(1)
     a, x = draw.sparse("csr", 4, 5), draw.dense(4, 5)

@@ -8,7 +8,7 @@ import pytest
 from contractions import draw_contraction
 from harness import BIN, PREAMBLE, Draw, Tensor, assert_close, run
 from loops import BODIES, INPUTS, SIGNATURE
-from op_table import ROWS, ROWS_WITHOUT_GRADIENT, RULEBOOK
+from op_table import ROWS, ROWS_WITHOUT_GRADIENT, RULEBOOK, SEARCHES
 from programs import UPSTREAM, UPSTREAM_INPUTS, main, upstream_program
 from stock import get_stored, run_exported, transform
 
@@ -19,7 +19,6 @@ WITHOUT_LIBRARY = (
     "convert-elementwise-to-linalg",
     "sparsifier=enable-runtime-library=false",
 )
-SEARCHES = ("farthest_points", "knn", "neighbor_list", "radius")
 
 
 def check_export(program, inputs, wrt, **options):

@@ -13,6 +13,7 @@ from op_table import (
     ROWS,
     ROWS_WITHOUT_GRADIENT,
     RULEBOOK,
+    SEARCHES,
     D,
     Result,
     format_attrs,
@@ -83,8 +84,8 @@ def name_operands(names, count):
 def from_row(row, operand_names, result_names):
     expected = oracle.evaluate(row)
     types = row.result_types()
-    # Static sizes show what the op does, unless operands give the dynamic ones.
-    if "sizes" not in operand_names:
+    # Static sizes show what the op does, unless operands or data give the dynamic ones.
+    if "sizes" not in operand_names and row.op not in SEARCHES:
         for i, (result, y) in enumerate(zip(row.results, expected, strict=False)):
             if isinstance(result, Result):
                 layout = (result.layout, result.sparse_rank)

@@ -112,6 +112,7 @@ def index(value):
 
 
 RULEBOOK = "!sgrad.rulebook"
+SEARCHES = ("farthest_points", "knn", "neighbor_list", "radius")
 SEED = Scalar("i64", 7)
 ROWS, ROWS_WITHOUT_GRADIENT = [], []
 draw = Draw(0)

@@ -44,8 +44,8 @@ RowPrefetcher::RowPrefetcher(Emitter &b, linalg::LinalgOp op,
                                       getBitWidth(getElementType(table));
     if (!isFar.is(false) && seen.insert({list, table}).second)
       gathers.push_back({FlatBuffer(b, list), FlatBuffer(b, table),
-                         b.getSize(list, 0),
-                         product(Exprs(sizes).drop_front()), isFar});
+                         b.getSize(list, 0), product(Exprs(sizes).drop_front()),
+                         isFar});
   }
 }
 

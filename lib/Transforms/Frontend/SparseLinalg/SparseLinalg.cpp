@@ -212,31 +212,6 @@ static LogicalResult lower(linalg::LinalgOp op) {
   return success();
 }
 
-void generalizeSparseElementwise(Operation *op) {
-  if (!isTensorElementwise(op) || !hasSparseValues(op))
-    return;
-  Emitter b(op);
-  auto type = cast<RankedTensorType>(op->getResult(0).getType());
-  Values sizes;
-  for (int64_t dim : llvm::seq(type.getRank()))
-    if (type.isDynamicDim(dim))
-      sizes.push_back(b.materialize(b.getSize(op->getOperand(0), dim)));
-  Value none = tensor::EmptyOp::create(b, type, sizes);
-  SmallVector<AffineMap> maps(op->getNumOperands() + 1,
-                              b.getMultiDimIdentityMap(type.getRank()));
-  SmallVector<utils::IteratorType> loops(type.getRank(),
-                                         utils::IteratorType::parallel);
-  auto generic = linalg::GenericOp::create(
-      b, type, op->getOperands(), none, maps, loops,
-      [&](OpBuilder &body, Location loc, ValueRange in) {
-        linalg::YieldOp::create(
-            body, loc,
-            clone(body, op, type.getElementType(), in.drop_back())
-                ->getResults());
-      });
-  replaceOp(op, generic.getResults());
-}
-
 bool isSparseLinalg(Operation *op) {
   return isa<linalg::LinalgOp>(op) &&
          (hasSparseValues(op) || hasSemiringOps(op));

@@ -7,10 +7,6 @@
 
 namespace sgrad {
 
-/// Rewrites an `arith` or `math` op on sparse tensors as a `linalg.generic`.
-/// Leaves any other op as it is.
-void generalizeSparseElementwise(mlir::Operation *op);
-
 /// Whether `op` is a `linalg` op with a sparse operand or a semiring op.
 bool isSparseLinalg(mlir::Operation *op);
 
