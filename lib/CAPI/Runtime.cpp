@@ -6,6 +6,7 @@
 #include "SparseGrad/Runtime/Call.h"
 #include "SparseGrad/Runtime/Interop.h"
 
+#include <algorithm>
 #include <set>
 
 using namespace sgrad::capi;
