@@ -1,12 +1,13 @@
 """Runs a pass that repeats as a CUDA graph, for `mode="reduce-overhead"`.
 
-A graph reads and writes fixed addresses. An argument that stays where it is, such as a
-weight, is read there, and one that has been seen to move is copied. Results are the
-caller's to copy, and last only as long as it holds the replay's `Lease`.
+A graph reads and writes fixed addresses. An argument that keeps its storage, such as a
+weight, is read there, and any other is copied. Results are the caller's to copy, and
+last only as long as it holds the replay's `Lease`.
 """
 
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -79,7 +80,7 @@ class Replayer:
         self._recordings_left = _MAX_RECORDINGS
         # Of the last call.
         self._form: list[Any] = []
-        self._addresses: dict[int, int] = {}
+        self._places: dict[int, object] = {}
 
     def replay(
         self, function: _Pass, arguments: Sequence[Any], context: object
@@ -102,21 +103,22 @@ class Replayer:
     def _repeats(self, arguments: Sequence[Any], context: object) -> bool:
         """Drops a recording that does not suit this call."""
         form: list[Any] = [context, gpu.describe_settings(arguments)]
-        addresses = {}
+        places: dict[int, object] = {}
         for i, x in enumerate(arguments):
             if gpu.is_on_gpu(x):
                 form.append((x.shape, x.stride(), x.is_neg()))
-                addresses[i] = x.data_ptr()
+                # A temporary may well get the address of the last one, but not always.
+                places[i] = weakref.ref(x.untyped_storage()), x.data_ptr()
             elif i != self._seed:
                 # A graph holds its value. As text, -0 is not 0, and NaN is NaN.
                 form.append(repr(x.tolist()))
         repeats = form == self._form
-        moved = {i for i, _ in addresses.items() - self._addresses.items()}
+        moved = {i for i, place in places.items() if place != self._places.get(i)}
         if not repeats or not moved <= self._moving:
             self._recording = None
         if repeats:
             self._moving |= moved
-        self._form, self._addresses = form, addresses
+        self._form, self._places = form, places
         return repeats
 
     def _record(self, function: _Pass, arguments: Sequence[Any]) -> None:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from .. import _neighbors
+from .._bridge import private
 from ._packages import PYG_LIB, TORCH_CLUSTER
 
 
@@ -13,7 +14,7 @@ def _expand(offsets: Tensor | None, points: Tensor) -> Tensor | None:
     if offsets is None:
         return None
     counts = offsets.diff()
-    torch._assert_async(
+    private.assert_async(
         (counts >= 0).all() & (counts.sum() == points.size(0)),
         "the offsets of the examples do not divide the points: is the batch vector sorted?",
     )
@@ -110,7 +111,7 @@ def nearest(
 ) -> Tensor:
     """For each row of `x`, the nearest of `y`."""
     edges = knn(y, x, 1, batch_y, batch_x)
-    torch._check(edges.size(1) == x.size(0), lambda: "an example has no row of y")
+    private.check(edges.size(1) == x.size(0), lambda: "an example has no row of y")
     return edges[1]
 
 
@@ -147,11 +148,11 @@ def grid_cluster(
     start = pos.amin(0) if start is None else start
     end = pos.amax(0) if end is None else end
     cells, counts = (pos - start) / size, ((end - start) / size).floor() + 1
-    torch._assert_async(
+    private.assert_async(
         cells.isfinite().all() & (size > 0).all(),
         "a voxel grid needs finite coordinates and positive sizes",
     )
-    torch._assert_async(
+    private.assert_async(
         counts.double().log2().sum() < 63, "a voxel grid has at most 2^63 voxels"
     )
     numbers, lengths = cells[:, -1].long(), counts.long()
