@@ -15,6 +15,12 @@ needs_cuda_build = pytest.mark.skipif(
 )
 
 
+def require_tracing(name):
+    has_meta = aten._thnn_fused_gru_cell.default.has_kernel_for_dispatch_key
+    if name.startswith("gru") and not has_meta(torch.DispatchKey.Meta):
+        pytest.skip("this PyTorch cannot trace a GPU's GRU cell")
+
+
 class Imported(Exception):
     pass
 
@@ -50,7 +56,9 @@ MODELS = {
         x.view(2, 8, 12), None, None, x[0], x[1]
     ),
     "gru_cell": lambda x: torch.gru_cell(x, x, x, x, x[:, 0], x[:, 1]),
-    "lstm_cell": lambda x: torch.lstm_cell(x, (x, x), w := x.repeat(2, 1)[:32], w),
+    "lstm_cell": lambda x: torch.lstm_cell(
+        x, (x, x), w := x.repeat(2, 1)[:32], w, w[:, 0], w[:, 1]
+    ),
     "flash attention": attend(aten._scaled_dot_product_flash_attention, 0.5, True),
     "efficient attention": attend(
         aten._scaled_dot_product_efficient_attention, None, False
@@ -62,6 +70,7 @@ MODELS = {
 @needs_cuda_build
 @pytest.mark.parametrize("name", MODELS)
 def test_nothing_falls_back(name):
+    require_tracing(name)
     assert list_fallbacks(MODELS[name]) == ""
 
 
@@ -126,6 +135,7 @@ FUSED = {
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("name", FUSED)
 def test_the_rule_for_a_fused_op(name):
+    require_tracing(name)
     torch.compiler.reset()
     fused, reference = FUSED[name]
     shapes = (6, 8), (6, 8), (32, 8), (32,)
