@@ -158,7 +158,7 @@ static void branchOnFit(Emitter &b, const RowGroup &group, Expr fits) {
 }
 
 /// Whether the group became a kernel.
-static bool fuse(const RowGroup &group) {
+static bool fuseInLanes(const RowGroup &group) {
   // A reduction with only elementwise ops on its results is one kernel anyway.
   auto ops = llvm::map_to_vector(group.members, llvm::CastTo<linalg::LinalgOp>);
   if (!group.hasFusion() || countEpilogues(ops) + 1 == ops.size())
@@ -193,7 +193,7 @@ void fuseRowsInLanes(Operation *root) {
   SmallVector<Operation *> fused;
   for (Operation *seed : ops) {
     RowGroup group(nests, seed);
-    if (!fuse(group))
+    if (!fuseInLanes(group))
       continue;
     for (Operation *member : group.members)
       nests.erase(member);
