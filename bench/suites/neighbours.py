@@ -17,8 +17,18 @@ SEARCHES: dict[str, tuple[str, list[Any]]] = {
     "within 4": ("radius", [4.0, 2**31 - 1]),
     "32 nearest within 4": ("radius", [4.0, 32]),
 }
+# A scan with many coincident points would take all of the peers' memory.
+MAX_PAIRS = 50_000_000
 # Of silicon, in ångströms.
 ATOMS_IN_UNIT_VOLUME, CUTOFF = 0.05, 5.7
+
+
+def count_pairs(x: Array, op: str, numbers: list[Any]) -> int:
+    """An upper bound."""
+    if op == "knn" or numbers[1] < len(x):
+        return int(len(x) * numbers[-1])
+    tree = KDTree(x)
+    return int(tree.count_neighbors(tree, numbers[0]))
 
 
 def choose_scipy(
@@ -92,8 +102,8 @@ def run(bench: Bench) -> None:
     table = bench.add_table("neighbours", "Each point's neighbours in a cloud")
     for name, cloud in inputs.clouds(bench).items():
         for search, (op, numbers) in SEARCHES.items():
-            if bench.wants(table, case := f"{name}, {search}"):
-                x = np.ascontiguousarray(cloud, np.float32)
+            x, case = np.ascontiguousarray(cloud, np.float32), f"{name}, {search}"
+            if bench.wants(table, case) and count_pairs(x, op, numbers) <= MAX_PAIRS:
                 compare_search(bench, table, case, x, op, numbers)
     table = bench.add_table("periodic", "A periodic neighbour list")
     for count in (1_000, 10_000, 100_000):

@@ -189,9 +189,9 @@ NeighborListResults buildNeighborList(Device &device, const Loops &loops,
   Buffer imageBatch = allocate(list.imageBatch, SGRAD_I64, {numImages});
   loops.placeAtoms(list, numAtoms, firstImages);
 
-  Buffer pairs = kernels::search(
-      device, {images, homes, imageBatch, args.batch, /*limit=*/INT64_MAX,
-               args.cutoff * (1 + PeriodicList::kMargin)});
+  Buffer pairs = loops.findPairs({images, homes, imageBatch, args.batch,
+                                  /*limit=*/INT64_MAX,
+                                  args.cutoff * (1 + PeriodicList::kMargin)});
   list.pairs = pairs.getData<int64_t>();
   list.numPairs = pairs.getSize(1);
   Buffer kept = loops.selectEdges(list);

@@ -64,6 +64,19 @@ def test_a_cutoff_on_a_shell_keeps_both_directions():
     assert pairs == {(j, i, -a, -b, -c) for i, j, a, b, c in pairs}
 
 
+@pytest.mark.parametrize("cutoff", [1e-30, 1.0, 1e30])
+@pytest.mark.parametrize("extent", [20, 200, 2e4, 2e6])
+def test_pairs_at_the_cutoff_are_decided_in_f64(cutoff, extent):
+    """A small system is searched in f32 first."""
+    sites = np.indices((8, 8, 8)).reshape(3, -1).T * (extent / 4) - extent * 0.875
+    steps = RANDOM.normal(size=sites.shape)
+    lengths = RANDOM.choice([1 - 1e-8, 1 + 1e-8], len(sites))
+    steps *= (lengths / np.linalg.norm(steps, axis=1))[:, None]
+    atoms = np.concatenate([sites, sites + steps]) * cutoff
+    (i, j), _ = sparsegrad.neighbor_list(atoms, cutoff)
+    assert i[i < j].tolist() == np.flatnonzero(lengths < 1).tolist()
+
+
 def test_a_random_start_follows_the_seed():
     def draw(seed):
         torch.manual_seed(seed)

@@ -17,6 +17,8 @@
 #include "CPU/Device/Simd-inl.h"
 #include "KdTree.h"
 
+#include <array>
+
 HWY_BEFORE_NAMESPACE();
 namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 
@@ -25,17 +27,20 @@ namespace sgrad::runtime::cpu::HWY_NAMESPACE {
 class Hits {
 public:
   void clear() { count = 0; }
-  /// Must come before that many calls of `add`.
-  HWY_INLINE void reserve(size_t more) {
-    if (rows.size() < count + more + kWords)
-      for (std::vector<int32_t> *list :
-           {&rows, &bits, &sortedRows, &sortedBits})
-        list->resize(2 * (count + more + kWords));
-  }
-  HWY_INLINE void add(int32_t row, int32_t lanes) {
-    rows[count] = row;
-    bits[count] = lanes;
-    count += lanes != 0;
+  /// Adds each of `size` rows for which `getLanes(i)` has a bit.
+  template <typename Fn>
+  HWY_INLINE void add(const int32_t *from, size_t size, const Fn &getLanes) {
+    reserve(size);
+    // Copies, which the stores below cannot alias.
+    int32_t *toRows = rows.data(), *toBits = bits.data();
+    size_t next = count;
+    for (size_t i = 0; i < size; ++i) {
+      int32_t lanes = getLanes(i);
+      toRows[next] = from[i];
+      toBits[next] = lanes;
+      next += lanes != 0;
+    }
+    count = next;
   }
   /// Sets `found` to the sorted rows of one lane after another.
   void list(int64_t numLanes, std::vector<int32_t> &found, int64_t *counts);
@@ -43,8 +48,19 @@ public:
 private:
   using D = hn::ScalableTag<int32_t>;
   static constexpr size_t kWords = kLanes<D>;
+  /// The sort places this many rows at once.
+  static constexpr size_t kVectors = 3, kBlock = kVectors * kWords;
 
+  HWY_INLINE void reserve(size_t more) {
+    if (rows.size() < count + more + kBlock)
+      for (std::vector<int32_t> *list :
+           {&rows, &bits, &sortedRows, &sortedBits})
+        list->resize(2 * (count + more + kBlock));
+  }
   void sort();
+  /// Stores those of a vector of words whose flags have `bit`, and counts them.
+  static size_t storeFlagged(const int32_t *from, const int32_t *flags,
+                             int64_t bit, int32_t *to);
 
   size_t count = 0;
   std::vector<int32_t> rows, bits, sortedRows, sortedBits, lists;
@@ -62,18 +78,55 @@ inline void Hits::sort() {
       std::tie(sortedRows[i], sortedBits[i]) = pairs[i];
     return;
   }
-  for (size_t first = 0; first < count; first += kWords) {
-    auto own = hn::LoadU(D(), &rows[first]), before = hn::Zero(D());
-    for (size_t i = 0; i < count; ++i)
-      before = hn::IfThenElse(hn::Lt(hn::Set(D(), rows[i]), own),
-                              hn::Add(before, hn::Set(D(), 1)), before);
-    int32_t places[kWords];
-    hn::StoreU(before, D(), places);
-    for (size_t i = first; i < std::min(first + kWords, count); ++i) {
+  for (size_t first = 0; first < count; first += kBlock) {
+    hn::Vec<D> own[kVectors], before[kVectors];
+    SGRAD_UNROLL
+    for (size_t k = 0; k < kVectors; ++k) {
+      own[k] = hn::LoadU(D(), &rows[first + k * kWords]);
+      before[k] = hn::Zero(D());
+    }
+    for (size_t i = 0; i < count; ++i) {
+      auto other = hn::Set(D(), rows[i]);
+      SGRAD_UNROLL
+      for (size_t k = 0; k < kVectors; ++k)
+        before[k] =
+            hn::Sub(before[k], hn::VecFromMask(D(), hn::Lt(other, own[k])));
+    }
+    int32_t places[kBlock];
+    SGRAD_UNROLL
+    for (size_t k = 0; k < kVectors; ++k)
+      hn::StoreU(before[k], D(), places + k * kWords);
+    for (size_t i = first; i < std::min(first + kBlock, count); ++i) {
       sortedRows[places[i - first]] = rows[i];
       sortedBits[places[i - first]] = bits[i];
     }
   }
+}
+
+HWY_INLINE size_t Hits::storeFlagged(const int32_t *from, const int32_t *flags,
+                                     int64_t bit, int32_t *to) {
+  auto isSet = hn::TestBit(hn::LoadU(D(), flags), hn::Set(D(), 1 << bit));
+  if constexpr (kWords == 8) {
+    // For this width, GCC copies the table of Highway's `Compress` at each use.
+    static constexpr auto kOrders = [] {
+      std::array<std::array<uint8_t, 8>, 256> orders{};
+      for (size_t mask = 0; mask < 256; ++mask)
+        for (uint8_t i = 0, place = 0; i < 8; ++i)
+          if (mask >> i & 1)
+            orders[mask][place++] = i;
+      return orders;
+    }();
+    uint8_t mask[8];
+    hn::StoreMaskBits(D(), isSet, mask);
+    auto order = hn::PromoteTo(
+        D(), hn::LoadU(hn::Rebind<uint8_t, D>(), kOrders[mask[0]].data()));
+    hn::StoreU(hn::TableLookupLanes(hn::LoadU(D(), from),
+                                    hn::IndicesFromVec(D(), order)),
+               D(), to);
+  } else {
+    hn::StoreU(hn::Compress(hn::LoadU(D(), from), isSet), D(), to);
+  }
+  return hn::CountTrue(D(), isSet);
 }
 
 inline void Hits::list(int64_t numLanes, std::vector<int32_t> &found,
@@ -85,19 +138,15 @@ inline void Hits::list(int64_t numLanes, std::vector<int32_t> &found,
   int32_t *next = lists.data();
   for (int64_t lane = 0; lane < numLanes; ++lane) {
     const int32_t *start = next;
-    for (size_t i = 0; i < count; i += kWords) {
-      auto isNear =
-          hn::TestBit(hn::LoadU(D(), &sortedBits[i]), hn::Set(D(), 1 << lane));
-      hn::StoreU(hn::Compress(hn::LoadU(D(), &sortedRows[i]), isNear), D(),
-                 next);
-      next += hn::CountTrue(D(), isNear);
-    }
+    for (size_t i = 0; i < count; i += kWords)
+      next += storeFlagged(&sortedRows[i], &sortedBits[i], lane, next);
     counts[lane] = next - start;
   }
   found.assign(lists.data(), next);
 }
 
-template <typename T>
+/// `kDims` is the number of dimensions, or 0 for any.
+template <typename T, int64_t kDims>
 class QueryLanes {
 public:
   using D = hn::ScalableTag<T>;
@@ -152,8 +201,13 @@ private:
     Index indices[kCount];
   };
 
+  HWY_INLINE int64_t getDims() const { return kDims ? kDims : tree.dims; }
   HWY_INLINE V getCoordinate(int64_t dim) const {
     return hn::LoadU(D(), &coordinates[dim * kCount]);
+  }
+  HWY_INLINE Mask isSelf(int32_t row) const {
+    return hn::RebindMask(D(),
+                          hn::Eq(hn::Set(DI(), row), hn::LoadU(DI(), selves)));
   }
   HWY_INLINE Candidates getBounds() const {
     return Candidates::repeat(hn::Set(D(), bound.distance), bound.index);
@@ -161,6 +215,7 @@ private:
   Candidates findBest(int32_t node) const;
   void visit(int32_t node);
   void scan(const typename KdTree<T>::Node &leaf);
+  void collect(const typename KdTree<T>::Node &leaf);
   void offer(V distance, int32_t index);
   void insert(const Candidates &candidate, Mask isBetter);
   void listNearest(int64_t count, std::vector<int32_t> &found, int64_t *counts);
@@ -172,6 +227,9 @@ private:
   const KdTree<T> &tree;
   const SearchArgs &args;
   Candidate<T> bound;
+  /// The greatest squared distance that is within it.
+  T farthest =
+      bound.index < 0 ? std::nextafter(bound.distance, T(-1)) : bound.distance;
   std::vector<T> coordinates;
   /// Whether the candidates are ranked in `nearest`. Otherwise all are kept.
   bool ranks = false;
@@ -180,11 +238,12 @@ private:
   Hits hits;
 };
 
-template <typename T>
-HWY_INLINE auto QueryLanes<T>::findBest(int32_t node) const -> Candidates {
-  const T *low = tree.getBox(node), *high = low + tree.dims;
+template <typename T, int64_t kDims>
+HWY_INLINE auto QueryLanes<T, kDims>::findBest(int32_t node) const
+    -> Candidates {
+  const T *low = tree.getBox(node), *high = low + getDims();
   V sum = hn::Zero(D());
-  for (int64_t dim = 0; dim < tree.dims; ++dim) {
+  for (int64_t dim = 0; dim < getDims(); ++dim) {
     V own = getCoordinate(dim);
     V gap = hn::Sub(own, hn::Min(hn::Max(own, hn::Set(D(), low[dim])),
                                  hn::Set(D(), high[dim])));
@@ -193,11 +252,11 @@ HWY_INLINE auto QueryLanes<T>::findBest(int32_t node) const -> Candidates {
   return Candidates::repeat(sum, tree.nodes[node].lowestIndex);
 }
 
-template <typename T>
-void QueryLanes<T>::visit(int32_t node) {
+template <typename T, int64_t kDims>
+void QueryLanes<T, kDims>::visit(int32_t node) {
   const typename KdTree<T>::Node &own = tree.nodes[node];
   if (own.isLeaf())
-    return scan(own);
+    return ranks ? scan(own) : collect(own);
   int32_t children[] = {node + 1, own.right};
   Candidates best[] = {findBest(children[0]), findBest(children[1])};
   // The child that most lanes prefer goes first, and tightens their bounds.
@@ -208,10 +267,9 @@ void QueryLanes<T>::visit(int32_t node) {
       visit(children[child]);
 }
 
-template <typename T>
-void QueryLanes<T>::scan(const typename KdTree<T>::Node &leaf) {
+template <typename T, int64_t kDims>
+void QueryLanes<T, kDims>::scan(const typename KdTree<T>::Node &leaf) {
   constexpr int32_t kAtOnce = 4;
-  hits.reserve(leaf.end - leaf.begin);
   for (int32_t slot = leaf.begin; slot < leaf.end; slot += kAtOnce) {
     const T *points[kAtOnce];
     V sums[kAtOnce];
@@ -220,7 +278,7 @@ void QueryLanes<T>::scan(const typename KdTree<T>::Node &leaf) {
       points[i] = tree.getPoint(std::min(slot + i, leaf.end - 1));
       sums[i] = hn::Zero(D());
     }
-    for (int64_t dim = 0; dim < tree.dims; ++dim) {
+    for (int64_t dim = 0; dim < getDims(); ++dim) {
       V own = getCoordinate(dim);
       SGRAD_UNROLL
       for (int32_t i = 0; i < kAtOnce; ++i) {
@@ -229,7 +287,7 @@ void QueryLanes<T>::scan(const typename KdTree<T>::Node &leaf) {
       }
     }
     V least = hn::Min(hn::Min(sums[0], sums[1]), hn::Min(sums[2], sums[3]));
-    if (ranks && hn::AllFalse(D(), hn::Le(least, worst.distance)))
+    if (hn::AllFalse(D(), hn::Le(least, worst.distance)))
       continue;
     SGRAD_UNROLL
     for (int32_t i = 0; i < kAtOnce; ++i)
@@ -238,25 +296,40 @@ void QueryLanes<T>::scan(const typename KdTree<T>::Node &leaf) {
   }
 }
 
-template <typename T>
-HWY_INLINE void QueryLanes<T>::offer(V distance, int32_t index) {
+template <typename T, int64_t kDims>
+HWY_INLINE void QueryLanes<T, kDims>::offer(V distance, int32_t index) {
   Candidates candidate = Candidates::repeat(distance, index);
-  Mask isSelf =
-      hn::RebindMask(D(), hn::Eq(candidate.index, hn::LoadU(DI(), selves)));
-  Mask isBetter = hn::AndNot(isSelf, candidate.isBefore(worst));
-  if (!ranks) {
-    uint8_t bits[8] = {};
-    hn::StoreMaskBits(D(), isBetter, bits);
-    hits.add(index, bits[1] << 8 | bits[0]);
-  } else if (!hn::AllFalse(D(), isBetter)) {
+  Mask isBetter = hn::AndNot(isSelf(index), candidate.isBefore(worst));
+  if (!hn::AllFalse(D(), isBetter))
     insert(candidate, isBetter);
-  }
+}
+
+template <typename T, int64_t kDims>
+void QueryLanes<T, kDims>::collect(const typename KdTree<T>::Node &leaf) {
+  const bool skipsSelf = args.skipsSelf;
+  const V most = hn::Set(D(), farthest);
+  const T *points = tree.getPoint(leaf.begin);
+  const int32_t *rows = &tree.order[leaf.begin];
+  hits.add(rows, leaf.end - leaf.begin, [&](int64_t i) SGRAD_INLINE_LAMBDA {
+    V sum = hn::Zero(D());
+    for (int64_t dim = 0; dim < getDims(); ++dim) {
+      V gap = hn::Sub(getCoordinate(dim),
+                      hn::Set(D(), points[i * getDims() + dim]));
+      sum = hn::Add(sum, hn::Mul(gap, gap));
+    }
+    Mask isNear = hn::Le(sum, most);
+    if (skipsSelf)
+      isNear = hn::AndNot(isSelf(rows[i]), isNear);
+    uint8_t bits[8] = {};
+    hn::StoreMaskBits(D(), isNear, bits);
+    return bits[1] << 8 | bits[0];
+  });
 }
 
 /// An insertion sort's step, in all lanes at once.
-template <typename T>
-HWY_INLINE void QueryLanes<T>::insert(const Candidates &candidate,
-                                      Mask isBetter) {
+template <typename T, int64_t kDims>
+HWY_INLINE void QueryLanes<T, kDims>::insert(const Candidates &candidate,
+                                             Mask isBetter) {
   Place *place = &nearest.back(), *const first = nearest.data();
   Candidates current = place->load().unless(isBetter, candidate);
   for (; place > first; --place) {
@@ -276,9 +349,10 @@ HWY_INLINE void QueryLanes<T>::insert(const Candidates &candidate,
     nearest.emplace_back().store(worst);
 }
 
-template <typename T>
-void QueryLanes<T>::listNearest(int64_t count, std::vector<int32_t> &found,
-                                int64_t *counts) {
+template <typename T, int64_t kDims>
+void QueryLanes<T, kDims>::listNearest(int64_t count,
+                                       std::vector<int32_t> &found,
+                                       int64_t *counts) {
   int64_t starts[kCount], total = 0;
   for (int64_t lane = 0; lane < count; ++lane) {
     counts[lane] =
@@ -309,16 +383,16 @@ void QueryLanes<T>::listNearest(int64_t count, std::vector<int32_t> &found,
   }
 }
 
-template <typename T>
-void QueryLanes<T>::search(const typename KdTree<T>::Example &example,
-                           const KdTree<T> &queries, int64_t first,
-                           int64_t count, std::vector<int32_t> &found,
-                           int64_t *counts) {
+template <typename T, int64_t kDims>
+void QueryLanes<T, kDims>::search(const typename KdTree<T>::Example &example,
+                                  const KdTree<T> &queries, int64_t first,
+                                  int64_t count, std::vector<int32_t> &found,
+                                  int64_t *counts) {
   static_assert(kCount <= 16, "a hit has two bytes of bits");
   for (int64_t lane = 0; lane < kCount; ++lane) {
     // Spare lanes repeat the last query.
     int64_t slot = first + std::min(lane, count - 1);
-    for (int64_t dim = 0; dim < tree.dims; ++dim)
+    for (int64_t dim = 0; dim < getDims(); ++dim)
       coordinates[dim * kCount + lane] = queries.getPoint(slot)[dim];
     selves[lane] = args.skipsSelf ? queries.order[slot] : -1;
   }

@@ -57,7 +57,7 @@ Searcher<T>::Searcher(CPUDevice &device, const SearchArgs &args)
   else
     queries.emplace(device, args.y, args.yBatch);
 
-  constexpr int64_t kCount = QueryLanes<T>::kCount;
+  constexpr int64_t kCount = QueryLanes<T, 0>::kCount;
   int64_t least = 0;
   for (const auto &own : queries->examples) {
     const auto *example = tree.findExample(own.number);
@@ -83,12 +83,17 @@ void Searcher<T>::checkRoom(int64_t numEdges) const {
 
 template <typename T>
 void Searcher<T>::findNeighbours(int64_t begin, int64_t end) {
-  QueryLanes<T> lanes(tree, args);
-  for (int64_t i = begin; i < end; ++i) {
-    auto &[example, first, count, found] = groups[i];
-    lanes.search(*example, *queries, first, count, found, &counts[first]);
-    checkRoom(total += int64_t(found.size()));
-  }
+  auto searchIn = [&](auto lanes) {
+    for (int64_t i = begin; i < end; ++i) {
+      auto &[example, first, count, found] = groups[i];
+      lanes.search(*example, *queries, first, count, found, &counts[first]);
+      checkRoom(total += int64_t(found.size()));
+    }
+  };
+  if (tree.dims == 3)
+    searchIn(QueryLanes<T, 3>(tree, args));
+  else
+    searchIn(QueryLanes<T, 0>(tree, args));
 }
 
 template <typename T>

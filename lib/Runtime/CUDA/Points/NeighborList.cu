@@ -31,6 +31,10 @@ struct Loops {
             [=] __device__(int64_t atom) { list.place(atom, first[atom]); });
   }
 
+  Buffer findPairs(const SearchArgs &args) const {
+    return kernels::search(device, args);
+  }
+
   Buffer selectEdges(PeriodicList list) const {
     return select(stream, list.numPairs,
                   [=] __device__(int64_t pair) { return list.isEdge(pair); });
@@ -42,14 +46,15 @@ struct Loops {
             [=] __device__(int64_t edge) { list.write(pair[edge], edge); });
   }
 
-  Stream &stream;
+  CudaDevice &device;
+  Stream &stream = device.getStream();
 };
 
 } // namespace
 
 static NeighborListResults neighborList(CudaDevice &device,
                                         const NeighborListArgs &args) {
-  return buildNeighborList(device, Loops{device.getStream()}, args);
+  return buildNeighborList(device, Loops{device}, args);
 }
 
 static const RegisterKernels<neighborList> registration;
