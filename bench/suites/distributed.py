@@ -4,10 +4,11 @@ Each process has one thread. The single one runs the model as it is written for 
 graph, as one compiled function. The others run examples/mesh, from saved parts.
 """
 
+import importlib
 import multiprocessing
 import os
 import re
-import runpy
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -24,7 +25,8 @@ SIDE, WIDTH, DEPTH = 409, 64, 4
 
 
 def load_example() -> dict[str, Any]:
-    return runpy.run_path(str(ROOT / "examples/mesh/train.py"))
+    sys.path.insert(0, str(ROOT / "examples/mesh"))
+    return vars(importlib.import_module("train"))
 
 
 def run_whole(network: Any, heat: Any, geometry: Any, edges: Any) -> Any:
@@ -116,6 +118,7 @@ def run(bench: Bench) -> None:
     table = bench.add_table("distributed", "One mesh in two processes of one thread")
     if bench.against or not bench.wants(table, case := "a million edges"):
         return
+    sys.path.insert(0, str(bench.build / "python"))
     os.environ.pop("GLIBC_TUNABLES", None)
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
     save_parts(bench.scratch)
