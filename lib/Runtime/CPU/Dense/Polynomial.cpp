@@ -21,8 +21,9 @@ namespace {
 
 using Run = EvaluatePolynomialArgs::Run;
 
-/// The vectors in a tile. There is a sum and a product for each.
-constexpr int kTile = kRegisters / 4;
+/// The vectors in a tile. There is a sum and a product for each, and with 16
+/// registers some spill, which costs less than looking terms up more often.
+constexpr int kTile = 8;
 
 /// Takes a few rows through all terms, so that they stay in the nearest cache.
 template <typename T>

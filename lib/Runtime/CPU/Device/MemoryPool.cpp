@@ -191,7 +191,10 @@ MemoryPool::Block MemoryPool::take(int64_t bytes) {
 
   Cache &cache = getCache();
   Block block{nullptr, getCapacity(bytes)};
-  auto found = cache.find(block.capacity, block.capacity + block.capacity / 4);
+  // Sizes that change from step to step may straddle a huge page.
+  int64_t slack = std::max(block.capacity / 4,
+                           block.capacity > kHugePage ? kHugePage : int64_t(0));
+  auto found = cache.find(block.capacity, block.capacity + slack);
   if (found != cache.idle.end()) {
     block = found->block;
     found->pool->held -= block.capacity;
