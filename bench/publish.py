@@ -20,7 +20,6 @@ ROOT = Path(__file__).resolve().parent.parent
 MANUAL = ROOT / "docs/benchmarks"
 CASES = MANUAL / "cases.md"
 BLOCK = re.compile(r"(<!-- bench: (\S+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
-CAPTION = "\n\nMeasured on {processor}, with {threads} threads and {rounds} rounds."
 
 
 @dataclass
@@ -93,7 +92,10 @@ SUMMARY = [
         "pyg-layers",
         "vs best, new graph",
     ),
-    Line("neighbours of points", "SciPy's k-d tree", "neighbours", "vs SciPy"),
+    Line("training small potentials", "eager PyTorch", "forces-small", "vs eager"),
+    Line("training large potentials", "eager PyTorch", "forces-training", "vs eager"),
+    Line("forces of large potentials", "eager PyTorch", "forces", "vs eager"),
+    Line("neighbours of points", "SciPy or torch_cluster", "neighbours"),
     Line("periodic neighbour lists", "vesin", "periodic", "vs vesin"),
     Line("neighbour sampling", "pyg-lib", "sampling", "vs pyg-lib"),
     Line("sampled GraphSAGE epoch", "PyG with pyg-lib", "sampled-epoch", "vs pyg-lib"),
@@ -120,6 +122,11 @@ SUMMARY = [
 ]
 
 
+def describe_method(processor: str, threads: int, rounds: int, **_: float) -> str:
+    team = "1 thread" if threads == 1 else f"{threads} threads"
+    return f"\n\nMeasured on {processor}, with {team} and {rounds} rounds."
+
+
 def load(folder: Path) -> dict[str, str]:
     """The text of each saved table, by its key."""
     tables: dict[str, tuple[Table, str]] = {}
@@ -128,7 +135,7 @@ def load(folder: Path) -> dict[str, str]:
         saved = json.loads(path.read_text())
         for table in map(Table.from_json, saved["tables"]):
             if path.parent == folder:
-                tables[table.key] = table, CAPTION.format(**saved["method"])
+                tables[table.key] = table, describe_method(**saved["method"])
             elif table.plain_peer and table.key in tables:
                 for case, row in tables[table.key][0].rows.items():
                     if case in table.rows:

@@ -2,7 +2,7 @@
 
 Samples a graph with SparseGrad or with pyg-lib, which cannot share a process. It prints
 a line once it is warm. For each line that it then reads, it runs a round and prints the
-time and the CPU time in ms, and numbers on which both libraries must agree.
+time in ms, and numbers on which both libraries must agree.
 """
 
 import json
@@ -89,10 +89,9 @@ def make_epoch(colptr: Any, row: Any, is_ours: bool, form: str) -> Work:
 
 
 def measure(work: Work) -> list[float]:
-    start, used = time.perf_counter(), time.process_time()
+    start = time.perf_counter()
     results = work()
-    times = time.perf_counter() - start, time.process_time() - used
-    return [1000 * seconds for seconds in times] + results
+    return [1000 * (time.perf_counter() - start), *results]
 
 
 def main(library: str, task: str, threads: str, path: str) -> None:

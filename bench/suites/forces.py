@@ -84,13 +84,11 @@ def compare(bench: Bench, table: Table, name: str, case: Case, trains: bool) -> 
     torch.manual_seed(0)
     devices = sparsegrad.torch._parts._DEVICES
     devices.clear()
-    # On one thread, the processor's time is as good on a busy machine.
-    clock = time.process_time if bench.threads == 1 else time.perf_counter
 
     def measure(step: Step) -> tuple[float, list[torch.Tensor]]:
-        start = clock()
+        start = time.perf_counter()
         results = step()
-        return clock() - start, results
+        return time.perf_counter() - start, results
 
     def make_side(step: Step) -> Side:
         return lambda: 1000 * statistics.mean(measure(step)[0] for _ in batches)

@@ -67,8 +67,8 @@ def start(
 
 def compare(
     bench: Bench, task: str, graph: Path, sides: dict[str, tuple[str, int]]
-) -> tuple[dict[str, Figure], dict[str, Figure]]:
-    """The times, and the CPU times, of sides given by library and threads."""
+) -> dict[str, Figure]:
+    """The times of sides given by library and threads."""
     with ExitStack() as stack:
         results = bench.alternate(
             {
@@ -77,7 +77,7 @@ def compare(
             }
         )
     # The samples differ, so their sizes and losses agree only roughly.
-    found = {name: np.mean(rounds, 0)[2:] for name, rounds in results.items()}
+    found = {name: np.mean(rounds, 0)[1:] for name, rounds in results.items()}
     for name in sides:
         check(
             f"{task}: {name}",
@@ -85,11 +85,7 @@ def compare(
             np.ones_like(found[OURS]),
             0.03,
         )
-    wall, used = (
-        {name: median(each[k] for each in rounds) for name, rounds in results.items()}
-        for k in range(2)
-    )
-    return wall, used
+    return {name: median(r[0] for r in rounds) for name, rounds in results.items()}
 
 
 def run(bench: Bench) -> None:
@@ -106,9 +102,8 @@ def run(bench: Bench) -> None:
         sides = {OURS: (OURS, 1), PEER: (PEER, 1)}
         if bench.threads > 1:
             sides[threaded] = OURS, bench.threads
-        row, used = compare(bench, "sample", get_graph(case), sides)
+        row = compare(bench, "sample", get_graph(case), sides)
         row[f"vs {PEER}"] = divide(row[PEER], row[OURS])
-        row[f"vs {PEER}, CPU time"] = divide(used[PEER], used[OURS])
         if threaded in row:
             row["vs one thread"] = divide(row[OURS], row[threaded])
         table.rows[case] = row
@@ -116,7 +111,6 @@ def run(bench: Bench) -> None:
     table = bench.add_table("sampled-epoch", "An epoch of sampled GraphSAGE")
     for task in filter(lambda task: bench.wants(table, task), FORMS):
         sides = {library: (library, bench.threads) for library in (OURS, PEER)}
-        row, used = compare(bench, task, get_graph("hubs"), sides)
+        row = compare(bench, task, get_graph("hubs"), sides)
         row[f"vs {PEER}"] = divide(row[PEER], row[OURS])
-        row[f"vs {PEER}, CPU time"] = divide(used[PEER], used[OURS])
         table.rows[task] = row
