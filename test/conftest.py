@@ -1,4 +1,5 @@
 import os
+import random
 import tempfile
 
 import pytest
@@ -20,6 +21,19 @@ def pytest_collection(session):
         import torch
 
         torch.set_default_device(device)
+
+
+def pytest_collection_modifyitems(config, items):
+    """SGRAD_SHARE keeps the first case of each test, and that share of the others."""
+    share = float(os.environ.get("SGRAD_SHARE", 1))
+    seen, kept, left = set(), [], []
+    for item in items:
+        test = item.nodeid.partition("[")[0]
+        is_drawn = random.Random(item.nodeid).random() < share
+        (kept if is_drawn or test not in seen else left).append(item)
+        seen.add(test)
+    config.hook.pytest_deselected(items=left)
+    items[:] = kept
 
 
 def pytest_configure(config):
