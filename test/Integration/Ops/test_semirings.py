@@ -23,11 +23,11 @@ def check_values(case, result):
 
 def run_case(case, *flags, dynamic=False, cuda=False):
     inputs = [x.as_input() for x in case.operands]
-    if case.fold != "horner":
+    if case.is_smooth:
         flags += ("--check-grad",)
     result = run(case.program(dynamic), inputs, *flags, cuda=cuda)
     assert "dense copy" not in result.stderr
-    assert result.stdout.count("agrees") == len(inputs) * (case.fold != "horner")
+    assert result.stdout.count("agrees") == len(inputs) * case.is_smooth
     check_values(case, result)
 
 

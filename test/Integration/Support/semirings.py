@@ -48,7 +48,9 @@ class Semiring:
         )
         self.output = self.draw_operand(
             self.loops[:count] if plain else self.shuffle(count),
-            random.random() < 0.6 and not (plain and self.fold),
+            # Upstream would store a selection's condition in a dense result.
+            (random.random() < 0.6 and not (plain and self.fold))
+            or (plain and "sparse_tensor.select" in self.lines[-1]),
             0 if plain else random.choice([0, 0.3]),
         )
         self.total_first = random.random() < 0.5
@@ -186,6 +188,12 @@ class Semiring:
           }} -> {result}
           return %r : {result}
         }}"""
+
+    @property
+    def is_smooth(self):
+        """The zeros that fill blocks may tie for the nearest term."""
+        has_ties = (self.term.present & (self.term.value == 0)).sum() > 1
+        return self.fold != "horner" and not (self.fold == "nearest" and has_ties)
 
     def evaluate(self):
         """The result, and the elements that got a value or kept one."""
