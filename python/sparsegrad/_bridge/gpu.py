@@ -101,9 +101,13 @@ def make_placeholder(word: torch.Tensor) -> int:
     return device.make_seed_placeholder(share(word))
 
 
+def draw_host_seed() -> int:
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+
+
 def draw_seed() -> int:
     """From PyTorch's generators, so that `torch.manual_seed` governs it. Only that of
     the GPU draws again at each replay of a graph."""
     if is_capturing():
         return make_placeholder(make_word(torch.cuda.current_device()).random_())
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+    return draw_host_seed()

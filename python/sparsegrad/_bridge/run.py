@@ -13,6 +13,7 @@ import torch
 
 from .. import _donation, _native, _tokens
 from .._arrays import share
+from .._exchange import to_native
 from .._program import Callee, Entry, Positions
 from .gpu import OutOfMemoryError, find_gpu, open_current, to_tensor
 from .replays import Lease, Replayer
@@ -29,10 +30,7 @@ _NO_TRUST = Trust()
 
 
 def _export(arrays: Sequence[Any], plans: Plans) -> list[Any]:
-    return [
-        share(array) if plan is None else (plan, share(array))
-        for array, plan in zip(arrays, plans, strict=True)
-    ]
+    return [to_native(*pair) for pair in zip(arrays, plans, strict=True)]
 
 
 def _import(items: list[Any]) -> tuple[Tensors, Plans]:

@@ -31,10 +31,6 @@ def share_array(name: str, array: Array, may_copy: bool = False) -> Any:
     return share(array)
 
 
-def draw_seed() -> int:
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
-
-
 def get_index_type(*arrays: Array) -> torch.dtype:
     """That of the results, which hold numbers from each of `arrays`."""
     is_narrow = all(str(getattr(x, "dtype", "")).endswith("int32") for x in arrays)

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from .. import _native
 from .._arrays import between_graphs
+from .._bridge.gpu import draw_host_seed
 from .._program import get_planning_devices
-from ._operands import Array, draw_seed, get_index_type, share_array
+from ._operands import Array, get_index_type, share_array
 from ._packages import PYG_LIB
 
 EdgeType = tuple[str, str, str]
@@ -87,7 +88,7 @@ def _sample(
         replace,
         disjoint,
         temporal_strategy == "last",
-        draw_seed(),
+        draw_host_seed(),
     )
 
     dtype = get_index_type(*rowptr.values(), *col.values(), *seed.values())

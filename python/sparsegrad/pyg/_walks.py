@@ -7,8 +7,9 @@ from torch import Tensor
 
 from .. import _native
 from .._arrays import between_graphs, is_torch
+from .._bridge.gpu import draw_host_seed
 from .._program import get_planning_devices
-from ._operands import Array, draw_seed, get_index_type, share_array
+from ._operands import Array, get_index_type, share_array
 from ._packages import PYG_LIB, TORCH_CLUSTER
 
 _SCHEMA = (
@@ -29,7 +30,7 @@ def _walk(
         share_array("rowptr", rowptr),
         share_array("col", col),
         share_array("seed", seed, may_copy=True),
-        *(length, p, q, wants_edges, draw_seed()),
+        *(length, p, q, wants_edges, draw_host_seed()),
     )
     dtype = get_index_type(*arrays)
     return [torch.from_numpy(x).to(device, dtype) for x in results if x is not None]

@@ -14,8 +14,9 @@ from ._autograd import list_tensors
 from ._captured import Captured, get_example
 
 
-def find_unchanging(captured: Captured, nodes: list[fx.Node]) -> set[int]:
-    """The positions of those whose memory stays inside the graph, and is written once."""
+def find_unchanging(captured: Captured, *lists: list[fx.Node]) -> list[set[int]]:
+    """In each list, the positions of the nodes whose memory stays inside the graph, and
+    is written once."""
     # Code that we do not see may keep a tensor, or return it under another name.
     unseen = captured.glue.union(captured.find_obstacles().refused)
 
@@ -31,11 +32,12 @@ def find_unchanging(captured: Captured, nodes: list[fx.Node]) -> set[int]:
         for x in list_tensors(get_example(node))
         if _is_plain(x) and may_change(node, x)
     }
-    return {
-        k
-        for k, x in enumerate(map(get_example, nodes))
-        if _is_plain(x) and x.is_floating_point() and get_storage(x) not in at_risk
-    }
+
+    def is_unchanging(node: fx.Node) -> bool:
+        x = get_example(node)
+        return _is_plain(x) and x.is_floating_point() and get_storage(x) not in at_risk
+
+    return [{k for k, x in enumerate(nodes) if is_unchanging(x)} for nodes in lists]
 
 
 def _is_plain(x: torch.Tensor) -> bool:

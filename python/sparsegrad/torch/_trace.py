@@ -379,9 +379,8 @@ def trace(piece: Piece, obstacles: Obstacles) -> Trace | None:
         except _Abandoned:
             mode.shape_env.pending_fresh_unbacked_symbols.clear()
             return None
-    replay.recording.changeable_inputs -= find_unchanging(piece.captured, piece.inputs)
-    replay.recording.changeable_results -= find_unchanging(
-        piece.captured, piece.outputs
-    )
+    inputs, results = find_unchanging(piece.captured, piece.inputs, piece.outputs)
+    replay.recording.changeable_inputs -= inputs
+    replay.recording.changeable_results -= results
     module.graph.eliminate_dead_code()
     return Trace(module, replay.mutated, replay.returned, replay.recording)
